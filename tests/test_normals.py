@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+from highline.compilation.jit import kernel
 from highline.numerics import normals
-from highline.numerics.jit import kernel
 from highline.numerics.normals import BATCH, LANES, WORDS, make_stream
 
 COUNT = 2**22

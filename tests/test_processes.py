@@ -14,7 +14,7 @@ import highline as hl
 ROOT = Path(hl.__file__).parent.parent
 SETUP = "import highline as hl; problem = hl.Problem(hl.PowerLaw(0.2)); rule = hl.AdaGradNorm()\n"
 KERNEL = """
-from highline.numerics.jit import kernel
+from highline.compilation.jit import kernel
 from callee import factor
 
 @kernel
@@ -53,7 +53,7 @@ print(len(compiled.buffer), [name for name in ("matplotlib", "scipy.stats") if n
 def test_editing_a_callee_in_another_file_does_not_leave_a_stale_cache(tmp_path):
     (tmp_path / "caller.py").write_text(KERNEL)
     for value in 2.0, 3.0:
-        callee = f"from highline.numerics.jit import jit\n@jit\ndef factor(): return {value}"
+        callee = f"from highline.compilation.jit import jit\n@jit\ndef factor(): return {value}"
         (tmp_path / "callee.py").write_text(callee)
         assert python("import caller; print(caller.scale(1.0))", tmp_path) == str(value)
     assert list(tmp_path.glob("__pycache__/*.nbc"))

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from highline.arrays import Floats
+from highline.compilation import plugins
+from highline.compilation.members import members_of
+from highline.compilation.views import View
 from highline.frozen import UserCode
 from highline.losses import templates
 from highline.losses.base import Loss, Moments, Sample
@@ -14,10 +17,7 @@ from highline.losses.compiled import CompiledLoss
 from highline.losses.evaluation import evaluate_slopes
 from highline.losses.grids import COARSEST_GRID
 from highline.losses.least_squares import is_least_squares
-from highline.numerics import plugins
 from highline.numerics.kinks import find_kinks
-from highline.numerics.members import members_of
-from highline.numerics.views import View
 
 _VIEWS = {"SAMPLE": View("sample", Sample._fields), "MOMENTS": View("moments", Moments._fields)}
 

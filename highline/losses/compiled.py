@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import Floats
+from highline.compilation.jit import jit
+from highline.compilation.plugins import call
 from highline.losses.base import Moments, Sample
-from highline.numerics.jit import jit
-from highline.numerics.plugins import call
 
 
 class Averages(NamedTuple):

@@ -3,8 +3,8 @@
 from typing import TypeAlias
 
 from highline.arrays import Floats
+from highline.compilation.jit import kernel
 from highline.losses.compiled import Averages, CompiledLoss, averages_at, direct_averages, slope_at
-from highline.numerics.jit import kernel
 
 # E (x − x*)² and E (x − x*)·x*: all that a loss needs to know of X.
 State: TypeAlias = tuple[float, float]

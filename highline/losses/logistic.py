@@ -3,8 +3,8 @@
 import math
 
 from highline import checks
+from highline.compilation.jit import jit
 from highline.losses.base import Loss, Moments, Sample
-from highline.numerics.jit import jit
 
 # Trapezoid rules converge geometrically here. These steps keep their error below 1e-12.
 RANGE = 8.4  # standard deviations

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from highline.compilation.jit import jit
+from highline.compilation.plugins import carray, read
+from highline.compilation.views import view
 from highline.losses.base import Moments, Sample
-from highline.numerics.jit import jit
-from highline.numerics.plugins import carray, read
-from highline.numerics.views import view
 
 # An average that needs more nodes than this is NaN, so that nothing hangs.
 MOST_NODES = 2e7

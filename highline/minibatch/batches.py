@@ -10,8 +10,8 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import jit
 from highline.minibatch.oracle import Oracle, mean_gradient
-from highline.numerics.jit import jit
 
 ORDERS = ("cyclic", "replacement", "reshuffled", "symmetric")
 # Visits are drawn about this many at a time, so that memory does not grow with the steps.

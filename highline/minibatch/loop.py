@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import copy_function, jit, kernel
 from highline.errors import DIVERGED
 from highline.minibatch.batches import Batches, batch
 from highline.minibatch.optimisers.base import Optimiser, do_nothing
 from highline.minibatch.oracle import Oracle, mean_gradient, mean_loss
 from highline.minibatch.twins import assign, coordinates, dot
-from highline.numerics.jit import copy_function, jit, kernel
 
 # Each method's copy of the loop has these two bound to its own functions.
 open_epoch: Callable[..., None] = do_nothing

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import jit, vectorised
 from highline.minibatch.objectives import FiniteSum, Logistic, Objective
 from highline.minibatch.twins import dot, in_python
-from highline.numerics.jit import jit, vectorised
 
 Oracle: TypeAlias = Any
 

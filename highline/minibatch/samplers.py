@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from highline import checks
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import jit
 from highline.frozen import Frozen
 from highline.minibatch.oracle import Oracle, mean_gradient, mean_loss
 from highline.minibatch.twins import coordinates, dot
-from highline.numerics.jit import jit
 
 WALK, REVERSIBLE, LANGEVIN = range(3)
 

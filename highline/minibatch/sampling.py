@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from highline import checks, limits
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import jit, kernel
 from highline.errors import DIVERGED
 from highline.minibatch import runs as repeats
 from highline.minibatch.batches import checked_batch_size
@@ -26,7 +27,6 @@ from highline.minibatch.samplers import (
 )
 from highline.minibatch.targets import GaussianStream, Target, batch_source, require_proper
 from highline.minibatch.twins import assign, dot
-from highline.numerics.jit import jit, kernel
 from highline.parallel import Report
 
 SECONDS_PER_NORMAL = 1.5e-8

@@ -8,10 +8,10 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import kernel
 from highline.frozen import Frozen
 from highline.minibatch.objectives import LARGEST_SOLVED, FiniteSum, LinearModel, Logistic, point
 from highline.minibatch.oracle import Oracle, Rows, oracle_of
-from highline.numerics.jit import kernel
 
 
 class GaussianStream(Frozen):

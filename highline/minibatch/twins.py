@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from highline.arrays import Floats
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 
 F = TypeVar("F", bound=Callable[..., Any])
 

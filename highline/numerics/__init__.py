@@ -1,1 +1,1 @@
-"""Quadrature, contours, random numbers and compilation. Nothing here knows of SGD."""
+"""Quadrature, contours and random numbers. Nothing here knows of SGD."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from highline.arrays import Array, Floats, Integers
-from highline.numerics.jit import jit, kernel, vectorised
+from highline.compilation.jit import jit, kernel, vectorised
 
 # A positive double has one of this many binary exponents.
 _PANELS = 2100

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.arrays import Array, Floats, Integers
-from highline.numerics.jit import inlined, jit, kernel, vectorised
+from highline.compilation.jit import inlined, jit, kernel, vectorised
 from highline.numerics.memory import isolated
 
 LANES = 64

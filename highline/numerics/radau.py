@@ -7,7 +7,7 @@ at NODES[k].
 import numpy as np
 
 from highline.arrays import Array, Floats
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 from highline.numerics.quadrature import gauss_rule
 
 # With an even number, the eigenvalues all come in complex pairs.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from highline.arrays import Complexes
-from highline.numerics.jit import jit
+from highline.compilation.jit import jit
 
 
 @jit

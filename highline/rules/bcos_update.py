@@ -4,7 +4,7 @@ Source: Jiang and Xiao, "Stochastic Approximation with Block Coordinate Optimal 
 arXiv 2507.08963.
 """
 
-from highline.numerics.jit import jit
+from highline.compilation.jit import jit
 
 MODES = ("g", "m", "c", "c-simple", "conceptual")
 MODE_G, MODE_M, MODE_C, MODE_C_SIMPLE, MODE_CONCEPTUAL = range(len(MODES))

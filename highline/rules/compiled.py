@@ -9,12 +9,12 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats
+from highline.compilation import plugins
+from highline.compilation.jit import inlined
+from highline.compilation.members import is_field_name, members_of
+from highline.compilation.plugins import call, carray
+from highline.compilation.views import View, view
 from highline.frozen import UserCode
-from highline.numerics import plugins
-from highline.numerics.jit import inlined
-from highline.numerics.members import is_field_name, members_of
-from highline.numerics.plugins import call, carray
-from highline.numerics.views import View, view
 from highline.rules.base import Quantities, Rule
 
 QUANTITY_COUNT = len(Quantities._fields)

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from highline.arrays import Array, Floats, Integers
+from highline.compilation.jit import kernel, vectorised
 from highline.losses.compiled import slope_at
-from highline.numerics.jit import kernel, vectorised
 from highline.numerics.normals import Stream, chi_squares, take
 from highline.rules.bcos_update import EPSILON, MODE_CONCEPTUAL, bcos_update
 from highline.rules.coordinatewise import Update

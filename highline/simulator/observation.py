@@ -7,8 +7,8 @@ import numpy as np
 
 from highline import errors
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import inlined, jit, vectorised
 from highline.losses.compiled import CompiledLoss, averages_at
-from highline.numerics.jit import inlined, jit, vectorised
 from highline.rules.base import Quantities
 from highline.rules.compiled import CompiledRule, drift_of, rate_of, watched_by
 from highline.simulator.layout import Layout

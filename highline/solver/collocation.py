@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from highline.arrays import Floats
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 from highline.numerics.radau import (
     CHECK_POINTS,
     CHECK_SLOPES,

@@ -11,8 +11,8 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import Floats
+from highline.compilation.jit import jit
 from highline.losses.compiled import CompiledLoss, averages_at
-from highline.numerics.jit import jit
 from highline.rules.base import Quantities
 from highline.rules.compiled import PEAK, CompiledRule, drift_of, rate_of, show, watched_by
 

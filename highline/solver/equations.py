@@ -15,7 +15,7 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import Array, Floats
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 from highline.numerics.small_matrices import scaled
 from highline.solver.coupling import (
     CROSS,

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import EPSILON, Array, Floats
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 from highline.numerics.small_matrices import magnitude
 from highline.solver.coupling import (
     COEFFICIENTS,

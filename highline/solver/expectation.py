@@ -13,8 +13,8 @@ import numpy as np
 
 from highline import errors, limits
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import kernel, vectorised
 from highline.numerics.compression import merge
-from highline.numerics.jit import kernel, vectorised
 from highline.problem.finite import Finite
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, atoms_of
 from highline.problem.problem import Problem

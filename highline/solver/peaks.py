@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from highline.numerics.jit import jit
+from highline.compilation.jit import jit
 from highline.solver.coupling import WATCHED
 from highline.solver.state import System, evaluate, move_to
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from highline.arrays import Array, Floats
-from highline.numerics.jit import jit
+from highline.compilation.jit import jit
 from highline.numerics.small_matrices import magnitude
 from highline.solver import coupling
 from highline.solver.coupling import LOG_SCALE

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from highline.arrays import Floats
-from highline.numerics.jit import kernel
+from highline.compilation.jit import kernel
 from highline.numerics.normals import Stream, make_stream, take
 from highline.rules.bcos_update import MODE_CONCEPTUAL, MODE_G, bcos_update
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.arrays import Array, Floats, Integers
-from highline.numerics.jit import inlined, jit
+from highline.compilation.jit import inlined, jit
 from highline.numerics.memory import LINE_BYTES, isolated
 from highline.numerics.radau import PAIRS, STAGES, basis_at, combine
 from highline.solver.coupling import COEFFICIENTS, PROBES, SLOPE_OFFSET, SUMS, Coupling, couple

@@ -5,7 +5,7 @@ from typing import Any
 
 from highline import errors
 from highline.arrays import Array, Floats
-from highline.numerics.jit import jit, kernel
+from highline.compilation.jit import jit, kernel
 from highline.numerics.radau import STAGES
 from highline.solver.collocation import estimate_error, guess_increments, newton
 from highline.solver.coupling import DRAG, MEMORY, SLOPE_OFFSET, WATCHED

@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import Array, Complexes, Floats, Integers
-from highline.numerics.jit import jit, vectorised
+from highline.compilation.jit import jit, vectorised
 from highline.numerics.radau import EIGENVALUES, PAIRS
 from highline.numerics.small_matrices import invert, reciprocal, scaled
 from highline.solver.coupling import (

@@ -11,12 +11,12 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats
+from highline.compilation.jit import jit
 from highline.minibatch.batches import Batches, batch, batch_gradient
 from highline.minibatch.objectives import FiniteSum, Objective
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.oracle import Oracle, UserOracle
 from highline.minibatch.twins import assign, coordinates
-from highline.numerics.jit import jit
 
 TIMINGS = ("rebalanced", "running", "anchored")
 REBALANCED, RUNNING, ANCHORED = range(len(TIMINGS))

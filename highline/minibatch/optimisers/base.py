@@ -13,11 +13,11 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats
+from highline.compilation.jit import jit
 from highline.frozen import Frozen
 from highline.minibatch.batches import Batches
 from highline.minibatch.objectives import FiniteSum
 from highline.minibatch.oracle import Oracle
-from highline.numerics.jit import jit
 
 # The number of scratch vectors in `work`.
 WORK_ROWS = 5

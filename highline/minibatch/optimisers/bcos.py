@@ -8,11 +8,11 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Floats, Integers
+from highline.compilation.jit import jit
 from highline.minibatch.batches import Batches, batch_gradient
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.oracle import Oracle
 from highline.minibatch.twins import coordinates, mean
-from highline.numerics.jit import jit
 from highline.rules.bcos_update import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
 
 

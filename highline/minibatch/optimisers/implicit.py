@@ -8,12 +8,12 @@ the first secant of each line search is exact, so one row of least squares takes
 import math
 
 from highline.arrays import Floats
+from highline.compilation.jit import jit
 from highline.errors import SolverError
 from highline.minibatch.batches import Batches, batch_gradient
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.oracle import Oracle
 from highline.minibatch.twins import assign, coordinates, dot
-from highline.numerics.jit import jit
 
 # The solve ends when the residual, or a move along it, is this small beside x and y.
 TOLERANCE = 1e-14

@@ -1,11 +1,11 @@
 """Plain SGD."""
 
 from highline.arrays import Floats
+from highline.compilation.jit import jit
 from highline.minibatch.batches import Batches, batch_gradient
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.oracle import Oracle
 from highline.minibatch.twins import coordinates
-from highline.numerics.jit import jit
 
 
 @jit

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from highline.numerics.fingerprint import digest
+from highline.compilation.fingerprint import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 

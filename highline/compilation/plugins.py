@@ -18,11 +18,11 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from highline.arrays import Floats
-from highline.numerics import fingerprint
-from highline.numerics.jit import cached_if_possible, copy_function
-from highline.numerics.members import Members
-from highline.numerics.translation import OPTIONS, Translator
-from highline.numerics.views import View
+from highline.compilation import fingerprint
+from highline.compilation.jit import cached_if_possible, copy_function
+from highline.compilation.members import Members
+from highline.compilation.translation import OPTIONS, Translator
+from highline.compilation.views import View
 
 carray = numba.carray
 

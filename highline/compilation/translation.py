@@ -8,8 +8,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from highline.numerics import fingerprint
-from highline.numerics.jit import copy_function
+from highline.compilation import fingerprint
+from highline.compilation.jit import copy_function
 
 # An index out of bounds raises, which a plug-in turns into NaN.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True, "no_cpython_wrapper": True}

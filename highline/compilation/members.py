@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.numerics import fingerprint
-from highline.numerics.translation import as_constant
+from highline.compilation import fingerprint
+from highline.compilation.translation import as_constant
 
 
 class Members(NamedTuple):

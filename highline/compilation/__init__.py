@@ -1,0 +1,1 @@
+"""Compiling our kernels, and users' rules and losses, with numba."""
