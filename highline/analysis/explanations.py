@@ -25,7 +25,7 @@ SMALL_INTRINSIC_DIMENSION = 100.0
 LARGE_FIRST_STEP = 0.02
 # Past this, the bias is not excused: the equations are then a poor guide, and users should know.
 LARGEST_SMALL_B_ALLOWANCE = 0.05
-# γ·m/2, from which the edge of stability is worth naming.
+# The share of the stability threshold from which it is worth naming.
 NEAR_THE_EDGE = 0.75
 # A tolerance wider than a factor of 2 tests little.
 WEAK_TOLERANCE = 0.7
@@ -140,11 +140,13 @@ def _small_b(simulation: Simulation) -> str | None:
 
 def _edge(simulation: Simulation) -> str | None:
     rates = np.median(simulation.learning_rate, axis=0)
-    nearness = rates[np.isfinite(rates)].max(initial=0.0) * simulation.problem.spectrum._mean() / 2
+    nearness = (
+        rates[np.isfinite(rates)].max(initial=0.0) / simulation.problem._stability_threshold()
+    )
     if not (is_least_squares(simulation.problem.loss) and nearness > NEAR_THE_EDGE):
         return None
     return (
-        f"the rate reaches {nearness:.2g} times the edge of stability 2/m, where the O(1/d) bias "
+        f"the rate reaches {nearness:.2g} times the edge of stability, where the O(1/d) bias "
         "is amplified. If that is the cause, the gap shrinks in proportion as d grows."
     )
 

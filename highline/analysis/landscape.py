@@ -1,5 +1,6 @@
 """The few numbers of a least-squares problem that decide its long-time behaviour."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.arrays import EPSILON
+from highline.problem.finite import Instance
 from highline.problem.modes import EIGEN, ERROR, Modes, Resolution
 from highline.problem.problem import Problem
 from highline.problem.spectra.base import CRITICAL, Spectrum, power_mass
@@ -35,18 +38,23 @@ class Tail(NamedTuple):
 class Landscape:
     """A problem's moments, its initial error, and how its spectrum ends.
 
+    What concerns a constant rate holds for any batch size B, and for real steps at a finite d.
+
     Attributes:
         mean: m = ⟨λ⟩.
         mean_square: m₂ = ⟨λ²⟩.
         noise: ω².
+        threshold: The constant rate from which the mean risk is unbounded.
         distance: ‖X₀ − X*‖² outside the null space of K. It may be infinite.
         gap: A bound below the positive eigenvalues. It is 0 if they may reach 0.
         tails: Where the density is a known power of λ near 0, the tails, with the slowest first.
         smallest: In the same case, the smallest eigenvalue as a power of d.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, batch_size: int = 1) -> None:
         self._problem, spectrum = problem, problem.spectrum
+        self._instance = spectrum if isinstance(spectrum, Instance) else None
+        self.batch_size, self.threshold = batch_size, problem._stability_threshold(batch_size)
         self.noise, self.gap = problem._noise_variance(), spectrum._edges()[0]
         self.tails: list[Tail] = []
         self.smallest: PowerTerm | None = None
@@ -88,23 +96,80 @@ class Landscape:
             raise ValueError(f"the initial risk of {self._problem!r} overflows; rescale it")
         return modes
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether steps have the finite size γ/d."""
+        return self._instance is not None
+
+    def in_the_limit(self) -> "Landscape":
+        """The same spectrum as the equations of large d see it."""
+        limit = copy.copy(self)
+        limit._instance = None
+        limit.threshold = 2 * self.batch_size / self._problem.spectrum._mean()
+        return limit
+
+    def step_ratio(self, gamma: float) -> float:
+        """γ·λ_max/d, which is 0 for a law."""
+        instance = self._instance
+        return 0.0 if instance is None else gamma * instance._edges()[1] / instance.dimension
+
+    def margin(self, gamma: float) -> float:
+        """1/k − 1 for a stable constant rate, whose noise returns the share k of the risk."""
+        if self._instance is None:
+            return self.threshold / gamma - 1
+        z = self.neutral(gamma)
+        return -2 * self.batch_size / (gamma * z * self._instance._real_transform(z)) - 1
+
+    def neutral(self, gamma: float) -> float:
+        """z: one step multiplies a mode's mean square by 1 − 2(γ/d)·λ(1 − λ/z), and adds noise."""
+        assert self._instance is not None
+        z = 2 * self.batch_size / (self.batch_size + 1) * self._instance.dimension / gamma
+        return min(z, 1e300)
+
+    def exponential_rate(self, gamma: float, margin: float) -> float | None:
+        """ρ, where a constant rate's risk falls as e^(−ρt), or `None` if it cannot be known.
+
+        With ρ = 2γx, or 1 − 2γx/d as one step's factor, (γ/2B)·⟨λ²/(λ(1 − λ/z) − x)⟩ = 1.
+        """
+        if (instance := self._instance) is None:
+            x = self.slowest(lambda x, echo: echo - self.mean * margin)
+            return None if x is None else 2 * gamma * x
+        z, transform = self.neutral(gamma), instance._real_transform
+
+        def miss(p: float) -> float:
+            # The denominator has the zeros p and z − p, one on each side of the spectrum.
+            mean = ((p and p * transform(p)) - (z - p) * transform(z - p)) * z / (z - 2 * p)
+            return gamma * mean / (2 * self.batch_size) - 1
+
+        # Rounding must not carry z − p into the spectrum.
+        bound = min(self.gap, z * (1 - 8 * EPSILON) - instance._edges()[1])
+        p = root_below(miss, bound)
+        p = bound if p is None else p
+        return -instance.dimension * math.log1p(-2 * gamma * p * (1 - p / z) / instance.dimension)
+
     def slowest(self, balance: Callable[[float, float], float]) -> float | None:
         """The slowest mode's effective eigenvalue x, or `None` if it cannot be known.
 
         It is the root below λ_min of `balance(x, x·⟨λ/(λ − x)⟩)`, which must rise through 0, or
         λ_min itself if there is none.
         """
-        from scipy.optimize import brentq
-
         nodes, weights, _ = self._modes
 
-        def miss(share: float) -> float:
-            x = share * self.gap
+        def miss(x: float) -> float:
             return balance(x, float((weights[EIGEN] @ (x / (nodes - x))).real))
 
-        if miss(1 - NEAREST_ROOT) > 0:
-            return self.gap * float(brentq(miss, 0, 1 - NEAREST_ROOT, xtol=1e-300, rtol=1e-15))
-        return self.gap if _support_is_tight(self._problem.spectrum) else None
+        root = root_below(miss, self.gap)
+        return self.gap if root is None and _support_is_tight(self._problem.spectrum) else root
+
+
+def root_below(miss: Callable[[float], float], bound: float) -> float | None:
+    """The root of a function that rises from below 0 at 0, if it has one below `bound`."""
+    from scipy.optimize import brentq
+
+    if not miss(bound * (1 - NEAREST_ROOT)) > 0:
+        return None
+    share = brentq(lambda x: miss(x * bound), 0, 1 - NEAREST_ROOT, xtol=1e-300, rtol=1e-15)
+    return bound * float(share)
 
 
 def is_critical(kappa: float) -> bool:

@@ -57,6 +57,17 @@ def compress(
     return merge(np.r_[atoms[sparse], nodes.ravel()], np.c_[weights[:, sparse], panel_weights])
 
 
+def compress_toward_ends(atoms: Floats, weights: Floats, order: int) -> tuple[Floats, Floats]:
+    """Like `compress`, for positive atoms, with panels that halve toward both extreme ones."""
+    low, high = float(atoms.min()), float(atoms.max())
+    upper = atoms >= (low + high) / 2
+    nodes, masses = compress(-atoms[upper], weights[:, upper], -high, 0.0, order)
+    parts = [(-nodes[::-1], masses[:, ::-1])]
+    if not upper.all():
+        parts.insert(0, compress(atoms[~upper], weights[:, ~upper], low, 0.0, order))
+    return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
+
+
 def merge(atoms: Floats, weights: Array) -> tuple[Floats, Floats]:
     """Sort the atoms, and add up the weights of equal ones."""
     distinct, index = np.unique(atoms, return_inverse=True)

@@ -31,6 +31,19 @@ class Data(Finite):
         # Files leave the basis out. Its signs may then differ, so use only this fit's own problem.
         return fit(self.features, self.labels, self.x0, len(self.labels), self.precision)
 
+    def _bounds_on_threshold(self) -> tuple[float, float]:
+        """Bounds on the γ at which SGD on single real rows loses stability in the mean square.
+
+        Below the first, no step lengthens X − X*. The threshold itself is the least value of
+        2d·Tr(KS²)/E(aᵀSa)² over symmetric S, and the second tries I and the longest row's aaᵀ.
+        """
+        squares = np.einsum("ij,ij->i", self.features, self.features)
+        longest = float(squares.max())
+        overlaps = self.features @ self.features[squares.argmax()] / longest
+        trials = (x.sum() / (x @ x) for x in (squares / longest, overlaps**2))
+        safe = 2 * self.dimension / longest
+        return safe, safe * float(min(trials))
+
 
 def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None) -> Data:
     shape: tuple[int, ...] = getattr(features, "shape", ())

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from highline import checks, limits
 from highline.arrays import EPSILON, Floats, Integers
+from highline.numerics.secular import secular_root
 from highline.problem.cells import Cells
 from highline.problem.modes import Atoms, atoms_of
 from highline.problem.spectra.base import Spectrum
@@ -34,6 +35,23 @@ class Instance(Spectrum):
     def _unfit_variance(self) -> float:
         """The variance of the part of the label that no X can fit, beyond the problem's noise."""
         return 0.0
+
+    def _real_transform(self, z: float) -> float:
+        """⟨λ/(λ − z)⟩, for z > 0 below or above all the positive eigenvalues."""
+        raise NotImplementedError
+
+    def _above_spectrum(self, total: float) -> float:
+        """The least z above the eigenvalues at which Σ λ/(z − λ) is at most `total`."""
+        raise NotImplementedError
+
+    def _stability_threshold(self, batch_size: int) -> float:
+        """With h = γ/d, the mean risk is bounded while Σ hλ/(2B − (B + 1)hλ) < 1.
+
+        Every denominator must be positive too. In z = 2B/((B + 1)h), the sum is Σ λ/(z − λ) over
+        B + 1.
+        """
+        z = self._above_spectrum(batch_size + 1)
+        return 2 * batch_size / (batch_size + 1) * self.dimension / z
 
 
 class Finite(Instance, AtomicSpectrum):
@@ -69,6 +87,13 @@ class Finite(Instance, AtomicSpectrum):
 
     def _positive_share(self) -> float:
         return float(self.multiplicities[self.values > 0].sum() / self.dimension)
+
+    def _real_transform(self, z: float) -> float:
+        return float(self.multiplicities @ (self.values / (self.values - z)) / self.dimension)
+
+    def _above_spectrum(self, total: float) -> float:
+        top = self._edges()[1]
+        return top + secular_root(top - self.values, self.multiplicities * self.values / total)
 
     def _masses(self) -> Floats:
         """The four measures of each entry."""

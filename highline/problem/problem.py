@@ -194,6 +194,13 @@ class Problem(Frozen):
         unfit = self.spectrum._unfit_variance() if isinstance(self.spectrum, Instance) else 0.0
         return self.noise_std**2 + unfit
 
+    def _stability_threshold(self, batch_size: int = 1) -> float:
+        """The constant γ from which plain SGD's mean risk on least squares is unbounded.
+
+        It is 2B/m for a law, and lower at any finite d. The rows of a data set count as Gaussian.
+        """
+        return self.spectrum._stability_threshold(batch_size)
+
     def _modes(self, resolution: Resolution, contour: bool) -> Modes:
         """The quadrature of all four measures."""
         spectrum, delta = self.spectrum, self.delta if self.signal_scale else 0.0

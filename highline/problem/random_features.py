@@ -12,9 +12,11 @@ import numpy as np
 from highline import checks, limits
 from highline.arrays import Complexes, Floats
 from highline.errors import SolverError
+from highline.numerics.compression import compress_toward_ends
+from highline.numerics.secular import secular_root
 from highline.problem.finite import Finite, Instance, checked_vector
 from highline.problem.fit import fit
-from highline.problem.modes import Modes, Resolution, atoms_of
+from highline.problem.modes import MASTER_ORDER, Modes, Resolution
 from highline.problem.spectra.eigenvalues import checked_eigenvalues
 
 NEWTON_STEPS = 200
@@ -40,10 +42,11 @@ class RandomFeatures(Instance):
         return f"<random features with v = {len(self.covariance)}, d = {self.dimension}>"
 
     @functools.cached_property
-    def _sums(self) -> Modes:
+    def _sums(self) -> tuple[Floats, Floats]:
         """A few hundred values c whose weights stand for Σ c_j·g(c_j)/d and Σ c_j·τ_j²·g(c_j)."""
-        masses = np.array([np.full(len(self.target), 1 / self.dimension), self.target**2])
-        return atoms_of(self.covariance, masses).master
+        varies = self.covariance > 0
+        c, target = self.covariance[varies], self.target[varies]
+        return compress_toward_ends(c, np.array([c / self.dimension, c * target**2]), MASTER_ORDER)
 
     @functools.cached_property
     def _surplus(self) -> float:
@@ -52,7 +55,7 @@ class RandomFeatures(Instance):
 
     def _z_and_slope(self, omega: complex) -> tuple[complex, complex]:
         """z(ω) and its derivative."""
-        c, (weights, _), _ = self._sums
+        c, (weights, _) = self._sums
         inverse = 1 / (c - omega)
         terms = weights * inverse
         # Two forms of the same μ. The one with the smaller sum cancels less.
@@ -60,30 +63,44 @@ class RandomFeatures(Instance):
         mu = 1 - direct if abs(direct) < abs(shifted) else -self._surplus - shifted
         return omega * mu, mu - omega * (terms @ inverse)
 
-    def _root(self, part: int, left: float, right: float) -> float:
-        """A real zero of z(ω), for `part` 0, or of its derivative."""
+    def _root(self, part: int, left: float, right: float, value: float = 0.0) -> float:
+        """The real ω at which z(ω), for `part` 0, or its derivative takes this value."""
         from scipy.optimize import brentq
 
-        def value(omega: float) -> float:
-            return self._z_and_slope(omega)[part].real
+        def miss(omega: float) -> float:
+            return self._z_and_slope(omega)[part].real - value
 
-        return float(brentq(value, left, right, xtol=1e-300, rtol=1e-15, maxiter=2000))
+        return float(brentq(miss, left, right, xtol=1e-300, rtol=1e-15, maxiter=2000))
+
+    @functools.cached_property
+    def _turning_points(self) -> tuple[float, float]:
+        """The outermost real ω at which z(ω) turns, and so reaches an edge of the spectrum."""
+        c, (weights, _) = self._sums
+        upper = c[-1] + secular_root(c[-1] - c, weights * c, power=2)
+        if self._surplus == 0:
+            return 0.0, upper
+        bracket = (-2 * upper, 0.0) if self._surplus > 0 else (0.0, c[0] * (1 - 1e-14))
+        return self._root(1, *bracket), upper
 
     @functools.cached_property
     def _support(self) -> tuple[float, float]:
-        """The edges of the positive spectrum are the turning points of z(ω)."""
-        c, (weights, _), _ = self._sums
-        far = 2 * (math.sqrt(weights @ c) + c[-1])
-        top = float(self.covariance.max())
-        # Any ω above the largest c gives a bound, and the sums are accurate only this far from it.
-        high = min(self._z_and_slope(omega)[0].real for omega in np.linspace(1.25 * top, far, 16))
-        if self._surplus == 0:
-            return 0.0, high
-        turning = self._root(1, *((-far, 0.0) if self._surplus > 0 else (0.0, c[0] * (1 - 1e-14))))
-        return self._z_and_slope(turning)[0].real, high
+        low, high = (abs(self._z_and_slope(omega)[0]) for omega in self._turning_points)
+        return float(low), float(high)
 
     def _edges(self) -> tuple[float, float]:
         return self._support
+
+    def _real_transform(self, z: float) -> float:
+        c, (weights, _) = self._sums
+        lower, upper = self._turning_points
+        left, right = (upper, 2 * z) if z > self._support[1] else (-2 * weights.sum(), lower)
+        return float(weights @ (1 / (c - self._root(0, left, right, z))))
+
+    def _above_spectrum(self, total: float) -> float:
+        """Σ λ/(z − λ) equals Σ c/(ω − c). It is finite at the top edge, so that may be the z."""
+        c, (weights, _) = self._sums
+        omega = c[-1] + secular_root(c[-1] - c, weights * (self.dimension / total))
+        return float(self._z_and_slope(max(omega, self._turning_points[1]))[0].real)
 
     def _mean(self) -> float:
         return float(self.covariance.sum() / self.dimension)
@@ -94,14 +111,14 @@ class RandomFeatures(Instance):
     def _unfit_variance(self) -> float:
         if self._surplus <= 0:
             return 0.0
-        c, (weights, signal), _ = self._sums
+        c, (weights, signal) = self._sums
         omega = self._root(0, -2 * weights.sum(), -1e-3 * c[0] * min(self._surplus, 1.0))
         return float(signal @ (omega / (omega - c)))
 
     def _subordinate(self, z: Complexes) -> Complexes:
         """Solve z(ω) = z along the contour. Only the right root lies in the upper half-plane."""
         roots = np.empty_like(z)
-        omega = complex(max(z[0].real - self._sums.weights[0].sum(), z[0].real / 2), z[0].imag)
+        omega = complex(max(z[0].real - self._sums[1][0].sum(), z[0].real / 2), z[0].imag)
         for k, wanted in enumerate(z):
             value, slope = self._z_and_slope(omega)
             for _ in range(NEWTON_STEPS):
@@ -125,7 +142,7 @@ class RandomFeatures(Instance):
         offsets, factors = resolution.contour(low, high - low)
         z = low + offsets
         omega = self._subordinate(z)
-        c, weights, _ = self._sums
+        c, weights = self._sums
         # The first sum is 1 − μ, the transform of λρ. The second, over μ = z/ω, is that of λD(0).
         eigen, fitted = weights @ (1 / (c[:, None] - omega))
         fitted *= omega / z

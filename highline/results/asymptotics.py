@@ -34,7 +34,7 @@ LATE = 10.0
 
 
 class Asymptotics(Result):
-    """The long-time laws of one rule on one problem, in the limit of large d.
+    """The long-time laws of one rule on one problem.
 
     Where nothing is known, a number is `None`, and a function raises `ValueError`.
 
@@ -47,7 +47,8 @@ class Asymptotics(Result):
         excess_risk_limit: The excess risk as t → ∞.
         learning_rate_exponent: The power of t in γ.
         learning_rate_limit: γ as t → ∞.
-        stability_threshold: 2/m, where m = Tr K / d. A constant rate converges exactly below it.
+        stability_threshold: The mean risk at a constant rate stays bounded exactly below it. It is
+            2/m for a law, where m = Tr K / d, and lower for a problem with a dimension.
         note: What is not known, or is approached slowly. It may be empty.
         problem: The problem.
         rule: The rule.
@@ -132,7 +133,7 @@ class Asymptotics(Result):
             f"The learning rate {rate}.",
         ]
         if self.stability_threshold is not None:
-            lines.append(f"A constant rate converges below 2/m = {self.stability_threshold:.6g}.")
+            lines.append(f"A constant rate is stable below γ = {self.stability_threshold:.6g}.")
         return "\n".join([*lines, self.note]).strip()
 
     def _table(self) -> dict[str, Array]:

@@ -28,6 +28,10 @@ class Spectrum(Frozen):
         """m = Tr K / d."""
         raise NotImplementedError
 
+    def _stability_threshold(self, batch_size: int) -> float:
+        """The constant γ from which SGD's mean risk on least squares is unbounded."""
+        return 2 * batch_size / self._mean()
+
     def _positive_share(self) -> float:
         """The share of the eigenvalues that are not 0."""
         return 1.0
