@@ -1,6 +1,6 @@
 """Exact risk and learning-rate curves of adaptive SGD in high dimensions."""
 
-from highline import minibatch
+from highline import minibatch, optim
 from highline.analysis.asymptotics import asymptotics
 from highline.analysis.compare import compare
 from highline.analysis.concentration import concentration
@@ -24,7 +24,6 @@ from highline.results.phase_diagram import PhaseDiagram
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.base import Quantities, Rule
 from highline.rules.constant import Constant
-from highline.rules.coordinatewise import BCOS, SignSGD
 from highline.rules.d_adaptation import DAdaptation
 from highline.rules.dog import DoG
 from highline.rules.implicit import Implicit
@@ -32,17 +31,25 @@ from highline.rules.line_search import LineSearch
 from highline.rules.polyak import Polyak
 from highline.rules.rmsprop_norm import RMSpropNorm
 from highline.rules.schedules import Scaled, Schedule
+from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.simulator.simulate import simulate
 from highline.solver.predict import predict
+from highline.updates.averaging import Averaged, ScheduleFree
+from highline.updates.bcos import BCOS, SignSGD
+from highline.updates.momentum import DANA, Momentum
+from highline.updates.weight_decay import WeightDecay
 from highline.version import __version__
 
 __all__ = [
     "BCOS",
+    "DANA",
     "AdaGradNorm",
     "Asymptotics",
+    "Averaged",
     "Comparison",
     "Concentration",
     "Constant",
+    "Cosine",
     "DAdaptation",
     "Density",
     "DivergenceWarning",
@@ -52,10 +59,12 @@ __all__ = [
     "Isotropic",
     "LeastSquares",
     "LineSearch",
+    "Linear",
     "Logistic",
     "Loss",
     "MarchenkoPastur",
     "Moments",
+    "Momentum",
     "PhaseDiagram",
     "PhaseRetrieval",
     "Polyak",
@@ -69,16 +78,20 @@ __all__ = [
     "Sample",
     "Scaled",
     "Schedule",
+    "ScheduleFree",
     "SignSGD",
     "Simulation",
     "SolverError",
     "ValidityWarning",
+    "WarmupStableDecay",
+    "WeightDecay",
     "__version__",
     "asymptotics",
     "compare",
     "concentration",
     "load",
     "minibatch",
+    "optim",
     "phase_diagram",
     "predict",
     "simulate",

@@ -89,6 +89,13 @@ def array(
     return result
 
 
+def flag(name: str, value: object) -> bool:
+    """Return `value` if it is `True` or `False`."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, but got {reprlib.repr(value)}")
+    return bool(value)
+
+
 def choice(name: str, value: object, options: Collection[str]) -> str:
     """Return `value` if it is one of `options`."""
     if not isinstance(value, str) or value not in options:

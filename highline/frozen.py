@@ -8,11 +8,14 @@ import numpy as np
 
 # The package's own classes by name: the only ones that a saved file can rebuild.
 BUILT_IN: dict[str, type["Frozen"]] = {}
+_NAMESPACES = "minibatch", "optim"
 
 
 def saved_name(cls: type) -> str:
     """The name of a built-in class in a saved file. It does not depend on the class's file."""
-    return ("minibatch." if cls.__module__.startswith("highline.minibatch") else "") + cls.__name__
+    return "".join(f"{part}." for part in _NAMESPACES if part in cls.__module__.split(".")) + (
+        cls.__name__
+    )
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))

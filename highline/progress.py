@@ -19,7 +19,7 @@ class Progress:
         if show is not None and not isinstance(show, bool):
             raise TypeError(f"progress must be True, False or None, but got {show!r}")
         self._total, self._title, self._done = total, title, 0.0
-        self._shown = _is_watched() if show is None else show
+        self._shown = is_watched() if show is None else show
         self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
         self._bar: Any = None
         self._lock = threading.Lock()
@@ -51,5 +51,6 @@ class Progress:
                 self._bar.close()
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
+    """Whether standard error goes to a terminal or a notebook."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

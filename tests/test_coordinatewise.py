@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 import highline as hl
-from highline.rules.bcos_update import MODES
-from highline.solver.response import response_constants
+from highline.updates.bcos_moments import MODES
+from highline.updates.bcos_response import response_constants
 from validation.checks.general import PROBLEM_S, compared
 from validation.references import general as twin
 
@@ -27,7 +27,8 @@ TABLE = [
 
 @pytest.mark.parametrize(("rule", "c1", "c2", "risk"), TABLE, ids=[repr(row[0]) for row in TABLE])
 def test_problem_s(rule, c1, c2, risk):
-    assert_allclose(response_constants(*rule._update()[:2]), (c1, c2), rtol=3e-3)
+    (update,) = rule._updates(1)
+    assert_allclose((update.response, update.diffusion), (c1, c2), rtol=3e-3)
     comparison = compared(PROBLEM_S, rule, 400, 30, TIMES)
     assert_allclose(comparison.prediction.risk, risk, rtol=1.5e-3)
     assert comparison.deviation["risk"] < 0.03

@@ -12,11 +12,11 @@ from highline.problem.finite import Finite
 from highline.problem.random_features import RandomFeatures
 from highline.results.curves import Prediction, Simulation
 from highline.rules.adagrad_norm import AdaGradNorm
-from highline.rules.coordinatewise import Coordinatewise
 from highline.rules.d_adaptation import DAdaptation
 from highline.rules.dog import DoG
 from highline.rules.rmsprop_norm import RMSpropNorm
 from highline.rules.schedules import Scaled, Schedule
+from highline.updates.bcos import Coordinatewise
 
 # How closely the heuristic equations of coordinate-wise rules were found to hold.
 HEURISTIC_ALLOWANCE = 0.03

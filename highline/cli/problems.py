@@ -16,7 +16,7 @@ from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
 from highline.problem.spectra.eigenvalues import Eigenvalues
 from highline.rules.base import Rule
-from highline.rules.coordinatewise import coordinate_update
+from highline.updates.bcos import coordinate_update
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"
 _SIGNAL = {

@@ -18,13 +18,13 @@ from highline.problem.spectra.marchenko_pastur import MarchenkoPastur
 from highline.problem.spectra.power_law import PowerLaw
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.constant import Constant
-from highline.rules.coordinatewise import BCOS, SignSGD
 from highline.rules.d_adaptation import DAdaptation
 from highline.rules.dog import DoG
 from highline.rules.implicit import Implicit
 from highline.rules.line_search import LineSearch
 from highline.rules.polyak import Polyak
 from highline.rules.rmsprop_norm import RMSpropNorm
+from highline.updates.bcos import BCOS, SignSGD
 
 Table = Mapping[str, Callable[..., Any]]
 _WORDS = {"true": True, "false": False, "none": None}

@@ -137,4 +137,5 @@ def _content(value: Any, lasting: bool) -> object:
         items = value.items() if isinstance(value, dict) else value
         return sorted(repr(_content(item, lasting)) for item in items)
     name = getattr(value, "__name__", type(value).__name__)
-    return name if lasting else id(value), repr(getattr(value, "_fields", None))
+    fields = getattr(getattr(value, "instance_class", value), "_fields", None)
+    return name if lasting else id(value), repr(fields)

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 
+from highline.compilation.backend import HelperCompiler, cache_on_disk, require_compiler
 from highline.compilation.fingerprint import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,8 +19,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
 # Lets sums vectorise and products fuse. Unlike fastmath=True, it keeps the tests for NaN and inf.
 REORDER = {"reassoc", "contract", "nsz"}
-
-_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# For code that only other compiled code calls.
+INTERNAL: dict[str, Any] = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
 
 
 def jit(function: F) -> F:
@@ -40,31 +46,44 @@ def vectorised(function: F) -> F:
     return cast(F, _Helper(function, OPTIONS | {"fastmath": REORDER}))
 
 
+def generic(stub: F) -> F:
+    """Make `stub(owner, ...)` call the method of that name on the class of `owner`.
+
+    The class is a named tuple, and the method is a helper. Pass `owner` to the kernel as an
+    argument of its own, so that the kernel's cached name covers the method.
+    """
+
+    def implementation(owner: Any, *_: Any) -> Any:
+        method = getattr(owner.instance_class, stub.__name__)
+        return lambda owner, *arguments: method(owner, *arguments)
+
+    options = OPTIONS | INTERNAL | {"forceinline": True}
+    overload(stub, jit_options=options, strict=False)(implementation)
+    return stub
+
+
 def kernel(function: F) -> F:
     """Compile an entry point from Python. It releases the GIL, and is cached on disk."""
     lock = threading.Lock()
-    compiled: list[Callable[..., Any]] = []
+    compiled: dict[tuple[type, ...], Callable[..., Any]] = {}
+
+    def dispatcher(classes: tuple[type, ...]) -> Callable[..., Any]:
+        require_compiler()
+        methods = [m for cls in classes for m in vars(cls).values() if isinstance(m, _Helper)]
+        named = copy_function(function, suffix=digest(function, *methods))
+        found = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named)
+        cache_on_disk(found, named)
+        return cast(Callable[..., Any], found)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if not compiled:
+        classes = tuple(map(type, arguments))
+        if classes not in compiled:
             with lock:
-                named = copy_function(function, suffix=digest(function))
-                options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
-                compiled.append(cached_if_possible(numba.njit, named, **options))
-        return compiled[0](*arguments)
+                compiled[classes] = compiled.get(classes) or dispatcher(classes)
+        return compiled[classes](*arguments)
 
     return cast(F, call)
-
-
-def cached_if_possible(decorator: Callable[..., Any], function: Any, **options: Any) -> Any:
-    """Apply a numba decorator with its disk cache, or without where no folder is writable."""
-    try:
-        return decorator(cache=True, **options)(function)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        return decorator(**options)(function)
 
 
 def copy_function(function: Any, *, suffix: str = "", **bindings: Any) -> types.FunctionType:
@@ -95,5 +114,5 @@ class _Helper:
     @functools.cached_property
     def _numba_type_(self) -> Any:
         # Kept here because numba's type refers to it only weakly.
-        self._dispatcher = numba.njit(**self.targetoptions, **_INTERNAL)(self.py_func)
+        self._dispatcher = numba.njit(**self.targetoptions, **INTERNAL)(self.py_func)
         return numba.typeof(self._dispatcher)

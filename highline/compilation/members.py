@@ -3,29 +3,44 @@
 import inspect
 import keyword
 import numbers
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from highline.arrays import Floats
 from highline.compilation import fingerprint
 from highline.compilation.translation import as_constant
+
+# Python 3.14 evaluates an annotation when it is read. Format 3 (FORWARDREF) allows unknown names.
+_UNRESOLVED: dict[str, Any] = {"format": 3} if sys.version_info >= (3, 14) else {}
 
 
 class Members(NamedTuple):
     """The attributes that some methods mention, directly or through others."""
 
     owner: type
-    numbers: dict[str, float]  # passed at run time, so that a sweep compiles once
-    whole: list[str]  # the numbers that are declared `int`
+    # Whether each is declared `int`. They are passed at run time, so that a sweep compiles once.
+    numbers: dict[str, bool]
     constants: dict[str, Any]  # arrays, strings and functions, which are compiled in
     methods: dict[str, Callable[..., Any]]
     words: set[str]  # every name in all this code: a superset of the fields that it reads
 
+    def settings(self, owner: object) -> Floats:
+        """The numbers of `owner`, as a plug-in reads them. An integer keeps its own bits.
+
+        A spare 0 comes last, since numba cannot call a method of an empty tuple.
+        """
+        settings = np.zeros(len(self.numbers) + 1)
+        for i, (name, whole) in enumerate(self.numbers.items()):
+            (settings.view(np.int64) if whole else settings)[i] = getattr(owner, name)
+        return settings
+
 
 def members_of(owner: object, methods: Iterable[Callable[..., Any]]) -> Members:
-    found = Members(type(owner), {}, [], {}, {}, set())
+    found = Members(type(owner), {}, {}, {}, set())
     fresh = fingerprint.words_used(*methods)
     while fresh:
         found.words.update(fresh)
@@ -50,10 +65,9 @@ def _add(found: Members, name: str, value: Any, owner: object) -> None:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, numbers.Real | np.bool_):
-        found.numbers[name] = float(value)
         # `eta=1` must stay a float, since numba's integers overflow and make 2 ** -1 zero.
-        if isinstance(value, numbers.Integral) and _annotation(type(owner), name) in (int, "int"):
-            found.whole.append(name)
+        whole = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
+        found.numbers[name] = whole and _annotation(type(owner), name) in (int, "int")
     elif isinstance(value, types.MethodType):
         function = fingerprint.python_function(value.__func__)
         if function and (value.__self__ is owner or value.__self__ is type(owner)):
@@ -68,5 +82,5 @@ def _add(found: Members, name: str, value: Any, owner: object) -> None:
 
 
 def _annotation(cls: type, name: str) -> object:
-    annotations = (inspect.get_annotations(parent) for parent in cls.__mro__)
+    annotations = (inspect.get_annotations(parent, **_UNRESOLVED) for parent in cls.__mro__)
     return next((declared[name] for declared in annotations if name in declared), None)

@@ -9,10 +9,10 @@ import numba
 import numpy as np
 
 from highline.compilation import fingerprint
-from highline.compilation.jit import copy_function
+from highline.compilation.jit import INTERNAL, OPTIONS, copy_function
 
-# An index out of bounds raises, which a plug-in turns into NaN.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True, "no_cpython_wrapper": True}
+# A user's code may allocate and print. A bad index raises, which a plug-in turns into NaN.
+USER_OPTIONS = {"error_model": "numpy", "boundscheck": True, "no_cpython_wrapper": True}
 
 
 def _clip(value: Any, low: Any, high: Any) -> Any:
@@ -44,8 +44,8 @@ def as_constant(value: Any) -> Any:
 class Translator:
     """Compiles copies of functions, and of all that they call, with their globals as they stand."""
 
-    def __init__(self, suffix: str) -> None:
-        self.suffix = suffix
+    def __init__(self, suffix: str, ours: bool) -> None:
+        self.suffix, self.options = suffix, INTERNAL | OPTIONS if ours else USER_OPTIONS
         self.done: dict[object, Any] = {}
 
     def copy(self, function: Any) -> types.FunctionType:
@@ -59,7 +59,7 @@ class Translator:
     def compiled(self, function: Any) -> Any:
         if function not in self.done:
             self.done[function] = function  # Recursion is left for numba to refuse.
-            self.done[function] = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(self.copy(function))
+            self.done[function] = numba.njit(**self.options)(self.copy(function))
         return self.done[function]
 
     def value(self, value: Any, names: Collection[str]) -> Any:
@@ -70,7 +70,7 @@ class Translator:
             return self.compiled(function)
         for name, form in _SCALAR_FORMS.items():
             if value is getattr(np, name):
-                return numba.njit(**OPTIONS)(form)
+                return numba.njit(**self.options)(form)
         if not (fingerprint.is_namespace(value) or (value is np and _SCALAR_FORMS.keys() & names)):
             return as_constant(value)
         # numba reads members from modules only, so a class becomes one.

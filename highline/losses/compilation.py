@@ -9,17 +9,14 @@ import numpy as np
 from highline.arrays import Floats
 from highline.compilation import plugins
 from highline.compilation.members import members_of
-from highline.compilation.views import View
 from highline.frozen import UserCode
 from highline.losses import templates
-from highline.losses.base import Loss, Moments, Sample
+from highline.losses.base import Loss, Sample
 from highline.losses.compiled import CompiledLoss
 from highline.losses.evaluation import evaluate_slopes
 from highline.losses.grids import COARSEST_GRID
 from highline.losses.least_squares import is_least_squares
 from highline.numerics.kinks import find_kinks
-
-_VIEWS = {"SAMPLE": View("sample", Sample._fields), "MOMENTS": View("moments", Moments._fields)}
 
 
 def compile_loss(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
@@ -58,11 +55,11 @@ def _compile(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
 
     def address(template: Any, *names: str) -> int:
         used = {name.upper(): methods[name] for name in names}
-        return plugins.compile_plugin(template, members, used, **_VIEWS)
+        return plugins.compile_plugin(template, members, used)
 
     compiled = compiled._replace(
         derivative=address(templates.derivative_template, "derivative"),
-        settings=plugins.as_array(members.numbers),
+        settings=members.settings(loss),
         reads_uniform="uniform" in members.words,
     )
     if "averages" in methods:

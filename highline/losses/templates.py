@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.compilation.jit import jit
-from highline.compilation.plugins import carray, read
-from highline.compilation.views import view
+from highline.compilation.plugins import carray, floats_of, read
 from highline.losses.base import Moments, Sample
 
 # An average that needs more nodes than this is NaN, so that nothing hangs.
@@ -38,18 +37,18 @@ class Grid(NamedTuple):
     unit: float  # x is rounded as if it were at least this large, as a sigmoid does near 0
 
 
+SAMPLE, MOMENTS, GRID = (floats_of(cls) for cls in (Sample, Moments, Grid))
+
 # `compile_plugin` binds these names afresh in each copy of a template.
 VALUE: Any = None
 DERIVATIVE: Any = None
 AVERAGES: Any = None
 SELF: Any = None
-SAMPLE: Any = None
-MOMENTS: Any = None
 
 
 def derivative_template(settings: Any, sample: Any, _: Any, __: Any, ___: float) -> float:
     try:
-        return float(DERIVATIVE(view(SELF, settings), view(SAMPLE, sample)))
+        return float(DERIVATIVE(read(SELF, settings), read(SAMPLE, sample)))
     except Exception:  # It could not cross the C call, and would be lost.
         return math.nan
 
@@ -58,7 +57,7 @@ def closed_form_template(settings: Any, moments: Any, _: Any, out: Any, __: floa
     """Write R, A, A − C and I from the loss's own `averages`."""
     result = carray(out, 4, np.float64)
     try:
-        risk, a, c, squared_slope = AVERAGES(view(SELF, settings), view(MOMENTS, moments))
+        risk, a, c, squared_slope = AVERAGES(read(SELF, settings), read(MOMENTS, moments))
         result[0], result[1], result[2], result[3] = risk, a, a - c, squared_slope
     except Exception:
         result[:] = math.nan
@@ -71,7 +70,7 @@ def quadrature_template(settings: Any, moments: Any, grid: Any, out: Any, _: flo
     With x* = star·z₁ and x − x* = along·z₁ + across·z₂, Stein's lemma gives E f′z₂ = across·A and
     E f′z₁ = along·A + star·(A − C). B is singular at X = 0 and at X*, so it is never inverted.
     """
-    loss, law, rule = view(SELF, settings), read(Moments, moments), read(Grid, grid)
+    loss, law, rule = read(SELF, settings), read(MOMENTS, moments), read(GRID, grid)
     result = carray(out, 4, np.float64)
     star, noise = math.sqrt(law.b22), math.sqrt(law.noise_variance)
     along = law.residual_cross / star if star > 0 else 0.0
@@ -122,8 +121,8 @@ def quadrature_template(settings: Any, moments: Any, grid: Any, out: Any, _: flo
 
 def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: float) -> float:
     """The same for a loss of x − x* − ε alone, whose kinks follow the grid and end with inf."""
-    loss, rule, result = view(SELF, settings), read(Grid, grid), carray(out, 4, np.float64)
-    variance = read(Moments, moments).residual_variance
+    loss, rule, result = read(SELF, settings), read(GRID, grid), carray(out, 4, np.float64)
+    variance = read(MOMENTS, moments).residual_variance
     deviation = max(math.sqrt(variance), 1e-140)
     width = PANEL_STEPS * _axis(rule, deviation)[0]
     if not 2 * rule.radius / width * len(PANEL_NODES) <= MOST_NODES:

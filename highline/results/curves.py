@@ -1,5 +1,6 @@
 """Curves in time: predicted ones, and simulated ones."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from highline.arrays import Array, Floats
 from highline.problem.problem import Problem
 from highline.results import curve_plots, text
 from highline.results.base import Result
+from highline.results.times import whole_steps
 from highline.rules.base import Rule
 
 if TYPE_CHECKING:
@@ -31,6 +33,19 @@ class Curves(Result):
     statistics: dict[str, Floats]
     problem: Problem
     rule: Rule
+    batch_size: int = dataclasses.field(default=1, kw_only=True)
+
+    @property
+    def iterations(self) -> Array | None:
+        """The number of steps at each time, or `None` where the problem has no dimension."""
+        if not (d := self.problem and self.problem.dimension):
+            return None
+        steps = whole_steps(self.t, d)
+        return steps.astype(np.int64) if steps.max() < 2**63 else steps
+
+    def _title(self) -> str:
+        batches = f", in batches of {self.batch_size}" if self.batch_size > 1 else ""
+        return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}"
 
     def _given(self) -> dict[str, Floats]:
         """The quantities that this result has: a user's own prediction may lack some."""
@@ -64,7 +79,8 @@ class Prediction(Curves):
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The problem.
         rule: The rule.
-        method: `"eigen"`, `"contour"`, `"exact"`, or `"given"` for `from_arrays`.
+        batch_size: How many samples each step averages.
+        method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"`, or `"given"` for `from_arrays`.
         rtol: The relative accuracy that was asked for.
         diverged_at: The time from which values are `inf`, or `None`.
         steps: How many steps the solver took.
@@ -123,7 +139,7 @@ class Prediction(Curves):
         return figure
 
     def _summary(self) -> str:
-        title = f"Prediction of {self.rule!r} on {self.problem!r}" if self.rule else "Prediction"
+        title = self._title() if self.rule else "Prediction"
         lines = [title, text.table({"t": self.t, **self._given()})]
         if self.diverged_at is not None:
             lines.append(f"Diverged at t = {self.diverged_at:.6g}.")
@@ -146,6 +162,7 @@ class Simulation(Curves):
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The finite problem that ran.
         rule: The rule.
+        batch_size: How many samples each step averages.
         seed: The seed that repeats this result.
         diverged_at: For each run, the time from which its values are `inf`, or `inf` for never.
     """
@@ -162,7 +179,7 @@ class Simulation(Curves):
         with np.errstate(over="ignore"):
             means = {name: values.mean(axis=0) for name, values in self._given().items()}
         lines = [
-            f"Simulation of {self.rule!r} on {self.problem!r}",
+            self._title(),
             f"The mean of {self.runs} run{'s' * (self.runs > 1)}, with seed {self.seed}:",
             text.table({"t": self.t, **means}),
         ]

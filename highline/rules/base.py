@@ -1,12 +1,12 @@
 """The protocol that every learning-rate rule follows."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
+from highline import checks
 from highline.arrays import Floats
-from highline.frozen import Frozen
+from highline.frozen import Frozen, UserCode
 
 
 class Quantities(NamedTuple):
@@ -14,8 +14,9 @@ class Quantities(NamedTuple):
 
     Attributes:
         t: The time, steps / d.
-        squared_gradient: G: ‖f′a‖²/d for this step's sample, and m·I in the equations.
-        squared_sample: ‖a‖²/d for this step's sample, and m in the equations.
+        squared_gradient: G: ‖g‖²/d for this step's mean gradient g, and m·I/B in the equations.
+        squared_sample: ‖a‖²/d for this step's sample, and m in the equations. For a batch of B,
+            it is G over the mean of f′², and m/B in the equations.
         risk: R = E f.
         excess_risk: R minus its minimum.
         squared_risk_gradient: ‖∇R‖².
@@ -23,7 +24,7 @@ class Quantities(NamedTuple):
         squared_distance: ‖X − X*‖².
         squared_travel: ‖X − X₀‖².
         curvature: A = E ∂²f/∂x².
-        squared_slope: I = E f′².
+        squared_slope: I/B, where I = E f′² and B is the batch size.
         mean_eigenvalue: m = Tr K / d.
         mean_squared_eigenvalue: m₂ = Tr K² / d.
         peak: The largest value that the rule's `watch` has returned so far.
@@ -79,20 +80,59 @@ class Rule(Frozen, protocol=True):
         """Return the quantity whose running maximum `rate` and `drift` read as `now.peak`."""
         raise NotImplementedError
 
-    # The engines see a rule as a compiled core, times a factor that Python evaluates.
+    # The engines see a rule as a compiled core, schedules that Python evaluates, and updates.
+
+    def _at_dimension(self, d: int | None) -> "Rule":
+        """The same rule in our units, which is the form that the methods below need."""
+        return self
 
     def _core(self) -> "Rule":
         return self
 
+    def _schedules(self) -> tuple[Any, ...]:
+        return ()
+
+    def _updates(self, batch_size: int) -> tuple[Any, ...]:
+        return ()
+
     def _is_scheduled(self) -> bool:
-        return self._core() is not self
+        return bool(self._schedules())
 
     def _factor(self, times: Floats) -> Floats:
-        return np.ones(len(times))
+        from highline.rules.schedules import Timetable
+
+        return Timetable(self).over(times)
 
     def _breaks(self) -> tuple[float, ...]:
-        return ()
+        from highline.rules.schedules import Timetable
+
+        return tuple(Timetable(self).breaks)
 
     def _limitation(self, now: Quantities) -> str | None:
         """Why the rule may have failed in the state `now`, if it knows."""
         return None
+
+
+class Wrapper(Rule):
+    """A rule that adds something to another, and leaves the rest to it."""
+
+    rule: Rule
+
+    def __post_init__(self) -> None:
+        checks.instance("rule", self.rule, Rule, "AdaGradNorm()")
+
+    def _at_dimension(self, d: int | None) -> Rule:
+        if isinstance(self.rule, UserCode):
+            self.rule()
+        inner = self.rule._at_dimension(d)
+        return self if inner is self.rule else dataclasses.replace(self, rule=inner)
+
+    def _core(self) -> Rule:
+        return self.rule._core() if isinstance(self.rule, Rule) else self.rule
+
+    def _schedules(self) -> tuple[Any, ...]:
+        # A loaded result holds only the name of a user's rule.
+        return self.rule._schedules() if isinstance(self.rule, Rule) else ()
+
+    def _updates(self, batch_size: int) -> tuple[Any, ...]:
+        return self.rule._updates(batch_size) if isinstance(self.rule, Rule) else ()

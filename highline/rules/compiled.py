@@ -11,9 +11,8 @@ from highline import checks
 from highline.arrays import Floats
 from highline.compilation import plugins
 from highline.compilation.jit import inlined
-from highline.compilation.members import is_field_name, members_of
-from highline.compilation.plugins import call, carray
-from highline.compilation.views import View, view
+from highline.compilation.members import Members, is_field_name, members_of
+from highline.compilation.plugins import call, carray, floats_of, read, tuple_class
 from highline.frozen import UserCode
 from highline.rules.base import Quantities, Rule
 
@@ -38,21 +37,20 @@ class _Code(NamedTuple):
     rate: int
     drift: int
     watch: int
-    numbers: tuple[str, ...]
-    reads: frozenset[str]
+    members: Members
 
 
 _built_in: dict[type, _Code] = {}
 
 
-def checked_rule(rule: object, least_squares: bool) -> Rule:
-    """Return `rule` if it is one, and if it can serve the loss."""
+def checked_rule(rule: object, least_squares: bool, d: int | None = None) -> Rule:
+    """Return `rule` in our units, if it is one, and if it can serve the loss and the dimension."""
     if isinstance(rule, UserCode):
         rule()
-    checked = checks.instance("rule", rule, Rule, "AdaGradNorm()")
+    checked = checks.instance("rule", rule, Rule, "AdaGradNorm()")._at_dimension(d)
     core = checked._core()
-    if core is not checked:
-        checked_rule(core, least_squares)
+    for update in checked._updates(1) if d else ():
+        update._require_dimension(d)
     if core._least_squares_only and not least_squares:
         raise ValueError(
             f"{type(core).__name__} works with least squares only: {core._least_squares_only}"
@@ -62,7 +60,7 @@ def checked_rule(rule: object, least_squares: bool) -> Rule:
 
 def quantities_read(rule: Rule) -> set[str]:
     """The fields of `Quantities` that the rule's methods name."""
-    return set(_code_of(rule._core()).reads)
+    return _code_of(rule._core()).members.words.intersection(Quantities._fields)
 
 
 def compile_rule(rule: Rule) -> CompiledRule:
@@ -72,8 +70,8 @@ def compile_rule(rule: Rule) -> CompiledRule:
         code.rate,
         code.drift,
         code.watch,
-        settings=plugins.as_array({name: float(getattr(core, name)) for name in code.numbers}),
-        start=plugins.as_array(memory),
+        settings=code.members.settings(core),
+        start=np.array([*memory.values()] or [0.0]),
         memory_size=len(memory),
     )
 
@@ -134,22 +132,24 @@ def _code_of(rule: Rule) -> _Code:
         raise TypeError(f"the rule {cls.__name__} must define rate(self, now, memory)")
     if bool(memory) != ("drift" in methods):
         raise TypeError(f"the rule {cls.__name__} must define both start and drift, or neither")
-    views = {"MEMORY": View("memory", memory), "CHANGE": View("change", memory, writable=True)}
+    types = {
+        "MEMORY": floats_of(tuple_class("memory", memory)),
+        "CHANGE": np.dtype([(name, float) for name in memory]),
+    }
 
     def address(method: str, template: Any) -> int:
         if method not in methods:
             return 0
         has_peak = "watch" in methods and method != "watch"
-        now = View("now", Quantities._fields if has_peak else Quantities._fields[:PEAK])
-        bindings = views | {"NOW": now, "MEMORY_SIZE": len(memory)}
+        now = floats_of(tuple_class("now", Quantities._fields[: None if has_peak else PEAK]))
+        bindings = types | {"NOW": now, "MEMORY_SIZE": len(memory)}
         return plugins.compile_plugin(template, members, {"METHOD": methods[method]}, **bindings)
 
     code = _Code(
         address("rate", _value_template),
         address("drift", _drift_template),
         address("watch", _value_template),
-        numbers=tuple(members.numbers),
-        reads=frozenset(members.words.intersection(Quantities._fields)),
+        members,
     )
     if cls.__module__.startswith("highline."):
         _built_in[cls] = code
@@ -180,18 +180,24 @@ MEMORY_SIZE = 0
 
 def _value_template(settings: Any, now: Any, memory: Any, _: Any, __: float) -> float:
     try:
-        return float(METHOD(view(SELF, settings), view(NOW, now), view(MEMORY, memory)))
+        return float(METHOD(read(SELF, settings), read(NOW, now), read(MEMORY, memory)))
     except Exception:  # It could not cross the C call, and would be lost.
         return math.nan
 
 
 def _drift_template(settings: Any, now: Any, memory: Any, change: Any, rate: float) -> float:
     slopes = carray(change, MEMORY_SIZE, np.float64)
-    slopes[:] = 0.0
+    for i in range(MEMORY_SIZE):
+        slopes[i] = 0.0
     try:
         METHOD(
-            view(SELF, settings), view(NOW, now), view(MEMORY, memory), rate, view(CHANGE, change)
+            read(SELF, settings),
+            read(NOW, now),
+            read(MEMORY, memory),
+            rate,
+            carray(change, 1, CHANGE)[0],
         )
     except Exception:
-        slopes[:] = math.nan
+        for i in range(MEMORY_SIZE):
+            slopes[i] = math.nan
     return 0.0

@@ -7,9 +7,9 @@ from highline.arrays import Array, Floats, Integers
 from highline.compilation.jit import kernel, vectorised
 from highline.losses.compiled import slope_at
 from highline.numerics.normals import Stream, chi_squares, take
-from highline.rules.bcos_update import EPSILON, MODE_CONCEPTUAL, bcos_update
-from highline.rules.coordinatewise import Update
 from highline.simulator.observation import RUNNING, Run, dot, next_rate, rescale, weighted_square
+from highline.updates.bcos import OldUpdate as Update
+from highline.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, bcos_update
 
 
 def normals_per_step(coordinates: int, folded: int) -> int:

@@ -22,10 +22,10 @@ from highline.problem.problem import Problem
 from highline.problem.random_features import RandomFeatures
 from highline.rules.base import Rule
 from highline.rules.compiled import compile_rule
-from highline.rules.coordinatewise import coordinate_update
 from highline.simulator.layout import Layout, coordinate_layout, eigenbasis_layout, reduced_layout
 from highline.simulator.observation import CROSS, VARIANCE
 from highline.simulator.runs import Outcome, Plan, factors_between, needs_of
+from highline.updates.bcos import coordinate_update
 
 # The accuracy that a loss's Gaussian averages aim for, and the least that goes without a warning.
 AVERAGES_TOLERANCE, AVERAGES_WARNING = 1e-5, 1e-3

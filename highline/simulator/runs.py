@@ -24,10 +24,10 @@ from highline.rules.compiled import (
     invalid_rate,
     quantities_read,
 )
-from highline.rules.coordinatewise import Update
 from highline.simulator import kernels, observation
 from highline.simulator.layout import Layout, reduced_layout
 from highline.simulator.observation import BAD_LOSS, BAD_RULE, CLOCK, RUNNING, Needs, Run
+from highline.updates.bcos import OldUpdate as Update
 
 # A kernel returns to Python this often, for progress and for Ctrl-C.
 SLICE_SECONDS = 0.05

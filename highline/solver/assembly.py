@@ -12,13 +12,13 @@ from highline.losses.preparation import EXCESS_FLOOR
 from highline.numerics.evaluation import on_array
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes
 from highline.rules.compiled import QUANTITY_COUNT, CompiledRule
-from highline.rules.coordinatewise import Update
 from highline.solver import coupling as slots
 from highline.solver.coupling import Coupling
 from highline.solver.equations import Equations
 from highline.solver.error_norm import Tolerances
-from highline.solver.response import response_constants
 from highline.solver.state import System, allocate
+from highline.updates.bcos import OldUpdate as Update
+from highline.updates.bcos_response import response_constants
 
 # Rules see the risk no lower than about this.
 LEAST_SEEN = 1e-200

@@ -9,8 +9,8 @@ from highline.problem.problem import Problem
 from highline.results.curves import Prediction, flushed
 from highline.rules.averaging import averaging_caution
 from highline.rules.compiled import quantities_read
-from highline.rules.coordinatewise import coordinate_update
 from highline.solver.recording import EXCESS, RATE, READOUTS
+from highline.updates.bcos import coordinate_update
 
 # The equations drop a term of relative size γλ/d.
 LARGEST_STEP_RATIO = 0.05

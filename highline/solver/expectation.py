@@ -28,11 +28,11 @@ from highline.rules.compiled import (
     rate_of,
 )
 from highline.rules.compiled import quantities_read as reads
-from highline.rules.coordinatewise import Coordinatewise
 from highline.solver import recording
 from highline.solver.assembly import Readouts, readouts_of
 from highline.solver.driver import Solution
 from highline.solver.equations import dot
+from highline.updates.bcos import Coordinatewise
 
 SECONDS_PER_MODE, SECONDS_PER_STEP, SECONDS_PER_SCHEDULE_CALL = 5e-10, 3e-8, 6e-7
 MODES_PER_SLICE = 2**26

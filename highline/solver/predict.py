@@ -16,13 +16,13 @@ from highline.results.curves import Prediction, covariance_of, flushed
 from highline.results.times import checked_statistics, checked_times, steps_at, times_at
 from highline.rules.base import Rule
 from highline.rules.compiled import checked_rule, compile_rule, quantities_read
-from highline.rules.coordinatewise import coordinate_update
 from highline.solver.assembly import Method
 from highline.solver.cautions import Caution, cautions_on, require_sound
 from highline.solver.confirmation import Request
 from highline.solver.expectation import expectation, require_exact
 from highline.solver.recording import CROSS, EXCESS, RATE, READOUTS
 from highline.solver.refinement import solve_to_tolerance
+from highline.updates.bcos import coordinate_update
 
 METHODS = ("auto", "eigen", "contour", "exact")
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1

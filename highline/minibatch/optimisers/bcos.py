@@ -13,7 +13,7 @@ from highline.minibatch.batches import Batches, batch_gradient
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.oracle import Oracle
 from highline.minibatch.twins import coordinates, mean
-from highline.rules.bcos_update import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
+from highline.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
 
 
 class Tuning(NamedTuple):

@@ -1,0 +1,55 @@
+"""The run that a user asks for, checked once and in the form that both engines need."""
+
+from typing import NamedTuple
+
+from highline import checks
+from highline.arrays import Floats
+from highline.losses.least_squares import is_least_squares
+from highline.problem.problem import Problem
+from highline.results.times import checked_iterations, checked_times
+from highline.rules.base import Rule
+from highline.rules.compiled import checked_rule
+from highline.rules.schedules import Timetable
+from highline.updates.base import Update, updates_of
+
+LARGEST_BATCH = 1e12
+
+
+class Training(NamedTuple):
+    """One algorithm on one problem, and the times at which to look at it."""
+
+    problem: Problem
+    rule: Rule  # in our units
+    updates: list[Update]
+    timetable: Timetable
+    batch_size: int
+    times: Floats  # in the order that they were asked for
+
+
+def checked_training(
+    problem: Problem, rule: object, t: object, iterations: object = None, batch_size: object = 1
+) -> Training:
+    d = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").dimension
+    resolved = checked_rule(rule, is_least_squares(problem.loss), d)
+    batch = checks.integer("batch_size", batch_size)
+    checks.number("batch_size", batch, at_most=LARGEST_BATCH)
+    updates, timetable = updates_of(resolved, batch), Timetable(resolved)
+    for update in updates:
+        if not (update._isotropic or problem._is_diagonal()):
+            raise ValueError(
+                f"{type(resolved._core()).__name__} needs Gaussian samples with a diagonal "
+                "covariance: it acts on each coordinate, so its curves depend on the basis and not "
+                "on the spectrum alone"
+            )
+    if iterations is None:
+        times = checked_times(t, timetable.phases)
+    elif t is not None:
+        raise ValueError("give t or iterations, but not both: t is iterations / d")
+    elif d is None:
+        raise ValueError(
+            f"iterations counts real steps, so it needs a dimension, but {problem!r} is a law; use "
+            "problem.at_dimension(d), or give t = steps / d"
+        )
+    else:
+        times = checked_iterations(iterations, d, timetable.phases)
+    return Training(problem, resolved, updates, timetable, batch, times)
