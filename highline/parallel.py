@@ -5,7 +5,6 @@ import functools
 import math
 import multiprocessing
 import os
-import pickle
 import queue
 import signal
 import threading
@@ -15,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from highline.errors import warn
 from highline.progress import Progress
+from highline.shipping import Shipper, unpack
 
 T = TypeVar("T")
 
@@ -46,6 +46,7 @@ def run_tasks(
     `executor` is a `concurrent.futures.Executor` or a Dask `Client`, which is left running, or
     `None` for this machine's cores. Those get threads, unless the tasks' estimated time in Python,
     which threads take turns at, repays starting processes. The first failure cancels the rest.
+    Another process gets copies of the user's classes, so a task should return only plain data.
     """
     with Progress(len(tasks), title, progress) as bar:
         if executor is not None:
@@ -92,11 +93,7 @@ def _processes(count: int) -> Iterator[Any]:
 
 
 def _can_use_processes(task: object) -> bool:
-    try:
-        _pickled(task)
-    except (pickle.PicklingError, TypeError):
-        return False
-    return multiprocessing.parent_process() is None
+    return multiprocessing.parent_process() is None and Shipper().sends_whole(task)
 
 
 def _as_executor(executor: Any) -> Any:
@@ -115,7 +112,7 @@ def _as_executor(executor: Any) -> Any:
 def _gather(
     tasks: Sequence[Callable[[Report], T]], executor: Any, bar: Progress, cancel: bool = True
 ) -> list[T]:
-    abandoned = threading.Event()
+    abandoned, shipper = threading.Event(), Shipper()
     shares_memory = isinstance(executor, ThreadPoolExecutor)
 
     def report(share: float) -> None:
@@ -128,7 +125,7 @@ def _gather(
     finished: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
     try:
         for task in tasks:
-            call = (task, report) if shares_memory else (_run_pickled, _pickled(task))
+            call = (task, report) if shares_memory else (_run_packed, shipper.pack(task))
             futures.append(executor.submit(*call))
             futures[-1].add_done_callback(finished.put)
         pending = len(futures)
@@ -155,12 +152,5 @@ def _gather(
                 future.cancel()
 
 
-def _pickled(task: object) -> bytes:
-    # Unlike pickle, cloudpickle carries lambdas and classes from a notebook.
-    import cloudpickle
-
-    return bytes(cloudpickle.dumps(task))
-
-
-def _run_pickled(task: bytes) -> Any:
-    return pickle.loads(task)(lambda share: None)
+def _run_packed(task: bytes) -> Any:
+    return unpack(task)(lambda share: None)
