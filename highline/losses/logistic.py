@@ -2,19 +2,36 @@
 
 import math
 
+import numpy as np
+
 from highline import checks
+from highline.arrays import EPSILON
 from highline.compilation.jit import jit
 from highline.losses.base import Loss, Moments, Sample
 
-# Trapezoid rules converge geometrically here. These steps keep their error below 1e-12.
-RANGE = 8.4  # standard deviations
-NORMAL_STEP = 0.7  # in standard deviations, to resolve the Gaussian
-LOGIT_STEP = 0.5  # in logits, to resolve the sigmoid, whose poles are π from the real axis
-GRADED_STEP = 0.25
-# Past this conditional deviation, integrating over the sigmoid's own width takes fewer nodes.
-WIDE = 25.0
-LOGIT_RANGE = 36.0
 SMALL_GAP = 1e-3
+# Standard deviations of x*: past the first, rounding nears the default rtol. The second is a limit.
+ACCURATE_DEVIATION, LARGEST_DEVIATION = 3e3, 1e7
+# A logistic variable is a normal one with a random variance v (Andrews and Mallows, 1974), so
+# σ(x) = E Φ(x/√v). Every Gaussian average of Φ has a closed form, at any variance. These are the
+# nodes v and the weights of the Gauss rule for the law of log v.
+VARIANCES, WEIGHTS = np.array(
+    [
+        (0.2855116915824031, 1.9902808516365405e-06),
+        (0.41766590325396746, 0.00023835175450732804),
+        (0.6023672736915758, 0.0050614152543429665),
+        (0.875400146877812, 0.03734187616420353),
+        (1.291789585661193, 0.1276929339700282),
+        (1.9386285459956756, 0.23893012683831907),
+        (2.9481555197988283, 0.272059909514553),
+        (4.503703131676507, 0.19907763965881464),
+        (6.833604250381293, 0.09203428607904013),
+        (10.220542239519787, 0.02433416250820921),
+        (15.057971194198535, 0.003086737255253622),
+        (22.004207662963417, 0.00013943381801782823),
+        (32.60065400414731, 1.1369038588291554e-06),
+    ]
+).T.copy()
 
 
 class Logistic(Loss):
@@ -47,19 +64,64 @@ class Logistic(Loss):
         return -_sigmoid(sample.x) * _sigmoid(gap - sample.x) * math.expm1(-gap)
 
     def averages(self, moments: Moments) -> tuple[float, float, float, float]:
-        # The noise only widens the label's logit y = x* + ε. Then x = slope·y + spread·z.
-        variance = moments.b22 + moments.noise_variance
-        shift = moments.residual_cross - moments.noise_variance  # E (x − y)·y
-        slope = 1 + shift / variance if variance > 0 else 1.0
-        gap = moments.residual_variance + moments.noise_variance  # E (x − y)²
-        spread = math.sqrt(max(gap - shift * (slope - 1), 0.0))
+        risk, curvature, _, squared_slope = self._averages(moments)
+        coupling = _mean_curvature(moments.b22 + moments.noise_variance)
+        return risk, curvature, coupling, squared_slope
 
-        softplus, curvature = _marginal_averages(math.sqrt(max(moments.b11, 0.0)))
-        _, coupling = _marginal_averages(math.sqrt(variance))
-        squared_slope = _squared_gap(math.sqrt(variance), slope, spread)
-        # By Stein's lemma, E x·σ(y) = B₁₂·E σ′(y).
-        risk = softplus - moments.b12 * coupling
-        return risk, curvature, coupling, squared_slope + (coupling if self.hard else 0.0)
+    def _averages(self, moments: Moments) -> tuple[float, float, float, float]:
+        """R, A, A − C and I. Along a large X*, the drift is lost if A − C is a subtraction."""
+        # The noise only widens the label's logit y = x* + ε, whose variance is b.
+        a, b, c = max(moments.b11, 0.0), moments.b22 + moments.noise_variance, moments.b12
+        difference = moments.residual_variance + 2 * moments.residual_cross - moments.noise_variance
+        # The variance of x given x*, from the smaller of x and x − x*, which cancels less.
+        if a < moments.residual_variance:
+            across = _conditional_variance(a, c, moments.b22)
+        else:
+            across = _conditional_variance(
+                moments.residual_variance, moments.residual_cross, moments.b22
+            )
+        # The variance of x given y.
+        spread = across * (moments.b22 / b) + a * (moments.noise_variance / b) if b > 0 else 0.0
+
+        risk = mismatch = variances = 0.0
+        for k in range(len(VARIANCES)):
+            v, weight = VARIANCES[k], WEIGHTS[k] / math.sqrt(2 * math.pi)
+            root_a, root_b = math.sqrt(a + v), math.sqrt(b + v)
+            mismatch -= weight * (difference / (root_a + root_b)) / root_a / root_b
+            # E log(1 + eˣ) − E x·σ(y) has the terms root_a − c/root_b, which cancel if c > 0.
+            if c > 0:
+                squares = spread * (b / (b + v)) + v * (1 + a / (b + v))
+                risk += weight * squares / (root_a + c / root_b)
+            else:
+                risk += weight * (root_a - c / root_b)
+            # Var σ(x) + Var σ(y), where Var σ(x) = 1/4 − E σ′(x).
+            root = math.sqrt(v)
+            variances += (
+                weight * (a / root_a / (root_a + root) + b / root_b / (root_b + root)) / root
+            )
+
+        squared_slope = _squared_gap(a, b, abs(c), difference, spread)
+        if c < 0:  # σ − 1/2 is odd, so the gaps at c and at −c add up to twice the variances.
+            squared_slope = 2 * variances - squared_slope
+        if self.hard:
+            squared_slope += _mean_curvature(b)
+        return risk, _mean_curvature(a), mismatch, squared_slope
+
+    def _caution(self, start: Moments, dimension: int | None) -> str | None:
+        # The engines hold X − X*, so E x² comes from terms of the size of E x*².
+        deviation = math.sqrt(start.b22)
+        cause = f"the logits ⟨a, X*⟩ have a standard deviation of {deviation:.3g}"
+        if deviation > LARGEST_DEVIATION:
+            raise ValueError(
+                f"{cause}, past the logistic loss's limit of {LARGEST_DEVIATION:g}, where rounding "
+                "swamps the risk; scale the signal down"
+            )
+        if deviation <= ACCURATE_DEVIATION:
+            return None
+        return (
+            f"{cause}, so rounding may limit the relative accuracy of the logistic risk to about "
+            f"{EPSILON * start.b22:.0e}"
+        )
 
 
 @jit
@@ -81,78 +143,49 @@ def _label(sample: Sample, hard: float) -> float:
 
 
 @jit
-def _graded_node(k: int, sharpness: float) -> tuple[float, float]:
-    """Node k and its weight for E g(z), where g is even and has features 1/sharpness wide.
+def _mean_curvature(variance: float) -> float:
+    """E σ′(x) for x ~ N(0, variance)."""
+    total = 0.0
+    for k in range(len(VARIANCES)):
+        total += WEIGHTS[k] / math.sqrt(2 * math.pi * (variance + VARIANCES[k]))
+    return total
 
-    The nodes z = c·asinh(s·sinh v) are dense near 0 and evenly spaced far from it, so their number
-    grows only as log(sharpness).
+
+@jit
+def _conditional_variance(variance: float, covariance: float, given: float) -> float:
+    return max(variance - covariance * (covariance / given), 0.0) if given > 0 else variance
+
+
+@jit
+def _squared_gap(a: float, b: float, c: float, difference: float, spread: float) -> float:
+    """E (σ(x) − σ(y))², for the variances a and b, and a covariance c ≥ 0.
+
+    `difference` is a − b, and `spread` is a − c²/b, each without cancellation.
+
+    By Sheppard's formula, E Φ(x/√v)·Φ(y/√w) = 1/2 − θ/2π, where θ is the angle between x + √v·z and
+    y + √w·z′. So each pair of nodes adds two angles, and takes away those that x and y make with
+    themselves. The tangent of half of that sum is a ratio of positive terms, which keeps its
+    relative accuracy as x nears y.
     """
-    stretch = NORMAL_STEP / GRADED_STEP
-    squeeze = 1 / math.sqrt(1 + (stretch * sharpness / 2) ** 2)
-    growth = math.exp((k + 0.5) * GRADED_STEP)
-    inner = squeeze * (growth - 1 / growth) / 2
-    root = math.sqrt(1 + inner * inner)
-    z = stretch * math.log1p(inner + inner * inner / (1 + root))
-    step = NORMAL_STEP * squeeze * (growth + 1 / growth) / (2 * root)
-    return z, step * math.exp(-z * z / 2) * math.sqrt(2 / math.pi)
-
-
-@jit
-def _marginal_averages(deviation: float) -> tuple[float, float]:
-    """E log(1 + eˣ) and E σ′(x) for x ~ N(0, deviation²)."""
-    softplus = curvature = z = 0.0
-    k = 0
-    while z < RANGE:
-        z, weight = _graded_node(k, deviation)
-        decay = math.exp(-deviation * z)
-        softplus += weight * (deviation * z / 2 + math.log1p(decay))
-        curvature += weight * decay / (1 + decay) ** 2
-        k += 1
-    return softplus, curvature
-
-
-@jit
-def _squared_gap(deviation: float, slope: float, spread: float) -> float:
-    """E (σ(x) − σ(y))² for y ~ N(0, deviation²) and x = slope·y + spread·z."""
-    total = z = 0.0
-    k = 0
-    while z < RANGE:
-        z, weight = _graded_node(k, deviation * max(1.0, abs(slope)))
-        y = deviation * z
-        if spread < WIDE:
-            total += weight * _gap_over_normal(slope * y, spread, _sigmoid(y))
-        else:
-            total += weight * _gap_over_logits(slope * y, spread, _sigmoid(y))
-        k += 1
-    return total
-
-
-@jit
-def _gap_over_normal(mean: float, spread: float, label: float) -> float:
-    """E (σ(x) − label)² for x ~ N(mean, spread²), with recurrences in place of exponentials."""
-    step = 1 / math.sqrt(NORMAL_STEP**-2 + (spread / LOGIT_STEP) ** 2)
-    shift = math.exp(-spread * step)
-    below = above = math.exp(min(-mean, 700.0))
-    weight, ratio = 1.0, math.exp(-step * step / 2)
-    ratio_change = ratio * ratio
-    total, mass = (1 / (1 + above) - label) ** 2, 1.0
-    for _ in range(int(RANGE / step)):
-        weight *= ratio
-        ratio *= ratio_change
-        above *= shift
-        below /= shift
-        total += weight * ((1 / (1 + above) - label) ** 2 + (1 / (1 + below) - label) ** 2)
-        mass += 2 * weight
-    return total / mass
-
-
-@jit
-def _gap_over_logits(mean: float, spread: float, label: float) -> float:
-    """The same average by parts: the derivative of (σ(x) − label)² against P(x > logit)."""
-    total = label * label
-    count = int(LOGIT_RANGE / LOGIT_STEP)
-    for k in range(-count, count + 1):
-        sigmoid = _sigmoid(k * LOGIT_STEP)
-        tail = math.erfc((k * LOGIT_STEP - mean) / (spread * math.sqrt(2))) / 2
-        total += LOGIT_STEP * 2 * (sigmoid - label) * sigmoid * (1 - sigmoid) * tail
-    return total
+    if a + b == 0:
+        return 0.0
+    # Angles do not depend on the unit, and this one keeps every product within the range of floats.
+    unit, lopsided = 1 + a + b, difference / (a + b)
+    a_share, b_share, c_share = a / (a + b), b / (a + b), c / (a + b)
+    a, b, difference, spread = a / unit, b / unit, difference / unit, spread / unit
+    determinant, total = b * spread, 0.0
+    for j in range(len(VARIANCES)):
+        for k in range(j + 1):
+            v, w = VARIANCES[j] / unit, VARIANCES[k] / unit
+            # Each is the sine of an angle, times the two deviations.
+            xy = math.sqrt(determinant + a * w + b * v + v * w)
+            yx = math.sqrt(determinant + a * v + b * w + v * w)
+            xx, yy = math.sqrt(a * (v + w) + v * w), math.sqrt(b * (v + w) + v * w)
+            inverse = 1 / (xy * yx + xx * yy)
+            across = b_share * spread * (1 + (determinant + xx * xx + yy * yy) * inverse)
+            along = v * (w * inverse) * lopsided * difference
+            angle = math.atan(
+                (across + along) / (c_share * (xy + yx) + a_share * yy + b_share * xx)
+            )
+            total += (1 if j == k else 2) * WEIGHTS[j] * WEIGHTS[k] * angle
+    return total / math.pi

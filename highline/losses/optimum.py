@@ -24,7 +24,9 @@ def least_risk(loss: Loss, compiled: CompiledLoss) -> float:
         return offset * averages.curvature + averages.mismatch
 
     optimum = at(0.0)
-    if compiled.b22 == 0 or abs(optimum.mismatch) <= 1e-9 * abs(optimum.curvature):
+    # Along a large X*, a loss that saturates is flatter than its curvature, by a factor of B₂₂.
+    negligible = 1e-9 * abs(optimum.curvature) / max(compiled.b22, 1.0)
+    if compiled.b22 == 0 or abs(optimum.mismatch) <= negligible:
         return optimum.risk
     near, far = 0.0, -math.copysign(0.125, optimum.mismatch)
     while not slope(far) * optimum.mismatch < 0:
