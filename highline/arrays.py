@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
+Booleans: TypeAlias = NDArray[np.bool_]
+Strings: TypeAlias = NDArray[np.str_]
 Complexes: TypeAlias = NDArray[np.complex128]
 # For code that is written once for several element types, such as real and complex modes.
 Array: TypeAlias = NDArray[Any]

@@ -26,6 +26,10 @@ class Frozen:
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    # The axes of the fields, as in "t risk: time; covariance: time 2 2", which a saved file must
+    # keep to. A field may be an array, a dict of arrays, a tuple, an int that gives a length, or a
+    # path such as `simulation.t`. A leading "..." allows more axes in front.
+    _shapes: ClassVar[str] = ""
 
     def __init_subclass__(cls, *, protocol: bool = False) -> None:
         """A `protocol` is no dataclass, so that a user's @dataclass on it may be frozen or not."""
@@ -51,6 +55,10 @@ class Frozen:
     def _fields(self) -> dict[str, Any]:
         fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return {field.name: getattr(self, field.name) for field in fields}
+
+    def _may_lack(self, name: str) -> bool:
+        """Whether a field may be `None`, although its annotation does not say so."""
+        return False
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         advice = "make a new one"

@@ -1,10 +1,16 @@
 """Refusing, before it starts, work that cannot finish or cannot fit."""
 
+import functools
 import os
 
 DEFAULT_SECONDS = 4 * 3600.0
 # Used where the system does not report its memory.
 FALLBACK_BYTES = 8e9
+# Less than the package's own imports take, so small work need not ask the system for its limit.
+SMALL_BYTES = 5e7
+# `os.environ` takes twenty times as long to miss a name as the dictionary behind it does.
+_VARIABLES = os.environ._data  # type: ignore[attr-defined]
+_MAX_BYTES_KEY = os.environ.encodekey("HIGHLINE_MAX_BYTES")
 
 
 def require_time(seconds: float, work: str) -> None:
@@ -19,6 +25,8 @@ def require_time(seconds: float, work: str) -> None:
 
 def require_memory(size: float, work: str) -> None:
     """Refuse `work` if its estimated size in bytes passes HIGHLINE_MAX_BYTES."""
+    if size <= SMALL_BYTES and _MAX_BYTES_KEY not in _VARIABLES:
+        return
     limit = _limit("HIGHLINE_MAX_BYTES", _half_of_memory())
     if size > limit:
         raise ValueError(
@@ -28,11 +36,13 @@ def require_memory(size: float, work: str) -> None:
         )
 
 
+@functools.cache
 def _half_of_memory() -> float:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
-    except (AttributeError, OSError, ValueError):
-        return FALLBACK_BYTES
+    """Half of what a container or a cluster's job may use, or else half of the machine's memory."""
+    import proclimits
+
+    budget = proclimits.get_memory_budget()
+    return (budget.limit if budget else proclimits.get_machine_memory_bytes() or FALLBACK_BYTES) / 2
 
 
 def _limit(variable: str, default: float) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import checks
+from highline import checks, limits
 from highline.arrays import Floats, Integers
 from highline.compilation.jit import jit
 from highline.minibatch.oracle import Oracle, mean_gradient
@@ -18,8 +18,6 @@ ORDERS = ("cyclic", "replacement", "reshuffled", "symmetric")
 BLOCK = 1 << 16
 # A horizon is recorded at every epoch up to this many, and then at this many on a log scale.
 RECORDS = 100
-# Counts above this are no longer exact as floats.
-MOST_EPOCHS = 2**53
 
 
 class Batches(NamedTuple):
@@ -39,6 +37,7 @@ def checked_batch_size(batch_size: object, rows: int) -> int:
 
 def cut(rows: int, batch_size: object) -> Batches:
     size = checked_batch_size(batch_size, rows)
+    limits.require_memory(8 * rows, f"numbering {rows} rows")
     return Batches(np.arange(rows), size, -(-rows // size))
 
 
@@ -79,19 +78,15 @@ def visits(order: str, number: int, epochs: int, rng: np.random.Generator) -> It
 
 def recorded_epochs(epochs: object, order: str) -> Integers:
     """The epochs asked for, or a grid from 0 to a horizon."""
-    asked = checks.array("epochs", epochs, ndim=(0, 1), at_least=0)
-    if isinstance(epochs, bool) or (asked % 1).any() or asked.max() > MOST_EPOCHS:
-        bad = asked.flat[np.argmax((asked % 1 != 0) | (asked > MOST_EPOCHS))]
-        got = epochs if isinstance(epochs, bool) else bad
-        raise ValueError(f"epochs must be whole numbers, at most 2**53, but got {got}")
+    asked = checks.integers("epochs", epochs, at_least=0)
     length = period(order)
     if (odd := asked[asked % length != 0]).size:
         raise ValueError(
             "epochs must be even in the symmetric order, which is measured after a permutation "
-            f"and its reverse, but got {odd[0]:.0f}"
+            f"and its reverse, but got {odd[0]}"
         )
     if asked.ndim:
-        return asked.astype(np.int64)
+        return asked
     periods = int(asked) // length
     if periods <= RECORDS:
         return length * np.arange(periods + 1)

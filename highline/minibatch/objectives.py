@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks
+from highline import checks, limits
 from highline.arrays import Floats, Integers
 from highline.frozen import Frozen
 
@@ -41,6 +41,8 @@ class Objective(Frozen):
     loss: Callable[[Floats, Integers], float] | None = None
     minimiser: Floats | None = None
 
+    _shapes = "dimension minimiser: dimension"
+
     def __post_init__(self) -> None:
         self._set(
             size=checks.integer("size", self.size),
@@ -61,6 +63,8 @@ class LinearModel(Frozen):
     labels: Floats
     _: KW_ONLY
     ridge: float = 0.0
+
+    _shapes = "features: row dimension; labels: row"
 
     def __post_init__(self) -> None:
         self._set(
@@ -204,6 +208,7 @@ def finite_sum(value: Any, name: str = "objective") -> FiniteSum:
 def point(name: str, value: object, dimension: int) -> Floats:
     """Return `value` as a vector of the objective's dimension. `None` is the origin."""
     if value is None:
+        limits.require_memory(8 * dimension, f"a point in {dimension} dimensions")
         return np.zeros(dimension)
     vector = np.atleast_1d(checks.array(name, value, ndim=(0, 1)))
     if len(vector) != dimension:

@@ -47,6 +47,10 @@ class Optimisation(Result):
     squared_gradient: Floats
     diverged_at: Floats
 
+    _shapes = (
+        "epochs: epoch; objective.dimension x0: dimension; diverged_at: run; loss "
+        "squared_gradient: run epoch; x: run epoch dimension"
+    )
     _panels = 1
 
     @functools.cached_property
@@ -119,6 +123,7 @@ class Prediction(Result):
     rate: float
     diverged_at: float | None
 
+    _shapes = "epochs squared_distance: epoch; objective.dimension x0: dimension"
     _panels = 1
 
     def _summary(self) -> str:
@@ -162,6 +167,11 @@ class Chains(Result):
     acceptance_rate: Floats
     temperature: float
     diverged_at: Floats
+
+    _shapes = (
+        "target.dimension: dimension; x0: ... dimension; acceptance_rate diverged_at: chain; "
+        "draws: chain draw dimension"
+    )
 
     def _summary(self) -> str:
         chains, draws, dimension = self.draws.shape

@@ -31,8 +31,10 @@ class GaussianStream(Frozen):
     _: KW_ONLY
     noise_std: float = 0.0
 
+    _shapes = "x_star: dimension; covariance: ... dimension"
+
     def __post_init__(self) -> None:
-        covariance = checks.array("covariance", self.covariance, ndim=(1, 2))
+        covariance = checks.array("covariance", self.covariance, ndim=(1, 2), bytes_each=32)
         self._set(
             covariance=covariance,
             x_star=point("x_star", self.x_star, len(covariance)),

@@ -23,6 +23,8 @@ class Data(Finite):
     residual_std: float
     precision: float = EPSILON  # of the type that the features came in
 
+    _shapes = f"{Finite._shapes}; features: row d; labels: row; dimension x0: d"
+
     def __repr__(self) -> str:
         return f"<data with n = {len(self.labels)}, d = {self.dimension}>"
 

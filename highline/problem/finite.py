@@ -68,6 +68,8 @@ class Finite(Instance, AtomicSpectrum):
     aside: Floats
     diagonal: bool  # whether the eigenbasis is the basis that the user's coordinates are in
 
+    _shapes = "values multiplicities star error aside: entry"
+
     def __post_init__(self) -> None:
         self._set(**self._fields())
 
@@ -105,8 +107,6 @@ class Finite(Instance, AtomicSpectrum):
 
 
 def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) -> Finite:
-    shape: tuple[int, ...] = getattr(covariance, "shape", ())
-    limits.require_memory(9.0 * math.prod(shape), f"a covariance of shape {shape}")
     matrix = checks.array("covariance", covariance, ndim=(1, 2))
     d = len(matrix)
     if matrix.shape not in ((d,), (d, d)):
@@ -120,6 +120,7 @@ def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) 
     if diagonal:
         values = matrix if matrix.ndim == 1 else matrix.diagonal()
     else:
+        limits.require_memory(4 * matrix.nbytes, f"a covariance of shape {matrix.shape}")
         asymmetry = np.abs(matrix - matrix.T).max()
         if asymmetry > max(1e-10, 16 * precision) * np.abs(matrix).max():
             raise ValueError(
@@ -143,7 +144,7 @@ def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def checked_vector(name: str, vector: ArrayLike, d: int) -> Floats:
-    result = checks.array(name, vector)
+    result = checks.array(name, vector, bytes_each=72)
     if len(result) != d:
         raise ValueError(f"{name} must have {d} entries, one a dimension, but has {len(result)}")
     return checked_size(name, result)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline import limits
 from highline.arrays import Array, Complexes, Floats
 from highline.numerics.compression import compress, merge
 from highline.numerics.contour import wedge
@@ -128,8 +129,9 @@ class Atoms:
 
 def atoms_of(values: Floats, masses: Floats) -> Atoms:
     """The measures with `masses` (overwritten), one row each, at `values`, which may hold 0."""
+    limits.require_memory(3 * (masses.nbytes + values.nbytes), f"{len(values)} eigenvalues")
     zero = values == 0
     frozen = masses[:, np.flatnonzero(zero)].sum(axis=1)
     if zero.any():
-        values, masses = values[~zero], np.ascontiguousarray(masses[:, ~zero])
+        values, masses = values[~zero], masses.compress(~zero, axis=1)
     return Atoms(Modes(values, np.multiply(masses, values, out=masses), frozen))

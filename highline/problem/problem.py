@@ -154,7 +154,7 @@ class Problem(Frozen):
                 law above d = 4096, and no merging otherwise.
             seed: Fixes the random part of X₀.
         """
-        d, seed = checks.integer("d", d), checks.integer("seed", seed, at_least=0)
+        d, seed = checks.integer("d", d), checks.integer("seed", seed, at_least=0, at_most=math.inf)
         checks.number("d", d, at_most=1e15)
         groups = None if groups is None else checks.integer("groups", groups)
         if self.dimension is not None:

@@ -20,6 +20,7 @@ import numpy as np
 from highline import limits
 from highline.arrays import Array
 from highline.frozen import BUILT_IN, Frozen, UserCode, brief, saved_name
+from highline.results.consistency import require_consistent
 
 FORMAT_VERSION = 1
 
@@ -28,6 +29,7 @@ _DAMAGE = (
     EOFError,
     LookupError,
     OSError,
+    OverflowError,
     RuntimeError,
     TypeError,
     ValueError,
@@ -121,4 +123,5 @@ def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
             value._set(**{field.name: _decode(tree["fields"][field.name], archive)})
         elif field.default is dataclasses.MISSING:
             raise ValueError(f"its {tree['class']} has no {field.name}")
+    require_consistent(value)
     return value

@@ -85,7 +85,7 @@ class Asymptotics(Result):
         It solves 2·λ_min·∫γ = 1, where λ_min, which is d^(−1/(1−β)) for a `PowerLaw`, has one
         eigenvalue's share of the law below it. It gives a scale, not a sharp instant.
         """
-        size = checks.integer("d", d)
+        size = checks.integer("d", d, at_most=math.inf)
         if self._elapsed is None or self._smallest is None:
             raise self._unknown(
                 "no crossover time", "It needs a power-law spectrum, and a law for the rate."
@@ -104,7 +104,7 @@ class Asymptotics(Result):
         return {name: value for name, value in super().to_dict().items() if name[0] != "_"}
 
     def _evaluate(self, quantity: str, terms: tuple[PowerTerm, ...], t: ArrayLike) -> Any:
-        times = checks.array("t", t, ndim=(0, 1, 2), at_least=0)
+        times = checks.array("t", t, ndim=(0, 1, 2), at_least=0, bytes_each=48)
         if not terms:
             raise self._unknown(f"no law for the {quantity}", self.note)
         if times.min() <= (earliest := _earliest(terms)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from highline.arrays import Array
 from highline.frozen import Frozen
-from highline.results import archive, files, plotting
+from highline.results import archive, files, plotting, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Result(Frozen):
-    """A result. A subclass gives its fields, `_summary`, `_table`, `_panels` and `_draw`."""
+    """A result. A subclass gives fields, `_shapes`, `_summary`, `_table`, `_panels` and `_draw`."""
 
     _panels: ClassVar[int] = 2
 
@@ -36,7 +36,7 @@ class Result(Frozen):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._summary()
+        return text.printable(self._summary())
 
     def plot(self, axes: Any = None, *, label: str | None = None, **style: Any) -> "Figure":
         """Draw the result, and return the figure.

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
+from highline.arrays import Array, Booleans, Floats, Integers
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
 from highline.results.curves import Prediction, Simulation
@@ -31,11 +31,13 @@ class Comparison(Result):
     agrees: bool
     deviation: dict[str, float]
     gap: dict[str, Floats]
-    within: dict[str, Array]
+    within: dict[str, Booleans]
     tolerance: dict[str, Floats]
     notes: tuple[str, ...]
     prediction: Prediction
     simulation: Simulation
+
+    _shapes = "simulation.t prediction.t gap within tolerance: time"
 
     def __bool__(self) -> bool:
         return self.agrees
@@ -103,6 +105,7 @@ class Concentration(Result):
     comparisons: tuple[Comparison, ...]
     seed: int
 
+    _shapes = "d deviation standard_error comparisons: size"
     _panels = 1
 
     def _summary(self) -> str:

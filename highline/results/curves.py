@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 QUANTITIES = ("risk", "excess_risk", "learning_rate", "squared_distance")
+_CURVES = " ".join([*QUANTITIES, "statistics"])
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
@@ -93,6 +94,8 @@ class Prediction(Curves):
     steps: int
     nodes: int
 
+    _shapes = f"t {_CURVES}: time; covariance: time 2 2"
+
     @classmethod
     def from_arrays(
         cls,
@@ -106,7 +109,7 @@ class Prediction(Curves):
 
         Give at least one, with a value for each of the times `t`. The other fields are `None`.
         """
-        times = checks.array("t", t, at_least=0)
+        times = checks.array("t", t, at_least=0, bytes_each=40)
         offered = {"risk": risk, "excess_risk": excess_risk, "learning_rate": learning_rate}
         fields: dict[str, Any] = dict.fromkeys((*QUANTITIES, "covariance", "problem", "rule"))
         for name, values in offered.items():
@@ -137,6 +140,9 @@ class Prediction(Curves):
         if asymptotes is not None:
             curve_plots.draw_asymptotes(figure.axes if axes is None else axes, self, asymptotes)
         return figure
+
+    def _may_lack(self, name: str) -> bool:
+        return self.method == "given" and name in (*QUANTITIES, "covariance", "problem", "rule")
 
     def _summary(self) -> str:
         title = self._title() if self.rule else "Prediction"
@@ -169,6 +175,8 @@ class Simulation(Curves):
 
     seed: int
     diverged_at: Floats
+
+    _shapes = f"t: time; {_CURVES}: run time; covariance: run time 2 2; diverged_at: run"
 
     @property
     def runs(self) -> int:

@@ -39,9 +39,15 @@ def write_csv(stream: BinaryIO, columns: Mapping[str, Array]) -> None:
     text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_inert, columns))
-    for row in zip(*(column.tolist() for column in columns.values()), strict=True):
+    for row in zip(*map(_cells, columns.values()), strict=True):
         writer.writerow(map(_inert, row))
     text.detach()
+
+
+def _cells(column: Array) -> Iterator[object]:
+    """Python's numbers take four times the memory of an array's, so few are made at once."""
+    for first in range(0, len(column), 1024):
+        yield from column[first : first + 1024].tolist()
 
 
 def _inert(cell: object) -> object:

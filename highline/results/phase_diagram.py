@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats
+from highline.arrays import Array, Floats, Strings
 from highline.frozen import brief
 from highline.problem.problem import Problem
 from highline.results import phase_plots, text
@@ -47,13 +47,17 @@ class PhaseDiagram(Result):
     learning_rate_exponent: Floats
     theory_excess_risk_exponent: Floats
     theory_learning_rate_exponent: Floats
-    phase: Array
+    phase: Strings
     failures: tuple[tuple[int, int, str], ...]
     rule: Rule | Callable[[Problem], Rule]
     noise_std: float
     t_max: float
     rtol: float
 
+    _shapes = (
+        "beta: beta; delta: delta; phase excess_risk_exponent learning_rate_exponent "
+        "theory_excess_risk_exponent theory_learning_rate_exponent: beta delta"
+    )
     _panels = 4
 
     def _measured(self, quantity: str) -> Floats:
@@ -80,7 +84,7 @@ class PhaseDiagram(Result):
         for name, quantity in zip(("risk", "rate"), QUANTITIES, strict=True):
             measured, gap = self._measured(quantity), self._gap(quantity)
             columns[f"{name} exponent"] = [_span(measured[mask]) for mask in masks]
-            columns[f"{name} − theory"] = [_span(gap[mask]) for mask in masks]
+            columns[f"{name} - theory"] = [_span(gap[mask]) for mask in masks]
         title = (
             f"Phase diagram of {brief(self.rule)} with noise_std={self.noise_std:g}: slopes at "
             f"t = {self.t_max:g} in {len(self.beta)} × {len(self.delta)} cells"

@@ -1,10 +1,24 @@
-"""Short tables for a person to read."""
+"""Text for a person to read."""
 
+import sys
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
 
 from highline.arrays import Array
+
+# Windows writes text files and redirected output in cp1252, which lacks these symbols.
+_SIGNS = {"−": "-", "≫": ">>", "≪": "<<", "≥": ">=", "≤": "<=", "≈": "~", "→": "->", "‖": "||"}
+_SIGNS |= {"∞": "inf", "√": "sqrt", "₀": "0", "₁": "1", "₂": "2"}
+_GREEK = {c: unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθκμνξπρστφχψω"}
+_SPELLED = str.maketrans(_SIGNS | _GREEK | {"λ": "lambda"})
+
+
+def printable(text: str) -> str:
+    """`text` with its symbols spelled out, and any other that the console lacks as an escape."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.translate(_SPELLED).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def table(columns: Mapping[str, Array], most_rows: int = 8) -> str:

@@ -18,6 +18,8 @@ MOST_LINEAR_STEPS = 1e5
 # A warm-up or a cooldown gets at least this many points.
 PHASE_POINTS = 21
 LATEST = 1e30
+# The peak memory of `predict` for each time, with room for two statistics.
+BYTES_PER_TIME = 320
 
 _LOG_SHARES = np.r_[0.0, np.linspace(0, 1, GRID_POINTS - 1)]
 
@@ -30,7 +32,7 @@ def checked_times(t: object, phases: Sequence[float] = ()) -> Floats:
     if isinstance(t, bool) or t is None:
         raise TypeError(f"t must be a horizon or a sequence of times, but got {t}")
     if not isinstance(t, float | int):
-        times = checks.array("t", t, ndim=(0, 1), at_least=0) + 0.0
+        times = checks.array("t", t, ndim=(0, 1), at_least=0, bytes_each=BYTES_PER_TIME) + 0.0
         t = checks.number("t", times.max(), at_most=LATEST)
         if times.ndim == 1:
             return times
@@ -40,7 +42,10 @@ def checked_times(t: object, phases: Sequence[float] = ()) -> Floats:
 
 def checked_iterations(iterations: object, d: int, phases: Sequence[float] = ()) -> Floats:
     """The times of the steps in `iterations`, or of a grid of whole steps up to that number."""
-    steps = checks.array("iterations", iterations, ndim=(0, 1), at_least=0) + 0.0
+    steps = (
+        checks.array("iterations", iterations, ndim=(0, 1), at_least=0, bytes_each=BYTES_PER_TIME)
+        + 0.0
+    )
     if isinstance(iterations, bool) or (steps % 1).any():
         raise ValueError(f"iterations must be whole numbers, but got {reprlib.repr(iterations)}")
     last = checks.number("iterations", steps.max(), at_most=LATEST * d)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
+from highline import checks, limits
 from highline.arrays import EPSILON, Floats
 from highline.frozen import brief
 from highline.numerics.compression import merge
@@ -53,10 +53,11 @@ class Eigenvalues(AtomicSpectrum):
     values: Any
     multiplicities: Any = dataclasses.field(default=None, kw_only=True)
 
+    _shapes = "values multiplicities: value"
     _continuous = False
 
     def __post_init__(self) -> None:
-        given = checks.array("values", self.values)
+        given = checks.array("values", self.values, bytes_each=48)
         values = checked_eigenvalues("values", given, precision_of(self.values))
         self._set(values=values)
         if self.multiplicities is not None:
@@ -103,6 +104,7 @@ class Eigenvalues(AtomicSpectrum):
             return atoms_of(values, rows)
 
     def _positive_cells(self, d: int, delta: float, groups: int | None) -> Cells:
+        limits.require_memory(400 * len(self.values), f"cutting {self!r} into cells")
         # Whole multiplicities add up exactly, where probabilities would not.
         masses = np.ones(len(self.values)) if self.multiplicities is None else self.multiplicities
         present = (self.values > 0) & (masses > 0)
