@@ -1,12 +1,14 @@
 """Mini-batch Metropolis–Hastings against its exact law, and against the tempered posterior."""
 
 import itertools
+import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.stats import norm
 
 from figures.common import COLOURS, WIDTH, main
+from highline import ValidityWarning
 from highline import minibatch as mb
 
 DATA = np.array([-2, -1, 0, 0.5, 1, 4])
@@ -36,9 +38,10 @@ def draw(quick):
             "RSGLD": mb.RSGLD(0.5, effective_size=c),
         }
         for (label, sampler), marker, colour in zip(samplers.items(), "ox", COLOURS, strict=False):
-            chains = mb.sample(
-                target, sampler, draws, batch_size=size, burn_in=1000, runs=CHAINS, seed=0
-            )
+            with warnings.catch_warnings(action="ignore", category=ValidityWarning):
+                chains = mb.sample(
+                    target, sampler, draws, batch_size=size, burn_in=1000, runs=CHAINS, seed=0
+                )
             density = np.histogram(chains.draws, edges)[0] / chains.draws.size / np.diff(edges)
             middles = (edges[1:] + edges[:-1]) / 2
             panel.plot(middles, density, marker, color=colour, mfc="none", ms=4.5, label=label)

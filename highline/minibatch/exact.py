@@ -28,6 +28,8 @@ MOST_STATE = 800
 MOST_RANDOM_STATE = 40
 # Rounding errors build up over 1/(1 − rate) epochs. Closer to 1 than this, they show.
 NEUTRAL = 1e-10
+# Errors below this share of `_rounded_size` can be 1% off, or more.
+ROUNDING_FLOOR = 1e-26
 # Rough costs of building one step's matrix, and of a product within a matrix multiplication.
 SECONDS_PER_MATRIX = 5e-5
 SECONDS_PER_PRODUCT = 2e-10
@@ -73,7 +75,8 @@ def predict(
 
     Warns:
         DivergenceWarning: The error passes 1e300 by the last epoch.
-        ValidityWarning: The rate is so close to 1 that rounding matters.
+        ValidityWarning: The rate is so close to 1 that rounding matters, or an error is so small
+            that the rounding of x* spoils it.
     """
     checks.instance("objective", objective, LeastSquares, "LeastSquares(features, labels)")
     checks.instance("method", method, Optimiser, "SGD(0.01)")
@@ -88,6 +91,8 @@ def predict(
     x0 = point("x0", x0, objective.dimension)
     state = method._state_rows(batches) * len(x0)
     _require_size(order, batches.number, state, MOST_STATE)
+    moments = state if order == "cyclic" else min(state, MOST_RANDOM_STATE + 1) ** 2
+    limits.require_memory(32 * (moments + 5) * len(asked), f"predicting {len(asked)} epochs")
     if objective.minimiser is None:
         raise ValueError(
             "objective must have a unique minimiser, but the columns of its features are "
@@ -114,6 +119,7 @@ def predict(
             "the error at late epochs",
             errors.ValidityWarning,
         )
+    _warn_of_rounding(objective, limit, asked, values, stationary)
     diverged_at = overflow * period(order)
     if math.isfinite(diverged_at):
         errors.warn(
@@ -133,6 +139,37 @@ def predict(
         rate=rate ** (1 / period(order)),
         diverged_at=diverged_at if math.isfinite(diverged_at) else None,
     )
+
+
+def _warn_of_rounding(
+    objective: LeastSquares, limit: Recursion, epochs: Integers, values: Floats, stationary: float
+) -> None:
+    floor = ROUNDING_FLOOR * _rounded_size(objective)
+    if limit.operator[:-1, -1].any():
+        spoilt, settled = (values < floor) & (epochs > 0), stationary < floor
+    else:
+        # No gradient at x* drives the error, so it decays with the relative accuracy of its start.
+        first = np.abs(limit.start[:-1]).max() ** (2 / limit.degree)
+        spoilt, settled = (epochs > 0) & (first < floor), False
+    parts = [f"the error at epoch {epochs[spoilt].min()}"] if spoilt.any() else []
+    parts += ["the stationary value"] * settled
+    if parts:
+        errors.warn(
+            f"rounding in x* spoils a squared distance below {floor:.1g}, such as "
+            f"{' and '.join(parts)}; read such a value only as less than that",
+            errors.ValidityWarning,
+        )
+
+
+def _rounded_size(objective: LeastSquares) -> float:
+    """‖x*‖², plus the squares of the terms that cancel in the gradient there, in the units of x."""
+    features, labels, x = objective.features, objective.labels, objective.minimiser
+    assert x is not None
+    inverse = np.linalg.inv(objective._hessian(x))
+    scores = np.abs(features) @ np.abs(x) + np.abs(labels)
+    terms = np.abs(features @ x - labels) @ np.abs(features) / len(labels)
+    by_scores = (features @ inverse) * scores[:, None] / len(labels)
+    return float(x @ x + np.sum(by_scores**2) + np.sum((np.abs(inverse) @ terms) ** 2))
 
 
 def _require_size(order: str, number: int, state: int, most: int) -> None:

@@ -26,6 +26,7 @@ from highline.minibatch.samplers import (
     propose,
 )
 from highline.minibatch.targets import GaussianStream, Target, batch_source, require_proper
+from highline.minibatch.tempering import warn_of_width
 from highline.minibatch.twins import assign, dot
 from highline.parallel import Report
 
@@ -83,6 +84,7 @@ def sample(
 
     Warns:
         DivergenceWarning: Some chain blew up, or its loss or gradient became NaN.
+        ValidityWarning: The chains' law is likely to be over 10% wider than the tempered posterior.
     """
     if isinstance(target, GaussianStream):
         size, rows = checks.integer("batch_size", batch_size), math.inf
@@ -142,6 +144,7 @@ def sample(
         diverged_at=np.array(ends),
     )
     repeats.warn_of_divergence(result.diverged_at, "step")
+    warn_of_width(result)
     return result
 
 

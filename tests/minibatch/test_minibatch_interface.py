@@ -15,6 +15,9 @@ from highline import minibatch as mb
 from highline.errors import DivergenceWarning
 from highline.minibatch import runs as repeats
 
+# These tests use small batches, whose own law they know.
+pytestmark = pytest.mark.filterwarnings("ignore:.*not the tempered posterior")
+
 P = parabolas()
 WALK = mb.MHBT(1, effective_size=1)
 optimise = partial(mb.optimise, objective=P, method=mb.SGD(0.01), epochs=4, batch_size=1)

@@ -1,6 +1,8 @@
 """The exact mean squared error, against known values, brute force and real runs."""
 
 import itertools
+from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -161,3 +163,32 @@ def test_predicted_divergence_is_dated_like_the_real_one(method):
 def test_what_cannot_be_predicted_is_refused(objective, method, order, message):
     with pytest.raises(ValueError, match=message):
         mb.predict(objective, method, 2, batch_size=1, order=order)
+
+
+def exact_cycle(objective, step):
+    """The stationary error of cyclic SGD on single rows in one dimension, in rational numbers."""
+    a, y = ([*map(Fraction, values)] for values in (objective.features[:, 0], objective.labels))
+    factor, shift, h = 1, 0, Fraction(step)
+    for a_i, y_i in zip(a, y, strict=True):
+        factor, shift = factor * (1 - h * a_i**2), shift * (1 - h * a_i**2) + h * a_i * y_i
+    return float((shift / (1 - factor) - np.dot(a, y) / np.dot(a, a)) ** 2)
+
+
+@pytest.mark.parametrize("scatter", [1e-8, 1e-11, 1e-15])
+def test_an_error_is_accurate_or_is_said_to_be_rounding(scatter):
+    a = np.array([0.3, 0.7, 1.1])
+    objective = mb.LeastSquares(a[:, None], a / 3 + scatter * np.array([1, -2, 0.5]))
+    predict = partial(mb.predict, objective, mb.SGD(0.5), [9, 99], batch_size=1, order="cyclic")
+    if scatter > 1e-13:
+        assert predict().stationary == pytest.approx(exact_cycle(objective, 0.5), rel=1e-3, abs=0)
+        return
+    with pytest.warns(ValidityWarning, match="at epoch 99 and the stationary value"):
+        spoilt = predict().stationary
+    assert spoilt != pytest.approx(exact_cycle(objective, 0.5), rel=0.01, abs=0)
+
+
+def test_the_rounding_of_large_residuals_counts_where_the_minimiser_is_zero():
+    objective = mb.LeastSquares([[0.3], [0.7], [0.3], [0.7]], [0.7, 0.1, -0.7, -0.1])
+    with pytest.warns(ValidityWarning, match="stationary value"):
+        mb.predict(objective, mb.SGD(0.5), 0, batch_size=4, x0=[1])
+        mb.predict(objective, mb.SGD(1e-7), 0, batch_size=1, order="symmetric")

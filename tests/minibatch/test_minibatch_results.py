@@ -12,6 +12,9 @@ from highline import minibatch as mb
 from highline.errors import DivergenceWarning
 from highline.results.base import load
 
+# These tests use small batches, whose own law they know.
+pytestmark = pytest.mark.filterwarnings("ignore:.*not the tempered posterior")
+
 SAVED = Path(__file__).parents[1] / "fixtures" / "saved"
 P = parabolas()
 CALLS = {

@@ -1,14 +1,20 @@
 """The samplers, against their exact laws."""
 
 import itertools
+import re
+import warnings
 
 import numpy as np
 import pytest
 from minibatch_problems import assert_mean, in_python, regression
 
+import highline as hl
 from highline import minibatch as mb
 from highline.minibatch.oracle import oracle_of
 from highline.minibatch.samplers import Site, evaluate, log_acceptance, log_density
+
+# These tests use small batches, whose own law they know.
+pytestmark = pytest.mark.filterwarnings("ignore:.*not the tempered posterior")
 
 DATA = np.array([-2, -1, 0, 0.5, 1, 4])
 SIX_POINTS = mb.LeastSquares(np.ones((6, 1)), DATA)
@@ -146,3 +152,27 @@ def test_an_improper_target_is_refused(target, batch_size, cause):
 )
 def test_a_proper_target_next_to_an_improper_one_runs(target, sampler, batch_size):
     assert np.isfinite(mb.sample(target, sampler, 10, batch_size=batch_size, seed=0).draws).all()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "closer"),
+    [
+        (mb.SGLD(0.4, effective_size=8), mb.SGLD(0.04, effective_size=8)),
+        (mb.MHBT(1, effective_size=8), mb.MHBT(4, effective_size=0.5)),
+    ],
+    ids=repr,
+)
+def test_a_law_wider_than_the_tempered_posterior_is_flagged(sampler, closer):
+    points = mb.LeastSquares(np.ones((200, 1)), np.random.default_rng(0).standard_normal(200))
+
+    def width(sampler):
+        chains = mb.sample(points, sampler, 200_000, batch_size=10, burn_in=1000, seed=0)
+        return chains.draws.var() * sampler.effective_size
+
+    with pytest.warns(hl.ValidityWarning, match="not the tempered posterior") as caught:
+        measured = width(sampler)
+    stated = float(re.search(r"about ([\d.]+) times", str(caught[0].message))[1])
+    assert measured > 1.3
+    assert stated == pytest.approx(measured, rel=0.15)
+    with warnings.catch_warnings(action="error"):
+        assert width(closer) == pytest.approx(1, abs=0.1)

@@ -1,17 +1,25 @@
 """Long runs of the finite-sum optimisers and samplers, against exact values."""
 
 import itertools
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from figures.minibatch_balancing import TIMINGS, logistic_regression, network
+from highline import ValidityWarning
 from highline import minibatch as mb
 from validation.checks.harness import Check
 
 # Sampling error is allowed this many standard errors.
 SIGMAS = 4
 CHAINS = 16
+
+
+def sample(*arguments, **settings):
+    """These chains are held to their exact law, which is known not to be the tempered one."""
+    with warnings.catch_warnings(action="ignore", category=ValidityWarning):
+        return mb.sample(*arguments, **settings)
 
 
 def within_error(name, values, expected):
@@ -38,13 +46,13 @@ def laws() -> Iterator[Check]:
     stream = mb.GaussianStream([0.25, 0.25, 1.75, 1.75], np.full(4, 0.5), noise_std=0.5)
     settings = {"burn_in": 2000, "runs": CHAINS, "seed": 0}
     for sampler in (mb.MHBT(1, effective_size=2), mb.RSGLD(0.5, spread=0.5, effective_size=2)):
-        theta = mb.sample(target, sampler, 200_000, batch_size=2, thin=10, **settings).draws
+        theta = sample(target, sampler, 200_000, batch_size=2, thin=10, **settings).draws
         name = f"{type(sampler).__name__} on six points, {CHAINS} chains of 2e6 steps"
         yield within_error(f"{name}: mean", theta.mean(axis=(1, 2)), -0.089982)
         variances = ((theta + 0.089982) ** 2).mean(axis=(1, 2))
         yield within_error(f"{name}: variance", variances, 1.199228)
     for sampler in (mb.MHBT(0.2, effective_size=10), mb.RSGLD(0.2, spread=0.2, effective_size=10)):
-        theta = mb.sample(stream, sampler, 10_000, batch_size=40, thin=10, **settings).draws
+        theta = sample(stream, sampler, 10_000, batch_size=40, thin=10, **settings).draws
         risks = (0.5**2 + (theta - stream.x_star) ** 2 @ stream.covariance) / 2
         name = f"{type(sampler).__name__} on a stream, {CHAINS} chains of 1e5 steps: mean risk"
         yield within_error(name, risks.mean(axis=1), 0.375)
