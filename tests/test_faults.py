@@ -191,16 +191,23 @@ def test_a_field_of_the_wrong_type_is_named(name, value, tmp_path):
     assert_refused(entries | {"contents": json.dumps(tree)}, tmp_path, f"the {name} of")
 
 
-def test_every_result_prints_to_a_windows_file():
+@pytest.mark.parametrize("narrow", ["console", "files"])
+def test_every_result_prints_in_cp1252(monkeypatch, narrow):
     results = [hl.load(path) for path in SAVED.glob("**/*.npz")]
     results += [hl.asymptotics(hl.Problem(hl.Isotropic()), hl.Constant(g)) for g in (1, 2, 3)]
     runs = hl.simulate(
         hl.Problem(hl.Eigenvalues([100] + [0.1] * 99)), RULE, 1, d=100, runs=5, seed=0
     )
     results.append(hl.compare(hl.Prediction.from_arrays(runs.t, risk=1 + runs.t), runs))
-    text = "\n".join(map(str, results))
-    assert "gamma is above 2/m" in text and "Tr K/||K||" in text
-    assert text.encode("cp1252").decode("cp1252") == text
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    if narrow == "console":
+        monkeypatch.setattr("sys.stdout", stream)
+    else:
+        monkeypatch.setattr("locale.getpreferredencoding", lambda _: "cp1252")
+    print(*results, file=stream, flush=True)
+    text = stream.buffer.getvalue().decode("cp1252")
+    assert "gamma" in text and "Tr K/||K||" in text
+    assert "\\u" not in text
 
 
 @pytest.mark.parametrize(("encoding", "shown"), [("cp1252", r"\u7387"), ("utf-8", "率")])
@@ -212,5 +219,6 @@ def test_a_users_name_is_escaped_only_on_a_console_that_lacks_it(monkeypatch, en
     curve = hl.predict(LAW, hl.Schedule(schedule), [1])
     console = io.TextIOWrapper(io.BytesIO(), encoding)
     monkeypatch.setattr("sys.stdout", console)
+    monkeypatch.setattr("locale.getpreferredencoding", lambda _: "utf-8")
     print(curve, flush=True)
     assert shown in console.buffer.getvalue().decode(encoding)

@@ -120,7 +120,7 @@ class Asymptotics(Result):
     def _summary(self) -> str:
         risk = f"~ {_formula(self._risk)}" if self._risk else "is not known"
         if self.exponential_rate is not None:
-            risk = f"falls as exp(−{self.exponential_rate:.6g}·t)"
+            risk = f"falls as exp(-{self.exponential_rate:.6g}·t)"
         elif not self._risk and self.excess_risk_limit is not None:
             risk = f"tends to {self.excess_risk_limit:.6g}"
         rate = f"~ {_formula(self._rate)}" if self._rate else "is not known"

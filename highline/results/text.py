@@ -1,5 +1,6 @@
 """Text for a person to read."""
 
+import locale
 import sys
 import unicodedata
 from collections.abc import Mapping
@@ -16,9 +17,16 @@ _SPELLED = str.maketrans(_SIGNS | _GREEK | {"λ": "lambda"})
 
 
 def printable(text: str) -> str:
-    """`text` with its symbols spelled out, and any other that the console lacks as an escape."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return text.translate(_SPELLED).encode(encoding, "backslashreplace").decode(encoding)
+    """`text`, with its symbols spelled out if the console or a new text file could not take it."""
+    for encoding in (
+        getattr(sys.stdout, "encoding", None) or "utf-8",
+        locale.getpreferredencoding(False),
+    ):
+        try:
+            text.encode(encoding)
+        except UnicodeEncodeError:
+            text = text.translate(_SPELLED).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 def table(columns: Mapping[str, Array], most_rows: int = 8) -> str:
