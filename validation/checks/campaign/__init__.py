@@ -1,0 +1,54 @@
+"""Random valid calls, at ordinary and at extreme scales: none may be wrong in silence."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+
+from validation.checks.campaign.calls import IMPORTS, draw
+from validation.checks.campaign.trial import Outcome, Worker
+from validation.checks.harness import Check
+
+CALLS, SEED = 2000, 0
+LIMIT_SECONDS, SLOW_SECONDS = 20.0, 2.0
+# At least this share of the calls that return must be confirmed by a tighter solve.
+CONFIRMED = 0.9
+
+
+def faults(outcome: Outcome) -> dict[str, str]:
+    """Each way in which a call fell short, with its details."""
+    found = {}
+    if outcome.failure:
+        found["failed"] = outcome.failure
+    if outcome.misses:
+        found["missed, with a warning" if outcome.excused else "wrong"] = "\n".join(outcome.misses)
+    if outcome.seconds > SLOW_SECONDS:
+        found["slow"] = f"{outcome.seconds:.1f} s"
+    return found
+
+
+def run(calls: int = CALLS, seed: int = SEED, limit: float = LIMIT_SECONDS) -> Iterator[Check]:
+    """Print each call that falls short as Python that repeats it, and then the counts."""
+    ordinary, extreme = collections.Counter(), collections.Counter()
+    print(IMPORTS)
+    with contextlib.closing(Worker(limit)) as worker:
+        for index in range(calls):
+            call = draw(seed, index)
+            outcome = worker.attempt(call.source)
+            found = faults(outcome)
+            (extreme if call.extreme else ordinary).update(["calls", *found, *outcome.judges])
+            if found:
+                print(f"\n# Call {index}, at {'extreme' if call.extreme else 'ordinary'} scales")
+                for kind, details in found.items():
+                    print(*(f"# {kind}: {line}" for line in details.splitlines()), sep="\n")
+                print(call.source, flush=True)
+
+    both = ordinary + extreme
+    print(f"\n{'':24} {'ordinary':>8} {'extreme':>8}")
+    for name in dict.fromkeys(["calls", "wrong", "failed", "slow", *both]):
+        print(f"{name:24} {ordinary[name]:8} {extreme[name]:8}")
+    returned = max(calls - both["failed"], 1)
+    yield Check(f"silent misses of rtol in {calls} calls", both["wrong"], 0, 0, relative=False)
+    yield Check("failures at ordinary scales", ordinary["failed"], 0, 0, relative=False)
+    yield Check("slow calls at ordinary scales", ordinary["slow"], 0, 0, relative=False)
+    confirmed = min(both["tighter_solve"] / returned, 1)
+    yield Check("the share that a tighter solve could judge", confirmed, 1, 1 - CONFIRMED)
