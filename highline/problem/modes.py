@@ -19,6 +19,8 @@ EIGEN, ERROR, CROSS, SIGNAL = range(4)
 DIGITS_PER_NODE = math.log10(3 + math.sqrt(8))
 # Enough to stand in for the atoms themselves in double precision.
 MASTER_ORDER = 26
+# What that order keeps, a little rounded down.
+MASTER_DIGITS = 19.5
 # The least mean position of a measure in the first panel, as a share of the panel.
 LEAST_SPREAD = 1e-4
 # In digits, for the constants in front of a contour's geometric convergence.
@@ -58,6 +60,11 @@ class Resolution(NamedTuple):
         clearance = min(1 / self.reach, low / 2 or math.inf, (low + span) / 2)
         # The equations hold moments up to the third, and z·g·s has one power more.
         return wedge(span, clearance, self.digits + CONTOUR_MARGIN, degree + 4)
+
+
+def shared_digits(digits: float) -> float:
+    """At least `digits`, from 13, 19.5, 29.25 and so on, so that one costly rule serves many."""
+    return MASTER_DIGITS * 1.5 ** max(math.ceil(math.log(digits / MASTER_DIGITS, 1.5)), -1)
 
 
 class Atoms:

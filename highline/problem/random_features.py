@@ -1,8 +1,4 @@
-"""Linear random features, through the deterministic equivalent of their resolvent.
-
-Source: Paquette, Paquette, Xiao and Pennington, arXiv 2405.15074. Their fixed point μ(z) is
-written here in ω = z/μ, for which it is explicit: z = ω·(1 − Σ c/(c − ω)/d).
-"""
+"""Linear random features, through the deterministic equivalent of their spectrum."""
 
 import functools
 import math
@@ -10,16 +6,26 @@ import math
 import numpy as np
 
 from highline import checks, limits
-from highline.arrays import Complexes, Floats
-from highline.errors import SolverError
-from highline.numerics.compression import compress_toward_ends
-from highline.numerics.secular import secular_root
+from highline.arrays import Array, Floats
+from highline.numerics.compression import compress_toward_ends, merge
+from highline.numerics.lanczos import gauss_compress
+from highline.numerics.projection import Variances, projected_rule
 from highline.problem.finite import Finite, Instance, checked_vector
 from highline.problem.fit import fit
-from highline.problem.modes import MASTER_ORDER, Modes, Resolution
+from highline.problem.fixed_point import FixedPoint
+from highline.problem.modes import (
+    DIGITS_PER_NODE,
+    MASTER_DIGITS,
+    MASTER_ORDER,
+    Atoms,
+    Modes,
+    Resolution,
+    shared_digits,
+)
 from highline.problem.spectra.eigenvalues import checked_eigenvalues
 
-NEWTON_STEPS = 200
+# Real nodes come this near to the lower edge, as a share of it. Nearer ones would round to it.
+NEAREST_TO_EDGE = 1e-15
 
 
 class RandomFeatures(Instance):
@@ -41,115 +47,97 @@ class RandomFeatures(Instance):
     def __repr__(self) -> str:
         return f"<random features with v = {len(self.covariance)}, d = {self.dimension}>"
 
-    @functools.cached_property
-    def _sums(self) -> tuple[Floats, Floats]:
-        """A few hundred values c whose weights stand for Σ c_j·g(c_j)/d and Σ c_j·τ_j²·g(c_j)."""
-        varies = self.covariance > 0
+    def _terms(self, digits: float) -> tuple[Floats, Floats, Array]:
+        """The positive variances c, the weights c/d and cτ², and which are the d largest."""
+        d, varies = self.dimension, self.covariance > 0
         c, target = self.covariance[varies], self.target[varies]
-        return compress_toward_ends(c, np.array([c / self.dimension, c * target**2]), MASTER_ORDER)
+        leading = np.ones(len(c), bool)
+        if len(c) > d:
+            leading[np.argpartition(c, len(c) - d)[:-d]] = False
+        return c, np.array([c / d, c * target**2]), leading
 
     @functools.cached_property
     def _surplus(self) -> float:
         """v/d − 1, where v counts the directions in which the data vary."""
         return (np.count_nonzero(self.covariance) - self.dimension) / self.dimension
 
-    def _z_and_slope(self, omega: complex) -> tuple[complex, complex]:
-        """z(ω) and its derivative."""
-        c, (weights, _) = self._sums
-        inverse = 1 / (c - omega)
-        terms = weights * inverse
-        # Two forms of the same μ. The one with the smaller sum cancels less.
-        direct, shifted = terms.sum(), omega * (terms @ (1 / c))
-        mu = 1 - direct if abs(direct) < abs(shifted) else -self._surplus - shifted
-        return omega * mu, mu - omega * (terms @ inverse)
-
-    def _root(self, part: int, left: float, right: float, value: float = 0.0) -> float:
-        """The real ω at which z(ω), for `part` 0, or its derivative takes this value."""
-        from scipy.optimize import brentq
-
-        def miss(omega: float) -> float:
-            return self._z_and_slope(omega)[part].real - value
-
-        return float(brentq(miss, left, right, xtol=1e-300, rtol=1e-15, maxiter=2000))
+    def _variances(self, c: Floats, weights: Floats) -> Variances:
+        eigen, signal, leading, trailing = weights
+        return Variances(c, eigen, signal, leading, trailing, max(-self._surplus, 0.0))
 
     @functools.cached_property
-    def _turning_points(self) -> tuple[float, float]:
-        """The outermost real ω at which z(ω) turns, and so reaches an edge of the spectrum."""
-        c, (weights, _) = self._sums
-        upper = c[-1] + secular_root(c[-1] - c, weights * c, power=2)
-        if self._surplus == 0:
-            return 0.0, upper
-        bracket = (-2 * upper, 0.0) if self._surplus > 0 else (0.0, c[0] * (1 - 1e-14))
-        return self._root(1, *bracket), upper
-
-    @functools.cached_property
-    def _support(self) -> tuple[float, float]:
-        low, high = (abs(self._z_and_slope(omega)[0]) for omega in self._turning_points)
-        return float(low), float(high)
+    def _fixed_point(self) -> FixedPoint:
+        terms = compress_toward_ends(*_four_sums(*self._terms(MASTER_DIGITS)), MASTER_ORDER)
+        return FixedPoint(self._variances(*terms), self._surplus)
 
     def _edges(self) -> tuple[float, float]:
-        return self._support
+        return self._fixed_point.edges
 
     def _real_transform(self, z: float) -> float:
-        c, (weights, _) = self._sums
-        lower, upper = self._turning_points
-        left, right = (upper, 2 * z) if z > self._support[1] else (-2 * weights.sum(), lower)
-        return float(weights @ (1 / (c - self._root(0, left, right, z))))
+        return self._fixed_point.real_transform(z)
 
     def _above_spectrum(self, total: float) -> float:
-        """Σ λ/(z − λ) equals Σ c/(ω − c). It is finite at the top edge, so that may be the z."""
-        c, (weights, _) = self._sums
-        omega = c[-1] + secular_root(c[-1] - c, weights * (self.dimension / total))
-        return float(self._z_and_slope(max(omega, self._turning_points[1]))[0].real)
+        return self._fixed_point.above_spectrum(total / self.dimension)
 
     def _mean(self) -> float:
-        return float(self.covariance.sum() / self.dimension)
+        return float(self._fixed_point.variances.eigen.sum())
 
     def _positive_share(self) -> float:
         return min(1 + self._surplus, 1.0)
 
     def _unfit_variance(self) -> float:
-        if self._surplus <= 0:
-            return 0.0
-        c, (weights, signal) = self._sums
-        omega = self._root(0, -2 * weights.sum(), -1e-3 * c[0] * min(self._surplus, 1.0))
-        return float(signal @ (omega / (omega - c)))
-
-    def _subordinate(self, z: Complexes) -> Complexes:
-        """Solve z(ω) = z along the contour. Only the right root lies in the upper half-plane."""
-        roots = np.empty_like(z)
-        omega = complex(max(z[0].real - self._sums[1][0].sum(), z[0].real / 2), z[0].imag)
-        for k, wanted in enumerate(z):
-            value, slope = self._z_and_slope(omega)
-            for _ in range(NEWTON_STEPS):
-                miss = value - wanted
-                step = miss / slope
-                if abs(step) <= 1e-9 * omega.imag or abs(miss) <= 1e-14 * abs(wanted):
-                    break
-                for _ in range(60):
-                    value, slope = self._z_and_slope(omega - step)
-                    if (omega - step).imag > 0 and abs(value - wanted) < abs(miss):
-                        break
-                    step /= 2
-                omega -= step
-            else:
-                raise SolverError(f"the fixed point of the random features failed at z = {wanted}")
-            roots[k] = omega = omega - step
-        return roots
+        return self._fixed_point.unfit_variance
 
     def _contour_modes(self, delta: float, resolution: Resolution) -> Modes:
-        low, high = self._support
+        low, high = self._edges()
         offsets, factors = resolution.contour(low, high - low)
         z = low + offsets
-        omega = self._subordinate(z)
-        c, weights = self._sums
-        # The first sum is 1 − μ, the transform of λρ. The second, over μ = z/ω, is that of λD(0).
-        eigen, fitted = weights @ (1 / (c[:, None] - omega))
-        fitted *= omega / z
-        # With v = d the spectrum reaches 0, and the least-norm X* has no finite mean square.
-        distance = math.inf if self._surplus == 0 and weights[1].any() else 0.0
-        frozen = np.array([self._atom_at_zero(), distance, -distance, distance])
-        return Modes(z, np.array([eigen, fitted, -fitted, fitted]) * factors, frozen)
+        return self._all_measures(Modes(z, self._fixed_point.transforms(z) * factors, np.zeros(2)))
+
+    def _modes(self, delta: float, resolution: Resolution) -> Modes:
+        low, high = self._edges()
+        # With v = d the spectrum reaches 0, so the longest time decides how far down to look.
+        depth = NEAREST_TO_EDGE * low or _rounded_down(min(resolution.width, high) / 16)
+        key = shared_digits(resolution.digits), depth
+        if key not in self._real_rules:
+            self._real_rules[key] = self._real_rule(*key)
+        return self._all_measures(self._real_rules[key].modes(resolution))
+
+    @functools.cached_property
+    def _real_rules(self) -> dict[tuple[float, float], Atoms]:
+        return {}
+
+    def _real_rule(self, digits: float, depth: float) -> Atoms:
+        """The two measures on the real axis, between the edges of the spectrum."""
+        c, weights, leading = self._terms(digits)
+        # In these units, no square of a variance or of its inverse leaves the range of floats.
+        unit = 2.0 ** round((math.log2(c.min()) + math.log2(c.max())) / 2)
+        units = np.array([[unit], [unit * ((weights[1] / c).max() or 1.0)]])
+        c, weights = c / unit, weights / units
+        # The real rule reads c²τ², so that is the measure that must keep its relative accuracy.
+        weights[1] *= c
+        order = math.ceil(digits / DIGITS_PER_NODE) + 1
+        turning, parts = self._fixed_point.turning_points[0] / unit, []
+        # The rule of the leading variances must also integrate 1/c.
+        for leads, pole in (True, max(turning, 0.0)), (False, turning):
+            if (group := leading == leads).any():
+                nodes, masses = gauss_compress(c[group], weights[:, group], pole, order)
+                masses[1] /= nodes
+                parts.append(np.vstack(_four_sums(nodes, masses, np.full(len(nodes), leads))))
+        table = np.hstack(parts)
+        variances = self._variances(*merge(table[0], table[1:]))
+        nodes, weights = projected_rule(variances, digits, depth / unit)
+        nodes = np.clip(unit * nodes, *self._edges())
+        return Atoms(Modes(nodes, weights * units, np.zeros(2)))
+
+    def _all_measures(self, modes: Modes) -> Modes:
+        """From the eigenvalues' measure and the initial error's. X₀ is 0, so the error is −X*."""
+        nodes, (eigen, fitted), (slow, distance) = modes
+        if self._surplus == 0 and self._fixed_point.variances.signal.any():
+            # The spectrum reaches 0, and the least-norm X* has no finite mean square.
+            distance = math.inf
+        frozen = np.array([self._atom_at_zero() + slow, distance, -distance, distance])
+        return Modes(nodes, np.array([eigen, fitted, -fitted, fitted]), frozen)
 
     def _draw(self, generator: np.random.Generator) -> tuple[Finite, float]:
         """The problem for one real W, and the variance of the label that it cannot fit."""
@@ -160,3 +148,13 @@ class RandomFeatures(Instance):
         rows *= roots[:, None] / math.sqrt(d)
         problem, _, residuals = fit(rows, roots * self.target, np.zeros(d), 1)
         return problem, float(residuals @ residuals)
+
+
+def _four_sums(c: Floats, weights: Floats, leading: Array) -> tuple[Floats, Floats]:
+    """The terms, with the rows of weights that `Variances` holds."""
+    return c, np.array([*weights, leading * weights[0] / c, ~leading * weights[0]])
+
+
+def _rounded_down(width: float) -> float:
+    """A power of 1e20, so that requests of about the same reach share one rule."""
+    return 10.0 ** (20 * math.floor(math.log10(width) / 20))
