@@ -32,7 +32,7 @@ class FixedPoint:
         c, eigen, _, leading, trailing, shortfall = self.variances
         inverse = 1 / (c - omega)
         mu = complex(shortfall - trailing @ inverse - omega * (leading @ inverse))
-        return omega * mu, mu - omega * ((eigen * inverse) @ inverse)
+        return omega * mu, mu - omega * complex((eigen * inverse) @ inverse)
 
     def _root(self, part: int, left: float, right: float, value: float = 0.0) -> float:
         """The real ω at which z(ω), for `part` 0, or its derivative takes this value."""
