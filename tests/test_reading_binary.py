@@ -1,12 +1,18 @@
-"""NumPy's formats, and files that are in no format that can be read."""
+"""Arrays, workbooks and compressed files, and files that are in no format that can be read."""
 
+import bz2
 import gzip
 import io
+import lzma
 import pickle
+import sys
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from highline.cli.reading import read_data, read_spectrum, read_vector
@@ -35,7 +41,7 @@ def claiming(shape):
     return stream.getvalue() + bytes(16)
 
 
-@pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "i2", "u1", np.longdouble])
+@pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "c16", "i2", "u1", np.longdouble])
 @pytest.mark.parametrize("shape", [(4,), (4, 1), (1, 4), (2, 2)])
 def test_arrays_of_any_real_type_and_order(tmp_path, dtype, shape):
     array = np.asfortranarray(np.arange(4).reshape(shape), dtype=dtype)
@@ -43,8 +49,9 @@ def test_arrays_of_any_real_type_and_order(tmp_path, dtype, shape):
     np.savez_compressed(tmp_path / "a.npz", array)
     for name in "a.npy", "a.npz":
         values = read_spectrum(tmp_path / name)
-        assert_array_equal(values, array.squeeze().astype(float), strict=True)
-        assert values.flags.c_contiguous
+        assert_array_equal(
+            values, array.squeeze().real.astype("f4" if dtype == "f4" else float), strict=True
+        )
 
 
 def test_one_archive_serves_every_flag(tmp_path):
@@ -56,11 +63,11 @@ def test_one_archive_serves_every_flag(tmp_path):
     assert_array_equal(labels, [0, 3, 6, 9])
     assert_array_equal(read_data(f"{path}:X", "last")[1], [2, 5, 8, 11])
     for read, arguments, cause in [
-        (read_vector, [path], "choose with FILE.npz:NAME"),
-        (read_data, [path, "y"], "choose with FILE.npz:NAME"),
-        (read_vector, [f"{path}:x0"], "no array 'x0', only 'X', 'y'"),
+        (read_vector, [path], "choose one with FILE:NAME"),
+        (read_data, [path, "y"], "choose one with FILE:NAME"),
+        (read_vector, [f"{path}:x0"], "holds 'X', 'y', .* there is no 'x0'"),
         (read_vector, [f"{path}:X"], "4 rows and 3 columns"),
-        (read_data, [path, "z"], "no array 'z'"),
+        (read_data, [path, "z"], "holds 'X', 'y'"),
         (read_data, [f"{path}:y", "y"], "cannot be both"),
         (read_data, [f"{path}:covariance", "y"], r"must be \(n, d\) and \(n,\)"),
     ]:
@@ -78,26 +85,100 @@ def test_data_in_two_arrays_or_in_one(tmp_path):
         assert_array_equal(labels, TABLE[:, 0])
 
 
+FRAME = pd.DataFrame({"a": [0.1, 1.234, 7], "b": [1 / 3, -2, 1e-7], "y": ["p", "q", "p"]})
+
+
+def assert_frame(path):
+    features, labels = read_data(path, "y")
+    assert_array_equal(features, FRAME[["a", "b"]].to_numpy(), strict=True)
+    assert_array_equal(labels, [-1, 1, -1])
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_compressed_files(tmp_path, module):
+    path = tmp_path / "input"
+    path.write_bytes(module.compress(FRAME.to_csv().encode()))
+    assert_frame(path)
+    path.write_bytes(module.compress(npy([1.5, 2])))
+    assert_array_equal(read_vector(path), [1.5, 2])
+
+
+def test_workbooks(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame(["About this file"]).to_excel(
+            book, sheet_name="Notes", header=False, index=False
+        )
+        pd.DataFrame(["Spring survey"]).to_excel(book, sheet_name="Data", header=False, index=False)
+        FRAME.to_excel(book, sheet_name="Data", startrow=2, startcol=1)
+    assert_frame(path)
+    assert read_data(path, "y", decimal="comma")[0][1, 0] == 1.234
+    with pd.ExcelWriter(path, mode="a") as book:
+        pd.DataFrame([2.5, "#N/A", 1]).to_excel(book, sheet_name="Bad", header=False, index=False)
+    assert_frame(f"{path}:Data")
+    with pytest.raises(ValueError, match="holds 'Data', 'Bad'; choose one"):
+        read_spectrum(path)
+    with pytest.raises(ValueError, match=r"book\.xlsx, line 2"):
+        read_spectrum(f"{path}:Bad")
+
+
+def test_parquet(tmp_path):
+    path = tmp_path / "frame.parquet"
+    for frame in FRAME, FRAME.set_axis([5, 3, 9]), FRAME.reset_index().astype({"y": "category"}):
+        frame.to_parquet(path)
+        assert_frame(path)
+    FRAME.assign(b=[1, None, 2]).astype({"b": "Int64"}).to_parquet(path)
+    with pytest.raises(ValueError, match="row 2: the value of 'b'"):
+        read_data(path, "y")
+
+
+@pytest.mark.parametrize(("engine", "kind"), [("openpyxl", "excel"), ("pyarrow", "parquet")])
+def test_a_missing_engine_is_named(tmp_path, monkeypatch, engine, kind):
+    path = tmp_path / "frame.xlsx"
+    getattr(FRAME, f"to_{kind}")(path)
+    monkeypatch.setitem(sys.modules, engine, None)
+    with pytest.raises(ValueError, match=f"frame.xlsx: .*pip install --upgrade {engine}$"):
+        read_data(path, "y")
+
+
+def test_matlab_files(tmp_path):
+    path = tmp_path / "problem.mat"
+    scipy.io.savemat(path, {"X": TABLE, "y": TABLE[:, 0]}, do_compression=True)
+    features, labels = read_data(path, "y")
+    assert_array_equal(features, TABLE)
+    assert_array_equal(labels, TABLE[:, 0])
+    assert_array_equal(read_vector(f"{path}:y"), TABLE[:, 0])
+
+
+def sparse_npz():
+    stream = io.BytesIO()
+    scipy.sparse.save_npz(stream, scipy.sparse.csr_array(TABLE))
+    return stream.getvalue()
+
+
 REFUSED = {
-    "never unpickled": npy(np.array([1.0, None])),
-    "complex": npy(np.ones(2, complex)),
-    "records": npy(np.zeros(2, "f8,f8")),
-    "not real numbers": npy(np.array(["1.5"])),
-    r"nan at \[1\]": npy([1, np.nan]),
-    "is empty": npy([]),
+    "Object arrays cannot be loaded": npy(np.array([1.0, None])),
+    "complex128, not real": npy(np.array([1, 1 + 1e-3j])),
+    "void128, not real": npy(np.zeros(2, "f8,f8")),
+    "row 1: cell 1 is 'abc'": npy(np.array(["abc"])),
+    "row 2: cell 1 is 'nan'": npy([1, np.nan]),
+    r"shape \(0,\)": npy([]),
     r"shape \(2, 2, 2\)": npy(np.ones((2, 2, 2))),
-    "truncated: its shape": claiming((10**9, 10**9)),
-    "damaged": claiming((-1, -2)),
+    "cannot read the array": claiming((10**9, 10**9)),
+    "cannot read the array: ": claiming((-1, -2)),
     "followed by other data": npy([1.0]) + npy([2.0]),
-    "'a' is truncated": zipped({"a.npy": claiming((10**12,))}),
-    "'a' holds Python objects": zipped({"a.npy": npy(np.array([None]))}),
-    "not compressed as": zipped({"a.npy": npy([1.0])}, zipfile.ZIP_BZIP2),
-    "is a spreadsheet": zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}),
-    "without NumPy arrays": zipped({"table.csv": "1.5"}),
-    "Excel workbook": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(100),
+    "cannot read the array 'a'": zipped({"a.npy": claiming((10**4,))}),
+    "'a': Object arrays": zipped({"a.npy": npy(np.array([None]))}),
+    "cannot read the workbook": zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}),
+    "nor in another format": zipped({"table.csv": "1.5"}),
+    "old Excel workbook": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(100),
     "is a pickle": pickle.dumps(TABLE),
     "a pickle": pickle.dumps([1.5, 2.5], protocol=0),
-    "is compressed": gzip.compress(b"1.5\n"),
+    "is a PyTorch file": zipped({"tensor/data.pkl": pickle.dumps(TABLE), "tensor/data/0": ""}),
+    "a PyTorch file": pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2),  # before version 1.6
+    "SciPy sparse matrix": sparse_npz(),
+    "MATLAB 7.3": b"MATLAB 7.3 MAT-file" + bytes(200),
+    "cannot read the file": gzip.compress(b"1.5\n2.5\n")[:-9],
     "not text": TABLE.tobytes(),
 }
 
@@ -114,8 +195,10 @@ def test_a_small_archive_of_a_large_array_is_refused(tmp_path, monkeypatch):
     path = tmp_path / "zeros.npz"
     np.savez_compressed(path, np.zeros(10**6, "u1"))
     monkeypatch.setenv("HIGHLINE_MAX_BYTES", "4e6")  # above its bytes, but below its floats
-    with pytest.raises(ValueError, match=r"zeros\.npz.*HIGHLINE_MAX_BYTES"):
-        read_vector(path)
+    (tmp_path / "zeros.gz").write_bytes(gzip.compress(b"0\n" * 10**7, 1))
+    for name in "zeros.npz", "zeros.gz":
+        with pytest.raises(ValueError, match=f"{name}.*HIGHLINE_MAX_BYTES"):
+            read_vector(tmp_path / name)
 
 
 def test_a_damaged_archive_gives_the_right_values_or_an_error(tmp_path):

@@ -12,11 +12,20 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from highline.cli.reading import lines, read_data, read_spectrum, read_vector
+from highline.cli.reading import read_data, read_spectrum, read_vector
 
 FIXTURES = Path(__file__).parent / "fixtures" / "tables"
 VALUES = np.exp(3 * np.random.default_rng(0).normal(size=(5, 5)))
-DIALECTS = [(",", "."), (",", ","), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", ".")]
+DIALECTS = [
+    (",", "."),
+    (",", ","),
+    (";", "."),
+    (";", ","),
+    ("\t", "."),
+    ("\t", ","),
+    (" ", "."),
+    ("|", "."),
+]
 TITLES = ["", "My results\n", "Eigenvalues of run 3, sorted\n\n", "# 1.5, 2.5\n"]
 
 
@@ -32,8 +41,6 @@ def saved(tmp_path):
 
 def assert_same(got, expected):
     assert_array_equal(got, np.array(expected, dtype=float), strict=True)
-    assert got.flags.c_contiguous
-    assert got.flags.writeable
 
 
 def refusal(read, path, *arguments, **options):
@@ -121,6 +128,12 @@ def test_encodings_and_line_ends(saved, encoding, end):
         "index,0\n7,1234.5\n3,2\n5,-0.25\n",
         ",0.0\n0.0,1234.5\n1.0,2.0\n2.0,-0.25\n",
         ",1,2,3\n1,1234.5,2,-0.25\n",
+        " (1.2345e+03+0.000e+00j)\n (2.000e+00-0.000e+00j)\n (-2.500e-01+0.000e+00j)\n",
+        "1234.5+0i\n2+0i\n-0.25+0i\n",
+        "Rows: 3\nPC1 1234.5\nPC2 2\nPC3 -0.25\n",
+        "k, value 1\nItem no 1, 1234.5\nItem no 2, 2\nItem no 3, -0.25\n",
+        "value\tnotes\n1234,5\t\n2\tok\n-0,25\ttoo small\n",
+        ",,0\n,2020-01-01,1234.5\n,2020-01-02,2\n,2020-01-03,-0.25\n",
         "eigenvalues,1234.5,2,-0.25\n",
         '"x"\n"1" 1234.5\n"2" 2\n"3" -0.25\n',
     ],
@@ -182,7 +195,7 @@ def test_a_known_size_tells_a_header_from_a_zero(saved):
     path = saved("0\n0\n0\n")
     assert_same(read_vector(path, size=3), [0, 0, 0])
     assert_same(read_vector(path, size=2), [0, 0])
-    assert "must have 5 values" in refusal(read_vector, path, size=5)
+    assert "of 5 values" in refusal(read_vector, path, size=5)
 
 
 @pytest.mark.parametrize(
@@ -218,12 +231,28 @@ def test_headers_with_numbers_in_them(saved):
     assert "--header" in refusal(read_data, saved("0,1\n5,7\n3,2\n"), "1")
 
 
-def test_truth_values_are_numbers_in_data_only(saved):
+def test_truth_values_are_numbers(saved):
     assert_same(read_data(saved("x,y\n1.5,True\n2.5,FALSE\n"), "y")[1], [1, 0])
-    assert "line 1" in refusal(read_vector, saved("True\n2.5\n"))
+    assert_same(read_data(saved("x,y\n1.5,True\n2.5,1\n3,0\n"), "y")[1], [1, 1, 0])
 
 
-BAD_CELLS = ['""', "NA", "nan", "inf", "1e999", "#DIV/0!", "#Н/Д", "-", "2x", "O.5", "1_0", "1.2.3"]
+BAD_CELLS = [
+    '""',
+    "NA",
+    "nan",
+    "inf",
+    "1e999",
+    "#DIV/0!",
+    "#Н/Д",
+    "-",
+    "2x",
+    "O.5",
+    "1_0",
+    "1e",
+    "0x1F",
+    "1.5\0002",
+    "1.2.3",
+]
 
 
 @pytest.mark.parametrize("bad", [*BAD_CELLS, "about 3", '"1.5'])
@@ -240,20 +269,21 @@ def test_a_bad_cell_is_never_dropped(saved, bad, template):
     ("text", "cause"),
     [
         ("", "is empty"),
-        ("# nothing\n\n", "only blank lines and comments"),
-        ("eigenvalue\n", "no number"),
-        ("1.5,,2\n", "line 1: cell 2 of 3 is missing"),
-        (",1.5,2\n", "line 1: cell 1 of 3 is missing"),
-        ('1.5,2,""\n', "line 1: cell 3 of 3 is missing"),
-        ("1.5,2,3\n4,5,\n6,7,\n", "line 2: cell 3 of 3 is missing"),
-        ("1.5\nabc\n2\n", "line 2: the value is 'abc'"),
-        ("abc,1.5\n2,3\n4,5\n", "line 1: cell 1 of 2 is 'abc'"),
-        ("1.5 2\n3\n4 5\n", "line 2: '3' has 1 cell"),
-        ("2.5\n1,5\n", "line 2: the value is '1,5', but the file's decimal mark is a point"),
+        ("# nothing\n\n", "no row of real numbers"),
+        ("eigenvalue\n", "no row of real numbers"),
+        ("(1.5+0j)\n(2+1e-3j)\n", "line 2: cell 1 is '(2+1e-3j)', not a finite real number"),
+        ("1.5,,2\n", "line 1: cell 2 is missing"),
+        (",1.5,2\n", "line 1: cell 1 is missing"),
+        ('1.5,2,""\n', "line 1: cell 3 is missing"),
+        ("1.5,2,3\n4,5,\n6,7,\n", "line 2: cell 3 is missing"),
+        ("1.5\nabc\n2\n", "line 2: cell 1 is 'abc'"),
+        ("abc,1.5\n2,3\n4,5\n", "line 1: cell 1 is 'abc'"),
+        ("1.5 2\n3\n4 5\n", "line 2: '3' does not fit a table of width 2"),
+        ("2.5\n1,5\n", "line 2: cell 1 is '1,5', but the file's decimal mark is a point"),
         ("0,5\n1.5\n2\n", "line 2"),
         ("PC1,NA\nPC2,1.5\nPC3,1\n", "line 1"),
         ("name,value\nPC1,\nPC2,1.5\nPC3,1\n", "line 2"),
-        ("A,2.5\nB,1.5\nTotal,4\n", "line 3: the row 'Total'"),
+        ("A,2.5\nB,1.5\nTotal,4\n", "the row 'Total'"),
         ("x,y\n1,5,2,5\n", "line 1: the header has 2 names"),
         ("3 10\n2 20\n1 30\n", "3 rows and 2 columns"),
         ("eigenvalue,count\n1,10\n2,20\n3,30\n", "3 rows and 2 columns"),
@@ -270,8 +300,12 @@ def test_refused_spectra(saved, text, cause):
         ("1.5,2\n", "2", "from 0 to 1"),
         ("y,x,y\n1.5,2,3\n", "y", "2 columns are named"),
         ("y\n1.5\n2\n", "y", "1 column"),
-        ("x,y\n1.5,cat\n2,dog\n", "y", "line 2: the value of 'y' is 'cat'"),
-        ("sex,x,y\nM,1.5,2\nF,2,3\n", "y", "holds text"),
+        ("x,y\n1.5,cat\n2,dog\n3,eel\n", "y", "two classes of text, but are 'cat', 'dog', 'eel'"),
+        ("x,y\n1.5,cat\n2,cat\n", "y", "two classes"),
+        ("x,y\n1.5,cat\n2,NA\n", "y", "line 3: the value of 'y' is 'NA'"),
+        ("x,y\n1.5,cat\n2,\n", "y", "line 3: the value of 'y' is missing"),
+        ("x,y\n1.5,cat\n2,1\n", "y", "line 2: the value of 'y' is 'cat'"),
+        ("sex,x,y\nM,1.5,2\nF,2,3\n", "y", "pass --drop 'sex'"),
         ("a,b,y\n1.5,2,\n2,3,\n", "last", "line 2: the value of 'y' is missing"),
         ("x,y\n1.5,2\nx,y\n2,3\n", "y", "line 3"),
         (",0,1\n34,1,0\n27,0,1\n", "last", "--index"),
@@ -288,12 +322,11 @@ def test_what_is_set_aside_is_reported(saved):
     assert [note.removeprefix(f"{path}, ") for note in notes] == [
         "line 1: set aside the text 'My results'",
         "line 2: took as the header 'value'",
-        "line 5: skipped this and any later comment",
-        "line 4: skipped this and any later blank line; check that no value is missing",
+        "line 4: skipped blank lines or comments; check that no value is missing",
     ]
     notes.clear()
     read_spectrum(saved("value\n\n1.5\n"), note=notes.append)
-    assert "line 2: skipped this and any later blank line" in notes[-1]
+    assert "line 2: skipped blank lines" in notes[-1]
     notes.clear()
     read_spectrum(saved("2.5\n1.5\n\n"), note=notes.append)
     assert not notes
@@ -309,26 +342,114 @@ def test_floats_are_correctly_rounded_by_both_parsers(saved, form, mark):
     assert_same(read_vector(path), [float(Fraction(text)) for text in texts])
 
 
-def test_lines_keep_their_numbers_across_blocks(saved, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 50)
-    start = "# aside\n" * 20 + "x;y\n" + "7;1\n" * 300
+def test_a_long_table_is_read_to_its_end(saved):
+    start = "# aside\n" * 20 + "x;y\n" + "7;1\n" * 6000
     features, _ = read_data(saved(start + "2,5;1\n"), "y")
-    assert_same(features, [[7]] * 300 + [[2.5]])
-    assert "line 322:" in refusal(read_data, saved(start + "7;\n" + "7;1\n" * 50), "y")
-    assert "line 322:" in refusal(read_data, saved(start + "7;1;2\n"), "y")
+    assert_same(features, [[7]] * 6000 + [[2.5]])
+    assert "line 6022:" in refusal(read_data, saved(start + "7;\n" + "7;1\n" * 50), "y")
+    assert "line 6022:" in refusal(read_data, saved(start + "7;1;2\n"), "y")
 
 
-def test_a_table_too_large_for_memory_is_refused_from_its_first_block(saved, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 1000)
+def test_a_column_that_pandas_parses_only_in_part(saved):
+    # pandas settles a column's type anew for each million cells.
+    row = ";".join(["1"] * 999)
+    path = saved(f"{row};2,5\n" * 1100 + f"{row};1.200\n")
+    assert_same(read_data(path, "last")[1], [2.5] * 1100 + [1200])
+
+
+def test_a_table_too_large_for_memory_is_refused_from_its_start(saved, monkeypatch):
     monkeypatch.setenv("HIGHLINE_MAX_BYTES", "1e6")
     path = saved("7\n" * 200_000 + "never reached\n")
     assert "HIGHLINE_MAX_BYTES" in refusal(read_vector, path)
+    assert "splitting line 2" in refusal(read_vector, saved("x\n" + "1.5 " * 100_000))
 
 
-def test_an_overlong_line_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 10)
-    monkeypatch.setattr(lines, "LONGEST_LINE", 100)
-    assert "line 2: the line has more" in refusal(read_vector, saved("x\n" + "1.5 " * 100))
+def test_text_that_begins_as_a_binary_format_does(saved):
+    assert_same(read_data(saved("BMI,Größe\n21.5,2\n30,3\n"), "Größe")[1], [2, 3])
+
+
+def test_a_title_apart_from_a_first_0_is_no_header(saved):
+    assert "--header" in refusal(read_spectrum, saved("Results\n\n0\n2.5\n1.5\n"))
+
+
+def test_a_comment_is_not_the_header_above_the_header_of_pandas(saved):
+    path = saved("# two words\n0,1\n2.5,1.5\n")
+    assert_same(read_data(path, "last", header=True)[1], [1.5])
+
+
+@pytest.mark.parametrize(
+    ("header", "indexes"),
+    [
+        (",index", ["0,0", "1,1", "2,2"]),
+        (",index", ["0,5", "1,5", "2,3"]),
+        (",Unnamed: 0", ["0,7", "1,2", "2,9"]),
+        (",Unnamed: 0.1,Unnamed: 0", ["0,0,0", "1,1,1", "2,2,2"]),
+        (",level_0,index", ["0,0,a", "1,1,b", "2,2,c"]),
+        (",id", ["0,104", "1,17", "2,55"]),
+        ('"","X"', ['"1",1', '"2",2', '"3",3']),
+        ('"","X"', ['"8",8', '"2",2', '"5",5']),
+        ('"","X.1","X"', ['"1",1,2', '"2",2,5', '"3",3,9']),
+    ],
+)
+def test_every_index_that_a_frame_has_gained_is_set_aside(saved, header, indexes):
+    rows = [f"{index},{i}.5,2,{i}" for i, index in enumerate(indexes)]
+    notes = []
+    features, labels = read_data(
+        saved("\n".join([f"{header},a,b,y", *rows])), "y", note=notes.append
+    )
+    assert_same(features, [[0.5, 2], [1.5, 2], [2.5, 2]])
+    assert_same(labels, [0, 1, 2])
+    assert sum("as an index" in note for note in notes) == header.count(",") + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",index,y\n0,1.5,1\n1,2.5,1\n2,3,1\n", [[1.5], [2.5], [3]]),
+        (",X,y\n1,1,1\n2,2,1\n3,3,1\n", [[1], [2], [3]]),
+        (",X,Y,y\n1,9,4,1\n2,2,4,1\n3,5,4,1\n", [[9, 4], [2, 4], [5, 4]]),
+        ("a,id,y\n1.5,17,1\n2.5,4,1\n3,9,1\n", [[1.5], [2.5], [3]]),
+        ("a,index,y\n1.5,4,1\n2.5,4,1\n3,9,1\n", [[1.5, 4], [2.5, 4], [3, 9]]),
+        ("a,y,\n7,1.5,0\n2,1.5,1\n5,1.5,2\n", [[7], [2], [5]]),
+        (",row,y\n0,1,1\n1,1,1\n2,2,1\n", [[1], [1], [2]]),
+        ("a,Unnamed: 0,y\n1.5,0,1\n2.5,1,1\n3,2,1\n", [[1.5], [2.5], [3]]),
+    ],
+)
+def test_name_and_content_together_make_an_index(saved, text, expected):
+    assert_same(read_data(saved(text), "y")[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("label", "drop"),
+    [("y", ["sex", "Remarks"]), ("last", ["first", "last"]), ("2", ["id", "0", "-1"])],
+)
+def test_dropped_columns(saved, label, drop):
+    path = saved('id,sex,x,y,remarks\n7,M,1.5,2,"two\nlines, here"\n9,F,2.5,3\n4,,3.5,4,NA\n')
+    features, labels = read_data(path, label, drop=drop)
+    assert_same(features, [[1.5], [2.5], [3.5]])
+    assert_same(labels, [2, 3, 4])
+
+
+def test_what_cannot_be_dropped(saved):
+    path = saved("a,b,y,z\n1.5,2,3,4\n")
+    assert "no column 'c'" in refusal(read_data, path, "y", drop=["c"])
+    assert "both set aside and the labels" in refusal(read_data, path, "y", drop=["y"])
+    assert "leaves no column" in refusal(read_vector, path, drop=["a", "b", "y", "z"])
+    # Without its second cell, this row would put 4 under y.
+    assert "line 3" in refusal(read_data, saved("a b y z\n1.5 2 3 4\n1.5 3 4\n"), "y", drop=["z"])
+
+
+def test_a_spectrum_beside_a_dropped_column(saved):
+    path = saved("k,eigenvalue,share\n1,3.5,0.7\n2,1.5,0.3\n3,0,0\n")
+    assert_same(read_spectrum(path, drop=["share"]), [3.5, 1.5, 0])
+
+
+def test_two_classes_of_text_are_signs(saved):
+    notes = []
+    _, labels = read_data(saved("x,y\n1.5,good\n2,bad\n3, good\n"), "y", note=notes.append)
+    assert_same(labels, [1, -1, 1])
+    assert "'bad' as -1 and 'good' as +1" in notes[-1]
+    assert_same(read_data(saved("1.5,>50K\n2,<=50K\n"), "last")[1], [1, -1])
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

@@ -1,7 +1,8 @@
 """The flags that describe a problem."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from highline import checks
 from highline.cli import specs
 from highline.cli.output import say
-from highline.cli.reading import read_data, read_spectrum, read_vector
 from highline.problem import finite
 from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
@@ -19,6 +19,7 @@ from highline.rules.base import Rule
 from highline.updates.bcos import coordinate_update
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"
+_READING = ("decimal", "header", "index")
 _SIGNAL = {
     "signal_scale": "d·⟨X*, w⟩² = signal_scale²·λ^(−delta) (default: 1)",
     "delta": "(default: 0)",
@@ -49,6 +50,7 @@ def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ())
     add("--x0", metavar="FILE", help="X₀, with --x-star or --data")
     add("--data", metavar="FILE", help="a table, for multi-pass least squares on its rows")
     add("--label", metavar="COLUMN", help="its label: a name, first, last, or a position from 0")
+    add("--drop", metavar="COLUMN", action="append", help="a column to set aside; may be repeated")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where it is ambiguous")
     switch = argparse.BooleanOptionalAction
     add("--header", action=switch, help="whether the first row holds names, where it is ambiguous")
@@ -63,39 +65,68 @@ def problems_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> list[
 
 
 def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Problem:
-    reading = {name: getattr(arguments, name) for name in ("decimal", "header", "index")}
-    reading["note"] = lambda text: say(f"note: {text}")
-
-    def vector(path: str | None, size: int) -> Any:
-        return None if path is None else read_vector(path, size=size, **reading)
-
+    settings = {name: getattr(arguments, name) for name in (*_SIGNAL, "noise_std")}
+    settings = {name: value for name, value in settings.items() if value is not None}
     if arguments.data is not None:
         _refuse(arguments, ["spectrum", "loss", "noise_std", "x_star", *_SIGNAL], "with --data")
         if arguments.label is None:
             raise ValueError("--data needs --label, to say which column holds the labels")
-        features, labels = read_data(arguments.data, arguments.label, **reading)
-        return Problem.from_data(features, labels, vector(arguments.x0, features.shape[1]))
+        return _from_files(arguments, rules, settings)
 
     _refuse(arguments, ["label"], "without --data")
-    settings = {name: getattr(arguments, name) for name in (*_SIGNAL, "noise_std")}
-    settings = {name: value for name, value in settings.items() if value is not None}
     if arguments.loss is not None:
         settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
     text = EXAMPLE_SPECTRUM if arguments.spectrum is None else arguments.spectrum
     if not _is_file(text):
-        _refuse(
-            arguments, ["x_star", "x0", "decimal", "header", "index"], "unless --spectrum is a file"
-        )
+        _refuse(arguments, ["x_star", "x0", "drop", *_READING], "unless --spectrum is a file")
         return Problem(specs.build("--spectrum", text, specs.SPECTRA), **settings)
-
-    covariance = read_spectrum(text, **reading)
     if arguments.x_star is None:
         _refuse(arguments, ["x0"], "without --x-star or --data")
-        return Problem(_law_of(covariance, rules), **settings)
-    _refuse(arguments, _SIGNAL, "with --x-star")
-    d = len(covariance)
-    x_star, x0 = vector(arguments.x_star, d), vector(arguments.x0, d)
-    return Problem.from_arrays(covariance, x_star, x0, **settings)
+    else:
+        _refuse(arguments, _SIGNAL, "with --x-star")
+    return _from_files(arguments, rules, settings)
+
+
+def _from_files(
+    arguments: argparse.Namespace, rules: Iterable[Rule], settings: dict[str, Any]
+) -> Problem:
+    # pandas is slow to import, so only a command that reads a file pays for it.
+    from highline.cli.reading import read_data, read_spectrum, read_vector
+
+    flags = {name: getattr(arguments, name) for name in _READING}
+    flags["note"] = lambda text: say(f"note: {text}")
+    drop = [name.strip() for name in arguments.drop or ()]
+
+    def vector(name: str, size: int) -> Any:
+        if (path := getattr(arguments, name)) is None:
+            return None
+        values = read_vector(path, size=size, **flags)
+        with _about(path):
+            return finite.checked_vector(name, values, size)
+
+    if arguments.data is not None:
+        features, labels = read_data(arguments.data, arguments.label, drop=drop, **flags)
+        x0 = vector("x0", features.shape[1])
+        with _about(arguments.data):
+            return Problem.from_data(features, labels, x0)
+
+    covariance = read_spectrum(arguments.spectrum, drop=drop, **flags)
+    x_star, x0 = vector("x_star", len(covariance)), vector("x0", len(covariance))
+    with _about(arguments.spectrum, "covariance"):
+        if x_star is None:
+            return Problem(_law_of(covariance, rules), **settings)
+        return Problem.from_arrays(covariance, x_star, x0, **settings)
+
+
+@contextmanager
+def _about(path: str, subject: str = "") -> Iterator[None]:
+    """Name the file in the library's errors about `subject`, the array that it held."""
+    try:
+        yield
+    except ValueError as error:
+        if subject not in str(error):
+            raise
+        raise ValueError(f"{path}: {error}") from None
 
 
 def _is_file(text: str) -> bool:

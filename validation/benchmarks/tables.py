@@ -22,7 +22,7 @@ def run() -> Iterator[Row]:
     values = np.random.default_rng(0).normal(size=(DISTINCT_ROWS, COLUMNS))
     np.savetxt(stream, values, fmt="%.17g", delimiter=",")
     plain = stream.getvalue()
-    # Row names keep every block away from NumPy's parser, so this is the slower path.
+    # pandas keeps row names as text, so this is the slower path.
     rows = plain.replace(",", ";").replace(".", ",").splitlines(keepends=True)
     named = "".join(f"row;{row}" for row in rows)
     with tempfile.TemporaryDirectory() as folder:

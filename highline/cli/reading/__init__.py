@@ -1,7 +1,7 @@
-"""Reading spectra, vectors and data sets from the files that people really have.
+"""Reading spectra, vectors and data sets. Importing this package imports pandas.
 
 A file gives the numbers that its author meant, or a one-line error. Where two readings make sense,
-neither is guessed: the error names the flag that settles it.
+the error names the flag that settles it.
 """
 
 from highline.cli.reading.inputs import read_data, read_spectrum, read_vector

@@ -1,107 +1,95 @@
-"""Opening a file, telling its format from its first bytes, and speaking about it."""
+"""An open file, with what the user has said about it and what we have to say back."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import re
-import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import BinaryIO, Literal
+from typing import Any
 
 from highline import limits
+from highline.cli.reading.cells import is_number
 
-FORMATS = "save it as CSV, .npy or .npz"
-SNIFFED_BYTES = 1 << 16
-QUOTED_CHARACTERS = 40
-
-_FOREIGN = {
-    rb"\x80[\x02-\x05]|\((?:lp|dp)\d+\n|cnumpy\.": "a pickle, which could run code if it were read",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook or another Office document",
-    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed",
-    rb"MATLAB \d\.\d MAT-file": "a MATLAB file",
-    rb"\x89HDF": "an HDF5 file",
-    rb"PAR1\x15": "a Parquet file",
-    rb"%PDF-": "a PDF document",
-    rb"\{\\rtf": "rich text",
-}
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 
 
 @dataclass
 class Source:
-    """An open file, with the notes on what was set aside in it."""
+    """`None` leaves `decimal`, `header` or `index` to be worked out from the file."""
 
-    name: str
-    stream: BinaryIO
+    stream: Any
     size: int
-    start: bytes
-    array: str | None  # the NAME of FILE.npz:NAME
-    notes: list[str] = field(default_factory=list)
+    member: str | None  # the NAME of FILE.npz:NAME
+    label: str | None = None  # given for a data set, and only then
+    drop: Sequence[str] = ()
+    decimal: str | None = None
+    header: bool | None = None
+    index: bool | None = None
+    notes: dict[str, None] = field(default_factory=dict)
 
-    @property
-    def format(self) -> Literal["npy", "npz", "text"]:
-        if self.start.startswith(b"\x93NUMPY"):
-            return "npy"
-        return "npz" if self.start.startswith((b"PK\x03\x04", b"PK\x05\x06")) else "text"
+    def note(self, remark: str) -> None:
+        self.notes[remark] = None
 
-    def error(self, cause: str, line: int | None = None) -> ValueError:
-        return ValueError(self._about(cause, line))
-
-    def note(self, remark: str, line: int | None = None) -> None:
-        self.notes.append(self._about(remark, line))
-
-    def _about(self, text: str, line: int | None) -> str:
-        return f"{self.name}{'' if line is None else f', line {line}'}: {text}"
+    def asks_for(self, row: Sequence[str]) -> bool:
+        """Whether --label or --drop gives one of the words in `row`, in any letter case."""
+        asked = {name.casefold() for name in (self.label, *self.drop) if name}
+        return any(cell.casefold() in asked and not is_number(cell) for cell in row)
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str], note: Callable[[str], None] | None) -> Iterator[Source]:
-    """Open `path`. The notes are passed on only after a success, so that an error stands alone."""
-    given = file = os.fspath(path)
-    array = None
-    if not os.path.exists(given) and (parts := re.fullmatch(r"(?i)(.+\.npz):(.+)", given)):
-        file, array = parts.groups()
-    with open(file, "rb") as stream:
-        status = os.fstat(stream.fileno())
+def opened(path: Any, note: Callable[[str], None] | None = None, **flags: Any) -> Iterator[Source]:
+    """Open `path`, and put its name on errors and notes. Notes are passed on after a success."""
+    file, member = os.fspath(path), None
+    if not os.path.exists(file) and (
+        parts := re.fullmatch(r"(?i)(.+\.(?:npz|mat|xls[xm])):(.+)", file)
+    ):
+        file, member = parts.groups()
+
+    def about(text: str) -> str:
         name = file if file.isprintable() else repr(file)
-        source = Source(name, stream, status.st_size, stream.read(SNIFFED_BYTES), array)
-        _refuse_foreign(source)
-        if not stat.S_ISREG(status.st_mode):
-            _hold_in_memory(source)
-        yield source
+        return f"{name}{',' if text.startswith('line ') else ':'} {text}"
+
+    with open(file, "rb") as raw:
+        try:
+            stream: Any = raw
+            for signature, module in _COMPRESSED.items():
+                if raw.peek().startswith(signature):
+                    stream = module.open(raw)
+            if stream is not raw or not raw.seekable():
+                stream = _in_memory(stream)
+            source = Source(stream, stream.seek(0, os.SEEK_END), member, **flags)
+            limits.require_memory(source.size, "reading it")
+            stream.seek(0)
+            yield source
+        except ValueError as error:
+            raise ValueError(about(str(error))) from None
     if note is not None:
         for remark in source.notes:
-            note(remark)
+            note(about(remark))
 
 
-def quoted(text: str) -> str:
-    """A short, one-line form of a piece of the file."""
-    return repr(text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "...")
+@contextmanager
+def read_as(kind: str) -> Iterator[None]:
+    """Libraries raise exceptions of many types for a damaged file. Make each a one-line error."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"cannot read {kind}: {' '.join(str(error).split())[:200]}") from None
 
 
-def listed(names: list[str], most: int = 8) -> str:
-    shown = ", ".join(map(quoted, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+def quoted(*texts: object) -> str:
+    """A short, one-line form of pieces of the file."""
+    shown = [repr(text if len(text) <= 40 else text[:40] + "...") for text in map(str, texts[:8])]
+    return ", ".join(shown) + (f" and {len(texts) - 8} more" if len(texts) > 8 else "")
 
 
-def _refuse_foreign(source: Source) -> None:
-    if not source.start:
-        raise source.error("the file is empty")
-    for signature, kind in _FOREIGN.items():
-        if re.match(signature, source.start):
-            raise source.error(f"the file is {kind}; {FORMATS}")
-    if source.format == "text" and b"\0\0\0\0" in source.start:
-        raise source.error(f"the file is not text, nor in NumPy's formats; {FORMATS}")
-    if source.array is not None and source.format != "npz":
-        raise source.error(f"the file is not a .npz archive, so has no {quoted(source.array)}")
-
-
-def _hold_in_memory(source: Source) -> None:
-    """A pipe can be read only once, and a table is read from its start more than once."""
+def _in_memory(stream: Any) -> io.BytesIO:
     held = io.BytesIO()
-    chunk = source.start
-    while chunk:
-        held.write(chunk)
-        limits.require_memory(2 * held.tell(), f"reading {source.name}")
-        chunk = source.stream.read(1 << 20)
-    source.stream, source.size = held, held.tell()
+    with read_as("the file"):
+        while held.write(stream.read(1 << 20)):
+            limits.require_memory(2 * held.tell(), "holding it")
+    return held

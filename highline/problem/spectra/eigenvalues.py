@@ -133,10 +133,15 @@ def precision_of(given: object) -> float:
     return {2: 2.0**-10, 4: 2.0**-23}.get(min(sizes, default=8), EPSILON)
 
 
+def negative_tolerance(d: int, precision: float) -> float:
+    """How far below 0 rounding may leave an eigenvalue, as a share of the largest."""
+    return min(precision * max(min(d, 1e3), 16), 2e-3)
+
+
 def checked_eigenvalues(name: str, values: Floats, precision: float = EPSILON) -> Floats:
     """Return `values` with the negative ones that rounding left set to 0."""
     largest, least = values.max(), values.min()
-    if least < -max(largest, 0) * min(precision * max(min(len(values), 1e3), 16), 2e-3):
+    if least < -max(largest, 0) * negative_tolerance(len(values), precision):
         hint = "; if that is rounding, set it to 0" if least > -1e-4 * largest else ""
         raise ValueError(
             f"{name} must be positive semidefinite, but has the eigenvalue {least:.6g}{hint}"
