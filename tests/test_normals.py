@@ -9,7 +9,7 @@ from scipy import stats
 
 from highline.compilation.jit import kernel
 from highline.numerics import normals
-from highline.numerics.normals import BATCH, LANES, WORDS, make_stream
+from highline.numerics.normals import BATCH, DISCARDED, LANES, WORDS, make_stream
 
 COUNT = 2**22
 LIMIT = 4.5  # standard errors
@@ -36,8 +36,8 @@ def transform(halves, out):
 
 
 @kernel
-def fill_chi_squares(degrees, stream, spare, out):
-    normals.chi_squares(degrees, stream.normals[normals.take(stream, 3 * len(out)) :], spare, out)
+def fill_chi_squares(laws, stream, spare, out):
+    normals.chi_squares(laws, stream.normals[normals.take(stream, 3 * len(out)) :], spare, out)
 
 
 def draw(count, at_once):
@@ -58,7 +58,7 @@ def test_bits_match_numpy():
     )
     start = lanes.copy()
     words_of(lanes, words)
-    assert_array_equal(words[:, 0], np.random.SFC64(7).random_raw(100))
+    assert_array_equal(words[DISCARDED:, 0], np.random.SFC64(7).random_raw(100 - DISCARDED))
     for lane in range(LANES):
         reference = np.random.SFC64()
         reference.state |= {"state": {"state": start[:, lane].copy()}}
@@ -113,6 +113,6 @@ def test_no_two_places_in_a_batch_are_correlated(z, power):
 def test_chi_squares(degrees):
     out, seeds = np.empty(200_000), np.random.SeedSequence(1).spawn(2)
     streams = make_stream(seeds[0], 3 * len(out)), make_stream(seeds[1], 3)
-    fill_chi_squares(np.full(len(out), degrees), *streams, out)
+    fill_chi_squares(normals.chi_square_laws(np.full(len(out), degrees)), *streams, out)
     assert stats.kstest(out, "chi2", (degrees,)).pvalue > LEAST_P
     assert abs(out.mean() - degrees) < LIMIT * math.sqrt(2 * degrees / len(out))

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
-from highline.simulator.layout import reduced_layout
+from highline.simulator.layout import folded_layout
 
 LIMIT = 4.5  # standard errors
 D, STEPS, RUNS, NOISE = 16, (1, 8, 48), 3000, 0.4
@@ -70,8 +70,8 @@ def test_both_paths_match_naive_sgd_in_mean_and_spread(rule, rate):
 
     dense = hl.Problem.from_arrays(covariance, star, start, noise_std=NOISE)
     reduced = hl.Problem.from_arrays(SPECTRUM, star @ basis, start @ basis, noise_std=NOISE)
-    assert len(reduced_layout(dense.spectrum, {}).values) > 12
-    assert reduced_layout(reduced.spectrum, {}).degrees.tolist() == [2, 5]
+    assert len(folded_layout(dense.spectrum, {}, 1, null=False).values) > 12
+    assert folded_layout(reduced.spectrum, {}, 1, null=False).degrees.tolist() == [2, 5]
     for problem in dense, reduced:
         runs = hl.simulate(problem, rule, np.array(STEPS) / D, runs=RUNS, seed=3)
         fields = runs.risk, runs.learning_rate, runs.squared_distance, runs.covariance[..., 0, 1]

@@ -40,8 +40,8 @@ FAULTS = (
     ),
     Fault(
         "the simulator's step",
-        "simulator/kernels.py",
-        "step / layout.dimension",
+        "simulator/loop.py",
+        "-h * rate * slope",
         ("concentration",),
     ),
     # Both engines run this one definition, so they still agree. Only a reference can see it.

@@ -22,6 +22,7 @@ def concentration(
     t: ArrayLike,
     *,
     d: ArrayLike,
+    batch_size: int = 1,
     runs: int = 30,
     seed: int | None = None,
     executor: Any = None,
@@ -34,6 +35,7 @@ def concentration(
         rule: The learning-rate rule.
         t: A horizon, or a sequence of times.
         d: At least two different dimensions.
+        batch_size: How many samples each step averages.
         runs: How many runs at each, at least 5.
         seed: As for `simulate`.
         executor: As for `simulate`.
@@ -48,11 +50,14 @@ def concentration(
     seeds = np.random.SeedSequence(seed).generate_state(len(sizes), np.uint64).tolist()
 
     found = {}
+    shared: dict[str, Any] = {"progress": progress}
+    if checks.integer("batch_size", batch_size) > 1:
+        shared["batch_size"] = batch_size
     # The largest first, so that work which cannot finish is refused before any is done.
     for k in np.argsort(-sizes):
-        curve = predict(problems[k], rule, t, progress=progress)
-        options: dict[str, Any] = {"runs": runs, "executor": executor, "progress": progress}
-        found[k] = compare(curve, simulate(problems[k], rule, t, seed=seeds[k], **options))
+        curve = predict(problems[k], rule, t, **shared)
+        done = simulate(problems[k], rule, t, runs=runs, seed=seeds[k], executor=executor, **shared)
+        found[k] = compare(curve, done)
     comparisons = tuple(found[k] for k in sorted(found))
 
     with np.errstate(invalid="ignore", over="ignore"):

@@ -34,8 +34,22 @@ class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
     numba would otherwise do both again at every level of the tree of calls.
     """
 
+    library = _UnoptimisedLibrary
+
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _UnoptimisedLibrary(target.codegen(), "helper"), *rest)
+        super().__init__(typing, target, self.library(target.codegen(), "helper"), *rest)
+
+
+class _OutlinedLibrary(_UnoptimisedLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        next(f for f in module.functions if not f.is_declaration).attributes.add("noinline")
+        super().add_ir_module(module)
+
+
+class OutlinedCompiler(HelperCompiler):
+    """For a helper that is never to be copied into its callers."""
+
+    library = _OutlinedLibrary
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]

@@ -9,7 +9,12 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import overload
 
-from highline.compilation.backend import HelperCompiler, cache_on_disk, require_compiler
+from highline.compilation.backend import (
+    HelperCompiler,
+    OutlinedCompiler,
+    cache_on_disk,
+    require_compiler,
+)
 from highline.compilation.fingerprint import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,6 +43,16 @@ def inlined(function: F) -> F:
     It may be stacked on `vectorised`.
     """
     options = getattr(function, "targetoptions", OPTIONS) | {"forceinline": True}
+    return cast(F, _Helper(getattr(function, "py_func", function), options))
+
+
+def outlined(function: F) -> F:
+    """Like `jit`, for a long helper with several callers, which is then optimised only once.
+
+    It may be stacked on `vectorised`.
+    """
+    options = getattr(function, "targetoptions", OPTIONS) | {"forceinline": False}
+    options["pipeline_class"] = OutlinedCompiler
     return cast(F, _Helper(getattr(function, "py_func", function), options))
 
 
@@ -114,5 +129,5 @@ class _Helper:
     @functools.cached_property
     def _numba_type_(self) -> Any:
         # Kept here because numba's type refers to it only weakly.
-        self._dispatcher = numba.njit(**self.targetoptions, **INTERNAL)(self.py_func)
+        self._dispatcher = numba.njit(**INTERNAL | self.targetoptions)(self.py_func)
         return numba.typeof(self._dispatcher)

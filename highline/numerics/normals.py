@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import inlined, jit, kernel, vectorised
+from highline.compilation.jit import inlined, outlined, vectorised
 from highline.numerics.memory import isolated
 
 LANES = 64
 ROUNDS = 8  # for each batch, which then stays in the first-level cache
 WORDS = LANES * ROUNDS
 BATCH = 2 * WORDS
+DISCARDED = 12  # Each lane throws its first words away, as in NumPy.
 
 _f32, _i32, _u64 = np.float32, np.int32, np.uint64
 # Taylor coefficients, highest first: of −4·atanh(s)/s in s², and of sin(x)/x and cos(x) in x².
@@ -41,15 +42,7 @@ def make_stream(seed: np.random.SeedSequence, most_at_once: int) -> Stream:
     lanes = np.ones((4, LANES), _u64)
     lanes[:3] = seed.generate_state(3 * LANES, _u64).reshape(LANES, 3).T
     words, normals = isolated(np.zeros(WORDS, _u64)), isolated(np.zeros(most_at_once + BATCH, _f32))
-    stream = Stream(isolated(lanes), words, words.view(_i32), normals, isolated(np.array([0, 0])))
-    _warm_up(stream)
-    return stream
-
-
-@kernel
-def _warm_up(stream: Stream) -> None:
-    for _ in range(12):  # as NumPy does
-        next_words(stream.lanes, stream.words)
+    return Stream(isolated(lanes), words, words.view(_i32), normals, isolated(np.array([0, 0])))
 
 
 @vectorised
@@ -90,8 +83,8 @@ def box_muller(halves: Array, out: Array) -> None:
         out[WORDS + i] = (radius if bits < 0 else -radius) * _polynomial(_COSINE, angle * angle)
 
 
-@jit
-def _refill(stream: Stream, count: int) -> None:
+@outlined
+def _refill(stream: Stream, count: np.int64) -> None:
     """Move the unspent normals to the front, and draw until there are at least `count`."""
     normals, spent = stream.normals, stream.used[0]
     drawn = stream.used[1] - spent
@@ -99,8 +92,8 @@ def _refill(stream: Stream, count: int) -> None:
     for i in range(drawn):
         normals[i] = unspent[i]
     while drawn < count:
-        for k in range(ROUNDS):
-            next_words(stream.lanes, stream.words[k * LANES :])
+        for k in range(-DISCARDED if stream.lanes[3, 0] == 1 else 0, ROUNDS):
+            next_words(stream.lanes, stream.words[k * LANES if k > 0 else 0 :])
         box_muller(stream.halves, normals[drawn:])
         drawn += BATCH
     stream.used[0], stream.used[1] = 0, drawn
@@ -110,40 +103,55 @@ def _refill(stream: Stream, count: int) -> None:
 def take(stream: Stream, count: int) -> int:
     """Spend `count` normals, and return where they start in `stream.normals`."""
     if stream.used[0] + count > stream.used[1]:
-        _refill(stream, count)
+        _refill(stream, np.int64(count))  # Each literal count would compile it again.
     stream.used[0] += count
     return int(stream.used[0] - count)
 
 
+def chi_square_laws(degrees: Floats) -> Floats:
+    """Two rows: the `degrees`, which must be at least 2, and a root that each draw would need."""
+    return np.array([degrees, 1 / np.sqrt(9 * (degrees / 2 - 1 / 3))])
+
+
 @vectorised
-def chi_squares(degrees: Floats, normals: Array, spare: Stream, out: Floats) -> None:
-    """One χ² for each of `degrees` ≥ 2, from three `normals` each (Marsaglia and Tsang, 2000).
+def chi_squares(laws: Floats, normals: Array, spare: Stream, out: Floats) -> None:
+    """One χ² for each of `laws`, from three `normals` each (Marsaglia and Tsang, 2000).
 
     Half the sum of two squared normals is the exponential of their acceptance test. A bound on its
     logarithm settles nearly every draw in SIMD; the rest take the full test, and retry on `spare`.
     """
-    count = len(degrees)
+    count = laws.shape[1]
     second, third = normals[count:], normals[2 * count :]
     doubtful = 0
     for j in range(count):
-        shape, x = degrees[j] / 2 - 1 / 3, np.float64(normals[j])
-        root = 1 + x / math.sqrt(9 * shape)
+        shape, x = laws[0, j] / 2 - 1 / 3, np.float64(normals[j])
+        root = 1 + x * laws[1, j]
         exponential = (second[j] * second[j] + third[j] * third[j]) / 2
-        sure = 108 * shape * min(root, 1.0) * exponential > (x * x) ** 2
-        out[j] = 2 * shape * root**3 if sure else -1.0
+        sure = 108 * shape * min(root, 1.0) * exponential > (x * x) * (x * x)
+        out[j] = 2 * shape * root * root * root if sure else -1.0
         doubtful += not sure
     for j in range(count if doubtful else 0):
         if out[j] < 0:
-            out[j] = _tested(degrees[j], normals[j], second[j], third[j])
-        while out[j] < 0:
-            z = spare.normals[take(spare, 3) :]
-            out[j] = _tested(degrees[j], z[0], z[1], z[2])
+            out[j] = _tested(laws[0, j], normals[j], second[j], third[j])
+        if out[j] < 0:
+            out[j] = chi_square(laws[0, j], spare)
 
 
-@jit
+@outlined
+def chi_square(degrees: float, stream: Stream) -> float:
+    """One χ² on `degrees` ≥ 2."""
+    found = -1.0
+    while found < 0:
+        z = stream.normals[take(stream, 3) :]
+        found = _tested(degrees, z[0], z[1], z[2])
+    return found
+
+
+@outlined
 def _tested(degrees: float, x: float, second: float, third: float) -> float:
     """The χ² that the normal `x` proposes, or −1 if it is rejected."""
     shape = degrees / 2 - 1 / 3
     y = x / math.sqrt(9 * shape)
-    log_ratio = 3 * shape * (math.log1p(y) - y + y * y / 2 - y**3 / 3)
-    return 2 * shape * (1 + y) ** 3 if -(second**2 + third**2) / 2 < log_ratio else -1.0
+    log_ratio = 3 * shape * (math.log1p(y) - y + y * y / 2 - y * y * y / 3)
+    accepted = -(second * second + third * third) / 2 < log_ratio
+    return 2 * shape * (1 + y) * (1 + y) * (1 + y) if accepted else -1.0

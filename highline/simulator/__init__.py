@@ -1,1 +1,1 @@
-"""Real SGD. It shares only the rules and losses with the solver, so it can refute it."""
+"""Real SGD. It shares none of the solver's equations, so it can refute them."""

@@ -1,113 +1,109 @@
-"""The coordinates that a run works in.
-
-In the eigenbasis of K, a Gaussian sample has independent coordinates. Within an eigenspace,
-everything depends on the components of X along X* and X₀, and on the length of the remainder. So
-the remainder is folded into one coordinate and a χ² draw. This is exact in distribution.
-"""
+"""The coordinates that a run works in. They are in the eigenbasis of K."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from highline import limits
 from highline.arrays import Floats
 from highline.numerics.evaluation import on_array
-from highline.numerics.memory import isolated
 from highline.problem.finite import Finite
 
-# A remainder of fewer directions than this is kept whole: a χ² would cost more.
-LEAST_FOLDED = 3
-# For coordinate-wise rules, an eigenvalue of 0 becomes this, so that weight decay still reaches it.
-VANISHING = 1e-200
+Statistics: TypeAlias = Mapping[str, Callable[[Any], Any]]
+
+# The sampler of χ² needs this many degrees of freedom. A smaller remainder is kept whole.
+LEAST_DEGREES = 2
+# A part of X₀ − X* that is no larger than this share of the whole is rounding.
+ROUNDING = 1e-14
 
 
 class Layout(NamedTuple):
-    """Vectors are stored times √λ, so that ⟨a, X⟩ is their dot product with standard normals."""
+    """A finite problem, with one entry for each coordinate of a run."""
 
-    values: Floats  # λ. The folded coordinates come last.
+    values: Floats  # λ
     star: Floats  # X*
     start: Floats  # X₀ − X*
-    degrees: Floats  # of each folded coordinate's χ²
-    readouts: Floats  # q(λ)/λ, for q = 1 and then for each statistic
-    fixed: Floats  # what the null space of K adds to each readout
+    degrees: Floats  # for each folded eigenspace, how many of its directions are not stored
+    readouts: Floats  # q(λ), for q = 1 and then for each statistic
+    omitted: Floats  # what the null space of K adds to each readout, if it has no coordinates
     dimension: int
     mean: float  # m
     mean_square: float  # m₂
 
 
-def reduced_layout(problem: Finite, statistics: Mapping[str, Callable[[Any], Any]]) -> Layout:
-    """At most four coordinates for each distinct eigenvalue."""
+def folded_layout(problem: Finite, statistics: Statistics, vectors: int, null: bool) -> Layout:
+    """A few coordinates for each distinct eigenvalue, for a run that keeps this many `vectors`.
+
+    An eigenspace has one coordinate along X*, and one for the rest of X₀. Its other directions
+    are folded, as `folding` explains, and those coordinates come last. `null` says whether the
+    null space of K needs coordinates.
+    """
     values, space = np.unique(problem.values, return_inverse=True)
 
     def total(terms: Any) -> Floats:
         return np.asarray(np.bincount(space, terms), float)
 
-    counts, star = total(problem.multiplicities), np.sqrt(total(problem.star**2))
-    length = total(problem.error**2 + problem.aside**2)
-    along = np.divide(
-        total(problem.error * problem.star), star, out=np.sqrt(length), where=star > 0
-    )
-    aside = np.where(length - along**2 > 1e-15 * length, np.sqrt(np.abs(length - along**2)), 0.0)
+    # Through this ratio, X₀ = 0 stays exactly 0. It may be a fixed point that rounding would leave.
+    signal, length = total(problem.star**2), total(problem.error**2 + problem.aside**2)
+    ratio = total(problem.error * problem.star) / np.where(signal > 0, signal, 1.0)
+    star = np.sqrt(signal)
+    along = np.where(signal > 0, ratio * star, np.sqrt(length))
+    aside = np.sqrt(total((problem.error - ratio[space] * problem.star) ** 2 + problem.aside**2))
 
-    moving = values > 0
-    has_aside = moving & (aside > 0) & (counts > 1)
-    remainder = np.where(moving, counts - 1 - has_aside, 0)
-    folded = remainder >= LEAST_FOLDED
-    blank = np.r_[np.repeat(values, np.where(folded, 0, remainder).astype(int)), values[folded]]
+    counts, kept = total(problem.multiplicities), (values > 0) | null
+    has_aside = kept & (signal > 0) & (aside > ROUNDING * np.sqrt(length)) & (counts > 1)
+    remainder = np.where(values > 0, counts - 1 - has_aside, 0)
+    folded = remainder >= vectors + LEAST_DEGREES
+    whole = np.repeat(values, np.where(folded, 0, remainder).astype(int))
+    blank = np.concatenate([whole, np.tile(values[folded], vectors + 1)])
     return _layout(
         problem,
-        np.r_[values[moving], values[has_aside], blank],
-        np.r_[star[moving], np.zeros(has_aside.sum() + len(blank))],
-        np.r_[along[moving], aside[has_aside], np.zeros(len(blank))],
         statistics,
-    )._replace(degrees=remainder[folded] - 1)
+        null,
+        np.concatenate([values[kept], values[has_aside], blank]),
+        np.concatenate([star[kept], np.zeros(has_aside.sum() + len(blank))]),
+        np.concatenate([along[kept], aside[has_aside], np.zeros(len(blank))]),
+    )._replace(degrees=remainder[folded] - vectors)
 
 
-def coordinate_layout(problem: Finite, statistics: Mapping[str, Callable[[Any], Any]]) -> Layout:
-    """All d coordinates, for a coordinate-wise rule. X* is spread evenly over each eigenspace."""
-    limits.require_memory(200.0 * problem.dimension, f"a run in {problem.dimension} coordinates")
+def full_layout(problem: Finite, statistics: Statistics) -> Layout:
+    """All d coordinates, with X* spread evenly over each eigenspace."""
     counts = problem.multiplicities
     space = np.repeat(np.arange(len(counts)), counts)
     even = 1 / np.sqrt(counts)[space]
     other = np.random.default_rng(0).standard_normal(len(space))
     other -= (np.bincount(space, other) / counts)[space]
     other /= np.maximum(np.sqrt(np.bincount(space, other**2)), 1e-300)[space]
-    error = problem.error[space] * even + problem.aside[space] * other
-    values = np.maximum(problem.values[space], VANISHING)
-    layout = _layout(problem, values, problem.star[space] * even, error, statistics)
-    return layout._replace(fixed=np.zeros_like(layout.fixed))
+    start = problem.error[space] * even + problem.aside[space] * other
+    star = problem.star[space] * even
+    return _layout(problem, statistics, True, problem.values[space], star, start)
 
 
-def eigenbasis_layout(problem: Finite, statistics: Mapping[str, Callable[[Any], Any]]) -> Layout:
-    """One coordinate for each positive eigenvalue, in the problem's order, for real rows."""
-    moving = problem.values > 0
-    parts = problem.values[moving], problem.star[moving], problem.error[moving]
-    return _layout(problem, *parts, statistics)
+def row_layout(problem: Finite, statistics: Statistics, null: bool) -> Layout:
+    """One coordinate for each entry of a data set's fit, in its order."""
+    kept = (problem.values > 0) | null
+    parts = problem.values[kept], problem.star[kept], problem.error[kept]
+    return _layout(problem, statistics, null, *parts)
 
 
 def _layout(
-    problem: Finite,
-    values: Floats,
-    star: Floats,
-    error: Floats,
-    statistics: Mapping[str, Callable[[Any], Any]],
+    problem: Finite, statistics: Statistics, null: bool, values: Floats, star: Floats, start: Floats
 ) -> Layout:
-    null = problem.values == 0
-    frozen = float((problem.error[null] ** 2 + problem.aside[null] ** 2).sum())
-    readouts, fixed = [1 / values], [frozen]
+    left_out = (problem.values == 0) & (not null)
+    frozen = float((problem.error[left_out] ** 2 + problem.aside[left_out] ** 2).sum())
+    readouts, omitted = [np.ones(len(values))], [frozen]
     for name, q in statistics.items():
         title = f"statistics[{name!r}]"
-        readouts.append(on_array(title, q, values) / values)
-        fixed.append(frozen and frozen * on_array(title, q, np.zeros(1))[0])
+        readouts.append(on_array(title, q, values))
+        omitted.append(frozen and frozen * on_array(title, q, np.zeros(1))[0])
     shares = problem.multiplicities / problem.dimension
     return Layout(
-        isolated(values),
-        np.sqrt(values) * star,
-        np.sqrt(values) * error,
+        values,
+        star,
+        start,
         np.zeros(0),
         np.array(readouts),
-        np.array(fixed),
+        np.array(omitted),
         problem.dimension,
         float(shares @ problem.values),
         float(shares @ problem.values**2),

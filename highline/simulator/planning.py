@@ -1,129 +1,197 @@
 """What a simulation works out once, before its runs: their layout, their loss and their cost."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from highline import limits
 from highline.arrays import Floats, Integers
+from highline.compilation.members import members_of
 from highline.errors import ValidityWarning, warn
+from highline.losses.base import Loss
 from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import (
     State,
     evaluate_averages,
+    is_least_squares,
     prepare_loss,
     warn_about_start,
 )
+from highline.parallel import core_count
 from highline.problem.data import Data
 from highline.problem.finite import Finite
-from highline.problem.problem import Problem
 from highline.problem.random_features import RandomFeatures
+from highline.results.times import times_at
 from highline.rules.base import Rule
-from highline.rules.compiled import compile_rule
-from highline.simulator.layout import Layout, coordinate_layout, eigenbasis_layout, reduced_layout
+from highline.rules.compiled import quantities_read
+from highline.rules.schedules import Timetable
+from highline.simulator.layout import Layout, Statistics, folded_layout, full_layout, row_layout
 from highline.simulator.observation import CROSS, VARIANCE
-from highline.simulator.runs import Outcome, Plan, factors_between, needs_of
-from highline.updates.bcos import coordinate_update
+from highline.simulator.rows import Table, table_of
+from highline.training import Training
+from highline.updates.base import Update
+from highline.updates.compiled import Stack, stack_of
 
 # The accuracy that a loss's Gaussian averages aim for, and the least that goes without a warning.
 AVERAGES_TOLERANCE, AVERAGES_WARNING = 1e-5, 1e-3
 # Rough costs in seconds, to refuse hopeless work and to size the first slice.
 STEP_COST, COORDINATE_COST, SCHEDULE_COST, RUN_COST = 6e-8, 2e-9, 6e-7, 2e-4
+SAMPLE_COST, ENTRY_COST = 2e-8, 4e-10  # for each sample of a batch, and each entry of a real row
 DRAW_COST, PRODUCT_COST = 2e-8, 1e-10  # for each entry of W, and each product in WᵀCW
 LONGEST_KEPT_SCHEDULE = 2**21
+LONGEST_SLICE = 2**16  # in steps, or in real rows
+
+_AVERAGED = {
+    "risk",
+    "excess_risk",
+    "squared_risk_gradient",
+    "alignment",
+    "curvature",
+    "squared_slope",
+}
+
+
+class Plan(NamedTuple):
+    """What all the runs of a simulation share."""
+
+    layout: Layout | RandomFeatures  # or the features from which each run draws its own problem
+    table: Table | None  # for real rows
+    loss: Loss
+    prepared_loss: CompiledLoss
+    rule: Rule
+    updates: list[Update]
+    stack: Stack
+    homogeneous: bool  # whether all the updates are
+    needs_averages: bool  # whether the rule or an update reads the loss's averages
+    batch_size: int
+    statistics: Statistics
+    steps: Integers  # to record, sorted
+    dimension: int
+    horizon: float
+    timetable: Timetable
+    factors: Floats | None  # the timetable's value at every step, if those are few enough to keep
+    seconds_per_step: float
+    longest_slice: int
+    seed: int
 
 
 def make_plan(
-    problem: Problem,
-    rule: Rule,
-    statistics: Mapping[str, Callable[[Any], Any]],
-    steps: Integers,
-    horizon: float,
-    runs: int,
-    seed: int,
+    training: Training, statistics: Statistics, steps: Integers, runs: int, seed: int
 ) -> Plan:
-    instance, update = problem.spectrum, coordinate_update(rule, problem._is_diagonal())
+    problem, rule, updates, timetable, batch_size, times = training
+    instance, stack = problem.spectrum, stack_of(updates, with_buffers=True)
     assert isinstance(instance, Finite | RandomFeatures)
-    compile_rule(rule)  # A fault in the rule is best reported before any work starts.
-    d, count = instance.dimension, int(steps[-1]) + 1
-    layout = features = rows = None
-    if isinstance(instance, RandomFeatures):
-        features = instance
-        loss, _ = prepare_loss(problem.loss, 0.0, problem.noise_std**2, [], 0.0)
-        v = len(instance.covariance)
-        coordinates, setup = d, v * d * (DRAW_COST + PRODUCT_COST * min(d, v))
-    else:
-        if isinstance(instance, Data):
-            layout, rows = _whitened(instance, statistics)
-        else:
-            layout = (coordinate_layout if update else reduced_layout)(instance, statistics)
-        loss, _ = _prepared_loss(problem, layout, [])
-        warn_about_start(problem.loss, loss, _start(layout), d)
-        coordinates = len(layout.values) * (3 if update else 1) + 3 * len(layout.degrees)
-        setup = 0.0
+    d, horizon, vectors = instance.dimension, float(times.max()), len(stack.start)
+    homogeneous = all(update._homogeneous for update in updates)
+    # This also compiles the rule, and a fault in it is best reported before any work starts.
+    needs_averages = bool(quantities_read(rule) & _AVERAGED) or any(
+        "squared_slope" in members_of(update, [type(update)._step]).words for update in updates
+    )
+    keeps_factors = bool(timetable) and steps[-1] < LONGEST_KEPT_SCHEDULE
+    cost = STEP_COST + SCHEDULE_COST * (bool(timetable) and not keeps_factors)
+    if not is_least_squares(problem.loss):
+        cost += SAMPLE_COST * batch_size
 
-    cost = STEP_COST + COORDINATE_COST * coordinates
-    if layout and needs_of(rule).averages and not loss.least_squares:
-        cost += _cost_of_averages(loss, _start(layout))
-    scheduled = rule._is_scheduled()
-    kept = scheduled and count <= LONGEST_KEPT_SCHEDULE
-    cost += SCHEDULE_COST * (scheduled and not kept)
-    work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
-    limits.require_time(runs * (RUN_COST + setup + max(horizon * d, 1) * cost), work)
-    schedule = factors_between(rule, 0, count, d, horizon) if kept else None
-    return Plan(
+    def require_time(setup: float, seconds_per_step: float) -> None:
+        work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
+        work += f", in batches of {batch_size}," * (batch_size > 1)
+        limits.require_time(runs * (setup + max(horizon * d, 1) * seconds_per_step), work)
+
+    layout: Layout | RandomFeatures
+    table, setup, longest_slice = None, RUN_COST, LONGEST_SLICE
+    if isinstance(instance, RandomFeatures):
+        layout, v = instance, len(instance.covariance)
+        cost += COORDINATE_COST * vectors * d
+        setup += v * d * (DRAW_COST + PRODUCT_COST * min(d, v))
+    elif isinstance(instance, Data):
+        limits.require_memory(24.0 * batch_size * _threads(runs), f"a batch of {batch_size} rows")
+        layout = row_layout(instance._fit.problem, statistics, not homogeneous)
+        cost += (SAMPLE_COST + ENTRY_COST * len(layout.values)) * (batch_size + vectors)
+        table, longest_slice = table_of(instance, layout), max(LONGEST_SLICE // batch_size, 1)
+    elif all(update._isotropic for update in updates):
+        layout = folded_layout(instance, statistics, vectors, not homogeneous)
+        cost += COORDINATE_COST * vectors * (len(layout.values) + 2 * len(layout.degrees))
+    else:
+        cost += COORDINATE_COST * vectors * d
+        require_time(setup, cost)
+        limits.require_memory(
+            8.0 * d * (10 + 2 * len(statistics) + (2 * vectors + 4) * _threads(runs)),
+            f"{rule!r} acts on each coordinate, and keeping all d = {d} of them",
+        )
+        layout = full_layout(instance, statistics)
+
+    if isinstance(layout, Layout):
+        loss, _ = _prepared_loss(training, layout, [])
+        warn_about_start(problem.loss, loss, _start(layout), d)
+        if needs_averages and not loss.least_squares:
+            cost += _cost_of_averages(loss, _start(layout))
+    else:
+        loss, _ = prepare_loss(problem.loss, 0.0, problem.noise_std**2, [], 0.0)
+    require_time(setup, cost)
+    plan = Plan(
         layout=layout,
-        features=features,
-        rows=rows,
-        rule=rule,
-        update=update,
+        table=table,
         loss=problem.loss,
         prepared_loss=loss,
+        rule=rule,
+        updates=updates,
+        stack=stack,
+        homogeneous=homogeneous,
+        needs_averages=needs_averages,
+        batch_size=batch_size,
         statistics=statistics,
         steps=steps,
+        dimension=d,
         horizon=horizon,
-        schedule=schedule,
+        timetable=timetable,
+        factors=None,
         seconds_per_step=cost,
+        longest_slice=longest_slice,
         seed=seed,
     )
+    return plan._replace(factors=factors_between(plan, 0, steps[-1] + 1)) if keeps_factors else plan
 
 
-def with_finer_averages(plan: Plan, problem: Problem, outcome: Outcome) -> Plan | None:
+def factors_between(plan: Plan, first: int, end: int) -> Floats:
+    if not plan.timetable:
+        return np.ones(end - first)
+    return plan.timetable.over(times_at(np.arange(first, end), plan.dimension, plan.horizon))
+
+
+def with_finer_averages(plan: Plan, training: Training, table: Floats) -> Plan | None:
     """A new plan, if the grid of a user's loss, chosen at the start, fails where a run went."""
-    visited = outcome.table[np.isfinite(outcome.table[:, VARIANCE])]
-    if plan.layout is None or plan.prepared_loss.least_squares or not len(visited):
+    visited = table[np.isfinite(table[:, VARIANCE])]
+    if not isinstance(plan.layout, Layout) or plan.prepared_loss.least_squares or not len(visited):
         return None
     extremes = visited[visited[:, VARIANCE].argmax()], visited[-1]
     states = [(float(row[VARIANCE]), float(row[CROSS])) for row in extremes]
-    loss, error = _prepared_loss(problem, plan.layout, states)
+    loss, error = _prepared_loss(training, plan.layout, states)
     if not error <= AVERAGES_WARNING:
-        warn(
-            f"the risks of {problem.loss!r} could be averaged only to {error:.1g}", ValidityWarning
-        )
+        warn(f"the risks of {plan.loss!r} could be averaged only to {error:.1g}", ValidityWarning)
     same = np.array_equal(loss.grid, plan.prepared_loss.grid)
     return None if same else plan._replace(prepared_loss=loss)
 
 
-def _whitened(
-    data: Data, statistics: Mapping[str, Callable[[Any], Any]]
-) -> tuple[Layout, tuple[Floats, Floats]]:
-    """The rows in the eigenbasis of K, where population quantities cost O(d) and not O(d²)."""
-    problem, basis, residuals = data._fit
-    layout = eigenbasis_layout(problem, statistics)
-    return layout, (data.features @ (basis / np.sqrt(layout.values)), residuals.copy())
+def b22_of(layout: Layout) -> float:
+    return float((layout.values * layout.star) @ layout.star)
 
 
 def _start(layout: Layout) -> State:
-    return float(layout.start @ layout.start), float(layout.start @ layout.star)
+    weighted = layout.values * layout.start
+    return float(weighted @ layout.start), float(weighted @ layout.star)
+
+
+def _threads(runs: int) -> int:
+    return min(runs, core_count())
 
 
 def _prepared_loss(
-    problem: Problem, layout: Layout, later: list[State]
+    training: Training, layout: Layout, later: list[State]
 ) -> tuple[CompiledLoss, float]:
-    b22, states = float(layout.star @ layout.star), [_start(layout), *later]
-    return prepare_loss(problem.loss, b22, problem.noise_std**2, states, AVERAGES_TOLERANCE)
+    problem, states = training.problem, [_start(layout), *later]
+    noise_variance = problem.noise_std**2
+    return prepare_loss(problem.loss, b22_of(layout), noise_variance, states, AVERAGES_TOLERANCE)
 
 
 def _cost_of_averages(loss: CompiledLoss, state: State) -> float:

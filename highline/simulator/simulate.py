@@ -9,25 +9,24 @@ from numpy.typing import ArrayLike
 
 from highline import checks, limits
 from highline.errors import DivergenceWarning, warn
-from highline.losses.preparation import (
-    is_least_squares,
-)
 from highline.parallel import core_count, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.curves import Simulation, covariance_of, flushed
-from highline.results.times import checked_statistics, checked_times, steps_at
+from highline.results.times import checked_statistics, steps_at
 from highline.rules.base import Rule
-from highline.rules.compiled import checked_rule
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
-from highline.simulator.planning import make_plan, with_finer_averages
-from highline.simulator.runs import Outcome, Plan, run_batch
+from highline.simulator.planning import Plan, make_plan, with_finer_averages
+from highline.simulator.runs import Outcome, run_share
+from highline.training import checked_training
 
 
 def simulate(
     problem: Problem,
     rule: Rule,
-    t: ArrayLike,
+    t: ArrayLike | None = None,
     *,
+    iterations: ArrayLike | None = None,
+    batch_size: int = 1,
     d: int | None = None,
     runs: int = 1,
     seed: int | None = None,
@@ -39,8 +38,10 @@ def simulate(
 
     Args:
         problem: A law, which needs `d`, or a finite problem.
-        rule: The learning-rate rule.
+        rule: The algorithm: a learning-rate rule with any wrappers, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. Time t is step ⌊t·d⌋.
+        iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
+        batch_size: How many samples each step averages. Real rows are drawn with replacement.
         d: The dimension, for a law. The runs share `problem.at_dimension(d)`.
         runs: How many independent runs.
         seed: A seed gives the same bits on any number of threads or workers. By default a fresh
@@ -53,20 +54,20 @@ def simulate(
         DivergenceWarning: A run blew up, and is `inf` from its `.diverged_at` on.
     """
     checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
-    rule = checked_rule(rule, is_least_squares(problem.loss))
-    asked, functions = checked_times(t), checked_statistics(statistics)
-    runs, seed = checks.integer("runs", runs), checks.seed(seed)
     if d is None and problem.dimension is None:
         raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
     problem = problem if d is None else problem.at_dimension(d)
     assert problem.dimension is not None
+    training = checked_training(problem, rule, t, iterations, batch_size)
+    asked, functions = training.times, checked_statistics(statistics)
+    runs, seed = checks.integer("runs", runs), checks.seed(seed)
     steps, index = np.unique(steps_at(asked, problem.dimension), return_inverse=True)
     size = 8.0 * runs * len(asked) * (20 + 3 * len(functions)) + 500.0 * runs
     limits.require_memory(size, f"recording {runs} runs at {len(asked)} times")
 
-    plan = make_plan(problem, rule, functions, steps, float(asked.max()), runs, seed)
+    plan = make_plan(training, functions, steps, runs, seed)
     outcomes = _run_all(plan, runs, executor, progress)
-    if finer := with_finer_averages(plan, problem, outcomes[0]):
+    if finer := with_finer_averages(plan, training, outcomes[0].table):
         outcomes = _run_all(finer, runs, executor, progress)
 
     tables, diverged_at, b22, minimum = map(np.array, zip(*outcomes, strict=True))
@@ -86,13 +87,14 @@ def simulate(
         statistics=dict(zip(functions, columns[READOUTS + 1 :], strict=True)),
         problem=problem,
         rule=rule,
+        batch_size=training.batch_size,
         seed=seed,
         diverged_at=diverged_at,
     )
 
 
 def _run_all(plan: Plan, runs: int, executor: Any, progress: bool | None) -> list[Outcome]:
-    work, batches = functools.partial(run_batch, plan), max(8 * core_count(), 64 if executor else 0)
+    work, batches = functools.partial(run_share, plan), max(8 * core_count(), 64 if executor else 0)
     return run_in_batches(
         work, runs, batches, executor=executor, progress=progress, title="simulate"
     )

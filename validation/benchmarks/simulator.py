@@ -11,6 +11,7 @@ from validation.benchmarks.harness import Row, best_time, best_times
 
 D, STEPS, RUNS = 4096, 8192, 8
 RULE = hl.AdaGradNorm()
+HEAVY_BALL = hl.optim.SGD(lr=1e-5, momentum=0.9)
 IDENTITY = hl.Problem(hl.Isotropic(), noise_std=1)
 
 
@@ -21,6 +22,32 @@ def numpy_sgd(values: np.ndarray, star: np.ndarray) -> None:
         slope = a @ error
         total += slope**2 * (a @ a) / D**2
         error -= slope / (D * total**0.5) * a
+
+
+def numpy_momentum(values: np.ndarray, star: np.ndarray, batch_size: int, steps: int) -> None:
+    generator, roots, error = np.random.default_rng(0), np.sqrt(values), -star
+    velocity = np.zeros(D)
+    for _ in range(steps):
+        a = generator.standard_normal((batch_size, D))
+        a *= roots
+        velocity *= HEAVY_BALL.momentum
+        velocity += (a @ error / batch_size) @ a
+        error -= HEAVY_BALL.lr * velocity
+
+
+def momentum(values: np.ndarray, star: np.ndarray, batch_size: int) -> Row:
+    problem, steps = hl.Problem.from_arrays(values, star), STEPS // batch_size
+    loop, ours = best_times(
+        lambda: numpy_momentum(values, star, batch_size, steps),
+        lambda: hl.simulate(problem, HEAVY_BALL, iterations=steps, batch_size=batch_size, seed=0),
+    )
+    return Row(
+        f"`simulate`, momentum, 4096 distinct eigenvalues, batches of {batch_size}",
+        loop / ours,
+        "times as fast as a NumPy loop",
+        f"{1e6 * ours / steps:.1f} µs a step, against {1e6 * loop / steps:.0f} µs",
+        at_least=5,
+    )
 
 
 def run() -> Iterator[Row]:
@@ -43,6 +70,7 @@ def run() -> Iterator[Row]:
     )
     detail = f"{two * unit:.2f} ns"
     yield Row("the same, on two threads", one / two, "times as fast as one", detail, at_least=1.7)
+    yield from (momentum(values, star, batch_size) for batch_size in (1, 32))
 
     def identity(d: int, steps: float) -> None:
         hl.simulate(IDENTITY, RULE, steps / d, d=d, seed=0)

@@ -1,0 +1,178 @@
+"""Samplers of fresh Gaussian samples a = √λ·z, one at a time or in batches."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.arrays import Floats
+from highline.compilation.jit import inlined, jit, vectorised
+from highline.losses.compiled import CompiledLoss, slope_at
+from highline.numerics.memory import isolated
+from highline.numerics.normals import (
+    Stream,
+    chi_square,
+    chi_square_laws,
+    chi_squares,
+    make_stream,
+    take,
+)
+from highline.simulator.layout import Layout
+from highline.simulator.samplers import Gradient, Source
+from highline.simulator.vectors import add_multiple, copy, is_origin, weighted_dot
+from highline.updates.base import Coordinates
+
+# A part of X* whose square is below this share of the whole's is left by rounding.
+NEGLIGIBLE = 1e-40
+
+
+class Sample(NamedTuple):
+    """One sample a step."""
+
+    roots: Floats  # √λ
+    laws: Floats  # of the χ² of each folded eigenspace
+    stream: Stream
+    spare: Stream  # for a χ² that must be drawn again
+
+    @inlined
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
+        spaces = self.laws.shape[1]
+        size = len(self.roots) - spaces
+        roots, z = self.roots[:size], self.stream.normals
+        z = z[take(self.stream, size + 2 + 3 * spaces) :]
+        residual, squared_norm = _write_sample(roots, z, run.query, run.direction)
+        if spaces:
+            chi_squares(self.laws, z[size + 2 :], self.spare, run.direction[size:])
+            squared_norm += _write_fresh(run.values[size:], run.direction[size:])
+        target = -residual
+        if not (loss.least_squares or is_origin(run.query, run.star)):
+            target = weighted_dot(roots, run.star, z)
+        noise = math.sqrt(loss.noise_variance) * z[size]
+        slope = slope_at(loss, residual, target, noise, np.float64(z[size + 1]))
+        return Gradient(slope, squared_norm, residual)
+
+
+class Batch(NamedTuple):
+    """A batch of B samples in O(d + B) operations, exactly in distribution.
+
+    A sample's f′ depends on its z only through two components, in the plane of √K·(Y − X*) and
+    √K·X*. Given the slopes, Σf′z / √Σf′² is therefore one standard normal vector off that plane.
+    """
+
+    roots: Floats
+    laws: Floats
+    stream: Stream
+    spare: Stream
+    size: int
+
+    @inlined
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
+        # The plane's axes are Y − X*, and the part of X* that is across it in the norm of K.
+        error, across = run.query, run.direction
+        length = math.sqrt(weighted_dot(run.values, error, error))
+        if loss.least_squares:
+            width = second = 0.0
+            total, first = _least_squares_sums(self.stream, self.size, length, loss.noise_variance)
+        else:
+            ratio, width = _split_star(run, length, loss.b22, across)
+            total, first, second = _sums(self.stream, self.size, loss, length, ratio, width)
+
+        spaces = self.laws.shape[1]
+        size = len(self.roots) - spaces
+        roots, z = self.roots[:size], self.stream.normals
+        z = z[take(self.stream, size + 3 * spaces) :]
+        # The sums take the place of z's own components in the plane.
+        first = (first - weighted_dot(roots, error, z) / length) / length if length else 0.0
+        second = (second - weighted_dot(roots, across, z) / width) / width if width else 0.0
+        squared_norm = _write_batch(roots, z, first, error, second, across)
+        if spaces:
+            chi_squares(self.laws, z[size:], self.spare, run.direction[size:])
+            squared_norm += _write_fresh(run.values[size:], run.direction[size:])
+        return Gradient(total / self.size, squared_norm, length)
+
+
+def gaussian_source(layout: Layout, batch_size: int, seeds: list[np.random.SeedSequence]) -> Source:
+    most = len(layout.values) + 3 * len(layout.degrees) + 4
+    streams = make_stream(seeds[0], most), make_stream(seeds[1], 3)
+    shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), *streams
+    sampler = Sample(*shared) if batch_size == 1 else Batch(*shared, batch_size)
+    return lambda count: sampler
+
+
+@vectorised
+def _write_sample(roots: Floats, z: Any, error: Floats, out: Floats) -> tuple[float, float]:
+    """Write a, and return ⟨a, Y − X*⟩ and ‖a‖²."""
+    residual = squared_norm = 0.0
+    for j in range(len(roots)):
+        out[j] = a = roots[j] * z[j]
+        residual += a * error[j]
+        squared_norm += a * a
+    return residual, squared_norm
+
+
+@vectorised
+def _write_batch(
+    roots: Floats, z: Any, first: float, error: Floats, second: float, across: Floats
+) -> float:
+    """Write √λ·z + λ·(first·error + second·across) over `across`, and return its squared norm."""
+    squared_norm = 0.0
+    for j in range(len(roots)):
+        across[j] = a = roots[j] * (z[j] + roots[j] * (first * error[j] + second * across[j]))
+        squared_norm += a * a
+    return squared_norm
+
+
+@vectorised
+def _write_fresh(values: Floats, chis: Floats) -> float:
+    """Turn each χ² into its fresh coordinate √(λχ²), and return their squared norm."""
+    squared_norm = 0.0
+    for j in range(len(values)):
+        square = values[j] * chis[j]
+        chis[j] = math.sqrt(square)
+        squared_norm += square
+    return squared_norm
+
+
+@jit
+def _split_star(run: Coordinates, length: float, b22: float, across: Floats) -> tuple[float, float]:
+    """Write X* as ratio·(Y − X*) + across, and return the ratio and the second part's length."""
+    if is_origin(run.query, run.star):
+        return -1.0, 0.0
+    copy(across, run.star)
+    ratio = 0.0
+    for _ in range(2 if length else 0):  # Once leaves too much where the two are nearly parallel.
+        part = weighted_dot(run.values, run.query, across) / length / length
+        add_multiple(across, -part, run.query)
+        ratio += part
+    square = weighted_dot(run.values, across, across)
+    return ratio, math.sqrt(square) if square > NEGLIGIBLE * b22 else 0.0
+
+
+@jit
+def _sums(
+    stream: Stream, count: int, loss: CompiledLoss, length: float, ratio: float, width: float
+) -> tuple[float, float, float]:
+    """√Σf′² over a batch, and the two components of Σf′z in the plane, divided by it."""
+    noise_std = math.sqrt(loss.noise_variance)
+    squares = first = second = 0.0
+    for _ in range(count):
+        z = stream.normals[take(stream, 4) :]
+        residual = length * z[0]
+        target = ratio * residual + width * z[1]
+        slope = slope_at(loss, residual, target, noise_std * z[2], np.float64(z[3]))
+        squares += slope * slope
+        first += slope * z[0]
+        second += slope * z[1]
+    total = math.sqrt(squares)
+    return (total, first / total, second / total) if total else (0.0, 0.0, 0.0)
+
+
+@jit
+def _least_squares_sums(
+    stream: Stream, count: int, length: float, noise_variance: float
+) -> tuple[float, float]:
+    """The first two of `_sums`, in O(1): here f′ is Gaussian, so Σf′² is a multiple of a χ²."""
+    deviation = math.sqrt(length * length + noise_variance)
+    chi = math.sqrt(chi_square(float(count), stream))
+    noise = math.sqrt(noise_variance) * stream.normals[take(stream, 1)]
+    return deviation * chi, (length * chi + noise) / deviation if deviation else 0.0

@@ -1,0 +1,150 @@
+"""The one loop of the simulator. It names no sampler, rule, loss or update."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline import errors
+from highline.arrays import Array, Floats, Integers
+from highline.compilation.jit import jit, kernel, outlined, vectorised
+from highline.losses.compiled import CompiledLoss
+from highline.simulator import observation
+from highline.simulator.folding import fold, rotate
+from highline.simulator.observation import RATE, Record, RuleState
+from highline.simulator.samplers import draw
+from highline.simulator.vectors import add_multiple, copy, multiply, weighted_dot
+from highline.updates.base import Coordinates, Instant
+from highline.updates.compiled import Chain, apply
+
+RUNNING, DIVERGED, BAD_RULE, BAD_LOSS = range(4)
+CLOCK = np.dtype([("status", int), ("step", int), ("recorded", int), ("rate", float)])
+
+# A residual this large prompts a look at the risk.
+ALARMING = 1e30
+# A converging Y − X* is multiplied by RESCALING whenever it leaves these sizes. So the rule and
+# the loss see a risk no lower than about 1e-220, and a rate such as Polyak's does not become 0/0.
+RESCALING = 2.0**32
+SMALLEST, LARGEST = 1e-110, 1e-90
+# A vector that is then larger than this cannot be driving Y. It may be an average that lags.
+LAGGING = 1e-30
+
+
+class Run(NamedTuple):
+    """What the loop itself keeps for one run."""
+
+    clock: Array  # one `CLOCK`
+    dimension: float
+    batch_size: float
+    start: Floats  # X₀ − X*
+    spaces: int  # how many eigenspaces are folded
+    reported: int  # the vector that results describe
+    needs_averages: bool  # at every step
+    may_rescale: bool
+    rescalings: Integers  # how many times each vector stands multiplied by RESCALING
+
+
+class Updates(NamedTuple):
+    """What plain SGD does without. If it passes `None`, none of this is compiled."""
+
+    chain: Chain
+    query_shares: Floats  # each vector's weight in Y, or nothing if Y is X
+    angles: Floats  # two rows of scratch, with a column for each folded eigenspace
+
+
+@kernel
+def take_steps(
+    run: Run,
+    coordinates: Coordinates,
+    sampler: Any,
+    loss: CompiledLoss,
+    rule: RuleState,
+    updates: Updates | None,
+    record: Record,
+    factors: Floats,
+) -> None:
+    """Take a step for each of the schedule's `factors`. A fault stops it, and sets the status."""
+    clock, now, slots, h = run.clock[0], rule.now, rule.slots, 1 / run.dimension
+    vectors, direction, query = coordinates.vectors, coordinates.direction, coordinates.query
+    for k in range(len(factors)):
+        slope, squared_norm, residual = draw(sampler, coordinates, loss, k)
+
+        now[slots.t] = t = clock.step / run.dimension
+        now[slots.squared_gradient] = slope * slope * (h * squared_norm)
+        now[slots.squared_sample] = h * squared_norm / run.batch_size
+        observation.show_distances(rule, query, run.start, record.omitted[0])
+        due = record.steps[clock.recorded] == clock.step
+        alarmed = not abs(residual) + abs(slope) < ALARMING
+        squared_slope = math.nan
+        if due or alarmed or run.needs_averages:
+            averages, variance = observation.show_averages(rule, coordinates, loss, run.batch_size)
+            squared_slope = averages.squared_slope / run.batch_size
+            clock.status = _status(averages.risk, variance, slope)
+            if clock.status != RUNNING:
+                return
+
+        if due:
+            scale = math.pow(RESCALING, -1.0 * run.rescalings[run.reported])
+            error = vectors[run.reported]
+            observation.write_row(record, clock.recorded, coordinates, loss, error, scale)
+            clock.rate = observation.resting_rate(rule)
+            record.table[clock.recorded, RATE] = factors[k] * clock.rate
+            clock.recorded += 1
+            if not 0 <= clock.rate < math.inf:
+                clock.status = BAD_RULE
+                return
+
+        clock.rate, valid = observation.next_rate(rule, factors[k], h, clock.step == 0)
+        if not valid:
+            clock.status = DIVERGED if alarmed and not clock.rate < 0 else BAD_RULE
+            return
+        rate = factors[k] * clock.rate
+        if updates is not None:
+            if len(updates.chain.addresses):
+                multiply(direction, slope)
+                slope = 1.0
+            apply(updates.chain, Instant(t, h, rate, run.batch_size, squared_slope), coordinates)
+        add_multiple(vectors[0], -h * rate * slope, direction)
+
+        if run.spaces:
+            if updates is not None:
+                rotate(vectors, updates.angles[0], updates.angles[1])
+            fold(vectors[-1], run.spaces)
+        if run.may_rescale and (
+            abs(residual) < SMALLEST or (run.rescalings[0] and abs(residual) > LARGEST)
+        ):
+            _rescale(coordinates.values, query, vectors, run.rescalings)
+        if updates is not None:  # noqa: SIM102 (numba leaves a branch out only for this very test)
+            if len(updates.query_shares):
+                _move_query(query, updates.query_shares, vectors)
+        clock.step += 1
+
+
+@vectorised
+def _move_query(query: Floats, shares: Floats, vectors: Floats) -> None:
+    """Y − X*, in a form that is exact where the positions are equal."""
+    copy(query, vectors[0])
+    for i in range(1, len(shares)):
+        for j in range(len(query) if shares[i] else 0):
+            query[j] += shares[i] * (vectors[i, j] - vectors[0, j])
+
+
+@jit
+def _status(risk: float, variance: float, slope: float) -> int:
+    if risk > errors.DIVERGED or math.isinf(slope) or not variance < math.inf:
+        return DIVERGED
+    if math.isnan(risk + slope):
+        return DIVERGED if variance > ALARMING else BAD_LOSS
+    return RUNNING
+
+
+@outlined
+def _rescale(values: Floats, query: Floats, vectors: Floats, rescalings: Integers) -> None:
+    """Keep a converging run clear of underflow, and undo that if it grows again."""
+    size, most = math.sqrt(weighted_dot(values, query, query)), rescalings[0]
+    for i in range(len(vectors)):
+        vector = vectors[i]
+        up = 0 < size < SMALLEST and math.sqrt(weighted_dot(values, vector, vector)) < LAGGING
+        if up or (size > LARGEST and 0 < most == rescalings[i]):
+            multiply(vector, RESCALING if up else 1 / RESCALING)
+            rescalings[i] += 1 if up else -1

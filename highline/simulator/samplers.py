@@ -1,0 +1,28 @@
+"""What the loop asks of a sampler, which is a named tuple with a method `draw`.
+
+The loop is compiled once for each kind of sampler that is used.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from highline.compilation.jit import generic
+from highline.losses.compiled import CompiledLoss
+from highline.updates.base import Coordinates
+
+# Gives a run's sampler, ready for a slice of this many steps.
+Source: TypeAlias = Callable[[int], Any]
+
+
+class Gradient(NamedTuple):
+    """A batch's mean gradient is `slope` times the direction Σf′a / √Σf′², up to their signs."""
+
+    slope: float  # √Σf′² / B, or f′ for one sample, whose direction is then a
+    squared_norm: float  # of the direction
+    residual: float  # ⟨a, Y − X*⟩, or a typical size for it
+
+
+@generic
+def draw(sampler: Any, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
+    """Fill `run.direction` for step `k` of a slice, with the gradient taken at `run.query`."""
+    raise NotImplementedError
