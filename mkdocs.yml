@@ -15,6 +15,7 @@ nav:
       - Finite data sets: minibatch.md
   - Look-up:
       - Problems: problems.md
+      - Translating exponents: exponents.md
       - Rules and losses: rules-and-losses.md
       - Command line: command-line.md
       - Input files: files.md

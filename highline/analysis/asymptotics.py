@@ -3,13 +3,14 @@
 from highline import checks
 from highline.analysis.landscape import Landscape
 from highline.analysis.laws import Laws, laws_of
+from highline.analysis.window import window_of
 from highline.errors import ValidityWarning, warn
 from highline.losses.preparation import is_least_squares
 from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.asymptotics import Asymptotics
 from highline.results.phase_diagram import INFINITE_RISK
-from highline.results.terms import ONE, TIME, PowerTerm
+from highline.results.terms import ONE
 from highline.rules.base import Rule
 from highline.rules.compiled import checked_rule
 from highline.rules.implicit import Implicit
@@ -25,7 +26,9 @@ def asymptotics(problem: Problem, rule: Rule) -> Asymptotics:
 
     Args:
         problem: A law, or a finite problem. A finite problem's laws are those after its smallest
-            eigenvalue has relaxed. Those of a constant rate are then exact for its steps.
+            eigenvalue has relaxed. Those of a constant rate are then exact for its steps. A
+            scaling law gets the power laws that come before that, where they are known, and
+            `.note` says when they end. Its limits are still those as t → ∞.
         rule: The learning-rate rule.
 
     Warns:
@@ -50,26 +53,27 @@ def asymptotics(problem: Problem, rule: Rule) -> Asymptotics:
                 ValidityWarning,
             )
 
-    rate = None if laws.rate is None else ONE * laws.rate
-    leading = max(laws.risk, key=lambda term: term.power, default=None)
-    elapsed, rate_limit = None, laws.rate_limit if laws.rate is None else laws.rate
-    if rate is not None and laws.rate != 0 and rate.power > -1:
-        elapsed = rate * TIME / (1 + rate.power)
+    risk_limit, rate_limit = laws.limits()
+    smallest = land.smallest if land else None
+    if land:
+        laws, end = window_of(problem, land, rule, laws)
+        smallest = smallest if end is None else ONE / (2 * end)
+    rate, leading = None if laws.rate is None else ONE * laws.rate, laws.leading()
     return Asymptotics(
         phase=laws.phase,
         excess_risk_exponent=None if leading is None else leading.power + 0.0,
         exponential_rate=laws.exponential_rate,
-        excess_risk_limit=laws.risk_limit if leading is None else leading.limit(),
+        excess_risk_limit=risk_limit,
         learning_rate_exponent=None if rate is None else rate.power + 0.0,
-        learning_rate_limit=rate_limit.limit() if isinstance(rate_limit, PowerTerm) else rate_limit,
+        learning_rate_limit=rate_limit,
         stability_threshold=land.threshold if land else None,
         note=laws.note,
         problem=problem,
         rule=rule,
         _risk=laws.risk,
         _rate=() if rate is None else (rate,),
-        _elapsed=elapsed,
-        _smallest=land.smallest if land else None,
+        _elapsed=laws.elapsed(),
+        _smallest=smallest,
     )
 
 

@@ -6,7 +6,7 @@ from highline import checks
 from highline.analysis.explanations import breaks_of, known_bias, notes_on
 from highline.arrays import Array, Floats
 from highline.losses.preparation import is_least_squares
-from highline.problem.finite import Finite
+from highline.problem.finite import FixedInstance
 from highline.problem.problem import Problem
 from highline.results.comparison import Comparison
 from highline.results.curves import Prediction, Simulation
@@ -152,11 +152,12 @@ def _within_a_step(simulation: Simulation, expected: Floats, mean: Floats) -> Ar
 
 def _first_value(name: str, problem: Problem) -> float:
     """The quantity at t = 0, which need not be among the times, or 0 if that is not known."""
-    finite = problem.spectrum
+    instance = problem.spectrum
     if name == "learning_rate" or not (
-        isinstance(finite, Finite) and is_least_squares(problem.loss)
+        isinstance(instance, FixedInstance) and is_least_squares(problem.loss)
     ):
         return 0.0
+    finite = instance._finite()
     noise = problem.noise_std**2 if name == "risk" else 0.0
     return float(finite.values @ (finite.error**2 + finite.aside**2) + noise) / 2
 

@@ -8,8 +8,7 @@ from highline.arrays import Array, Floats
 from highline.losses.phase_retrieval import PhaseRetrieval
 from highline.losses.preparation import is_least_squares
 from highline.problem.data import Data
-from highline.problem.finite import Finite
-from highline.problem.random_features import RandomFeatures
+from highline.problem.finite import Instance
 from highline.results.curves import Prediction, Simulation
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.d_adaptation import DAdaptation
@@ -153,7 +152,7 @@ def _edge(simulation: Simulation) -> str | None:
 
 def _few_directions(simulation: Simulation) -> str | None:
     spectrum = simulation.problem.spectrum
-    assert isinstance(spectrum, Finite | RandomFeatures)
+    assert isinstance(spectrum, Instance)
     intrinsic = spectrum.dimension * spectrum._mean() / spectrum._edges()[1]
     if intrinsic > SMALL_INTRINSIC_DIMENSION:
         return None

@@ -81,7 +81,7 @@ class Landscape:
 
         if near_zero := _power_near_zero(spectrum):
             density, beta = near_zero
-            self.tails = [_tail(c, density, 2 - beta - delta) for c, delta in errors]
+            self.tails = [power_tail(c, density, 2 - beta - delta) for c, delta in errors]
             self.smallest = (density / (1 - beta) * TIME) ** (-1 / (1 - beta))
 
     @functools.cached_property
@@ -186,7 +186,7 @@ def _power_near_zero(spectrum: Spectrum) -> tuple[float, float] | None:
     return None
 
 
-def _tail(error: float, density: float, kappa: float) -> Tail:
+def power_tail(error: float, density: float, kappa: float) -> Tail:
     """½∫ error·density·λ^(κ−1)·e^(−2λu) dλ."""
     return Tail(PowerTerm(math.lgamma(kappa) - (kappa + 1) * math.log(2)) * error * density, kappa)
 

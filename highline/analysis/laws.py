@@ -6,7 +6,7 @@ leading terms of the Volterra equation. They are checked against solved curves, 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from highline.analysis.landscape import Landscape, is_critical, root_below
 from highline.numerics.lambert import lambert_gap
@@ -45,6 +45,22 @@ class Laws(NamedTuple):
     risk_limit: float | None = None
     rate_limit: float | None = None
     note: str = ""
+    dominant: PowerTerm | None = None  # in laws that end, the term that gives the risk's exponent
+
+    def leading(self) -> PowerTerm | None:
+        """The term that gives the exponent of the risk: by default, the slowest to fall."""
+        return self.dominant or max(self.risk, key=lambda term: term.power, default=None)
+
+    def elapsed(self) -> PowerTerm | None:
+        """u = ∫γ, if it grows as a power."""
+        rate = ONE * self.rate if self.rate else None
+        return rate * TIME / (1 + rate.power) if rate and rate.power > -1 else None
+
+    def limits(self) -> tuple[float | None, float | None]:
+        """Those of the excess risk and of the rate."""
+        leading, rate = self.leading(), self.rate_limit if self.rate is None else self.rate
+        risk = self.risk_limit if leading is None else leading.limit()
+        return risk, rate.limit() if isinstance(rate, PowerTerm) else rate
 
     def noting(self, sentence: str) -> "Laws":
         return self._replace(note=f"{self.note} {sentence}".strip())
@@ -61,8 +77,8 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
     if type(rule) is Implicit:
         # Its rate falls with each sample's length, so no dimension makes it unstable.
         gamma = rule.gamma / (1 + rule.gamma * land.mean)
-        return _for_large_d(land, _constant(land.in_the_limit(), gamma), gamma)
-    if type(rule) is AdaGradNorm or (type(rule) is RMSpropNorm and rule.forgetting_rate == 0):
+        return for_large_d(land, _constant(land.in_the_limit(), gamma), gamma)
+    if is_adagrad(rule):
         return (_noisy_adagrad if land.noise else _adagrad)(land, rule.eta, rule.b)
     if type(rule) is RMSpropNorm:
         return _rmsprop(land, rule.eta, rule.forgetting_rate)
@@ -78,7 +94,11 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
     return Laws("unknown", note="No long-time law has been derived for this rule.")
 
 
-def _for_large_d(land: Landscape, laws: Laws, gamma: float) -> Laws:
+def is_adagrad(rule: Rule) -> TypeGuard[AdaGradNorm | RMSpropNorm]:
+    return type(rule) is AdaGradNorm or (type(rule) is RMSpropNorm and rule.forgetting_rate == 0)
+
+
+def for_large_d(land: Landscape, laws: Laws, gamma: float) -> Laws:
     """Say so if the rate γ takes steps too long for the equations that gave these laws."""
     if (ratio := land.step_ratio(gamma)) <= LARGEST_STEP_RATIO:
         return laws
@@ -161,7 +181,7 @@ def _adagrad(land: Landscape, eta: float, b: float) -> Laws:
     if land.is_finite and gamma >= land.threshold:
         # In a run, γ goes on falling until the risk does.
         return Laws("exponential", risk_limit=0.0, note=_unstable_limit(gamma))
-    return _for_large_d(land, _steady(land.in_the_limit(), gamma, margin), eta / b)
+    return for_large_d(land, _steady(land.in_the_limit(), gamma, margin), eta / b)
 
 
 def _noisy_adagrad(land: Landscape, eta: float, b: float) -> Laws:
@@ -209,7 +229,7 @@ def _line_search(land: Landscape) -> Laws:
     gamma = 2 * x / land.mean_square
     if land.is_finite and gamma >= land.threshold:
         return Laws("unknown", note=_unstable_limit(gamma))
-    return _for_large_d(land, _exponential(gamma, 2 * gamma * x), gamma)
+    return for_large_d(land, _exponential(gamma, 2 * gamma * x), gamma)
 
 
 def _noisy_line_search(land: Landscape) -> Laws:

@@ -30,7 +30,7 @@ def gauss_compress(
     moments, work = np.empty((len(weights), *diagonal.shape)), np.empty((4, sizes.max()))
     _lanczos(atoms, weights, starts, ends, diagonal, beside, moments, work)
 
-    points, vectors = tridiagonal_eigenpairs(diagonal, beside[:, :-1])
+    points, vectors = _tridiagonal_eigenpairs(diagonal, beside[:, :-1])
     low, high = atoms[starts, None], atoms[ends - 1, None]
     nodes = low + (high - low) * points.clip(0, 1)
     moments[0, :, 1:] = 0.0  # They are only rounding, which could make a weight negative.
@@ -39,7 +39,27 @@ def gauss_compress(
     return merge(np.r_[atoms[sparse], nodes[kept]], np.c_[weights[:, sparse], masses[:, kept]])
 
 
-def tridiagonal_eigenpairs(diagonal: Floats, beside: Floats) -> tuple[Floats, Floats]:
+def sum_rule(ends: Floats, order: int) -> tuple[Floats, Floats]:
+    """Nodes and weights for a sum over the integers j with ends[0] < j ≤ ends[-1].
+
+    Each block between two `ends` gets the Gauss rule of its integers, from the recurrence of the
+    discrete Chebyshev polynomials. Unlike an integral, it needs no correction at the ends.
+    """
+    sizes = np.diff(ends)
+    long = sizes > order
+    listed = (ends[:-1, None] + np.arange(1, order + 1))[
+        ~long[:, None] & (np.arange(order) < sizes[:, None])
+    ]
+    size, k = sizes[long, None], np.arange(1, order)
+    beside = k / 2 * np.sqrt((1 - (k / size) ** 2) / (4 * k**2 - 1))
+    points, vectors = _tridiagonal_eigenpairs(np.zeros((len(size), order)), beside)
+    nodes = ends[:-1][long, None] + 0.5 + size * (0.5 + points)
+    return np.r_[listed, nodes.ravel()], np.r_[
+        np.ones(len(listed)), (size * vectors[:, 0] ** 2).ravel()
+    ]
+
+
+def _tridiagonal_eigenpairs(diagonal: Floats, beside: Floats) -> tuple[Floats, Floats]:
     """`eigh` of one symmetric tridiagonal matrix for each row of the arguments."""
     count, order = diagonal.shape
     matrices, k = np.zeros((count, order, order)), np.arange(order)

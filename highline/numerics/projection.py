@@ -225,15 +225,11 @@ def _trace(
                 terms[GAP, j] = gap = (c[j] - arches.anchors[arch]) - arches.offsets[arch]
                 terms[INVERSE_GAP, j] = 1 / gap
         width, foot = arches.widths[arch], arches.anchors[arch] + arches.offsets[arch]
-        last = trend = 0.0
         for i in range(sines.shape[1]):
             u, circle = width * sines[piece, i] ** 2, width * sines[piece, i] * cosines[piece, i]
             # Over one variance the arch is a half circle. Guess y² from how it last compared.
-            guess = max(flatness + trend * (u - last), flatness / 2) * circle**2
-            yy = _squared_height(terms, u, guess)
-            trend = (yy / circle**2 - flatness) / (u - last) if i and u > last else 0.0
-            last, flatness = u, max(yy / circle**2, 1e-30)
-
+            yy = _squared_height(terms, u, flatness * circle**2)
+            flatness = max(yy / circle**2, 1e-30)
             q0, q1, mean, fit = _sums(terms, u, yy)
             value = ((foot + u) ** 2 + yy) * mean
             common = 4 / math.pi * circle * (yy * q0 + q1 / q0 * q1)

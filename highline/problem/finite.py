@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline import checks, limits
-from highline.arrays import EPSILON, Floats, Integers
+from highline.arrays import EPSILON, Array, Floats, Integers
 from highline.numerics.secular import secular_root
 from highline.problem.cells import Cells
 from highline.problem.modes import Atoms, atoms_of
@@ -54,7 +54,31 @@ class Instance(Spectrum):
         return 2 * batch_size / (batch_size + 1) * self.dimension / z
 
 
-class Finite(Instance, AtomicSpectrum):
+class FixedInstance(Instance, AtomicSpectrum):
+    """An instance with one K for all runs, unlike random features."""
+
+    def _finite(self) -> "Finite":
+        """The instance as arrays, which may be built on each call and be as long as d."""
+        raise NotImplementedError
+
+    def _counted(self) -> tuple[Floats, Array]:
+        """Eigenvalues and counts for sums over the spectrum, even with a pole just outside it."""
+        raise NotImplementedError
+
+    def _mean(self) -> float:
+        values, counts = self._counted()
+        return float(counts @ values / self.dimension)
+
+    def _real_transform(self, z: float) -> float:
+        values, counts = self._counted()
+        return float(counts @ (values / (values - z)) / self.dimension)
+
+    def _above_spectrum(self, total: float) -> float:
+        (values, counts), top = self._counted(), self._edges()[1]
+        return top + secular_root(top - values, counts * values / total)
+
+
+class Finite(FixedInstance):
     """Entry i is an eigenspace, or part of one, with two orthonormal directions in it.
 
     Along the first, X* is `star[i]` and X₀ − X* is `error[i]`. Along the second, X* is 0 and
@@ -84,18 +108,14 @@ class Finite(Instance, AtomicSpectrum):
     def _edges(self) -> tuple[float, float]:
         return self._bounds
 
-    def _mean(self) -> float:
-        return float(self.multiplicities @ self.values / self.dimension)
+    def _finite(self) -> "Finite":
+        return self
+
+    def _counted(self) -> tuple[Floats, Array]:
+        return self.values, self.multiplicities
 
     def _positive_share(self) -> float:
         return float(self.multiplicities[self.values > 0].sum() / self.dimension)
-
-    def _real_transform(self, z: float) -> float:
-        return float(self.multiplicities @ (self.values / (self.values - z)) / self.dimension)
-
-    def _above_spectrum(self, total: float) -> float:
-        top = self._edges()[1]
-        return top + secular_root(top - self.values, self.multiplicities * self.values / total)
 
     def _masses(self) -> Floats:
         """The four measures of each entry."""

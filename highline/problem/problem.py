@@ -16,6 +16,7 @@ from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, Instance
 from highline.problem.modes import Modes, Resolution
 from highline.problem.random_features import RandomFeatures
+from highline.problem.scaling_law import LARGEST_DIMENSION, ScalingLaw
 from highline.problem.spectra.base import Spectrum
 
 # Above this dimension, a continuous law is merged into groups, so that a step costs the same.
@@ -135,6 +136,36 @@ class Problem(Frozen):
         arrays: Any = covariance, target
         return cls(RandomFeatures(d, *arrays), noise_std=noise_std)
 
+    @classmethod
+    def scaling_law(
+        cls,
+        d: int,
+        *,
+        eigenvalue_exponent: float,
+        target_exponent: float,
+        latent_dimension: int | None = None,
+        noise_std: float = 0.0,
+    ) -> "Problem":
+        """Least squares from X₀ = 0, with eigenvalues and a target that are powers of their index.
+
+        A prediction takes about the same time and memory at any d. Only `simulate` and
+        `method="exact"` list all the directions.
+
+        Args:
+            d: The dimension, up to 1e15.
+            eigenvalue_exponent: λ_j = j^(−eigenvalue_exponent), for j = 1, …, d. It is at least 0.
+            target_exponent: X*_j = j^(−target_exponent).
+            latent_dimension: If given, the two powers describe data with this many directions, and
+                the model has d [random features][highline.Problem.random_features] of them.
+            noise_std: As for `Problem`.
+        """
+        if latent_dimension is None:
+            return cls(ScalingLaw(d, eigenvalue_exponent, target_exponent), noise_std=noise_std)
+        d = checks.integer("d", d, at_most=LARGEST_DIMENSION)
+        v = checks.integer("latent_dimension", latent_dimension, at_most=LARGEST_DIMENSION)
+        law = ScalingLaw(v, eigenvalue_exponent, target_exponent)
+        return cls(RandomFeatures(d, None, None, law), noise_std=noise_std)
+
     @property
     def dimension(self) -> int | None:
         """d for a finite problem, and `None` for a law."""
@@ -188,7 +219,9 @@ class Problem(Frozen):
     def _is_diagonal(self) -> bool:
         """Whether samples are Gaussian with independent coordinates. A law is taken to be so."""
         instance = self.spectrum
-        return instance.diagonal if isinstance(instance, Finite) else self.dimension is None
+        if isinstance(instance, Finite):
+            return instance.diagonal
+        return not isinstance(instance, RandomFeatures)
 
     def _noise_variance(self) -> float:
         unfit = self.spectrum._unfit_variance() if isinstance(self.spectrum, Instance) else 0.0

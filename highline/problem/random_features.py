@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,35 +23,62 @@ from highline.problem.modes import (
     Resolution,
     shared_digits,
 )
+from highline.problem.scaling_law import ScalingLaw
 from highline.problem.spectra.eigenvalues import checked_eigenvalues
 
 # Real nodes come this near to the lower edge, as a share of it. Nearer ones would round to it.
 NEAREST_TO_EDGE = 1e-15
+# Terms share a Gauss rule only if the numbers of variances in them differ by less than this factor.
+WIDEST_COUNTS = 1e6
 
 
 class RandomFeatures(Instance):
-    """K = WᵀCW, where C = diag(`covariance`) and W has independent N(0, 1/d) entries."""
+    """K = WᵀCW, where C is diagonal and W has independent N(0, 1/d) entries.
 
-    covariance: Floats
-    target: Floats
+    The data are described either by two arrays, or by a scaling law.
+    """
 
+    covariance: Floats | None
+    target: Floats | None
+    law: ScalingLaw | None = None
+
+    _shapes = "covariance target: entry"
     _default_method = "contour"
 
     def __post_init__(self) -> None:
-        covariance = checked_eigenvalues("covariance", checks.array("covariance", self.covariance))
-        self._set(
-            dimension=checks.integer("d", self.dimension),
-            covariance=covariance,
-            target=checked_vector("target", self.target, len(covariance)),
-        )
+        self._set(dimension=checks.integer("d", self.dimension))
+        if self.law is None:
+            given: Any = self.covariance, self.target
+            covariance = checked_eigenvalues("covariance", checks.array("covariance", given[0]))
+            target = checked_vector("target", given[1], len(covariance))
+            self._set(covariance=covariance, target=target)
 
     def __repr__(self) -> str:
-        return f"<random features with v = {len(self.covariance)}, d = {self.dimension}>"
+        law = "" if self.law is None else f", {self.law._exponents()}"
+        return f"<random features with v = {self._latent_dimension}, d = {self.dimension}{law}>"
+
+    @property
+    def _latent_dimension(self) -> int:
+        return len(self._arrays()[0]) if self.law is None else self.law.dimension
+
+    def _arrays(self) -> tuple[Floats, Floats]:
+        """The v variances and the target."""
+        if self.law is not None:
+            data = self.law._finite()
+            return data.values, data.star
+        assert self.covariance is not None and self.target is not None
+        return self.covariance, self.target
 
     def _terms(self, digits: float) -> tuple[Floats, Floats, Array]:
         """The positive variances c, the weights c/d and cτ², and which are the d largest."""
-        d, varies = self.dimension, self.covariance > 0
-        c, target = self.covariance[varies], self.target[varies]
+        d = self.dimension
+        if self.law is not None:
+            j, counts, squares = self.law._terms(digits, d if self._surplus > 0 else None)
+            c = j**-self.law.eigenvalue_exponent
+            return c, np.array([counts * c / d, c * squares]), j < d + 0.5
+        c, target = self._arrays()
+        limits.require_memory(160.0 * len(c), f"random features of {len(c)} variances")
+        c, target = c[c > 0], target[c > 0]
         leading = np.ones(len(c), bool)
         if len(c) > d:
             leading[np.argpartition(c, len(c) - d)[:-d]] = False
@@ -59,7 +87,8 @@ class RandomFeatures(Instance):
     @functools.cached_property
     def _surplus(self) -> float:
         """v/d − 1, where v counts the directions in which the data vary."""
-        return (np.count_nonzero(self.covariance) - self.dimension) / self.dimension
+        v = np.count_nonzero(self._arrays()[0]) if self.law is None else self.law.dimension
+        return float((v - self.dimension) / self.dimension)
 
     def _variances(self, c: Floats, weights: Floats) -> Variances:
         eigen, signal, leading, trailing = weights
@@ -113,20 +142,9 @@ class RandomFeatures(Instance):
         # In these units, no square of a variance or of its inverse leaves the range of floats.
         unit = 2.0 ** round((math.log2(c.min()) + math.log2(c.max())) / 2)
         units = np.array([[unit], [unit * ((weights[1] / c).max() or 1.0)]])
-        c, weights = c / unit, weights / units
-        # The real rule reads c²τ², so that is the measure that must keep its relative accuracy.
-        weights[1] *= c
-        order = math.ceil(digits / DIGITS_PER_NODE) + 1
-        turning, parts = self._fixed_point.turning_points[0] / unit, []
-        # The rule of the leading variances must also integrate 1/c.
-        for leads, pole in (True, max(turning, 0.0)), (False, turning):
-            if (group := leading == leads).any():
-                nodes, masses = gauss_compress(c[group], weights[:, group], pole, order)
-                masses[1] /= nodes
-                parts.append(np.vstack(_four_sums(nodes, masses, np.full(len(nodes), leads))))
-        table = np.hstack(parts)
-        variances = self._variances(*merge(table[0], table[1:]))
-        nodes, weights = projected_rule(variances, digits, depth / unit)
+        turning = self._fixed_point.turning_points[0] / unit
+        terms = _few_terms(c / unit, weights / units, leading, turning, digits)
+        nodes, weights = projected_rule(self._variances(*terms), digits, depth / unit)
         nodes = np.clip(unit * nodes, *self._edges())
         return Atoms(Modes(nodes, weights * units, np.zeros(2)))
 
@@ -141,18 +159,40 @@ class RandomFeatures(Instance):
 
     def _draw(self, generator: np.random.Generator) -> tuple[Finite, float]:
         """The problem for one real W, and the variance of the label that it cannot fit."""
-        v, d = len(self.covariance), self.dimension
+        v, d = self._latent_dimension, self.dimension
         limits.require_memory(8 * (2 * v * d + 4 * min(v, d) ** 2), f"drawing W of {v} × {d}")
-        roots = np.sqrt(self.covariance)
+        covariance, target = self._arrays()
+        roots = np.sqrt(covariance)
         rows = generator.standard_normal((v, d))
         rows *= roots[:, None] / math.sqrt(d)
-        problem, _, residuals = fit(rows, roots * self.target, np.zeros(d), 1)
+        problem, _, residuals = fit(rows, roots * target, np.zeros(d), 1)
         return problem, float(residuals @ residuals)
 
 
 def _four_sums(c: Floats, weights: Floats, leading: Array) -> tuple[Floats, Floats]:
     """The terms, with the rows of weights that `Variances` holds."""
     return c, np.array([*weights, leading * weights[0] / c, ~leading * weights[0]])
+
+
+def _few_terms(
+    c: Floats, weights: Floats, leading: Array, turning: float, digits: float
+) -> tuple[Floats, Floats]:
+    """Gauss rules for the four sums, which resolve any ω on the curve that starts at `turning`."""
+    order, counts = math.ceil(digits / DIGITS_PER_NODE) + 1, weights[0] / c
+    # The signal of a term would drown in the rounding of terms that stand for far more variances.
+    groups = 2 * (np.log(counts / counts.min()) / math.log(WIDEST_COUNTS)).astype(int) + leading
+    parts = []
+    for group in np.flatnonzero(np.bincount(groups)):
+        members, leads = groups == group, bool(group % 2)
+        # The curve reads c²τ², and the leading variances' rule must also integrate 1/c.
+        rows = np.array([weights[0, members], weights[1, members] * c[members]])
+        nodes, rows = gauss_compress(
+            c[members], rows, max(turning, 0.0) if leads else turning, order
+        )
+        rows[1] /= nodes
+        parts.append(np.vstack(_four_sums(nodes, rows, np.full(len(nodes), leads))))
+    table = np.hstack(parts)
+    return merge(table[0], table[1:])
 
 
 def _rounded_down(width: float) -> float:

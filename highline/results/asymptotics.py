@@ -67,7 +67,7 @@ class Asymptotics(Result):
     # Sums of terms, which are empty where no law is known.
     _risk: tuple[PowerTerm, ...]
     _rate: tuple[PowerTerm, ...]
-    # u(t) = ∫γ, and the smallest eigenvalue as a function of d, on a power law.
+    # On a power law: u(t) = ∫γ, and as a function of d, the λ for which the laws end at 2λu = 1.
     _elapsed: PowerTerm | None
     _smallest: PowerTerm | None
 
@@ -79,17 +79,24 @@ class Asymptotics(Result):
         """The law of γ, with its constant, at one time or at an array of times."""
         return self._evaluate("learning rate", self._rate, t)
 
-    def crossover_time(self, d: int) -> float:
+    def crossover_time(self, d: int | None = None) -> float:
         """The time near which a problem of dimension d leaves the power law.
 
         It solves 2·λ_min·∫γ = 1, where λ_min, which is d^(−1/(1−β)) for a `PowerLaw`, has one
         eigenvalue's share of the law below it. It gives a scale, not a sharp instant.
+
+        Args:
+            d: The dimension. A scaling law has its own, and its power law may end sooner, as
+                `.note` then says.
         """
-        size = checks.integer("d", d, at_most=math.inf)
         if self._elapsed is None or self._smallest is None:
             raise self._unknown(
                 "no crossover time", "It needs a power-law spectrum, and a law for the rate."
             )
+        own = self.problem.dimension
+        size = checks.integer("d", own if d is None else d)
+        if own not in (None, size):
+            raise ValueError(f"these laws are for d = {own}, but got d = {size}; leave d out")
         u, smallest = self._elapsed, self._smallest
         wanted = -math.log(2) - smallest.log_scale - smallest.power * math.log(size) - u.log_scale
         if not u.logs:

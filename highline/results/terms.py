@@ -43,6 +43,10 @@ class PowerTerm(Frozen):
         """The leading term of the derivative of a term that grows as a power."""
         return self.power * self / TIME
 
+    def time_at(self, value: float) -> float:
+        """The t at which a plain power, without its shift, takes this positive value."""
+        return exp((math.log(value) - self.log_scale) / self.power)
+
     def limit(self) -> float:
         """The value as t → ∞ of a term that does not grow."""
         return 0.0 if self.power or self.logs else exp(self.log_scale)

@@ -20,7 +20,7 @@ from highline.losses.preparation import (
 )
 from highline.parallel import core_count
 from highline.problem.data import Data
-from highline.problem.finite import Finite
+from highline.problem.finite import FixedInstance
 from highline.problem.random_features import RandomFeatures
 from highline.results.times import times_at
 from highline.rules.base import Rule
@@ -81,7 +81,7 @@ def make_plan(
 ) -> Plan:
     problem, rule, updates, timetable, batch_size, times = training
     instance, stack = problem.spectrum, stack_of(updates, with_buffers=True)
-    assert isinstance(instance, Finite | RandomFeatures)
+    assert isinstance(instance, FixedInstance | RandomFeatures)
     d, horizon, vectors = instance.dimension, float(times.max()), len(stack.start)
     homogeneous = all(update._homogeneous for update in updates)
     # This also compiles the rule, and a fault in it is best reported before any work starts.
@@ -101,7 +101,7 @@ def make_plan(
     layout: Layout | RandomFeatures
     table, setup, longest_slice = None, RUN_COST, LONGEST_SLICE
     if isinstance(instance, RandomFeatures):
-        layout, v = instance, len(instance.covariance)
+        layout, v = instance, instance._latent_dimension
         cost += COORDINATE_COST * vectors * d
         setup += v * d * (DRAW_COST + PRODUCT_COST * min(d, v))
     elif isinstance(instance, Data):
@@ -110,7 +110,7 @@ def make_plan(
         cost += (SAMPLE_COST + ENTRY_COST * len(layout.values)) * (batch_size + vectors)
         table, longest_slice = table_of(instance, layout), max(LONGEST_SLICE // batch_size, 1)
     elif all(update._isotropic for update in updates):
-        layout = folded_layout(instance, statistics, vectors, not homogeneous)
+        layout = folded_layout(instance._finite(), statistics, vectors, not homogeneous)
         cost += COORDINATE_COST * vectors * (len(layout.values) + 2 * len(layout.degrees))
     else:
         cost += COORDINATE_COST * vectors * d
@@ -119,7 +119,7 @@ def make_plan(
             8.0 * d * (10 + 2 * len(statistics) + (2 * vectors + 4) * _threads(runs)),
             f"{rule!r} acts on each coordinate, and keeping all d = {d} of them",
         )
-        layout = full_layout(instance, statistics)
+        layout = full_layout(instance._finite(), statistics)
 
     if isinstance(layout, Layout):
         loss, _ = _prepared_loss(training, layout, [])

@@ -15,7 +15,7 @@ from highline import errors, limits
 from highline.arrays import Floats, Integers
 from highline.compilation.jit import kernel, vectorised
 from highline.numerics.compression import merge
-from highline.problem.finite import Finite
+from highline.problem.finite import Finite, FixedInstance
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, atoms_of
 from highline.problem.problem import Problem
 from highline.results.times import times_at
@@ -51,7 +51,7 @@ class Recursion(NamedTuple):
 
 
 def require_exact(problem: Problem, rule: Rule, least_squares: bool) -> Finite:
-    if not isinstance(problem.spectrum, Finite):
+    if not isinstance(problem.spectrum, FixedInstance):
         raise ValueError(
             "method='exact' needs one finite problem, such as problem.at_dimension(d), but got "
             f"{problem!r}"
@@ -64,7 +64,7 @@ def require_exact(problem: Problem, rule: Rule, least_squares: bool) -> Finite:
             "method='exact' needs plain SGD with a rate fixed in advance, such as Constant or "
             f"Schedule, but got {rule!r}"
         )
-    return problem.spectrum
+    return problem.spectrum._finite()
 
 
 def expectation(

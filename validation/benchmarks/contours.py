@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import highline as hl
+from highline.problem.modes import Resolution
 from validation.benchmarks.baseline import HORIZON, PROBLEM, RULE, scipy_seconds
 from validation.benchmarks.harness import Row, best_time
 
@@ -45,3 +46,23 @@ def run() -> Iterator[Row]:
     finally:
         tracemalloc.stop()
     yield Row(work, peak / 500e6, "times 500 MB, at the peak", f"{peak / 1e6:.0f} MB", at_most=1)
+
+    def nodes(d: int, latent: int | None) -> None:
+        problem = hl.Problem.scaling_law(
+            d, eigenvalue_exponent=1.4, target_exponent=1.2, latent_dimension=latent
+        )
+        for digits in 9, 12:  # what a solve to 1e-8 asks for, and then confirms with
+            problem._modes(Resolution(100 * d**1.4, digits), contour=False)
+
+    sizes = np.geomspace(100, 1e8, 20).astype(int).tolist()
+    for work, task, most in (
+        ("the nodes of a scaling law, d = 1e12", lambda: nodes(10**12, None), 0.05),
+        (
+            "real nodes of random features, 20 sizes to 1e8",
+            lambda: [nodes(d, 4 * d) for d in sizes],
+            2,
+        ),
+    ):
+        seconds = best_time(task)
+        detail = f"{1e3 * seconds:.1f} ms against {1e3 * scipy_seconds():.0f} ms"
+        yield Row(work, seconds / scipy_seconds(), "times the SciPy curve", detail, at_most=most)

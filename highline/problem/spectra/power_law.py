@@ -21,13 +21,22 @@ class PowerLaw(Spectrum):
     """Eigenvalues with the density (1 − β)·λ^(−β) on (0, 1).
 
     Args:
-        beta: β, below 1. The larger it is, the more eigenvalues lie near 0.
+        beta: β, below 1. The larger it is, the more eigenvalues lie near 0. For eigenvalues
+            j^(−a), which have β > 1, use `Problem.scaling_law`.
     """
 
     beta: float
 
     def __post_init__(self) -> None:
-        self._set(beta=checks.number("beta", self.beta, below=1))
+        if (beta := checks.number("beta", self.beta)) >= 1:
+            exponent = f"{1 / (beta - 1):.6g}" if beta > 1 else "a"
+            raise ValueError(
+                f"beta must be finite and below 1, but got {beta!r}, where the density has no "
+                "finite mass. Eigenvalues j^(−a) have beta = 1 + 1/a; for those, use "
+                f"Problem.scaling_law(d, eigenvalue_exponent={exponent}, target_exponent=b), where "
+                "b = −a·delta/2"
+            )
+        self._set(beta=beta)
 
     def _edges(self) -> tuple[float, float]:
         return 0.0, 1.0

@@ -24,7 +24,12 @@ CHOICES = {
         "hl.Problem.from_data({signal} * {rows}, np.cos(np.arange(60)))  # +finite +squares +dense",
         "hl.Problem.random_features({decay}, {decay}, d={features}{noise})"
         "  # +squares +dense +contour",
+        "hl.Problem.scaling_law({features}, {powers}{noise})  # +finite +squares",
+        "hl.Problem.scaling_law({d}**2, {powers}{noise})  # +squares",
+        "hl.Problem.scaling_law({features}, {powers}, latent_dimension={d}{noise})"
+        "  # +squares +dense +contour",
     ],
+    "powers": ["eigenvalue_exponent={exponent}, target_exponent={exponent}"],
     "law": ["hl.Problem({spectrum}, {loss}, signal_scale={signal}{delta}{start}{noise})"],
     "spectrum": [
         "hl.Isotropic()",
@@ -82,6 +87,7 @@ CHOICES = {
         "",
         ", statistics=dict(gradient=np.square)",
         ", method='contour'  # -coordinatewise",
+        ", method='eigen'  # dense",
         ", method='exact'  # finite squares fixed short",
     ],
 }

@@ -1,0 +1,95 @@
+"""Eigenvalues and a target that are powers of their index, at any dimension."""
+
+import functools
+import math
+
+import numpy as np
+
+from highline import checks, limits
+from highline.arrays import Floats
+from highline.numerics.lanczos import sum_rule
+from highline.problem.cells import require_representable
+from highline.problem.finite import LARGEST_SCALE, Finite, FixedInstance
+from highline.problem.modes import (
+    DIGITS_PER_NODE,
+    MASTER_DIGITS,
+    Atoms,
+    Modes,
+    Resolution,
+    atoms_of,
+    shared_digits,
+)
+
+LARGEST_DIMENSION, LARGEST_EXPONENT = 1e15, 50.0
+# Over a block of indices, the signal changes by at most this many octaves, and λ by one.
+SIGNAL_OCTAVES = 3.0
+
+
+class ScalingLaw(FixedInstance):
+    """λ_j = j^(−`eigenvalue_exponent`) and X*_j = j^(−`target_exponent`), from X₀ = 0."""
+
+    eigenvalue_exponent: float
+    target_exponent: float
+
+    def __post_init__(self) -> None:
+        d, top = checks.integer("d", self.dimension, at_most=LARGEST_DIMENSION), LARGEST_EXPONENT
+        a = checks.number("eigenvalue_exponent", self.eigenvalue_exponent, at_least=0, at_most=top)
+        b = checks.number("target_exponent", self.target_exponent, at_least=-top, at_most=top)
+        require_representable(d**-a, d)
+        if -b * math.log(d) > math.log(LARGEST_SCALE):
+            raise ValueError(
+                f"with target_exponent = {b:g}, entry {d} of the target would pass "
+                f"{LARGEST_SCALE:g}; raise target_exponent"
+            )
+        self._set(dimension=d, eigenvalue_exponent=a, target_exponent=b)
+
+    def __repr__(self) -> str:
+        return f"<scaling law with d = {self.dimension}, {self._exponents()}>"
+
+    def _exponents(self) -> str:
+        return f"eigenvalues j^{-self.eigenvalue_exponent:g}, target j^{-self.target_exponent:g}"
+
+    def _terms(self, digits: float, split: int | None = None) -> tuple[Floats, Floats, Floats]:
+        """A Gauss rule for sums over j: its nodes j, how many terms each stands for, and ΣX*².
+
+        Blocks of indices grow geometrically. They shrink again toward j = d, which resolves the
+        end of an exponential decay, or else one of them ends at `split`.
+        """
+        d, a, b = self.dimension, self.eigenvalue_exponent, self.target_exponent
+        order = math.ceil(digits / (2 * DIGITS_PER_NODE)) + 1
+        step = 1 / max(1, a, abs(2 * b) / SIGNAL_OCTAVES, abs(a + 2 * b) / SIGNAL_OCTAVES)
+        rising = np.exp2(np.arange(math.log2(order), math.log2(d), step))
+        falling = d - np.exp2(np.arange(math.log2(order), math.log2(d * step / 2)))
+        ends = np.r_[0, rising, falling if split is None else split, d]
+        j, counts = sum_rule(np.unique(ends.round()), order)
+        return j, counts, counts * j ** (-2 * b)
+
+    @functools.cached_property
+    def _master_terms(self) -> tuple[Floats, Floats, Floats]:
+        return self._terms(MASTER_DIGITS)
+
+    def _counted(self) -> tuple[Floats, Floats]:
+        j, counts, _ = self._master_terms
+        return j**-self.eigenvalue_exponent, counts
+
+    def _edges(self) -> tuple[float, float]:
+        return float(self._counted()[0].min()), 1.0
+
+    def _atoms_of(self, j: Floats, counts: Floats, signal: Floats) -> Atoms:
+        masses = np.array([counts / self.dimension, signal, -signal, signal])
+        return atoms_of(j**-self.eigenvalue_exponent, masses)
+
+    def _make_atoms(self, delta: float) -> Atoms:
+        return self._atoms_of(*self._master_terms)
+
+    def _modes(self, delta: float, resolution: Resolution) -> Modes:
+        if resolution.digits <= MASTER_DIGITS:
+            return super()._modes(delta, resolution)
+        return self._atoms_of(*self._terms(shared_digits(resolution.digits))).modes(resolution)
+
+    def _finite(self) -> Finite:
+        d = self.dimension
+        limits.require_memory(64.0 * d, f"listing the {d:.3g} eigenvalues of a scaling law")
+        j = np.arange(1.0, d + 1)
+        values, star = j**-self.eigenvalue_exponent, j**-self.target_exponent
+        return Finite(d, values, np.ones(d, np.int64), star, -star, np.zeros(d), diagonal=True)
