@@ -84,14 +84,14 @@ def make_plan(
     assert isinstance(instance, FixedInstance | RandomFeatures)
     d, horizon, vectors = instance.dimension, float(times.max()), len(stack.start)
     homogeneous = all(update._homogeneous for update in updates)
-    # This also compiles the rule, and a fault in it is best reported before any work starts.
+    # Asking compiles the rule, so a fault in it is reported before any work starts.
     needs_averages = bool(quantities_read(rule) & _AVERAGED) or any(
         "squared_slope" in members_of(update, [type(update)._step]).words for update in updates
     )
     keeps_factors = bool(timetable) and steps[-1] < LONGEST_KEPT_SCHEDULE
     cost = STEP_COST + SCHEDULE_COST * (bool(timetable) and not keeps_factors)
     if not is_least_squares(problem.loss):
-        cost += SAMPLE_COST * batch_size
+        cost += SAMPLE_COST * (batch_size - 1)
 
     def require_time(setup: float, seconds_per_step: float) -> None:
         work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
@@ -116,7 +116,7 @@ def make_plan(
         cost += COORDINATE_COST * vectors * d
         require_time(setup, cost)
         limits.require_memory(
-            8.0 * d * (10 + 2 * len(statistics) + (2 * vectors + 4) * _threads(runs)),
+            8.0 * d * (8 + 2 * len(statistics) + (vectors + 3) * _threads(runs)),
             f"{rule!r} acts on each coordinate, and keeping all d = {d} of them",
         )
         layout = full_layout(instance._finite(), statistics)

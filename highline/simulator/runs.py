@@ -11,11 +11,12 @@ from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
 from highline.parallel import Report
+from highline.rules.base import Quantities
 from highline.rules.compiled import CompiledRule, compile_rule, invalid_rate, quantities_read
 from highline.simulator import loop
 from highline.simulator.gaussian import gaussian_source
 from highline.simulator.layout import Layout, folded_layout
-from highline.simulator.observation import empty_record, rule_state
+from highline.simulator.observation import UNNAMED, empty_record, rule_state
 from highline.simulator.planning import Plan, b22_of, factors_between
 from highline.simulator.rows import row_source
 from highline.updates.base import Coordinates
@@ -76,7 +77,8 @@ def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
 
     t = int(clock["step"]) / layout.dimension
     if clock["status"] == loop.BAD_RULE:
-        raise invalid_rate(plan.rule, clock["rate"], np.r_[t, rule.now[1:-1]])
+        rule.now[Quantities._fields.index("t")] = t  # The rule itself may not have named it.
+        raise invalid_rate(plan.rule, clock["rate"], rule.now[:UNNAMED])
     if clock["status"] == loop.BAD_LOSS:
         raise ValueError(
             f"the loss {plan.loss!r} gave NaN at t = {t:.6g}, from its derivative or from Gaussian "
