@@ -34,13 +34,7 @@ def checked_training(
     batch = checks.integer("batch_size", batch_size)
     checks.number("batch_size", batch, at_most=LARGEST_BATCH)
     updates, timetable = updates_of(resolved, batch), Timetable(resolved)
-    for update in updates:
-        if not (update._isotropic or problem._is_diagonal()):
-            raise ValueError(
-                f"{type(resolved._core()).__name__} needs Gaussian samples with a diagonal "
-                "covariance: it acts on each coordinate, so its curves depend on the basis and not "
-                "on the spectrum alone"
-            )
+    require_basis(resolved, problem._is_diagonal())
     if iterations is None:
         times = checked_times(t, timetable.phases)
     elif t is not None:
@@ -53,3 +47,12 @@ def checked_training(
     else:
         times = checked_iterations(iterations, d, timetable.phases)
     return Training(problem, resolved, updates, timetable, batch, times)
+
+
+def require_basis(rule: Rule, diagonal: bool) -> None:
+    """Refuse a coordinate-wise rule, unless K is diagonal and the samples are Gaussian."""
+    if not (diagonal or all(update._isotropic for update in rule._updates(1))):
+        raise ValueError(
+            f"{type(rule._core()).__name__} needs Gaussian samples with a diagonal covariance: it "
+            "acts on each coordinate, so its curves depend on the basis, not on the spectrum alone"
+        )

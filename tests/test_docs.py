@@ -50,5 +50,6 @@ def test_the_reference_lists_every_public_name():
     listed = set(
         re.findall(r"^::: highline\.(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
     )
-    public = {*hl.__all__, *(f"minibatch.{name}" for name in hl.minibatch.__all__)}
-    assert listed == public - {"__version__", "minibatch"}
+    modules = "minibatch", "optim"
+    inner = {f"{module}.{name}" for module in modules for name in getattr(hl, module).__all__}
+    assert listed == {*hl.__all__, *inner} - {"__version__", *modules}

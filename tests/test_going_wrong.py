@@ -183,10 +183,6 @@ def test_a_solve_that_cannot_reach_rtol_says_how_far_it_got():
         (lambda: simulate(TWO, hl.Polyak(), 1, executor=4), "executor must be"),
         (lambda: simulate(TWO, hl.Polyak(), 1e8, d=10_000), r"about .* s .*HIGHLINE_MAX_SECONDS"),
         (lambda: simulate(TWO, hl.Polyak(), 1, runs=10**10), r"about .* GB .*HIGHLINE_MAX_BYTES"),
-        (
-            lambda: hl.predict(TWO.at_dimension(10_000), hl.Constant(1), 1e8, method="exact"),
-            "HIGHLINE_MAX_SECONDS",
-        ),
     ],
 )
 def test_bad_arguments_name_their_cause(call, message):

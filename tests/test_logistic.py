@@ -65,7 +65,7 @@ def test_averages_along_the_signal(star, along):
         expected = [float(x) for x in (risk, curvature, coupling, gap)]
         mismatch = float(curvature - coupling)
     assert_allclose(LOSS.averages(law(star, along, 0.0)), expected, rtol=1e-12)
-    assert_allclose(LOSS._averages(law(star, along, 0.0))[2], mismatch, rtol=1e-12, atol=1e-40)
+    assert_allclose(LOSS._averages(law(star, along, 0.0))[4], mismatch, rtol=1e-12, atol=1e-40)
 
 
 @pytest.mark.parametrize("star", [1.0, 1e6])
@@ -98,11 +98,12 @@ def test_the_least_risk_with_noise_is_found_along_a_large_signal():
 
 @pytest.mark.parametrize("engine", [hl.predict, lambda *call: hl.simulate(*call, d=4)])
 def test_a_signal_whose_rounding_matters_is_flagged_or_refused(engine):
-    def run(scale):
-        return engine(hl.Problem(hl.Isotropic(), LOSS, signal_scale=scale), hl.Constant(1), 0)
+    def run(scale, overlap=0):
+        problem = hl.Problem(hl.Isotropic(), LOSS, signal_scale=scale, overlap=overlap)
+        return engine(problem, hl.Constant(1), 0)
 
     assert run(2e3).risk == pytest.approx(math.log(2), rel=1e-13)
-    with pytest.warns(hl.ValidityWarning, match="about 2e-04"):
-        run(1e6)
+    with pytest.warns(hl.ValidityWarning, match=r"about \de-0[45]"):
+        run(1e6, overlap=0.5)
     with pytest.raises(ValueError, match=r"limit of 1e\+07"):
         run(2e7)

@@ -34,8 +34,8 @@ class Fault(NamedTuple):
 FAULTS = (
     Fault(
         "the solver's noise term",
-        "solver/coupling.py",
-        "rate**2 * (squared_slope / scale)",
+        "solver/eliminated/step.py",
+        "(point[0] + constants.noise_variance) / batch",
         ("volterra", "laplace"),
     ),
     Fault(

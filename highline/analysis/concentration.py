@@ -50,9 +50,7 @@ def concentration(
     seeds = np.random.SeedSequence(seed).generate_state(len(sizes), np.uint64).tolist()
 
     found = {}
-    shared: dict[str, Any] = {"progress": progress}
-    if checks.integer("batch_size", batch_size) > 1:
-        shared["batch_size"] = batch_size
+    shared: dict[str, Any] = {"batch_size": batch_size, "progress": progress}
     # The largest first, so that work which cannot finish is refused before any is done.
     for k in np.argsort(-sizes):
         curve = predict(problems[k], rule, t, **shared)

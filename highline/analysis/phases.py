@@ -110,7 +110,7 @@ def phase_diagram(
     workers = core_count() if executor is None else max(core_count(), 16)
     batches = max(math.ceil(count / LARGEST_BATCH), min(count, BATCHES_PER_WORKER * workers))
     tasks = [functools.partial(_solve_batch, sweep, p) for p in np.array_split(points, batches)]
-    scheduled = isinstance(sweep.rule, Rule) and sweep.rule._is_scheduled()
+    scheduled = isinstance(sweep.rule, Rule) and sweep.rule._schedules()
     in_python = count * (SCHEDULED_PYTHON_SECONDS if scheduled else PYTHON_SECONDS)
     done = run_tasks(
         tasks, executor=executor, progress=progress, title="phase diagram", python_seconds=in_python
@@ -166,7 +166,9 @@ def _solve_cell(sweep: Sweep, problem: Problem, report: Report) -> Cell:
         theory = laws.excess_risk_exponent, laws.learning_rate_exponent
         failed = Cell(FAILED, theory=theory)
         times = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1))
-        curve, _ = predict_quietly(problem, rule, times, sweep.rtol, heartbeat=lambda: report(0))
+        curve, _ = predict_quietly(
+            problem, rule, times, rtol=sweep.rtol, heartbeat=lambda: report(0)
+        )
     except (TypeError, CancelledError):
         raise  # A fault of the program, or the end of the sweep: neither is this cell's.
     except Exception as error:

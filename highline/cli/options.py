@@ -9,7 +9,7 @@ from highline import checks
 from highline.cli import specs
 from highline.rules.base import Rule
 from highline.rules.schedules import Scaled
-from highline.solver.predict import METHODS
+from highline.solver.methods import METHODS
 
 CONNECTION_SECONDS = 10
 

@@ -16,7 +16,7 @@ from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
 from highline.problem.spectra.eigenvalues import Eigenvalues
 from highline.rules.base import Rule
-from highline.updates.bcos import coordinate_update
+from highline.training import require_basis
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"
 _READING = ("decimal", "header", "index")
@@ -141,7 +141,7 @@ def _law_of(covariance: Any, rules: Iterable[Rule]) -> Spectrum:
     instance = finite.from_arrays(covariance, np.zeros(len(covariance)), None)
     for rule in rules:  # The law forgets the basis, on which these rules depend.
         if isinstance(rule, Rule):
-            coordinate_update(rule, instance.diagonal)
+            require_basis(rule, instance.diagonal)
     return Eigenvalues(instance.values)
 
 

@@ -1,55 +1,105 @@
-"""The two places where we change how numba compiles. Both use its internals."""
+"""How we make numba compile faster, and cache more safely. This uses its internals."""
 
 import contextlib
 import functools
+import gc
 import pickle
 import sys
 import types
 from typing import Any
 
 import numba
-from numba.core import caching, codegen, compiler
+from llvmlite import binding as llvm
+from numba.core import caching, codegen, compiler, typed_passes, untyped_passes
 
 from highline.progress import is_watched
 
 
-class _UnoptimisedLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Code that is only ever linked into its callers."""
+class _Unlinked(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper's code, as it was generated. It is linked and optimised once, in the kernel."""
 
     codegen = types.SimpleNamespace(set_env=lambda name, environment: None)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
 
-class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
-    """Leaves optimisation and machine code to the kernel, which halves the time to compile.
-
-    numba would otherwise do both again at every level of the tree of calls.
-    """
-
-    library = _UnoptimisedLibrary
-
-    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, self.library(target.codegen(), "helper"), *rest)
-
-
-class _OutlinedLibrary(_UnoptimisedLibrary):
+class _Outlined(_Unlinked):
     def add_ir_module(self, module: Any) -> None:
         next(f for f in module.functions if not f.is_declaration).attributes.add("noinline")
         super().add_ir_module(module)
 
 
+class _Linker(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A kernel's code, which takes in every helper that it reaches."""
+
+    _linking_libraries: list[Any]
+
+    def add_linking_library(self, library: Any) -> None:
+        if library not in self._linking_libraries:
+            super().add_linking_library(library)
+            for callee in library._linking_libraries if isinstance(library, _Unlinked) else ():
+                self.add_linking_library(callee)
+
+    def finalize(self) -> None:
+        # numba would drop a callee that is linked before its caller.
+        helpers = [each for each in self._linking_libraries if isinstance(each, _Unlinked)]
+        self._linking_libraries = [each for each in self._linking_libraries if each not in helpers]
+        own = {function.name for function in self.get_defined_functions()}
+        for helper in helpers:
+            self._final_module.link_in(helper._final_module, preserve=True)
+        for function in self.get_defined_functions():
+            if function.name not in own and function.linkage == llvm.Linkage.external:
+                function.linkage = "internal"
+        super().finalize()
+
+
+class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    """For code that only our kernels call.
+
+    numba would optimise it, and make machine code of it, again at each level of the tree of calls.
+    """
+
+    library = _Unlinked
+
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, self.library(target.codegen(), "helper"), *rest)
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        # Helpers have no closures and no array expressions.
+        unused = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in unused]
+        pipeline.finalize()
+        return [pipeline]
+
+
 class OutlinedCompiler(HelperCompiler):
     """For a helper that is never to be copied into its callers."""
 
-    library = _OutlinedLibrary
+    library = _Outlined
+
+
+class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+    """For an entry point that calls helpers."""
+
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        library = _Linker(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
+    def compile_extra(self, function: Any) -> Any:
+        # numba makes millions of objects that stay alive, so a search for cycles only costs time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]

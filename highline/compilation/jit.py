@@ -11,6 +11,7 @@ from numba.extending import overload
 
 from highline.compilation.backend import (
     HelperCompiler,
+    KernelCompiler,
     OutlinedCompiler,
     cache_on_disk,
     require_compiler,
@@ -30,6 +31,7 @@ INTERNAL: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": HelperCompiler,
 }
+_ENTRY_POINT = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
 
 
 def jit(function: F) -> F:
@@ -86,7 +88,7 @@ def kernel(function: F) -> F:
         require_compiler()
         methods = [m for cls in classes for m in vars(cls).values() if isinstance(m, _Helper)]
         named = copy_function(function, suffix=digest(function, *methods))
-        found = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named)
+        found = numba.njit(named, **_ENTRY_POINT, **OPTIONS)
         cache_on_disk(found, named)
         return cast(Callable[..., Any], found)
 

@@ -18,9 +18,10 @@ from numba import extending
 from numba.core import ccallback, cgutils
 
 from highline.compilation import fingerprint
-from highline.compilation.backend import cache_on_disk, require_compiler
+from highline.compilation.backend import KernelCompiler, cache_on_disk, require_compiler
 from highline.compilation.jit import copy_function
 from highline.compilation.members import Members
+from highline.compilation.references import Reference
 from highline.compilation.translation import Translator
 
 carray = numba.carray
@@ -35,12 +36,14 @@ def call(_context: Any, address: Any, a: Any, b: Any, c: Any, d: Any, x: Any) ->
     """In compiled code, call the plug-in at `address` with four arrays or tuples, and a number."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers = [
-            context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, numba.types.Array)
-            else cgutils.alloca_once_value(builder, value)
-            for kind, value in zip(signature.args[1:5], values[1:5], strict=True)
-        ]
+        def pointer(kind: Any, value: Any) -> Any:
+            if isinstance(kind, numba.types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            return (
+                value if isinstance(kind, Reference) else cgutils.alloca_once_value(builder, value)
+            )
+
+        pointers = list(map(pointer, signature.args[1:5], values[1:5]))
         kind = ir.FunctionType(ir.DoubleType(), [p.type for p in pointers] + [ir.DoubleType()])
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), [*pointers, values[5]])
 
@@ -120,7 +123,9 @@ def compile_plugin(
             bindings["SELF"] = _type_of_self(members, translator)
             bindings |= {name: translator.compiled(method) for name, method in methods.items()}
             function = copy_function(template, suffix=key, **bindings)
-            plugin = ccallback.CFunc(function, _SIGNATURE, {}, {"error_model": "numpy"})
+            plugin = ccallback.CFunc(
+                function, _SIGNATURE, {}, {"error_model": "numpy"}, KernelCompiler
+            )
             if ours:
                 cache_on_disk(plugin, function)
             try:

@@ -1,6 +1,6 @@
 """The protocol that every loss follows."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from highline.frozen import Frozen
 
@@ -55,6 +55,9 @@ class Loss(Frozen, protocol=True):
     numba compiles these three, with the methods and plain functions that they call. They may use
     `math`, and NumPy's functions of numbers.
     """
+
+    # The width of f's features in x, if it has one. Far larger moments then cost digits.
+    _unit: ClassVar[float | None] = None
 
     def value(self, sample: Sample) -> float:
         """Return f."""

@@ -87,7 +87,12 @@ def _methods(loss: Loss) -> dict[str, Any]:
         raise TypeError(f"the loss {name} must define value(self, sample) and derivative")
     for cls in type(loss).__mro__:
         if "averages" in vars(cls):
-            break
+            # One of ours may also give A − C without the subtraction.
+            return (
+                methods | {"averages": vars(cls)["_averages"]}
+                if "_averages" in vars(cls) and cls.__module__.startswith("highline.")
+                else methods
+            )
         if "averages" in methods and {"value", "derivative"} & vars(cls).keys():
             raise TypeError(
                 f"the loss {name} changes f but inherits the averages of another loss; "

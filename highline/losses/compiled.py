@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from highline.arrays import Floats
-from highline.compilation.jit import jit
+from highline.compilation.jit import jit, outlined
 from highline.compilation.plugins import call
 from highline.losses.base import Moments, Sample
 
@@ -38,6 +38,8 @@ class CompiledLoss(NamedTuple):
     exact_fit_curvature: float = 0.0
     # Closer to X* than this, in the norm of K, rounding would swamp direct averages.
     near_radius: float = 0.0
+    even: bool = False  # whether C = 0 wherever B₁₂ = 0, so that the equations stay there
+    rests_at_origin: bool = False  # whether every sample's gradient vanishes at X = 0
 
 
 @jit
@@ -79,10 +81,29 @@ def direct_averages(loss: CompiledLoss, variance: float, cross: float) -> tuple[
         law = Moments(variance, 0.0, 0.0, variance, 0.0, 0.0)
     elif loss.residual_only:
         law = Moments(variance, 0.0, 0.0, variance, 0.0, loss.noise_variance)
+    return _from_plugin(loss, law, 1.0)
+
+
+@outlined
+def averages_about(loss: CompiledLoss, reference: float, variance: float, cross: float) -> Averages:
+    """The averages, given E (x − r·x*)² and E (x − r·x*)·x* for a reference r of 1 or 0.
+
+    The mismatch is r·A − C. With r = 0, a small X keeps its digits, and an invariant set is kept.
+    """
+    if reference:
+        return averages_at(loss, variance, cross)
+    b11, b22 = max(variance, 0.0), loss.b22
+    law = Moments(b11, cross, b22, b11 - 2 * cross + b22, cross - b22, loss.noise_variance)
+    risk, excess, curvature, mismatch, squared_slope = _from_plugin(loss, law, 0.0)[0]
+    mismatch = 0.0 if cross == 0 and loss.even else mismatch
+    squared_slope = 0.0 if b11 == 0 and loss.rests_at_origin else squared_slope
+    return Averages(risk, excess, curvature, mismatch, squared_slope)
+
+
+@jit
+def _from_plugin(loss: CompiledLoss, law: Moments, reference: float) -> tuple[Averages, float]:
     out = loss.scratch
-    for i, value in enumerate(law):
-        out[i] = value
-    nodes = call(loss.averages, loss.settings, out, loss.grid, out, 0.0)
+    nodes = call(loss.averages, loss.settings, law, loss.grid, out, reference)
     return Averages(out[0], out[0] - loss.minimum, out[1], out[2], out[3]), nodes
 
 

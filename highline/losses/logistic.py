@@ -5,13 +5,11 @@ import math
 import numpy as np
 
 from highline import checks
-from highline.arrays import EPSILON
 from highline.compilation.jit import jit
 from highline.losses.base import Loss, Moments, Sample
 
 SMALL_GAP = 1e-3
-# Standard deviations of x*: past the first, rounding nears the default rtol. The second is a limit.
-ACCURATE_DEVIATION, LARGEST_DEVIATION = 3e3, 1e7
+LARGEST_DEVIATION = 1e7  # of x*
 # A logistic variable is a normal one with a random variance v (Andrews and Mallows, 1974), so
 # σ(x) = E Φ(x/√v). Every Gaussian average of Φ has a closed form, at any variance. These are the
 # nodes v and the weights of the Gauss rule for the law of log v.
@@ -46,6 +44,8 @@ class Logistic(Loss):
 
     labels: str = "soft"
 
+    _unit = 1.0
+
     def __post_init__(self) -> None:
         checks.choice("labels", self.labels, ("soft", "hard"))
 
@@ -64,12 +64,10 @@ class Logistic(Loss):
         return -_sigmoid(sample.x) * _sigmoid(gap - sample.x) * math.expm1(-gap)
 
     def averages(self, moments: Moments) -> tuple[float, float, float, float]:
-        risk, curvature, _, squared_slope = self._averages(moments)
-        coupling = _mean_curvature(moments.b22 + moments.noise_variance)
-        return risk, curvature, coupling, squared_slope
+        return self._averages(moments)[:4]
 
-    def _averages(self, moments: Moments) -> tuple[float, float, float, float]:
-        """R, A, A − C and I. Along a large X*, the drift is lost if A − C is a subtraction."""
+    def _averages(self, moments: Moments) -> tuple[float, float, float, float, float]:
+        """Those four, and A − C. Along a large X*, the drift is lost if that is a subtraction."""
         # The noise only widens the label's logit y = x* + ε, whose variance is b.
         a, b, c = max(moments.b11, 0.0), moments.b22 + moments.noise_variance, moments.b12
         difference = moments.residual_variance + 2 * moments.residual_cross - moments.noise_variance
@@ -103,25 +101,17 @@ class Logistic(Loss):
         squared_slope = _squared_gap(a, b, abs(c), difference, spread)
         if c < 0:  # σ − 1/2 is odd, so the gaps at c and at −c add up to twice the variances.
             squared_slope = 2 * variances - squared_slope
-        if self.hard:
-            squared_slope += _mean_curvature(b)
-        return risk, _mean_curvature(a), mismatch, squared_slope
+        coupling = _mean_curvature(b)
+        return risk, _mean_curvature(a), coupling, squared_slope + self.hard * coupling, mismatch
 
     def _caution(self, start: Moments, dimension: int | None) -> str | None:
-        # The engines hold X − X*, so E x² comes from terms of the size of E x*².
-        deviation = math.sqrt(start.b22)
-        cause = f"the logits ⟨a, X*⟩ have a standard deviation of {deviation:.3g}"
-        if deviation > LARGEST_DEVIATION:
+        if (deviation := math.sqrt(start.b22)) > LARGEST_DEVIATION:
             raise ValueError(
-                f"{cause}, past the logistic loss's limit of {LARGEST_DEVIATION:g}, where rounding "
-                "swamps the risk; scale the signal down"
+                f"the logits ⟨a, X*⟩ have a standard deviation of {deviation:.3g}, past the "
+                f"logistic loss's limit of {LARGEST_DEVIATION:g}, where rounding swamps the risk; "
+                "scale the signal down"
             )
-        if deviation <= ACCURATE_DEVIATION:
-            return None
-        return (
-            f"{cause}, so rounding may limit the relative accuracy of the logistic risk to about "
-            f"{EPSILON * start.b22:.0e}"
-        )
+        return None
 
 
 @jit

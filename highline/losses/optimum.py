@@ -63,3 +63,14 @@ def with_exact_fit(loss: CompiledLoss) -> CompiledLoss:
         if math.isclose(direct.squared_slope, interpolated.squared_slope, rel_tol=1e-9):
             return near
     return loss
+
+
+def with_symmetry(loss: CompiledLoss) -> CompiledLoss:
+    """Note whether B₁₂ = 0 and X = 0 are invariant, as they are in phase retrieval."""
+    if loss.residual_only or loss.b22 == 0:
+        return loss
+    origin, across = (evaluate_directly(loss, k * loss.b22, -loss.b22)[0] for k in (1.0, 1.5))
+    even = all(math.isclose(at.curvature, at.mismatch, rel_tol=1e-9) for at in (origin, across))
+    return loss._replace(
+        even=even, rests_at_origin=even and origin.squared_slope <= 1e-24 * across.squared_slope
+    )

@@ -24,8 +24,11 @@ class PhaseRetrieval(Loss):
         risk = (uu * vv + 2 * uv**2 + noise) / 4
         even = (uu + vv) * (3 * uu * vv + 12 * uv**2)
         odd = 2 * uv * (9 * uu * vv + 6 * uv**2)
-        squared_slope = max(even + odd, 0.0) / 4 + noise * moments.b11
-        return risk, 3 * moments.b11 - moments.b22, 2 * moments.b12, squared_slope
+        a, b, c = moments.b11, moments.b22, moments.b12
+        squared_slope = max(even + odd, 0.0) / 4
+        if a < uu / 4:  # Near X = 0, it is the other way round.
+            squared_slope = a * (15 * a * a - 6 * a * b + 3 * b * b) + c * c * (12 * b - 24 * a)
+        return risk, 3 * a - b, 2 * c, squared_slope + noise * a
 
     def minimum(self, moments: Moments) -> float:
         return moments.noise_variance / 4
@@ -36,8 +39,13 @@ class PhaseRetrieval(Loss):
         least = max(1e-24 * start.b22, chance * start.b11) * start.b22
         if start.b22 == 0 or start.b12**2 > least:
             return None
+        stuck = "X₀ = 0 is a saddle of phase retrieval from which SGD never moves"
+        if start.b11 > 1e-15 * start.b22:
+            stuck = (
+                "phase retrieval starts at or near B₁₂ = 0, a saddle: real SGD leaves it at "
+                "t ~ log d, but the equations do not say when"
+            )
         return (
-            "phase retrieval starts at or near B₁₂ = 0, a saddle: real SGD leaves it at t ~ log d "
-            "(and never moves from X₀ = 0), but the equations do not say when; give the start some "
-            "overlap"
+            f"{stuck}; give the start some overlap with X*, as with overlap=0.1 (--overlap 0.1), "
+            "or with an x0 for a finite problem"
         )

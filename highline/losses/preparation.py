@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from highline.arrays import EPSILON
 from highline.errors import ValidityWarning, warn
 from highline.losses.base import Loss, Sample
 from highline.losses.compilation import compile_loss
@@ -12,7 +13,7 @@ from highline.losses.compiled import CompiledLoss, moments_at
 from highline.losses.evaluation import State, evaluate_averages, evaluate_directly
 from highline.losses.grids import EXCESS_FLOOR, choose_grid
 from highline.losses.least_squares import is_least_squares
-from highline.losses.optimum import least_risk, with_exact_fit
+from highline.losses.optimum import least_risk, with_exact_fit, with_symmetry
 
 __all__ = [
     "EXCESS_FLOOR",
@@ -21,6 +22,7 @@ __all__ = [
     "for_this_thread",
     "is_least_squares",
     "prepare_loss",
+    "rounding_caution",
     "warn_about_start",
 ]
 
@@ -47,7 +49,7 @@ def prepare_loss(
     if type(loss).averages is Loss.averages:
         compiled, error = choose_grid(compiled, states, tolerance)
     compiled = compiled._replace(minimum=least_risk(loss, compiled))
-    return with_exact_fit(compiled), error
+    return with_symmetry(with_exact_fit(compiled)), error
 
 
 def for_this_thread(loss: Loss, prepared: CompiledLoss) -> CompiledLoss:
@@ -70,6 +72,16 @@ def warn_about_start(
     )
     if caution:
         warn(caution, ValidityWarning)
+
+
+def rounding_caution(loss: Loss, variance: float, tolerance: float) -> str | None:
+    """A warning if the averages come from moments of this size, and so cannot meet `tolerance`."""
+    if not loss._unit or (error := EPSILON * variance / loss._unit**2) <= tolerance:
+        return None
+    return (
+        f"the logits have a standard deviation of {math.sqrt(variance):.3g}, so rounding may limit "
+        f"the relative accuracy of the risk of {loss!r} to about {error:.0e}"
+    )
 
 
 def _inconsistency(loss: Loss, compiled: CompiledLoss) -> str | None:

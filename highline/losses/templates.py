@@ -53,19 +53,24 @@ def derivative_template(settings: Any, sample: Any, _: Any, __: Any, ___: float)
         return math.nan
 
 
-def closed_form_template(settings: Any, moments: Any, _: Any, out: Any, __: float) -> float:
-    """Write R, A, A − C and I from the loss's own `averages`."""
+def closed_form_template(settings: Any, moments: Any, _: Any, out: Any, reference: float) -> float:
+    """Write R, A, reference·A − C and I from the loss's own averages. A fifth is A − C."""
     result = carray(out, 4, np.float64)
     try:
-        risk, a, c, squared_slope = AVERAGES(read(SELF, settings), read(MOMENTS, moments))
-        result[0], result[1], result[2], result[3] = risk, a, a - c, squared_slope
+        found = AVERAGES(read(SELF, settings), read(MOMENTS, moments))
+        risk, a, c, squared_slope = found[:4]
+        mismatch = found[-1] if len(found) > 4 else a - c
+        result[0], result[1], result[3] = risk, a, squared_slope
+        result[2] = mismatch if reference else -c
     except Exception:
-        result[:] = math.nan
+        result[0] = result[1] = result[2] = result[3] = math.nan
     return 0.0
 
 
-def quadrature_template(settings: Any, moments: Any, grid: Any, out: Any, _: float) -> float:
-    """Write R, A, A − C and I from f and f′, and return the number of nodes used.
+def quadrature_template(
+    settings: Any, moments: Any, grid: Any, out: Any, reference: float
+) -> float:
+    """Write R, A, reference·A − C and I from f and f′, and return the number of nodes used.
 
     With x* = star·z₁ and x − x* = along·z₁ + across·z₂, Stein's lemma gives E f′z₂ = across·A and
     E f′z₁ = along·A + star·(A − C). B is singular at X = 0 and at X*, so it is never inverted.
@@ -114,6 +119,7 @@ def quadrature_template(settings: Any, moments: Any, grid: Any, out: Any, _: flo
             result[0], result[3], pull = risk / mass, squared_slope / mass, stein1 / mass
         result[1] = stein2 / mass / widened
     result[2] = (pull - along * result[1]) / star if star > 0 else 0.0
+    result[2] += (reference - 1) * result[1]
     if across > 0 and 0 < result[3] < LEAST_SQUARED_SLOPE:
         result[:] = math.nan
     return float(nodes)

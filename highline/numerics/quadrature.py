@@ -1,6 +1,7 @@
-"""Gauss rules on panels."""
+"""Gauss rules on panels, and a trapezoid rule for mixtures of exponentials."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -26,3 +27,35 @@ def panel_rule(left: Floats, right: Floats, order: int) -> tuple[Floats, Floats]
     nodes, weights = gauss_rule(order)
     widths = (right - left)[:, None]
     return left[:, None] + widths * nodes, widths * weights
+
+
+def half_line_rule(reach: float, digits: float, rise: float) -> tuple[Floats, Floats, Floats]:
+    """A rule for ∫₀^∞ g(e^(−x))·e^(−rx) dx, with g(λ) like e^(−2λu), u ≤ `reach` and r ≤ `rise`.
+
+    Such integrands are analytic for |Im x| < π/2, so the trapezoid rule needs only three nodes an
+    octave. Toward both ends, x is stretched doubly exponentially (Takahasi and Mori, 1974).
+
+    Returns:
+        The nodes λ at which g still varies, and then x and the weight at every node.
+    """
+    # The error is e^(−kπ/2)·k^rise/Γ(rise + 1), for k = 2π/step.
+    k = wanted = (digits + 0.5) * math.log(10)
+    for _ in range(3):
+        k = (wanted + max(rise * math.log(k) - math.lgamma(rise + 1), 0.0)) * 2 / math.pi
+    k = max(k, math.sqrt(2 * rise * wanted))
+    return _half_line_rule(
+        math.ceil(math.log(max(reach, 1.0))), math.ceil(k), math.ceil(min(digits, 17))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _half_line_rule(log_reach: int, frequency: int, digits: int) -> tuple[Floats, Floats, Floats]:
+    step, tail = 2 * math.pi / frequency, (digits + 1) * math.log(10)
+    # The far end suits a power that falls as slowly as e^(−1e-12·x).
+    s = np.arange(-math.log(tail + 10), log_reach + 33, step)
+    near, far = np.exp(-s), np.exp(s - log_reach - 1)
+    depths = np.logaddexp(0, s - near + far)
+    widths = step * (1 + near + far) * -np.expm1(-depths)
+    nodes = np.exp(-depths[: np.searchsorted(depths, log_reach + tail) + 1])
+    nodes.flags.writeable = depths.flags.writeable = widths.flags.writeable = False
+    return nodes, depths, widths

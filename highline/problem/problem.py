@@ -234,23 +234,25 @@ class Problem(Frozen):
         """
         return self.spectrum._stability_threshold(batch_size)
 
-    def _modes(self, resolution: Resolution, contour: bool) -> Modes:
-        """The quadrature of all four measures."""
+    def _modes(self, resolution: Resolution, contour: bool, reference: float = 1.0) -> Modes:
+        """The quadrature of all four measures, with X₀ − reference·X* as the error."""
         spectrum, delta = self.spectrum, self.delta if self.signal_scale else 0.0
         if not spectrum._finite_risk(delta):
             raise ValueError(
                 f"the initial risk is infinite for {spectrum!r} with delta = {delta:g} (on a power "
                 "law, whenever beta + delta ≥ 2); only problem.at_dimension(d) makes sense there"
             )
+        if reference != 1 and isinstance(spectrum, Finite):
+            error = spectrum.error + (1 - reference) * spectrum.star
+            spectrum = dataclasses.replace(spectrum, error=error)
         modes = (spectrum._contour_modes if contour else spectrum._modes)(delta, resolution)
         if isinstance(spectrum, Instance):
             return modes
-        gap, signal = self.overlap - 1, self.signal_scale**2
-        mixing = np.array(
-            [[1, 0], [self.init_norm**2, gap**2 * signal], [0, gap * signal], [0, signal]]
-        )
-        frozen = (mixing * np.where(mixing == 0, 0.0, modes.frozen)).sum(axis=1)  # not 0·∞
-        return Modes(modes.nodes, mixing @ modes.weights, frozen)
+        gap, signal = self.overlap - reference, self.signal_scale**2
+        mixing = (1, 0), (self.init_norm**2, gap**2 * signal), (0, gap * signal), (0, signal)
+        own, tilted = modes.frozen.tolist()
+        frozen = [(a and a * own) + (b and b * tilted) for a, b in mixing]  # not 0·∞
+        return Modes(modes.nodes, np.array(mixing, float) @ modes.weights, np.array(frozen, float))
 
 
 def _checked_scale(name: str, value: object) -> float:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from highline import checks
-from highline.arrays import Floats
 from highline.frozen import Frozen, UserCode
 
 
@@ -94,19 +93,6 @@ class Rule(Frozen, protocol=True):
 
     def _updates(self, batch_size: int) -> tuple[Any, ...]:
         return ()
-
-    def _is_scheduled(self) -> bool:
-        return bool(self._schedules())
-
-    def _factor(self, times: Floats) -> Floats:
-        from highline.rules.schedules import Timetable
-
-        return Timetable(self).over(times)
-
-    def _breaks(self) -> tuple[float, ...]:
-        from highline.rules.schedules import Timetable
-
-        return tuple(Timetable(self).breaks)
 
     def _limitation(self, now: Quantities) -> str | None:
         """Why the rule may have failed in the state `now`, if it knows."""

@@ -49,8 +49,13 @@ def checked_rule(rule: object, least_squares: bool, d: int | None = None) -> Rul
         rule()
     checked = checks.instance("rule", rule, Rule, "AdaGradNorm()")._at_dimension(d)
     core = checked._core()
-    for update in checked._updates(1) if d else ():
-        update._require_dimension(d)
+    for update in checked._updates(1):
+        for name, rate in update._rates().items():
+            if d and rate > d * (1 + 1e-12):
+                raise ValueError(
+                    f"{name} must be at most d = {d}, since a step forgets the share {name} / d, "
+                    f"but is {rate:g}"
+                )
     if core._least_squares_only and not least_squares:
         raise ValueError(
             f"{type(core).__name__} works with least squares only: {core._least_squares_only}"
@@ -60,28 +65,20 @@ def checked_rule(rule: object, least_squares: bool, d: int | None = None) -> Rul
 
 def quantities_read(rule: Rule) -> set[str]:
     """The fields of `Quantities` that the rule's methods name."""
-    return _code_of(rule._core()).members.words.intersection(Quantities._fields)
+    return compiled_with_reads(rule)[1]
 
 
 def compile_rule(rule: Rule) -> CompiledRule:
+    return compiled_with_reads(rule)[0]
+
+
+def compiled_with_reads(rule: Rule) -> tuple[CompiledRule, set[str]]:
+    """Both of the above, for one look at a user's code."""
     core = rule._core()
     code, memory = _code_of(core), _first_memory(core)
-    return CompiledRule(
-        code.rate,
-        code.drift,
-        code.watch,
-        settings=code.members.settings(core),
-        start=np.array([*memory.values()] or [0.0]),
-        memory_size=len(memory),
-    )
-
-
-def first_quantities(mean: float, mean_square: float) -> Floats:
-    """The quantities before any step: m, m₂, no peak yet, and NaN for all that is not computed."""
-    unknown = Quantities(*[math.nan] * QUANTITY_COUNT)
-    return np.array(
-        unknown._replace(mean_eigenvalue=mean, mean_squared_eigenvalue=mean_square, peak=-math.inf)
-    )
+    settings, start = code.members.settings(core), np.array([*memory.values()] or [0.0])
+    compiled = CompiledRule(code.rate, code.drift, code.watch, settings, start, len(memory))
+    return compiled, code.members.words.intersection(Quantities._fields)
 
 
 def invalid_rate(rule: Rule, rate: float, now: Floats) -> ValueError:
@@ -106,7 +103,7 @@ def show(now: Floats, quantities: Quantities) -> None:
 
 
 @inlined
-def rate_of(rule: CompiledRule, now: Floats, memory: Floats) -> float:
+def rate_of(rule: CompiledRule, now: Floats | Quantities, memory: Floats) -> float:
     return float(call(rule.rate, rule.settings, now, memory, memory, 0.0))
 
 
@@ -116,7 +113,9 @@ def watched_by(rule: CompiledRule, now: Floats, memory: Floats) -> float:
 
 
 @inlined
-def drift_of(rule: CompiledRule, now: Floats, memory: Floats, rate: float, change: Floats) -> None:
+def drift_of(
+    rule: CompiledRule, now: Floats | Quantities, memory: Floats, rate: float, change: Floats
+) -> None:
     if rule.drift:
         call(rule.drift, rule.settings, now, memory, change, rate)
 

@@ -7,7 +7,9 @@ from highline.rules.base import Quantities, Rule
 
 
 class Constant(Rule):
-    """γ = `gamma`. On least squares it converges exactly when γ < 2/m, where m = Tr K / d.
+    """γ = `gamma`. On least squares at large d, it converges exactly when γ < 2B/m.
+
+    Here B is the batch size, and m = Tr K / d. `asymptotics` gives the threshold at a finite d.
 
     Args:
         gamma: The rate, at least 0. In the usual units, the step size is γ/d.

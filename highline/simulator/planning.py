@@ -16,6 +16,7 @@ from highline.losses.preparation import (
     evaluate_averages,
     is_least_squares,
     prepare_loss,
+    rounding_caution,
     warn_about_start,
 )
 from highline.parallel import core_count
@@ -124,6 +125,8 @@ def make_plan(
     if isinstance(layout, Layout):
         loss, _ = _prepared_loss(training, layout, [])
         warn_about_start(problem.loss, loss, _start(layout), d)
+        if caution := rounding_caution(problem.loss, loss.b22, AVERAGES_TOLERANCE):
+            warn(caution, ValidityWarning)
         if needs_averages and not loss.least_squares:
             cost += _cost_of_averages(loss, _start(layout))
     else:

@@ -1,154 +1,207 @@
-"""From a problem's modes, a rule and a loss to the system that the stepper solves."""
+"""From a request and its quadratures to the system that the stepper solves."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats
+from highline import limits
+from highline.arrays import Floats
 from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import EXCESS_FLOOR
-from highline.numerics.evaluation import on_array
-from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes
-from highline.rules.compiled import QUANTITY_COUNT, CompiledRule
-from highline.solver import coupling as slots
-from highline.solver.coupling import Coupling
-from highline.solver.equations import Equations
-from highline.solver.error_norm import Tolerances
-from highline.solver.state import System, allocate
-from highline.updates.bcos import OldUpdate as Update
-from highline.updates.bcos_response import response_constants
+from highline.ode.control import Tolerances
+from highline.ode.system import Shape, Work, allocate, bytes_needed
+from highline.problem.modes import EIGEN, SIGNAL
+from highline.rules.compiled import QUANTITY_COUNT
+from highline.solver.equations import PROBES, Constants, Equations, Places
+from highline.solver.moments import ABOUT_REFERENCE, ABOUT_START, Layout, planes_of
+from highline.solver.quadratures import SUM, Quadratures, Readout, Sums, reported_readouts
+from highline.solver.request import LEAST_SEEN, Request
+from highline.updates.base import Coefficients, Gains
+from highline.updates.compiled import compile_chain
 
-# Rules see the risk no lower than about this.
-LEAST_SEEN = 1e-200
-# Shares of rtol. Errors in the dense output do not add up over steps; Newton's errors do.
-STEP_SHARE = 0.7
-NEWTON_SHARE = 0.015
-# Along an exponential decay, an error in the rate is multiplied by the hundreds of e-folds.
-STEERED_STEP_SHARE, STEERED_NEWTON_SHARE = 0.2, 1e-4
-# An unlisted jump in a schedule can hide from the error estimate by this factor.
+# Shares of rtol for a step. A jump that a schedule does not list can hide from the error estimate.
 SCHEDULE_SHARE = 0.03
-# A step that is cut short at a kink ends on its dense output, whose error then stays.
-PEAK_SHARE, STEERED_PEAK_SHARE = 0.05, 5e-4
-# The first guess of a step is an extrapolation, which is useless at a looser tolerance.
-LOOSEST_STEP = 1e-6
-TIGHTEST_STEP = 2e-13
-
-_SUMS_READ = {
-    "squared_risk_gradient": slots.GRADIENT,
-    "squared_distance": slots.DISTANCE,
-    "squared_travel": slots.TRAVEL,
-}
+# A step that is cut short at a kink ends on its dense output, whose error then stays. So, to a
+# lesser degree, does a stride over real steps.
+KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
+STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
+# An oscillation that lasts for many steps adds up their errors.
+RINGING_SHARE = 0.1
 
 
-class Method(NamedTuple):
-    """A rule, as the solver needs it."""
+class SumTable:
+    """Collects the sums E (leftᵀu)ᵀ·q(K)·(rightᵀu) that a solve needs, each of them once."""
 
-    compiled: CompiledRule
-    reads: set[str]
-    update: Update | None  # for a coordinate-wise rule
-    scheduled: bool
+    def __init__(self, layout: Layout, rules: Quadratures, scaled: Floats) -> None:
+        self._layout, self._rules, self._scaled = layout, rules, scaled
+        self._constants = layout.allocate(rules).rows[layout.size :]
+        self._fine = (
+            np.resize(np.arange(len(rules.nodes)) < rules.fine_count, self._constants.shape[1])
+            * 1.0
+        )
+        self._places: dict[Any, int] = {}
+        self._rows: list[Floats] = []
+        self._terms: list[tuple[float, ...]] = []
 
+    def add(
+        self,
+        readout: Readout,
+        left: Floats,
+        right: Floats,
+        family: int = ABOUT_REFERENCE,
+        floor: float = 0.0,
+    ) -> int:
+        """Return the sum's place. Unless it is a square, it may pass through 0."""
+        weights = self._layout.weights_of(left, right, family)
+        if (key := (id(readout), weights.tobytes())) not in self._places:
+            size, row = self._layout.size, planes_of(np.conj(readout.row))
+            fixed = row * (weights[size:] @ self._constants)
+            offsets = np.array([fixed @ self._fine, fixed @ (1 - self._fine)])
+            offsets += readout.offsets(self._rules) if family == ABOUT_REFERENCE else 0.0
+            power = sum(float(side @ self._scaled > 0) for side in (left, right)) * (
+                family == ABOUT_REFERENCE
+            )
+            slack = readout.slack if left is right else 1.0
+            self._places[key] = len(self._rows)
+            self._rows.append(np.outer(weights[:size], row).ravel())
+            self._terms.append((power, *offsets, slack, floor))
+        return self._places[key]
 
-class Readouts(NamedTuple):
-    """For q = λ, λ², 1 and each statistic: q(λ)/λ at the nodes, and what the frozen mass adds."""
-
-    rows: Array
-    frozen: Floats
-
-
-def readouts_of(modes: Modes, statistics: Mapping[str, Callable[[Any], Any]]) -> Readouts:
-    nodes, mass = modes.nodes, modes.frozen[ERROR]
-    rows, frozen = [np.ones_like(nodes), nodes, 1 / nodes], [0.0, 0.0, mass]
-    for name, q in statistics.items():
-        title = f"statistics[{name!r}]"
-        rows.append(on_array(title, q, nodes) / nodes)
-        at_zero = on_array(title, q, np.zeros(1))[0] if mass else 0.0
-        frozen.append(at_zero and at_zero * mass)
-    return Readouts(np.array(rows), np.array(frozen))
-
-
-def thawed(modes: Modes, null_share: float) -> Modes:
-    """Give the frozen mass a node of its own, since coordinate-wise steps move it like any other.
-
-    `null_share` of the eigenvalues are exactly 0. They have no gradient, and so get no noise.
-    """
-    node = 1e-100 * modes.nodes.max()
-    finite = np.isfinite(modes.frozen)
-    masses = np.where(finite, modes.frozen, 0.0)
-    masses[EIGEN] = max(masses[EIGEN] - null_share, 0.0)
-    weights = np.c_[node * masses, modes.weights]
-    return Modes(np.r_[node, modes.nodes], weights, np.where(finite, 0.0, modes.frozen))
-
-
-def start_state(modes: Modes) -> tuple[float, float]:
-    """E (x − x*)² and E (x − x*)·x* at t = 0."""
-    return float(modes.weights[ERROR].sum().real), float(modes.weights[CROSS].sum().real)
+    def sums(self) -> Sums:
+        fine, confirmed = (
+            np.tile(self._fine, self._layout.size),
+            self._rules.fine_count < len(self._rules.nodes),
+        )
+        return Sums(np.array(self._rows), np.array(self._terms, SUM), fine, int(confirmed))
 
 
 def assemble(
-    modes: Modes, readouts: Readouts, low: float, method: Method, loss: CompiledLoss, rtol: float
-) -> System:
-    """Build the system. `low` is the lower edge of the positive spectrum."""
-    nodes, weights, _ = modes
-    ones, rule, update = readouts.rows[0], method.compiled, method.update
-    variance, _ = start_state(modes)
+    request: Request,
+    layout: Layout,
+    rules: Quadratures,
+    loss: CompiledLoss,
+    start: Floats,
+    states: Any,
+    schedule: tuple[int, Floats],
+    allowed_gap: float,
+) -> tuple[Equations, Work]:
+    """`start` has the moments and the scalars. `schedule` is an address and the array it fills."""
+    training, stack, rule, k = request.training, layout.stack, request.rule, layout.vectors
+    updates, nodes, count = training.updates, rules.nodes, rules.fine_count
+    # An average that the gradient does not depend on may fall far more slowly than X.
+    unscaled = stack.reported if stack.query[stack.reported] == 0 else -1
+    table = SumTable(layout, rules, np.append(np.arange(k) != unscaled, [0, 0]))
+    places, outputs, inputs = _choose_sums(request, layout, rules, loss, table)
+    sums = table.sums()
 
-    response, diffusion = response_constants(update.mode, update.beta) if update else (0.0, 0.0)
-    steered = variance > 0 and not update
-    coupling = Coupling(
+    variance = float(sums.rows[places.variance] * sums.fine @ start[: sums.rows.shape[1]])
+    steered = variance > 0 and rules.reference and all(u._homogeneous for u in updates)
+    # No decay outpaces the slowest mode's by much, so the stored risk settles near its start.
+    steering = (
+        2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0] if steered else 0.0
+    )
+    tolerances = _tolerances(request, steering > 0)
+    eigen = rules.weights[EIGEN, :count]
+    constants = Constants(
+        mean=float(eigen.sum().real),
+        mean_square=float((eigen @ nodes[:count]).real),
+        signal_gradient=float((rules.weights[SIGNAL, :count] @ nodes[:count]).real),
+        batch_size=float(training.batch_size),
+        dimension=float(training.problem.dimension or 0) if request.step_time else 0.0,
+        reference=rules.reference,
+        steering=steering,
+        first_variance=variance,
+        least_log_scale=min(math.log(LEAST_SEEN / variance), 0.0) if steering else 0.0,
+        unscaled=unscaled,
+        excess_floor=EXCESS_FLOOR / request.rtol,
+        step_tolerance=tolerances.step,
+        allowed_gap=allowed_gap,
+        schedule=schedule[0],
+    )
+
+    planes = 1 + request.contour
+    first_scalar = len(sums.rows)
+    inputs += range(first_scalar + (not steering), first_scalar + 1 + rule.memory_size)
+    shape = Shape(
+        block_size=layout.size * planes,
+        blocks=len(nodes),
+        scalars=1 + rule.memory_size,
+        probes=PROBES,
+        sums=sums.rows * sums.fine,
+        inputs=np.array(inputs),
+        nonlinear=np.zeros(layout.size * planes, bool),
+        cancelling=any(update._dephases for update in updates),
+    )
+    limits.require_memory(bytes_needed(shape), f"a solve on {len(nodes)} nodes")
+
+    coefficients = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
+    gains = np.tile(nodes.real, (3, 1))
+    gain_updates = compile_chain(updates, stack, "_gains", Gains(*gains))
+    equations = Equations(
+        layout.allocate(rules),
+        sums,
+        places,
+        np.array(outputs),
+        constants,
         rule,
         loss,
+        compile_chain(updates, stack, "_matrices", coefficients),
+        coefficients,
+        stack.start,
+        gain_updates,
+        gains if len(gain_updates.addresses) else gains[:0],
+        schedule[1],
         now=np.zeros(QUANTITY_COUNT),
-        mean=float(weights[EIGEN].sum().real),
-        mean_square=float((weights[EIGEN] @ nodes).real),
-        signal_gradient=float((weights[SIGNAL] @ nodes).real),
-        frozen_distance=float(modes.frozen[ERROR]),
-        # No decay outpaces the slowest mode's, so the stored risk settles above 1/e of its start.
-        steering=2 * loss.exact_fit_curvature * low if steered else 0.0,
-        reference=variance,
-        least_log_scale=min(math.log(LEAST_SEEN / variance), 0.0) if steered else 0.0,
-        response=response,
-        diffusion=diffusion,
-        weight_decay=update.weight_decay if update else 0.0,
+        ahead=rule.start.copy(),
+        states=states,
     )
-
-    sums = {slots.VARIANCE} | {_SUMS_READ[name] for name in method.reads & _SUMS_READ.keys()}
-    if not loss.least_squares:
-        sums |= {slots.CROSS} | ({slots.CROSS_GRADIENT} if slots.GRADIENT in sums else set())
-    transfer = bool(update) or max(sums) > slots.DISTANCE
-    decay, source = (np.sqrt(nodes), ones) if update else (nodes, nodes)
-    equations = Equations(
-        bases=np.array([decay, source, source * weights[EIGEN]]),
-        error=weights[ERROR].copy(),
-        cross=weights[CROSS].copy(),
-        signal=weights[SIGNAL].copy(),
-        readouts=readouts.rows,
-        energy=np.zeros_like(nodes),
-        transfer=transfer,
-        coupled_readouts=min(max(sums), slots.DISTANCE) + 1,
-        size=len(nodes) * (3 if transfer else 1),
-    )
-
-    families = [0 * ones, ones, 0 * ones] if transfer else [weights[ERROR]]
-    start = np.concatenate([*families, [0.0, 0.0], rule.start[: rule.memory_size]])
-    scalars = range(slots.MEMORY - bool(coupling.steering), slots.MEMORY + rule.memory_size)
-    active = np.array([*sorted(sums), *scalars], np.int64)
-    return allocate(equations, coupling, active, _tolerances(coupling, method, rtol), start)
+    return equations, allocate(shape, start, tolerances, bool(request.step_time))
 
 
-def _tolerances(coupling: Coupling, method: Method, rtol: float) -> Tolerances:
-    share = STEERED_STEP_SHARE if coupling.steering else STEP_SHARE
-    if method.scheduled:
-        share = SCHEDULE_SHARE
-    if coupling.rule.watch:
-        share = STEERED_PEAK_SHARE if coupling.steering else PEAK_SHARE
-    step = min(rtol * share, LOOSEST_STEP)
-    newton = rtol * (STEERED_NEWTON_SHARE if coupling.steering else NEWTON_SHARE)
-    return Tolerances(
-        step=max(step, TIGHTEST_STEP),
-        newton=min(newton, step / 30),
-        excess_floor=0.0 if coupling.loss.least_squares else EXCESS_FLOOR / rtol,
-        signal=coupling.loss.b22,
-    )
+def _choose_sums(
+    request: Request, layout: Layout, rules: Quadratures, loss: CompiledLoss, table: SumTable
+) -> tuple[Places, list[int], list[int]]:
+    """Add the sums. Return their places, those of the results, and those of the inputs."""
+    k, reads, general = layout.vectors, request.reads, not loss.least_squares
+    risk, gradient = Readout(np.ones_like(rules.nodes)), Readout(rules.nodes)
+    distance, *statistics = reported_readouts(request, rules)
+    unit = np.eye(k + 2)
+    query, star = np.append(layout.stack.query, [0.0, 0.0]), unit[k]
+    shown = unit[layout.stack.reported]
+    error, reported = (side + (rules.reference - 1) * star for side in (query, shown))
+    # A real step's squared gradient has a part from the mean gradient.
+    sizes = {"squared_gradient", "squared_sample"} if request.step_time else set()
+    reads_gradient = bool(reads & {"squared_risk_gradient", *sizes})
+
+    coupled = {
+        "variance": table.add(risk, query, query),
+        "cross": table.add(risk, query, star) if general else -1,
+        "gradient": table.add(gradient, query, query) if reads_gradient else -1,
+        "cross_gradient": table.add(gradient, query, star) if reads_gradient and general else -1,
+        "distance": table.add(distance, error, error) if "squared_distance" in reads else -1,
+        "travel": table.add(distance, query, query, ABOUT_START)
+        if "squared_travel" in reads
+        else -1,
+    }
+    # On least squares, the cross sum enters only the covariance, which is as accurate as E x*².
+    floor = loss.b22 * (not general)
+    for_excess = table.add(risk, shown, shown), table.add(risk, shown, star, floor=floor)
+    inputs = sorted({*coupled.values(), *(for_excess if general else ())} - {-1})
+    places = Places(**coupled, reported_variance=for_excess[0], reported_cross=for_excess[1])
+    outputs = [table.add(risk, reported, reported), table.add(risk, reported, star, floor=loss.b22)]
+    outputs += [table.add(readout, reported, reported) for readout in (distance, *statistics)]
+    return places, outputs, inputs
+
+
+def _tolerances(request: Request, decays: bool) -> Tolerances:
+    training = request.training
+    shares = {
+        SCHEDULE_SHARE: bool(training.timetable),
+        DECAY_KINK_SHARE if decays else KINK_SHARE: bool(request.rule.watch),
+        DECAY_STRIDE_SHARE if decays else STRIDE_SHARE: bool(request.step_time),
+    }
+    applying = [share for share, applies in shares.items() if applies]
+    if any(update._rings for update in training.updates):
+        applying.append(RINGING_SHARE)
+    return request.tolerances(decays, min(applying, default=1.0))

@@ -1,61 +1,85 @@
-"""What a finished solve must not be returned without: a last guard, and its warnings."""
+"""Warnings and sanity checks for a finished solve."""
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from highline.arrays import EPSILON, Floats
 from highline.errors import DivergenceWarning, SolverError, ValidityWarning
-from highline.losses.preparation import EXCESS_FLOOR
+from highline.losses.preparation import EXCESS_FLOOR, rounding_caution
 from highline.problem.problem import Problem
-from highline.results.curves import Prediction, flushed
+from highline.results.curves import Prediction
 from highline.rules.averaging import averaging_caution
-from highline.rules.compiled import quantities_read
-from highline.solver.recording import EXCESS, RATE, READOUTS
-from highline.updates.bcos import coordinate_update
+from highline.solver.refinement import Answer
+from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
 
-# The equations drop a term of relative size γλ/d.
+# The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at the rate Δ.
 LARGEST_STEP_RATIO = 0.05
 
 Caution = tuple[str, type[Warning]]
 
 
-def require_sound(rows: Floats, times: Floats, problem: Problem, minimum: float) -> None:
+def require_sound(table: Floats, times: Floats, problem: Problem, minimum: float) -> None:
     """A last guard: the dense output is evaluated at points that no step has tested."""
-    unsound = np.isnan(rows).any(axis=1) | (rows[:, RATE] < 0)
-    if unsound.any():
-        t = float(times[unsound][0])
+    least = table.min(axis=1, initial=0.0).tolist()  # A NaN is carried along.
+    if least[RATE] < 0 or math.isnan(sum(least)):
+        t = float(times[np.isnan(table).any(axis=0) | (table[RATE] < 0)][0])
         raise SolverError(f"the rule or the loss gave NaN or a negative rate at t = {t:.6g}", t)
-    below = rows[:, EXCESS] < -1e3 * EXCESS_FLOOR * max(1.0, abs(minimum))
-    if below.any():
+    if least[EXCESS] < (lowest := -1e3 * EXCESS_FLOOR * max(1.0, abs(minimum))):
         raise SolverError(
             f"the risk of {problem.loss!r} fell below what was taken for its minimum, "
             f"{minimum:.9g}; define minimum(self, moments) on the loss",
-            float(times[below][0]),
+            float(times[table[EXCESS] < lowest][0]),
         )
 
 
-def cautions_on(curve: Prediction, rows: Floats, fit_curvature: float) -> list[Caution]:
-    cautions: list[Caution] = []
-    d = curve.problem.dimension
-    if d and curve.method != "exact" and not coordinate_update(curve.rule, True):
-        ratio = rows[:, RATE].max(initial=0.0) * curve.problem.spectrum._edges()[1] / d
-        if ratio > LARGEST_STEP_RATIO:
-            message = (
-                f"γ·λ_max/d reaches {ratio:.2g}, but the equations need it below about "
-                f"{LARGEST_STEP_RATIO}; at d = {d}, trust simulate instead, or method='exact' for "
-                "least squares at a rate fixed in advance"
-            )
-            cautions.append((message, ValidityWarning))
-    # The state is X − X*, so at any other exact optimum the loss's averages come from cancellation.
-    rounding = EPSILON * fit_curvature * flushed(rows[:, READOUTS])
-    if (curve.rtol * rows[:, EXCESS] < rounding).any() and quantities_read(curve.rule) - {"t"}:
-        message = (
-            "X nears an optimum other than X*, such as −X*, where rounding can cost the learning "
-            "rate its rtol; start on the side of X*, by changing the sign of the overlap"
-        )
-        cautions.append((message, ValidityWarning))
-    if caution := averaging_caution(curve.rule):
-        cautions.append((caution, ValidityWarning))
+def cautions_on(curve: Prediction, request: Request, answer: Answer, live: Floats) -> list[Caution]:
+    """`live` has the columns of the table before any divergence."""
+    messages = _failed_conditions(request, answer, live) if live.size else ()
+    cautions: list[Caution] = [(message, ValidityWarning) for message in messages if message]
     if curve.diverged_at is not None:
         message = f"{curve.rule!r} diverges: the risk is infinite from t = {curve.diverged_at:.6g}"
         cautions.append((message, DivergenceWarning))
     return cautions
+
+
+def _failed_conditions(request: Request, answer: Answer, live: Floats) -> Iterator[str | None]:
+    training = request.training
+    problem, rule, d = training.problem, training.rule, training.problem.dimension
+    yield averaging_caution(rule)
+    if problem.loss._unit:
+        held = live[VARIANCE]
+        if answer.about_origin:
+            held = np.minimum(held, held + 2 * live[CROSS] + answer.b22)
+        yield rounding_caution(problem.loss, float(held.max()), request.rtol)
+    if answer.exact_fit_curvature and request.reads - {"t"}:
+        # The state is X − X*, so at any other exact optimum the averages come from cancellation.
+        rounding = EPSILON * answer.exact_fit_curvature * live[VARIANCE]
+        if ((request.rtol * live[EXCESS] < rounding) & (live[CROSS] < -answer.b22)).any():
+            yield (
+                "X nears an optimum other than X*, such as −X*, where rounding can cost the "
+                "learning rate its rtol; start on the side of X*, by changing the sign of the "
+                "overlap"
+            )
+    if not (d or training.updates):
+        return
+
+    # G = 2mR/B on least squares, which is near enough on other losses.
+    gradients = (
+        2 * problem.spectrum._mean() * np.abs(answer.minimum + live[EXCESS]) / training.batch_size
+    )
+    for update in training.updates:
+        if caution := update._caution(d, float(gradients.min())):
+            yield f"the prediction for {rule!r} may be far off: {caution}"
+    if d and all(update._isotropic for update in training.updates) and not request.step_time:
+        ratios = {"γ·λ_max/d": live[RATE].max() * problem.spectrum._edges()[1] / d}
+        ratios |= {
+            f"{name}/d": rate / d for u in training.updates for name, rate in u._rates().items()
+        }
+        name, ratio = max(ratios.items(), key=lambda item: item[1])
+        if ratio > LARGEST_STEP_RATIO:
+            yield (
+                f"{name} reaches {ratio:.2g}, but the limit of large d needs it below about "
+                f"{LARGEST_STEP_RATIO}; method='discrete' follows the real steps at d = {d}"
+            )

@@ -1,114 +1,199 @@
-"""The Python side of a solve: it feeds the kernel a schedule's values, and reads how it ended."""
+"""The Python side of the general path: it runs the kernel in slices, and reads how it ended."""
 
+import ctypes
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline import limits
 from highline.errors import SolverError
-from highline.numerics.radau import CHECK_POINTS, NODES
-from highline.rules.base import Quantities, Rule
+from highline.losses.compiled import CompiledLoss
+from highline.ode.control import CLOCK
+from highline.ode.system import Work
+from highline.rules.base import Quantities
 from highline.rules.compiled import invalid_rate
-from highline.solver import recording
-from highline.solver.coupling import ELAPSED, EXCESS, MEMORY, RATE, SLOPE_OFFSET, SUMS, WATCHED
-from highline.solver.state import CLOCK, DIVERGED, RUNNING, STALLED, System
-from highline.solver.stepper import advance, fit_step
+from highline.rules.schedules import Timetable
+from highline.solver import equations
+from highline.solver.assembly import assemble
+from highline.solver.equations import PROBES, STATE, Equations
+from highline.solver.integration import advance
+from highline.solver.moments import Layout
+from highline.solver.quadratures import Quadratures
+from highline.solver.request import (
+    DIVERGED,
+    LEFT_ORIGIN,
+    RUNNING,
+    STALLED,
+    STATISTICS,
+    UNCONFIRMED,
+    Request,
+    Solution,
+)
+from highline.updates.compiled import stack_of
 
 MOST_ATTEMPTS = 200_000
 SLICE_SECONDS = 0.1
-SECONDS_PER_MODE = 2e-7  # and attempt
+SECONDS_PER_UNKNOWN = 3e-7  # and attempt
 # A schedule is sampled at least this many steps' worth, so that a long step cannot skip a feature.
 LEAST_SCHEDULE_STEPS = 25
+KEPT_FACTORS = 16
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
 BLOWN_UP_LOG_RISK = math.log(1e250)
 BLOWN_UP_SLOPE = 1e9
 
-_SHARES = np.r_[NODES, CHECK_POINTS]
+_PLUG_IN = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4, ctypes.c_double)
 
 
-class Solution(NamedTuple):
-    """A solve's record, whose rows are `inf` from the divergence on."""
+class ScheduleCallback:
+    """Lets the kernel ask for the schedule at `factors[0, slot]`, into `factors[1, slot]`."""
 
-    table: Floats
-    diverged_at: float | None
-    elapsed: float  # u, where the solve ended
-    steps: int
-    failure: Exception | None
+    def __init__(self, timetable: Timetable) -> None:
+        self.factors = factors = np.full((2, KEPT_FACTORS), np.nan)
+        self._errors = errors = list[BaseException]()
+
+        def fill(*arguments: Any) -> float:
+            try:
+                if not errors:
+                    slot = int(arguments[-1])
+                    factors[1, slot] = timetable.at(factors.item(0, slot))
+            except BaseException as error:  # It cannot cross the kernel, so it waits here.
+                errors.append(error)
+            return 0.0
+
+        self._function = _PLUG_IN(fill) if timetable else None
+        self.address = (self._function and ctypes.cast(self._function, ctypes.c_void_p).value) or 0
+
+    def raise_failure(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+        if (np.isnan(self.factors[1]) > np.isnan(self.factors[0])).any():
+            raise KeyboardInterrupt  # Only a signal can strike outside the `try`.
 
 
 def integrate(
-    system: System, rule: Rule, times: Floats, report: Callable[[float], None]
+    request: Request,
+    rules: Quadratures,
+    loss: CompiledLoss,
+    allowed_gap: float,
+    report: Callable[[float], None],
+    longest_share: float = 0.0,
 ) -> Solution:
-    """Solve to the last of the sorted `times`. `report` is told each time reached."""
-    end, scheduled = float(times[-1]), rule._is_scheduled()
-    breaks = set(rule._breaks())
-    stops = [end, *sorted((t for t in breaks if 0 < t < end), reverse=True)]
-    most_attempts = MOST_ATTEMPTS + 100 * len(stops)
-    table = np.full((len(times), recording.READOUTS + len(system.equations.readouts)), np.inf)
-    clocks = np.zeros(1, CLOCK)
-    clock = clocks[0]
-    clock["stop"] = stops.pop()
+    """Solve to the last time. `report` is told each time reached.
 
-    advance(system, clocks, times, table, 1)
-    failure: Exception | None = _fault(system, rule)
+    A `longest_share` keeps each step within that share of the time so far.
+    """
+    training, times = request.training, request.times
+    layout = Layout(stack_of(training.updates), "squared_travel" in request.reads)
+    start = np.concatenate(
+        [layout.start(rules), [0.0], request.rule.start[: request.rule.memory_size]]
+    )
+    table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
+    clocks, states = np.zeros(1, CLOCK), np.zeros(1, STATE)
+    clock, state, schedule = clocks[0], states[0], ScheduleCallback(training.timetable)
+    clock["is_map"] = bool(request.step_time)
+    clock["longest"] = times[-1] / LEAST_SCHEDULE_STEPS if training.timetable else math.inf
+    clock["longest_share"] = longest_share
+    if not request.step_time:
+        state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
+
+    def build() -> tuple[Equations, Work]:
+        callback = schedule.address, schedule.factors
+        return assemble(request, layout, rules, loss, start, states, callback, allowed_gap)
+
+    (system, work), stretches = build(), _stretches(request)
+    # Too few nodes make an oscillation's sum look rough, and the steps would chase that for ever.
+    most_attempts = 300 + 40 / longest_share**2 if longest_share else MOST_ATTEMPTS
+    most_attempts += 100 * len(stretches)
     # One step with a loss that is averaged numerically can be slow, so start those cautiously.
-    attempts = 1 if scheduled or not system.coupling.loss.least_squares else _first_slice(system)
-    while clock["status"] == RUNNING and not failure and clock["attempts"] < most_attempts:
-        if scheduled:
-            if clock["t"] == clock["stop"]:
-                clock["stop"] = stops.pop()
-            _prepare_scheduled_step(system, rule, clock, end / LEAST_SCHEDULE_STEPS, breaks)
-        started = time.perf_counter()
-        advance(system, clocks, times, table, attempts)
-        if not scheduled:
-            speed = attempts / (time.perf_counter() - started + 1e-6)
-            attempts = max(min(int(speed * SLICE_SECONDS), 8 * attempts), 1)
-        report(float(clock["t"]))
+    attempts = (
+        math.ceil(SLICE_SECONDS / (SECONDS_PER_UNKNOWN * (len(start) + 100)))
+        if loss.least_squares
+        else 1
+    )
+    started, unlimited = time.perf_counter(), request.step_time and not longest_share
+    while state["status"] == RUNNING and (clock["attempts"] < most_attempts or unlimited):
+        if clock["t"] == clock["stop"]:
+            clock["stop"], state["first"], state["last"] = stretches.pop()
+        before, tried = time.perf_counter(), clock["attempts"]
+        advance(system, work, clocks, times, table, attempts)
+        schedule.raise_failure()
+        speed = (clock["attempts"] - tried + 1) / (time.perf_counter() - before + 1e-6)
+        attempts = max(min(int(speed * SLICE_SECONDS), 8 * attempts, 1000), 1)
+        report(request.time_of(clock["t"]))
+        if unlimited and clock["attempts"] > most_attempts:
+            seconds = (time.perf_counter() - started) * times[-1] / clock["t"]
+            limits.require_time(
+                seconds, f"taking {times[-1]:.3g} steps, which are too rough to skip,"
+            )
+        if state["status"] == LEFT_ORIGIN:
+            moments = len(start) - work.shape.scalars
+            start = np.append(
+                layout.recentred(work.y[:moments], rules), work.y[moments : len(start)]
+            )
+            rules, state["status"], clock["last_h"] = rules.recentred(), RUNNING, 0.0
+            system, work = build()
 
-    t, status = float(clock["t"]), clock["status"]
-    blown_up = clock["log_risk"] > BLOWN_UP_LOG_RISK or clock["growth"] > BLOWN_UP_SLOPE
-    diverged = status == DIVERGED or (status == STALLED and blown_up)
-    if not diverged and not failure and clock["recorded"] < len(times):
-        failure = _fault(system, rule) or _stalled(system, rule, t, status == STALLED)
-    state = system.work.y.view(system.work.typed_point.dtype)
-    elapsed = float(state[system.equations.size + ELAPSED - SUMS].real)
-    return Solution(table, t if diverged else None, elapsed, int(clock["steps"]), failure)
+    t, status, failure = request.time_of(clock["t"]), int(state["status"]), None
+    if status == STALLED and (
+        state["log_risk"] > BLOWN_UP_LOG_RISK or state["growth"] > BLOWN_UP_SLOPE
+    ):
+        status = DIVERGED
+    elif status == RUNNING and longest_share:
+        status = UNCONFIRMED
+    elif status in (RUNNING, STALLED):
+        failure = _fault(request, system, work) or _stalled(
+            request, system, work, t, status == STALLED
+        )
+    widest = float(state["widest_variance"]), float(state["widest_cross"])
+    return Solution(table, status, t, int(clock["steps"]), float(state["gap"]), widest, failure)
 
 
-def _first_slice(system: System) -> int:
-    return max(int(SLICE_SECONDS / (SECONDS_PER_MODE * (system.equations.size + 100))), 1)
+def _stretches(request: Request) -> list[tuple[float, float, float]]:
+    """The end of each stretch between breaks, and the times at which it may read the schedule.
+
+    The last comes first.
+    """
+    breaks, end = request.training.timetable.breaks, float(request.times[-1])
+    horizon = float(request.training.times.max())
+    if request.step_time:
+        d = request.training.problem.dimension or 1
+        stops = {math.ceil(t * d * (1 - 1e-14)) for t in breaks if 0 < t * d < end}
+        return [(float(stop), 0.0, horizon) for stop in sorted({end, *stops}, reverse=True)]
+    edges, jumps = [0.0, *(t for t in breaks if 0 < t < end), end], set(breaks)
+    return [
+        (
+            right,
+            math.nextafter(left, right) if left in jumps else left,
+            math.nextafter(right, left) if right in jumps else right,
+        )
+        for left, right in zip(edges[-2::-1], edges[:0:-1], strict=True)
+    ]
 
 
-def _prepare_scheduled_step(
-    system: System, rule: Rule, clock: Any, longest: float, breaks: set[float]
-) -> None:
-    t, stop = float(clock["t"]), float(clock["stop"])
-    h = clock["h"] = fit_step(t, min(float(clock["wanted_h"]), longest), stop)
-    # A step that starts or ends on a break takes the value from its own side.
-    first = math.nextafter(t, stop) if t in breaks else t
-    last = math.nextafter(stop, t) if stop in breaks else stop
-    system.work.factors[:] = rule._factor(np.minimum(np.maximum(t + h * _SHARES, first), last))
-
-
-def _fault(system: System, rule: Rule) -> ValueError | None:
+def _fault(request: Request, system: Equations, work: Work) -> ValueError | None:
     """An error for the rule, if it answered sound quantities with an unsound value."""
-    now, outputs = system.coupling.now, system.work.outputs
-    state = Quantities(*now.tolist())
-    if not (math.isfinite(state.squared_slope + outputs[EXCESS]) and state.squared_slope >= 0):
+    now, shape = Quantities(*system.now.tolist()), work.shape
+    if not (math.isfinite(now.squared_slope + now.risk) and now.squared_slope >= 0):
         return None
-    rest = outputs[WATCHED] + outputs[MEMORY + SLOPE_OFFSET :].sum()
-    if 0 <= outputs[RATE] < math.inf and math.isfinite(rest):
+    outputs = work.slope[shape.block_size * shape.blocks + 1 :][: shape.scalars - 1 + PROBES]
+    rate, rest = (
+        outputs[equations.RATE - PROBES],
+        outputs[:-PROBES].sum() + outputs[equations.WATCHED - PROBES],
+    )
+    if 0 <= rate < math.inf and math.isfinite(rest):
         return None
-    return invalid_rate(rule, outputs[RATE], now)
+    return invalid_rate(request.training.rule, rate, system.now)
 
 
-def _stalled(system: System, rule: Rule, t: float, vanished: bool) -> SolverError:
+def _stalled(
+    request: Request, system: Equations, work: Work, t: float, vanished: bool
+) -> SolverError:
     cause = "its step size vanished" if vanished else f"it took over {MOST_ATTEMPTS} steps"
-    hint = rule._core()._limitation(Quantities(*system.coupling.now.tolist()))
-    if not math.isfinite(system.work.outputs[EXCESS]):
+    hint = request.training.rule._core()._limitation(Quantities(*system.now.tolist()))
+    if not math.isfinite(system.states[0]["risk"]):
         hint = "the loss's Gaussian averages are not finite there, or need too many nodes"
     return SolverError(
         f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "

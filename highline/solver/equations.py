@@ -1,173 +1,308 @@
-"""The large, linear part of the equations: one set for each node λ of the quadrature.
+"""The general system: the modes' moments, coupled through the loss, the rule and the updates.
 
-Along an eigenvector, X − X* = p·(X₀ − X*) + r·X* + (noise of variance n/d), and
-
-    p′ = −k·p,    r′ = −k·r − pull·ψ,    n′ = −2k·n + heat·ψ,    k = drag·φ + shift.
-
-This transfer form never subtracts X* from X. For SGD, φ = ψ = λ; for coordinate-wise rules,
-φ = √λ and ψ = 1. The state is n (times its weight), p, r, and then the scalars. On least squares,
-r = 0 and p² obeys n's equation, so p and r are left out and n starts at the initial error.
-
-Nodes may be complex, in which case every sum means its real part.
+Where X converges exponentially, the moments are stored divided by e^ℓ, and a feedback steers ℓ so
+that they stay of order 1. The solve then reaches a fixed point, and takes ever longer steps.
 """
 
 import math
 from typing import NamedTuple
 
-from highline.arrays import Array, Floats
-from highline.compilation.jit import jit, vectorised
-from highline.numerics.small_matrices import scaled
-from highline.solver.coupling import (
-    CROSS,
-    CROSS_GRADIENT,
-    DISTANCE,
-    DRAG,
-    HEAT,
-    LOG_SCALE,
-    PULL,
-    SHIFT,
-    SLOPE_OFFSET,
-    SUMS,
-    TRAVEL,
+import numpy as np
+
+from highline.arrays import EPSILON, Array, Floats, Integers
+from highline.compilation.jit import inlined, jit, outlined
+from highline.compilation.plugins import call
+from highline.losses.compiled import Averages, CompiledLoss, averages_about
+from highline.rules.base import Quantities
+from highline.rules.compiled import PEAK, CompiledRule, drift_of, rate_of, show, watched_by
+from highline.solver.moments import ABOUT_REFERENCE, Moments, moment_slopes
+from highline.solver.quadratures import Sums
+from highline.updates.base import Coefficients, Gains, Instant
+from highline.updates.compiled import Chain, apply
+
+# The scalars are ℓ and then the rule's memory. These probes follow them.
+RATE, EXCESS, WATCHED = range(3)
+PROBES = 3
+# The risk has underflowed once ℓ is below minus this.
+UNDERFLOW = 800.0
+
+STATE = np.dtype(
+    [
+        ("status", np.int64),
+        ("recorded", np.int64),
+        ("gap", float),
+        ("peak", float),  # the running maximum
+        ("rising", np.bool_),  # whether the watched quantity is at its running maximum
+        ("risk", float),  # at the last evaluation
+        ("log_risk", float),  # at the end of the last step
+        ("growth", float),  # the slope of the risk in log–log axes
+        ("widest_variance", float),
+        ("widest_cross", float),
+        ("earliest", float),  # Updates see no earlier time, since some have a pole at t = 0.
+        # The schedule is read between these times, so that a step takes its own side of a break.
+        ("first", float),
+        ("last", float),
+        ("next_slot", np.int64),  # of the schedule's values that are kept
+        ("noise", float, 2),  # as in `moment_slopes`
+        ("instant", float, len(Instant._fields)),
+    ],
+    align=True,
 )
 
-# The rows of `Equations.bases`.
-DECAY, SOURCE, HEATING = range(3)
+
+class Places(NamedTuple):
+    """Where each sum lies in the stepper's values, or −1. E is Y − r·X*, for the reference r."""
+
+    variance: int  # EᵀKE
+    cross: int  # EᵀKX*
+    gradient: int  # EᵀK²E
+    cross_gradient: int  # EᵀK²X*
+    distance: int  # ‖Y − X*‖²
+    travel: int  # ‖Y − X₀‖²
+    # The first two again, for the X that results report:
+    reported_variance: int
+    reported_cross: int
+
+
+class Constants(NamedTuple):
+    mean: float  # m
+    mean_square: float  # m₂
+    signal_gradient: float  # X*ᵀK²X*
+    batch_size: float
+    dimension: float  # d for real steps, which the stepper's time then counts, and otherwise 0
+    reference: float
+    # ℓ′ = steering·γ·log(EᵀKE / first_variance), in the stored scale.
+    steering: float
+    first_variance: float
+    least_log_scale: float  # Rules see no smaller ℓ.
+    unscaled: int  # a vector that nothing else depends on, and that is stored as it is, or −1
+    excess_floor: float  # An excess risk below this is held to an absolute tolerance.
+    step_tolerance: float
+    allowed_gap: float
+    schedule: int  # the address of a function that appends to `factors`, or 0
 
 
 class Equations(NamedTuple):
-    """The constants of the large part. Each array has one column a node."""
+    """A system for the stepper."""
 
-    bases: Array  # φ, ψ, and ψ times the eigenvalues' weight
-    error: Array  # the weights of (X₀ − X*)², (X₀ − X*)·X* and X*²
-    cross: Array
-    signal: Array
-    # 1, λ, 1/λ, and q(λ)/λ for each statistic: these turn `energy` into the quadratic sums.
-    readouts: Array
-    energy: Array  # scratch: each node's part of EᵀKE
-    transfer: bool  # whether p and r are in the state
-    coupled_readouts: int  # how many of the readouts the coupling reads
-    size: int  # of the modes' part of the state
+    moments: Moments
+    sums: Sums
+    places: Places
+    outputs: Integers  # the sums that go into the table
+    constants: Constants
+    rule: CompiledRule
+    loss: CompiledLoss
+    linear_updates: Chain
+    coefficients: Coefficients
+    positions: Floats  # e
+    gain_updates: Chain
+    gains: Floats  # no rows, or those of `Gains`
+    factors: Floats  # (2, ·): some recent times, and the schedule's values there
+    now: Floats  # what the rule last saw
+    ahead: Floats  # scratch: the memory with this step's gradient in it
+    states: Array  # one STATE
 
+    @outlined
+    def couple(self, clock_time: float, values: Floats, out: Floats) -> None:
+        constants, rule, now, state = self.constants, self.rule, self.now, self.states[0]
+        h = 1 / constants.dimension if constants.dimension else 0.0
+        t = clock_time / constants.dimension if h else clock_time
+        scalars = values[len(self.sums.terms) :]
+        memory, change, probes = scalars[1:], out[1:], out[1 + rule.memory_size :]
+        root = math.exp(max(scalars[0], constants.least_log_scale) / 2) if scalars[0] else 1.0
+        averages = _observe(self, t, h, values, root)
 
-@vectorised
-def dot(a: Array, b: Array) -> float:
-    """The real part of a·b, over the length of `a`."""
-    total = 0.0
-    for j in range(len(a)):
-        total += (a[j] * b[j]).real
-    return total
+        probes[WATCHED] = watched_by(rule, now, memory) if rule.watch else 0.0
+        now[PEAK] = probes[WATCHED] if state.rising else state.peak
+        own_rate = probes[RATE] = rate_of(rule, now, memory)
+        if h and rule.memory_size:
+            own_rate = _rate_of_real_step(self, memory, h, probes)
+        # A NaN makes the step fail, and the probe keeps the evidence.
+        rate = _factor_at(self, t) * own_rate if own_rate >= 0 else math.nan
+        drift_of(rule, now, memory, rate, change)
+        for i in range(rule.memory_size):
+            change[i] *= h or 1.0
+        state.risk, probes[EXCESS] = averages.risk, averages.excess_risk
+        if self.places.reported_variance != self.places.variance and not self.loss.least_squares:
+            variance = _seen(self.sums.terms, values, self.places.reported_variance, root)
+            cross = _seen(self.sums.terms, values, self.places.reported_cross, root)
+            probes[EXCESS] = averages_about(
+                self.loss, constants.reference, variance, cross
+            ).excess_risk
 
+        out[0], speed = 0.0, constants.steering * rate
+        if constants.steering:
+            speed = h * speed / (1 + h * speed) if h else speed
+            out[0] = speed * math.log(values[self.places.variance] / constants.first_variance)
+        squared_slope = averages.squared_slope / constants.batch_size
+        instant = Instant(max(t, state.earliest), h, rate, constants.batch_size, squared_slope)
+        for i in range(len(instant)):
+            state.instant[i] = instant[i]
+        _set_matrices(self, instant, averages, scalars[0], root, out[0])
 
-@vectorised
-def update_energy(system: Equations, y: Array) -> None:
-    """Set `system.energy` for the state `y`."""
-    count, energy = len(system.energy), system.energy
-    if not system.transfer:
-        for j in range(count):
-            energy[j] = y[j]
-        return
-    p, r = y[count:], y[2 * count :]
-    error, cross, signal = system.error, system.cross, system.signal
-    for j in range(count):
-        mixed = 2 * cross[j] * p[j] + signal[j] * r[j]
-        energy[j] = y[j] + error[j] * p[j] * p[j] + mixed * r[j]
+    @outlined
+    def block_slopes(self, y: Floats, out: Floats) -> None:
+        state, gains, moments = self.states[0], self.gains, self.moments
+        if len(gains):
+            t, h, rate, batch_size, squared_slope = state.instant
+            instant = Instant(t, h, rate, batch_size, squared_slope)
+            apply(self.gain_updates, instant, Gains(gains[0], gains[1], gains[2]))
+        count, noise = gains.shape[1], (state.noise[0], state.noise[1])
+        moment_slopes(moments, count, gains, noise, self.constants.dimension > 0, y, out)
 
-
-@vectorised
-def gather(system: Equations, y: Array, inputs: Floats) -> None:
-    """Fill the coupling's inputs: the sums over the modes, then the scalars."""
-    for i in range(SUMS, len(inputs)):
-        inputs[i] = y[system.size + i - SUMS].real
-    if system.transfer:
-        update_energy(system, y)
-    for k in range(system.coupled_readouts):
-        inputs[k] = dot(system.readouts[k], system.energy if system.transfer else y)
-    if not system.transfer:
-        return
-    count = len(system.energy)
-    p, r, nodes, inverses = y[count:], y[2 * count :], system.readouts[1], system.readouts[DISTANCE]
-    error, cross, signal = system.error, system.cross, system.signal
-    root = math.exp(inputs[LOG_SCALE] / 2)
-    aligned = aligned_gradient = travel = 0.0
-    for j in range(count):
-        part = cross[j] * p[j] + signal[j] * r[j]
-        aligned += part.real
-        aligned_gradient += (nodes[j] * part).real
-        left, gained = root * p[j] - 1, root * r[j]
-        moved = error[j] * left * left + (2 * cross[j] * left + signal[j] * gained) * gained
-        travel += (inverses[j] * (moved + root * root * y[j])).real
-    inputs[CROSS], inputs[CROSS_GRADIENT], inputs[TRAVEL] = aligned, aligned_gradient, travel
-
-
-@vectorised
-def slopes(system: Equations, y: Array, outputs: Floats, h: float, out: Array) -> None:
-    """out = h·y′, given the coupling's outputs."""
-    drag, shift = h * outputs[DRAG], h * outputs[SHIFT]
-    pull, heat = h * outputs[PULL], h * outputs[HEAT]
-    decay, source, heating = system.bases[DECAY], system.bases[SOURCE], system.bases[HEATING]
-    count = len(decay)
-    for j in range(count):
-        out[j] = scaled(heat, heating[j]) - (scaled(2 * drag, decay[j]) + 2 * shift) * y[j]
-    if system.transfer:
-        p, r, p_out, r_out = y[count:], y[2 * count :], out[count:], out[2 * count :]
-        for j in range(count):
-            p_out[j] = -(drag * decay[j] + shift) * p[j]
-        for j in range(count):
-            r_out[j] = -(drag * decay[j] + shift) * r[j] - pull * source[j]
-    for i in range(SUMS, len(outputs) - SLOPE_OFFSET):
-        out[system.size + i - SUMS] = h * outputs[i + SLOPE_OFFSET]
-
-
-@vectorised
-def coefficient_columns(system: Equations, y: Array, columns: Array) -> None:
-    """columns[c] = ∂y′/∂(coefficient c). Entries that are always 0 are not written."""
-    count = len(system.energy)
-    decay = system.bases[DECAY]
-    for start in range(0, system.size, count):
-        order = 1.0 if start else 2.0
-        family, by_drag, by_shift = y[start:], columns[DRAG, start:], columns[SHIFT, start:]
-        for j in range(count):
-            by_shift[j] = -order * family[j]
-        for j in range(count):
-            by_drag[j] = decay[j] * by_shift[j]
-    for j in range(count):
-        columns[HEAT, j] = system.bases[HEATING, j]
-    if system.transfer:
-        for j in range(count):
-            columns[PULL, 2 * count + j] = -system.bases[SOURCE, j]
+    @jit
+    def adjust_scales(self, values: Floats, sizes: Floats, nudges: Floats) -> None:
+        constants, terms, places = self.constants, self.sums.terms, self.places
+        for cross, square, signal in (
+            (places.reported_cross, places.reported_variance, self.loss.b22),
+            (places.cross, places.variance, self.loss.b22),
+            (places.cross_gradient, places.gradient, constants.signal_gradient),
+        ):
+            if cross >= 0:
+                # Near 0, a small overlap grows by orders of magnitude, so it needs its own scale.
+                if constants.reference:
+                    sizes[cross] = math.sqrt(abs(values[square])) * math.sqrt(signal)
+                # Toward 0, which keeps the moments within Cauchy–Schwarz.
+                nudges[cross] = -math.copysign(sizes[cross], values[cross])
+        # e^ℓ has the condition number |ℓ|, and nothing can be more accurate than that allows.
+        log_scale = values[len(terms)]
+        rounding = 32 * EPSILON * abs(log_scale) / constants.step_tolerance
+        for r in range(len(terms)):
+            if not log_scale or not terms[r].power:
+                sizes[r] = max(abs(values[r] + terms[r].offset), sizes[r]) + terms[r].floor
+            elif terms[r].floor:
+                sizes[r] += terms[r].floor * math.exp(min(-terms[r].power * log_scale / 2, 600.0))
+            sizes[r] *= 1 + rounding
+        sizes[len(terms)] = max(1.0, abs(log_scale) / UNDERFLOW) + 8 * rounding
+        nudges[len(terms)] = 1.0
+        excess = len(values) - PROBES + EXCESS
+        sizes[excess] += math.inf if self.loss.least_squares else constants.excess_floor
 
 
-@vectorised
-def decay_rates(system: Equations, outputs: Floats, h: float, out: Array) -> None:
-    """out = −h·∂y′/∂y at fixed coefficients, which is diagonal."""
-    decay = system.bases[DECAY]
-    for start in range(0, system.size, len(decay)):
-        step, family = h if start else 2 * h, out[start:]
-        drag, shift = step * outputs[DRAG], step * outputs[SHIFT]
-        for j in range(len(decay)):
-            family[j] = drag * decay[j] + shift
+@inlined
+def _seen(terms: Array, values: Floats, place: int, root: float) -> float:
+    """A sum as the rule and the loss see it, where `root` is e^(ℓ/2). One that is absent is NaN."""
+    if place < 0:
+        return math.nan
+    power = terms[place].power
+    value = values[place] * (root if power else 1.0) * (root if power == 2 else 1.0)
+    return float(value + terms[place].offset)
 
 
-@jit
-def sum_gradient(system: Equations, y: Array, which: int, log_scale: float, row: Array) -> None:
-    """row = ∂(sum `which`)/∂y."""
-    count = len(system.energy)
-    if not system.transfer:
-        for j in range(count):
-            row[j] = system.readouts[which, j]
-        return
-    error, cross, signal = system.error, system.cross, system.signal
-    root = math.exp(log_scale / 2) if which == TRAVEL else 1.0
-    origin = 1.0 if which == TRAVEL else 0.0
-    for j in range(count):
-        if which in (CROSS, CROSS_GRADIENT):
-            readout = system.readouts[which - CROSS, j]
-            row[j], by_p, by_r = 0.0, readout * cross[j], readout * signal[j]
-        else:
-            readout = root * system.readouts[min(which, DISTANCE), j]
-            p, r = root * y[count + j] - origin, root * y[2 * count + j]
-            row[j] = root * readout
-            by_p = 2 * readout * (error[j] * p + cross[j] * r)
-            by_r = 2 * readout * (cross[j] * p + signal[j] * r)
-        row[count + j], row[2 * count + j] = by_p, by_r
+@inlined
+def _observe(system: Equations, t: float, h: float, values: Floats, root: float) -> Averages:
+    """Show the rule its quantities, and return the loss's averages at Y."""
+    constants, terms, places, loss = system.constants, system.sums.terms, system.places, system.loss
+    variance = _seen(terms, values, places.variance, root)
+    cross = 0.0 if loss.least_squares else _seen(terms, values, places.cross, root)
+    averages = averages_about(loss, constants.reference, variance, cross)
+
+    # ∇R = K·(curvature·E + mismatch·X*), and Y − X* = E + offset·X*.
+    curvature, mismatch, offset = averages.curvature, averages.mismatch, constants.reference - 1
+    alignment = curvature * (variance + offset * cross) + mismatch * (cross + offset * loss.b22)
+    gradient = curvature**2 * _seen(terms, values, places.gradient, root)
+    if mismatch and places.gradient >= 0:
+        shared = 2 * curvature * _seen(terms, values, places.cross_gradient, root)
+        gradient = max(gradient + mismatch * (shared + mismatch * constants.signal_gradient), 0.0)
+    squared_sample = constants.mean / constants.batch_size
+    if h and gradient > 0:
+        squared_sample += h * (1 + 1 / constants.batch_size) * gradient / averages.squared_slope
+    travel = _seen(terms, values, places.travel, root)
+    quantities = Quantities(
+        t=t,
+        squared_gradient=squared_sample * averages.squared_slope,
+        squared_sample=squared_sample,
+        risk=averages.risk,
+        excess_risk=max(averages.excess_risk, 0.0),
+        squared_risk_gradient=gradient,
+        alignment=alignment,
+        squared_distance=_seen(terms, values, places.distance, root),
+        squared_travel=0.0 if travel < 0 else travel,
+        curvature=curvature,
+        squared_slope=averages.squared_slope / constants.batch_size,
+        mean_eigenvalue=constants.mean,
+        mean_squared_eigenvalue=constants.mean_square,
+        peak=math.nan,
+    )
+    show(system.now, quantities)
+    return averages
+
+
+@inlined
+def _rate_of_real_step(system: Equations, memory: Floats, h: float, probes: Floats) -> float:
+    """As in a run, the step's own gradient enters the memory before the rate is computed."""
+    rule, now, ahead, state = system.rule, system.now, system.ahead, system.states[0]
+    drift_of(rule, now, memory, math.nan, ahead)  # A drift that needs the rate comes out as NaN.
+    for i in range(rule.memory_size):
+        ahead[i] = memory[i] + (0.0 if math.isnan(ahead[i]) else h * ahead[i])
+    if rule.watch:
+        probes[WATCHED] = watched_by(rule, now, ahead)
+        now[PEAK] = probes[WATCHED] if state.rising else state.peak
+    rate = rate_of(rule, now, ahead)
+    if not rate >= 0:
+        probes[RATE] = rate
+    return rate
+
+
+@inlined
+def _factor_at(system: Equations, t: float) -> float:
+    """The schedule at `t`. Each stage asks many times, and Python is slow, so values are kept."""
+    if not system.constants.schedule:
+        return 1.0
+    state, times, factors = system.states[0], system.factors[0], system.factors[1]
+    t = min(max(t, state.first), state.last)
+    for slot in range(len(times)):
+        if times[slot] == t:
+            return float(factors[slot])
+    slot = state.next_slot = (state.next_slot + 1) % len(times)
+    times[slot], factors[slot] = t, math.nan
+    call(system.constants.schedule, times, times, times, times, float(slot))
+    return float(factors[slot])
+
+
+@inlined
+def _set_matrices(
+    system: Equations,
+    now: Instant,
+    averages: Averages,
+    log_scale: float,
+    root: float,
+    scale_change: float,
+) -> None:
+    """Turn the updates' M and b into each family's L and b, in the stored scale."""
+    constants, moments, rows = system.constants, system.moments, system.coefficients
+    k, slopes = len(system.positions), rows.slopes
+    for c in range(k + 1):
+        rows.direction[c] = c == k
+    apply(system.linear_updates, now, rows)
+    for c in range(k + 1):
+        slopes[0, c] = -now.rate * rows.direction[c]
+
+    true_root = math.exp(log_scale / 2) if log_scale else 1.0
+    # Dividing by a changing e^(ℓ/2) multiplies a real step, and shifts a derivative.
+    shift = math.expm1(-scale_change / 2) if now.h else -scale_change / 2
+    for family in range(len(moments.matrices)):
+        constant, slope, stored = (
+            moments.matrices[family, 0],
+            moments.matrices[family, 1],
+            family == ABOUT_REFERENCE,
+        )
+        for a in range(k):
+            scaled = stored and a != constants.unscaled
+            unit = (now.h * (1 + shift) if scaled else now.h) or 1.0
+            # What a stored vector, or the gradient, adds to one that is stored as it is.
+            entering = true_root if stored and not scaled else 1.0
+            kick, pull = unit * slopes[a, k], 0.0
+            for c in range(k):
+                constant[a, c] = unit * slopes[a, c] * (1.0 if c == a else entering)
+                slope[a, c] = kick * averages.curvature * rows.query[c]
+                pull += unit * slopes[a, c] * system.positions[c]
+            constant[a, a] += shift if scaled else 0.0
+            constant[a, k], constant[a, k + 1] = constants.reference * pull, pull
+            slope[a, k] = kick * averages.mismatch / (root if stored else 1.0)
+            slope[a, k + 1] = kick * averages.curvature
+            moments.kicks[family, a] = kick * (1.0 if scaled else true_root)
+
+    noise = system.states[0].noise
+    noise[0] = now.squared_slope / root / root / (now.h or 1.0)
+    noise[1] = 1 / now.batch_size if now.h and system.loss.least_squares else 0.0

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from highline.compilation.jit import jit
-from highline.solver.coupling import WATCHED
-from highline.solver.state import System, evaluate, move_to
+from highline.compilation.jit import jit, outlined
+from highline.ode.stepper import end_of, evaluate_at
+from highline.ode.system import Work
+from highline.solver.equations import PROBES, WATCHED, Equations
 
 # The points beside the ends show a summit that the even ones would step over.
 SAMPLES = np.r_[0.0, 1e-6, np.arange(1, 16) / 16, 1 - 1e-6, 1.0]
@@ -20,41 +21,44 @@ GOLDEN = 0.3819660112501051
 
 
 @jit
-def next_kink(system: System, clock: Any) -> tuple[float, float, bool]:
+def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, bool]:
     """How far into the step the regime holds, the maximum there, and whether it then changes."""
-    peak, top = clock.peak, 0.0
-    margin = HYSTERESIS * system.tolerances.step * abs(peak)
-    before, climbing = _watched(system, clock, 0.0), False
+    state, solve = system.states[0], (system, work, clock)
+    peak, top = state.peak, 0.0
+    margin = HYSTERESIS * work.tolerances.step * abs(peak)
+    before, climbing = _watched(solve, 0.0), False
     for k in range(1, len(SAMPLES)):
-        value = _watched(system, clock, SAMPLES[k])
+        value = _watched(solve, SAMPLES[k])
         left, highest, where = SAMPLES[k - 1], value, SAMPLES[k]
         if climbing and value < before:
             # A summit lies between the samples, and may be higher than any of them.
             left = SAMPLES[k - 2]
-            where = _summit(system, clock, left, SAMPLES[k])
-            highest = _watched(system, clock, where)
+            where = _summit(solve, left, SAMPLES[k])
+            highest = _watched(solve, where)
         before, climbing = value, value > before
-        if not clock.rising and highest > peak + margin:
-            return _crossing(system, clock, left, where, peak + margin), peak, True
-        if clock.rising and highest > peak:
+        if not state.rising and highest > peak + margin:
+            return _crossing(solve, left, where, peak + margin), peak, True
+        if state.rising and highest > peak:
             peak, top = highest, where
-        if clock.rising and value < peak - margin:
+        if state.rising and value < peak - margin:
             return top, peak, True
     return 1.0, peak, False
 
 
-@jit
-def _watched(system: System, clock: Any, theta: float) -> float:
-    move_to(system.work, theta)
-    evaluate(system, clock, theta, 1.0)
-    return float(system.work.outputs[WATCHED])
+@outlined
+def _watched(solve: Any, theta: float) -> float:
+    system, work, clock = solve
+    if clock.is_map:  # Only whole steps count.
+        theta = (end_of(clock, theta) - clock.t) / clock.h
+    evaluate_at(system, work, clock, theta)
+    return float(work.values[WATCHED - PROBES])
 
 
 @jit
-def _crossing(system: System, clock: Any, below: float, above: float, level: float) -> float:
+def _crossing(solve: Any, below: float, above: float, level: float) -> float:
     for _ in range(48):
         middle = (below + above) / 2
-        if _watched(system, clock, middle) > level:
+        if _watched(solve, middle) > level:
             above = middle
         else:
             below = middle
@@ -62,11 +66,11 @@ def _crossing(system: System, clock: Any, below: float, above: float, level: flo
 
 
 @jit
-def _summit(system: System, clock: Any, left: float, right: float) -> float:
+def _summit(solve: Any, left: float, right: float) -> float:
     """Golden-section search. It goes on to full precision, in case the summit is a corner."""
     for _ in range(64):
         third = GOLDEN * (right - left)
-        if _watched(system, clock, left + third) < _watched(system, clock, right - third):
+        if _watched(solve, left + third) < _watched(solve, right - third):
             left += third
         else:
             right -= third

@@ -7,51 +7,60 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks
+from highline import checks, limits
 from highline.errors import warn
-from highline.losses.preparation import is_least_squares
 from highline.problem.problem import Problem
 from highline.progress import Progress
-from highline.results.curves import Prediction, covariance_of, flushed
-from highline.results.times import checked_statistics, checked_times, steps_at, times_at
+from highline.results.curves import Prediction, covariance_of
+from highline.results.times import BYTES_PER_TIME, checked_statistics, whole_steps
 from highline.rules.base import Rule
-from highline.rules.compiled import checked_rule, compile_rule, quantities_read
-from highline.solver.assembly import Method
+from highline.rules.compiled import compiled_with_reads
 from highline.solver.cautions import Caution, cautions_on, require_sound
-from highline.solver.confirmation import Request
-from highline.solver.expectation import expectation, require_exact
-from highline.solver.recording import CROSS, EXCESS, RATE, READOUTS
+from highline.solver.methods import REAL_STEPS, checked_method
 from highline.solver.refinement import solve_to_tolerance
-from highline.updates.bcos import coordinate_update
+from highline.solver.request import (
+    CROSS,
+    DISTANCE,
+    DIVERGED,
+    EXCESS,
+    RATE,
+    STATISTICS,
+    VARIANCE,
+    Request,
+)
+from highline.training import checked_training
 
-METHODS = ("auto", "eigen", "contour", "exact")
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
-# The quadrature is confirmed at these shares of the horizon. The ratio is not a power of 2, so
-# that they fall in different places of its panels.
-_CHECK_SHARES = np.r_[0.0, 2.7 ** np.arange(-15.0, 1.0)]
+BYTES_PER_STATISTIC = 24
 
 
 def predict(
     problem: Problem,
     rule: Rule,
-    t: ArrayLike,
+    t: ArrayLike | None = None,
     *,
+    iterations: ArrayLike | None = None,
+    batch_size: int = 1,
     rtol: float = 1e-8,
     method: str = "auto",
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
     progress: bool | None = None,
 ) -> Prediction:
-    """Solve for the curves that SGD follows as the dimension grows.
+    """Solve for the curves that SGD follows in high dimensions.
 
     Args:
         problem: A law, or a finite problem.
-        rule: The learning-rate rule.
+        rule: The learning-rate rule, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. t = steps / d.
+        iterations: In place of `t`, a number of steps or a sequence of them, for a finite problem.
+        batch_size: How many samples each step averages.
         rtol: A bound on the relative error, quadrature and interpolation included. For losses
             other than least squares, the excess risk may instead be off by 1e-13.
-        method: `"eigen"` integrates over the eigenvalues, and `"contour"` around them, from the
-            Stieltjes transform. `"auto"` takes the first that the spectrum allows. `"exact"` is
-            the exact expectation at finite d, for least squares with a rate fixed in advance.
+        method: `"eigen"` and `"contour"` solve the limit of large d, by integrating over the
+            eigenvalues or around them. `"discrete"` follows the real steps at the problem's d.
+            `"exact"` is the same, but refuses any case in which that is not the exact expectation.
+            `"auto"` is `"discrete"` if a finite problem comes with `iterations`, a `batch_size`
+            or an optimiser from `optim`, and is otherwise the limit.
         statistics: Smooth functions q by name. Each adds (X − X*)ᵀq(K)(X − X*) to `.statistics`.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
 
@@ -60,9 +69,19 @@ def predict(
 
     Warns:
         DivergenceWarning: The risk blew up, and is `inf` from `.diverged_at` on.
-        ValidityWarning: On a finite problem, γ·λ_max/d passed 0.05, where the equations fail.
+        ValidityWarning: A condition of the equations fails, such as γ·λ_max ≪ d for the limit.
     """
-    curve, cautions = predict_quietly(problem, rule, t, rtol, method, statistics, progress)
+    curve, cautions = predict_quietly(
+        problem,
+        rule,
+        t,
+        iterations=iterations,
+        batch_size=batch_size,
+        rtol=rtol,
+        method=method,
+        statistics=statistics,
+        progress=progress,
+    )
     for message, category in cautions:
         warn(message, category)
     return curve
@@ -71,7 +90,10 @@ def predict(
 def predict_quietly(
     problem: Problem,
     rule: Rule,
-    t: ArrayLike,
+    t: ArrayLike | None = None,
+    *,
+    iterations: ArrayLike | None = None,
+    batch_size: int = 1,
     rtol: float = 1e-8,
     method: str = "auto",
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
@@ -82,78 +104,56 @@ def predict_quietly(
 
     `heartbeat` is called between slices of the solve, and may raise to end it.
     """
-    checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
-    least_squares = is_least_squares(problem.loss)
-    rule = checked_rule(rule, least_squares)
-    asked, functions = checked_times(t), checked_statistics(statistics)
+    training = checked_training(problem, rule, t, iterations, batch_size)
+    asked, functions = training.times, checked_statistics(statistics)
+    if functions:
+        size = len(asked) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
+        limits.require_memory(size, f"{len(functions)} statistics at {len(asked)} times")
     rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
-    if checks.choice("method", method, METHODS) == "auto":
-        method = problem.spectrum._default_method
-    horizon = float(asked.max())
+    compiled, reads = compiled_with_reads(training.rule)
+    in_own_units = iterations is not None or training.batch_size > 1 or training.rule is not rule
+    method = checked_method(method, training, reads, in_own_units)
 
-    with Progress(math.log1p(horizon), "predict", progress) as bar:
+    d = problem.dimension if method in REAL_STEPS else None
+    order = np.argsort(asked, kind="stable") if (asked[1:] < asked[:-1]).any() else slice(None)
+    times = whole_steps(asked[order], d) if d else asked[order].copy()
+    step_time, contour = 1 / d if d else 0.0, method == "contour"
+    request = Request(training, compiled, reads, times, step_time, rtol, contour, functions)
+    with Progress(math.log1p(request.time_of(times[-1])), "predict", progress) as bar:
 
         def report(reached: float) -> None:
             heartbeat()
             bar.reach(math.log1p(reached))
 
-        if method == "exact":
-            finite = require_exact(problem, rule, least_squares)
-            steps, index = np.unique(steps_at(asked, finite.dimension), return_inverse=True)
-            times, minimum = times_at(steps, finite.dimension, horizon), problem.noise_std**2 / 2
-            solution, readouts, b22 = expectation(
-                finite, 2 * minimum, rule, steps, horizon, functions, report
-            )
-            nodes, fit_curvature = readouts.rows.shape[1], 0.0
-        else:
-            probes = np.concatenate([horizon * _CHECK_SHARES, asked[:: 1 + len(asked) // 8]])
-            times, index = np.unique(np.concatenate([asked, probes]), return_inverse=True)
-            index, checked = index[: len(asked)], np.sort(index[len(asked) :])
-            request = Request(
-                problem,
-                rule,
-                _method(problem, rule, method),
-                times,
-                checked,
-                rtol,
-                method == "contour",
-                functions,
-            )
-            solution, readouts, loss, nodes = solve_to_tolerance(request, report)
-            b22, minimum, fit_curvature = loss.b22, loss.minimum, loss.exact_fit_curvature
+        answer = solve_to_tolerance(request, report)
 
-    table = solution.table
-    live = np.isfinite(table[:, EXCESS])
-    table[live, RATE] *= rule._factor(times[live])
-    table[live, READOUTS:] += readouts.frozen
-    require_sound(table[live], times[live], problem, minimum)
+    solution = answer.solution
+    rows = live = solution.table
+    if solution.status == DIVERGED:
+        live = rows[:, : np.count_nonzero(rows[EXCESS] < math.inf)]
+    reached = (np.minimum(times / d, asked.max()) if d else times)[: live.shape[1]]
+    if training.timetable:
+        live[RATE] *= training.timetable.over(reached)
+    require_sound(live, reached, problem, answer.minimum)
+    if not isinstance(order, slice):
+        rows = np.ascontiguousarray(rows[:, np.argsort(order)])
 
-    rows = flushed(table[index]).T.copy()
     excess = np.maximum(rows[EXCESS], 0.0)
     curve = Prediction(
         t=asked,
-        risk=minimum + excess,
+        risk=answer.minimum + excess,
         excess_risk=excess,
         learning_rate=rows[RATE],
-        squared_distance=rows[READOUTS + 2],
-        covariance=covariance_of(rows[READOUTS], rows[CROSS], b22),
-        statistics=dict(zip(functions, rows[READOUTS + 3 :], strict=True)),
+        squared_distance=rows[DISTANCE],
+        covariance=covariance_of(rows[VARIANCE], rows[CROSS], answer.b22),
+        statistics=dict(zip(functions, rows[STATISTICS:], strict=True)),
         problem=problem,
         rule=rule,
+        batch_size=training.batch_size,
         method=method,
         rtol=rtol,
-        diverged_at=solution.diverged_at,
+        diverged_at=solution.time if solution.status == DIVERGED else None,
         steps=solution.steps,
-        nodes=nodes,
+        nodes=answer.nodes,
     )
-    return curve, cautions_on(curve, table[live], fit_curvature)
-
-
-def _method(problem: Problem, rule: Rule, method: str) -> Method:
-    update = coordinate_update(rule, problem._is_diagonal())
-    if update and method == "contour":
-        raise ValueError(
-            f"the contour cannot serve {rule!r}: a coordinate-wise rule's equations hold √λ, which "
-            "is not analytic at 0; use method='eigen', with eigenvalues or a density"
-        )
-    return Method(compile_rule(rule), quantities_read(rule), update, rule._is_scheduled())
+    return curve, cautions_on(curve, request, answer, live)

@@ -10,7 +10,6 @@ from highline.updates.base import (
     Instant,
     UpdateWrapper,
     Vector,
-    require_share,
 )
 
 
@@ -70,8 +69,8 @@ class Averaged(Average):
     def _forgetting(self, now: Instant) -> float:
         return self._fixed_rate or 1 / (now.h + now.t / (1 + self.power))
 
-    def _require_dimension(self, d: int) -> None:
-        require_share("forgetting_rate", self._fixed_rate, d)
+    def _rates(self) -> dict[str, float]:
+        return {"forgetting_rate": self._fixed_rate}
 
 
 class ScheduleFree(Average):
@@ -88,7 +87,7 @@ class ScheduleFree(Average):
     beta: float = 0.9
     power: float = dataclasses.field(default=0.0, kw_only=True)
 
-    _analytic = False
+    _analytic, _rings = False, True
 
     def __post_init__(self) -> None:
         self._set(

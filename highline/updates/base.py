@@ -79,7 +79,9 @@ class Update:
     _homogeneous: ClassVar[bool] = True
     # Its modes decay for complex λ too. So a contour can stand in for the eigenvalues.
     _analytic: ClassVar[bool] = True
-    # Its modes ring for ever more periods, and only their sum over the spectrum is smooth.
+    # Its modes can oscillate, so the quadrature may need many nodes.
+    _rings: ClassVar[bool] = False
+    # They do so for ever more periods, and only their sum over the spectrum is smooth.
     _dephases: ClassVar[bool] = False
     # The relative gap to real runs that its equations are known to leave.
     _model_error: ClassVar[float] = 0.0
@@ -103,8 +105,9 @@ class Update:
         """A guess at 1/λ for the slowest mode that moves, if plain SGD's would be `elapsed`."""
         return elapsed
 
-    def _require_dimension(self, d: int) -> None:
-        """Refuse settings that make no sense for real steps at this dimension."""
+    def _rates(self) -> dict[str, float]:
+        """By name, the rates per unit of t at which its vectors forget. None may pass d."""
+        return {}
 
     def _caution(self, d: int | None, squared_gradient: float) -> str | None:
         """A warning if a condition of the equations fails, given the least G along the curve."""
@@ -136,12 +139,3 @@ class UpdateWrapper(Wrapper, Update):
 def updates_of(rule: Rule, batch_size: int = 1) -> list[Update]:
     """The rule's updates, in the order in which they act."""
     return sorted(rule._updates(batch_size), key=lambda update: update._place)
-
-
-def require_share(name: str, rate: float, d: int) -> None:
-    """A vector that forgets at `rate` loses the share rate/d in a step, which cannot pass 1."""
-    if rate > d * (1 + 1e-12):
-        raise ValueError(
-            f"{name} must be at most d = {d}, since a step forgets the share {name} / d, but is "
-            f"{rate:g}"
-        )

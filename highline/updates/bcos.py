@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from highline import checks
 from highline.rules.base import Quantities, Rule
@@ -139,22 +139,3 @@ class SignSGD(Coordinatewise):
 
     def _updates(self, batch_size: int) -> tuple[Update, ...]:
         return (Normaliser(MODE_G, 0.0, 0.0, batch_size),)
-
-
-class OldUpdate(NamedTuple):
-    mode: int
-    beta: float
-    weight_decay: float
-
-
-def coordinate_update(rule: Rule, diagonal: bool) -> OldUpdate | None:
-    """The update of a coordinate-wise rule, or `None` for a rule that treats directions alike."""
-    found = [update for update in rule._updates(1) if isinstance(update, Normaliser)]
-    if len(found) < len(rule._updates(1)):
-        raise ValueError(f"this engine cannot run {rule!r}")
-    if found and not diagonal:
-        raise ValueError(
-            f"{type(rule._core()).__name__} needs Gaussian samples with a diagonal covariance: it "
-            "acts on each coordinate, so its curves depend on the basis, not on the spectrum alone"
-        )
-    return OldUpdate(found[0].mode, found[0].beta, found[0].weight_decay) if found else None

@@ -10,7 +10,6 @@ from highline.updates.base import (
     Instant,
     UpdateWrapper,
     Vector,
-    require_share,
 )
 
 
@@ -18,7 +17,7 @@ class Velocity(UpdateWrapper):
     """y ← y + h·(g − Δy), and then the direction is a·g + μ·y."""
 
     _place = ON_MOMENTUM
-    _analytic = False
+    _analytic, _rings = False, True
 
     def _weights(self, now: Instant) -> tuple[float, float, float]:
         """Δ, a and μ."""
@@ -69,8 +68,8 @@ class Momentum(Velocity):
         direct = now.h * self.friction if self.nesterov else 0.0
         return self.friction, direct, self.friction * (1 - direct)
 
-    def _require_dimension(self, d: int) -> None:
-        require_share("friction", self.friction, d)
+    def _rates(self) -> dict[str, float]:
+        return {"friction": self.friction}
 
 
 class DANA(Velocity):
@@ -111,5 +110,5 @@ class DANA(Velocity):
     def _reach(self, elapsed: float, rtol: float) -> float:
         return elapsed * (1 + elapsed)
 
-    def _require_dimension(self, d: int) -> None:
-        require_share("theta / tau", self.theta / self.tau, d)
+    def _rates(self) -> dict[str, float]:
+        return {"theta / tau": self.theta / self.tau}

@@ -6,9 +6,9 @@ import numpy as np
 
 from highline import checks
 from highline.arrays import Complexes, Floats
-from highline.numerics.quadrature import gauss_rule, panel_rule
+from highline.numerics.quadrature import gauss_rule, half_line_rule
 from highline.problem.cells import Cells, distinct_cuts, require_representable
-from highline.problem.modes import DIGITS_PER_NODE, Modes, Resolution
+from highline.problem.modes import Modes, Resolution
 from highline.problem.spectra.base import CRITICAL, Spectrum, power_mass
 
 # The transform is a series in z inside this radius, and a Gauss rule outside.
@@ -52,21 +52,20 @@ class PowerLaw(Spectrum):
         return np.array([1 - self.beta, 1 - self.beta - delta])
 
     def _modes(self, delta: float, resolution: Resolution) -> Modes:
-        order = math.ceil(resolution.digits / (2 * DIGITS_PER_NODE))
-        edges = np.ldexp(1.0, -np.arange(max(math.ceil(-math.log2(resolution.width)), 1) + 1))
-        shared, sizes = (a.ravel() for a in panel_rule(edges[1:], edges[:-1], order))
-        powers, width = self._powers(delta), edges[-1]
+        # The measures, and the same without their factor λ, are ∫ e^(−rise·x) dx in x = −ln λ.
+        top = 2 - self.beta
+        rises = np.array([top, top - delta, max(top - 1, CRITICAL), max(top - delta - 1, CRITICAL)])
+        nodes, depths, widths = half_line_rule(resolution.reach, resolution.digits, top + 2)
+        masses = np.exp(np.multiply.outer(-rises, depths)) * ((1 - self.beta) * widths)
 
-        # On the panel that touches 0, each measure gets the Gauss rule of its own power.
-        nodes, weights = np.empty(2 * order + len(shared)), np.zeros((2, 2 * order + len(shared)))
-        nodes[2 * order :], weights[:, 2 * order :] = shared, sizes * shared ** powers[:, None]
-        frozen = np.empty(2)
-        for row, power in enumerate(powers.tolist()):
-            own = slice(row * order, (row + 1) * order)
-            points, masses = gauss_rule(order, power)
-            nodes[own], weights[row, own] = width * points, width ** (power + 1) * masses
-            frozen[row] = power_mass(width, power - 1) - weights[row, own] @ (1 / nodes[own])
-        return Modes(nodes, (1 - self.beta) * weights, (1 - self.beta) * frozen)
+        # All that lies below the last node is put on it. That misses some of the mass itself.
+        weights, below = masses[:2, : len(nodes)], masses[:, len(nodes) - 1 :].sum(axis=1)
+        weights[:, -1] = below[:2]
+        frozen = below[2:] - below[:2] / nodes[-1]
+        frozen[rises[2:] == CRITICAL] = math.inf
+        # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
+        weights[0] *= self._mean() / weights[0].sum()
+        return Modes(nodes, weights, frozen)
 
     def _contour_modes(self, delta: float, resolution: Resolution) -> Modes:
         powers = self._powers(delta)

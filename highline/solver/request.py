@@ -1,0 +1,64 @@
+"""What a solve is asked for, and what it gives back."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from highline import errors
+from highline.arrays import Floats
+from highline.ode.control import Tolerances
+from highline.rules.compiled import CompiledRule
+from highline.training import Training
+
+# The rows of a solution's table. A row for each statistic follows.
+EXCESS, RATE, VARIANCE, CROSS, DISTANCE, STATISTICS = range(6)
+
+# How a kernel stopped.
+RUNNING, FINISHED, DIVERGED, STALLED, UNCONFIRMED, LEFT_ORIGIN = range(6)
+
+LOG_DIVERGED = math.log(errors.DIVERGED)
+# Rules see the risk no lower than about this, so that a rate such as Polyak's does not become 0/0.
+LEAST_SEEN = 1e-200
+
+# The shares of rtol that a step's dense output, and Newton's method, may use.
+STEP_SHARE, NEWTON_SHARE = 0.7, 0.015
+# Along an exponential decay, an error in the rate is multiplied by the hundreds of e-folds.
+DECAY_STEP_SHARE, DECAY_NEWTON_SHARE = 0.2, 1e-4
+# The first guess of a step is an extrapolation, which is useless at a looser tolerance.
+LOOSEST_STEP, TIGHTEST_STEP = 1e-6, 2e-13
+
+
+class Request(NamedTuple):
+    """What to solve."""
+
+    training: Training
+    rule: CompiledRule
+    reads: set[str]  # the quantities that the rule names
+    times: Floats  # sorted. For real steps, they count steps.
+    step_time: float  # h: 1/d for real steps, and 0 for the limit of large d
+    rtol: float
+    contour: bool
+    statistics: Mapping[str, Callable[[Any], Any]]
+
+    def time_of(self, clock_time: float) -> float:
+        """t, for one of `times`."""
+        return float(clock_time) / ((self.step_time and self.training.problem.dimension) or 1)
+
+    def tolerances(self, decays: bool, share: float = 1.0) -> Tolerances:
+        """`decays` says whether the risk may fall exponentially. `share` caps that of a step."""
+        share = min(share, DECAY_STEP_SHARE if decays else STEP_SHARE)
+        step = min(self.rtol * share, LOOSEST_STEP)
+        newton = self.rtol * (DECAY_NEWTON_SHARE if decays else NEWTON_SHARE)
+        return Tolerances(max(step, TIGHTEST_STEP), min(newton, step / 30))
+
+
+class Solution(NamedTuple):
+    """A solve's table, with one column a time. Columns that it did not reach are `inf`."""
+
+    table: Floats
+    status: int
+    time: float  # where it stopped, in units of t
+    steps: int
+    gap: float  # the most by which the two quadratures disagreed
+    widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
+    failure: Exception | None = None
