@@ -29,7 +29,7 @@ def number(
     at_most: float | None = None,
 ) -> float:
     """Return `value` as a finite float within the given bounds."""
-    result = _as_float(_real(name, value, "real"))
+    result = value if type(value) is float else _as_float(_real(name, value, "real"))
     if not (
         math.isfinite(result)
         and (above is None or result > above)
@@ -159,6 +159,8 @@ def function(name: str, value: object) -> Callable[..., Any]:
 
 
 def _real(name: str, value: object, kind: str) -> Any:
+    if type(value) is int:  # The test for an abstract type is slow.
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

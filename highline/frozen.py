@@ -1,8 +1,9 @@
 """The base of every immutable object: settings, problems and results."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, NoReturn, dataclass_transform
+from typing import Any, ClassVar, NoReturn, cast, dataclass_transform
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class Frozen:
     # keep to. A field may be an array, a dict of arrays, a tuple, an int that gives a length, or a
     # path such as `simulation.t`. A leading "..." allows more axes in front.
     _shapes: ClassVar[str] = ""
+    # Whether its `repr` shows the fields that have their default values.
+    _shows_defaults: ClassVar[bool] = True
 
     def __init_subclass__(cls, *, protocol: bool = False) -> None:
         """A `protocol` is no dataclass, so that a user's @dataclass on it may be frozen or not."""
@@ -53,8 +56,12 @@ class Frozen:
             object.__setattr__(self, name, value)
 
     def _fields(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name) for field in fields}
+        return {name: getattr(self, name) for name in _field_names(cast(Any, type(self)))}
+
+    def _changed(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, or have none."""
+        fields = self.__dataclass_fields__
+        return {k: v for k, v in self._fields().items() if not _same(v, fields[k].default)}
 
     def _may_lack(self, name: str) -> bool:
         """Whether a field may be `None`, although its annotation does not say so."""
@@ -84,7 +91,8 @@ class Frozen:
         return hash((type(self), *(v for v in self._fields().values() if isinstance(v, str))))
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={brief(value)}" for name, value in self._fields().items())
+        shown = self._fields() if self._shows_defaults else self._changed()
+        fields = ", ".join(f"{name}={brief(value)}" for name, value in shown.items())
         return f"{type(self).__name__}({fields})"
 
 
@@ -101,6 +109,13 @@ class UserCode(Frozen):
             f"{self.name} was loaded from a file, which keeps only the name of your own code; "
             "pass the original object to run it again"
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _field_names(cls: type) -> list[str]:
+    return (
+        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    )
 
 
 def brief(value: object) -> str:

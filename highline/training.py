@@ -24,6 +24,7 @@ class Training(NamedTuple):
     timetable: Timetable
     batch_size: int
     times: Floats  # in the order that they were asked for
+    counts_steps: bool  # whether the user counts real steps, and not t
 
 
 def checked_training(
@@ -46,7 +47,15 @@ def checked_training(
         )
     else:
         times = checked_iterations(iterations, d, timetable.phases)
-    return Training(problem, resolved, updates, timetable, batch, times)
+    return Training(
+        problem,
+        resolved,
+        updates,
+        timetable,
+        batch,
+        times,
+        iterations is not None or resolved is not rule,
+    )
 
 
 def require_basis(rule: Rule, diagonal: bool) -> None:

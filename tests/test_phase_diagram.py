@@ -128,7 +128,7 @@ def test_ctrl_c_ends_a_sweep_inside_a_slow_cell():
     calls, first = [], threading.Lock()
 
     def slow(t):
-        if first.acquire(blocking=False):
+        if t > 0 and first.acquire(blocking=False):
             signal.raise_signal(signal.SIGINT)
         calls.append(t)
         time.sleep(0.005)

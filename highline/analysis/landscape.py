@@ -41,8 +41,8 @@ class Landscape:
     What concerns a constant rate holds for any batch size B, and for real steps at a finite d.
 
     Attributes:
-        mean: m = ⟨λ⟩.
-        mean_square: m₂ = ⟨λ²⟩.
+        mean: m/B, where m = ⟨λ⟩. A batch of B only divides the eigenvalues' measure by B.
+        mean_square: m₂/B, where m₂ = ⟨λ²⟩.
         noise: ω².
         threshold: The constant rate from which the mean risk is unbounded.
         distance: ‖X₀ − X*‖² outside the null space of K. It may be infinite.
@@ -71,7 +71,7 @@ class Landscape:
             self.mean, self.mean_square = (1 - beta) / (2 - beta), (1 - beta) / (3 - beta)
             self.distance = (1 - beta) * sum(c * power_mass(1.0, -beta - e) for c, e in errors)
         else:
-            nodes, weights, frozen = self._modes
+            nodes, weights, frozen = self.modes
             self.mean = float(weights[EIGEN].sum().real)
             self.mean_square = float((weights[EIGEN] @ nodes).real)
             self.distance = float((weights[ERROR] @ (1 / nodes)).real)
@@ -79,13 +79,14 @@ class Landscape:
                 null = spectrum._atom_at_zero() * sum(c for c, _ in errors)
                 self.distance += float(frozen[ERROR]) - null
 
+        self.mean, self.mean_square = self.mean / batch_size, self.mean_square / batch_size
         if near_zero := _power_near_zero(spectrum):
             density, beta = near_zero
             self.tails = [power_tail(c, density, 2 - beta - delta) for c, delta in errors]
             self.smallest = (density / (1 - beta) * TIME) ** (-1 / (1 - beta))
 
     @functools.cached_property
-    def _modes(self) -> Modes:
+    def modes(self) -> Modes:
         """A quadrature that resolves 1/(λ − x) for every x at which a root is sought."""
         spectrum = self._problem.spectrum
         reach = 10 / (NEAREST_ROOT * (self.gap or spectrum._edges()[1]))
@@ -150,13 +151,13 @@ class Landscape:
     def slowest(self, balance: Callable[[float, float], float]) -> float | None:
         """The slowest mode's effective eigenvalue x, or `None` if it cannot be known.
 
-        It is the root below λ_min of `balance(x, x·⟨λ/(λ − x)⟩)`, which must rise through 0, or
+        It is the root below λ_min of `balance(x, x·⟨λ/(λ − x)⟩/B)`, which must rise through 0, or
         λ_min itself if there is none.
         """
-        nodes, weights, _ = self._modes
+        nodes, weights, _ = self.modes
 
         def miss(x: float) -> float:
-            return balance(x, float((weights[EIGEN] @ (x / (nodes - x))).real))
+            return balance(x, float((weights[EIGEN] @ (x / (nodes - x))).real) / self.batch_size)
 
         root = root_below(miss, self.gap)
         return self.gap if root is None and _support_is_tight(self._problem.spectrum) else root

@@ -46,10 +46,17 @@ class Laws(NamedTuple):
     rate_limit: float | None = None
     note: str = ""
     dominant: PowerTerm | None = None  # in laws that end, the term that gives the risk's exponent
+    exponent: float | None = None  # of the risk, where its terms are not known
 
     def leading(self) -> PowerTerm | None:
         """The term that gives the exponent of the risk: by default, the slowest to fall."""
         return self.dominant or max(self.risk, key=lambda term: term.power, default=None)
+
+    def exponents(self) -> tuple[float | None, float | None]:
+        """The powers of t in the excess risk and in the rate."""
+        leading, rate = self.leading(), self.rate
+        of_rate = None if rate is None else rate.power + 0.0 if isinstance(rate, PowerTerm) else 0.0
+        return self.exponent if leading is None else leading.power + 0.0, of_rate
 
     def elapsed(self) -> PowerTerm | None:
         """u = ∫γ, if it grows as a power."""

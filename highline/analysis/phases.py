@@ -1,5 +1,6 @@
 """Sweeping the (β, δ) plane of power laws."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline import checks, limits
-from highline.analysis.asymptotics import asymptotics
+from highline.analysis.asymptotics import findings_on
 from highline.arrays import Floats
 from highline.errors import DivergenceWarning, ValidityWarning, warn
 from highline.frozen import UserCode
@@ -23,7 +24,11 @@ from highline.results.times import LATEST
 from highline.rules.base import Rule
 from highline.rules.compiled import checked_rule, compile_rule
 from highline.rules.constant import Constant
-from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly
+from highline.solver import request as status
+from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly, request_of
+from highline.solver.refinement import solve_to_tolerance
+from highline.solver.request import EXCESS, RATE, Request
+from highline.training import checked_training
 
 DEFAULT_T_MAX = 1e12
 # Slopes are then good to about 3e-6, and a looser tolerance saves little time.
@@ -39,6 +44,8 @@ CELL_SECONDS, CELL_BYTES = 0.004, 600
 # The part of a cell that holds the GIL.
 PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 0.001, 0.01
 
+_ANY_CELL = Problem(PowerLaw(0.0))
+
 
 class Sweep(NamedTuple):
     """What all cells share."""
@@ -47,6 +54,7 @@ class Sweep(NamedTuple):
     noise_std: float
     t_max: float
     rtol: float
+    batch_size: int
 
 
 class Cell(NamedTuple):
@@ -64,6 +72,7 @@ def phase_diagram(
     beta: ArrayLike,
     delta: ArrayLike,
     noise_std: float = 0.0,
+    batch_size: int = 1,
     t_max: float = DEFAULT_T_MAX,
     rtol: float = DEFAULT_RTOL,
     executor: Any = None,
@@ -79,6 +88,7 @@ def phase_diagram(
         beta: The values of β, each below 1.
         delta: The values of δ, each at least 0.
         noise_std: The standard deviation ω of the label noise.
+        batch_size: How many samples each step averages.
         t_max: The time at which the slopes of the solved curves are taken, in log–log axes.
         rtol: As for `predict`.
         executor: A `concurrent.futures.Executor` or a Dask `Client`. By default, this machine's
@@ -97,13 +107,17 @@ def phase_diagram(
         Problem(Isotropic(), noise_std=noise_std).noise_std,
         checks.number("t_max", t_max, above=0, at_most=LATEST),
         checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL),
+        checks.integer("batch_size", batch_size),
     )
     shape = len(betas), len(deltas)
     count, work = math.prod(shape), f"a phase diagram of {shape[0]} × {shape[1]} cells"
     limits.require_time(count * CELL_SECONDS, work)
     limits.require_memory(count * CELL_BYTES, work)
     # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
-    predict_quietly(Problem(Isotropic()), Constant(1.0), 0.0)
+    with contextlib.suppress(ValueError):  # Each cell reports its own failure.
+        predict_quietly(
+            _ANY_CELL, sweep.rule if isinstance(sweep.rule, Rule) else Constant(1.0), 0.0
+        )
 
     points = np.stack(np.meshgrid(betas, deltas, indexing="ij"), axis=-1).reshape(count, 2)
     # An executor does not say how many workers it has, so allow for many.
@@ -147,47 +161,53 @@ def _checked_rule(rule: Any) -> Any:
 
 
 def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
-    cells = []
+    times, cells = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1)), []
+
+    def request_for(problem: Problem, rule: object) -> Request:
+        checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
+        training = checked_training(problem, rule, times, None, sweep.batch_size)
+        return request_of(training, sweep.rtol, "auto", {})[0]
+
+    # One rule for all cells is checked and compiled once.
+    shared = request_for(_ANY_CELL, sweep.rule) if isinstance(sweep.rule, Rule) else None
     for beta, delta in points.tolist():
         problem = Problem(PowerLaw(beta), delta=delta, noise_std=sweep.noise_std)
-        cells.append(_solve_cell(sweep, problem, report))
+        cell = Cell(INFINITE_RISK)
+        try:
+            if problem.spectrum._finite_risk(delta):
+                request = shared or request_for(problem, sweep.rule(problem))  # type: ignore[operator]
+                training = request.training._replace(problem=problem)
+                laws = findings_on(problem, training.rule, sweep.batch_size).laws
+                cell = Cell(laws.phase, theory=laws.exponents())
+                cell = _measured(cell, request._replace(training=training), report)
+        except (TypeError, CancelledError):
+            raise  # A fault of the program, or the end of the sweep: neither is this cell's.
+        except Exception as error:
+            cell = cell._replace(phase=FAILED, reason=f"{type(error).__name__}: {error}")
+        cells.append(cell)
         report(1 / len(points))
     return cells
 
 
-def _solve_cell(sweep: Sweep, problem: Problem, report: Report) -> Cell:
-    if not problem.spectrum._finite_risk(problem.delta):
-        return Cell(INFINITE_RISK)
-    failed = Cell(FAILED)
-    try:
-        rule = sweep.rule if isinstance(sweep.rule, Rule) else sweep.rule(problem)
-        checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
-        laws = asymptotics(problem, rule)
-        theory = laws.excess_risk_exponent, laws.learning_rate_exponent
-        failed = Cell(FAILED, theory=theory)
-        times = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1))
-        curve, _ = predict_quietly(
-            problem, rule, times, rtol=sweep.rtol, heartbeat=lambda: report(0)
+def _measured(cell: Cell, request: Request, report: Report) -> Cell:
+    solution = solve_to_tolerance(request, lambda _: report(0)).solution
+    if solution.status == status.DIVERGED:
+        return cell._replace(
+            phase=DIVERGED, reason=f"the risk is infinite from t = {solution.time:.6g}"
         )
-    except (TypeError, CancelledError):
-        raise  # A fault of the program, or the end of the sweep: neither is this cell's.
-    except Exception as error:
-        return failed._replace(reason=f"{type(error).__name__}: {error}")
-
-    if curve.diverged_at is not None:
-        reason = f"the risk is infinite from t = {curve.diverged_at:.6g}"
-        return Cell(DIVERGED, reason, theory=theory)
-    risk, rate = _slope(curve.excess_risk), _slope(curve.learning_rate)
+    if timetable := request.training.timetable:
+        solution.table[RATE] *= timetable.over(request.times)
+    risk, rate = _slope(solution.table[EXCESS].tolist()), _slope(solution.table[RATE].tolist())
     if math.isnan(risk + rate):
         name = "excess risk" if math.isnan(risk) else "learning rate"
         reason = f"the {name} is below {LEAST_MEASURED:g} near t_max, so it has no slope"
-        return Cell(FAILED, reason, (risk, rate), theory)
-    return Cell(laws.phase, "", (risk, rate), theory)
+        return Cell(FAILED, reason, (risk, rate), cell.theory)
+    return Cell(cell.phase, "", (risk, rate), cell.theory)
 
 
-def _slope(values: Floats) -> float:
+def _slope(values: list[float]) -> float:
     """d ln(value) / d ln t at the last of three times."""
-    if values.min() < LEAST_MEASURED:
+    first, second, third = values
+    if not min(values) >= LEAST_MEASURED:
         return math.nan
-    first, second = np.diff(np.log(values)).tolist()
-    return float(3 * second - first) / (2 * LOG_SPACING)
+    return (3 * math.log(third / second) - math.log(second / first)) / (2 * LOG_SPACING)

@@ -108,7 +108,7 @@ class _Powers:
                 slowing = 1 - self.values / land.neutral(gamma) if land.is_finite else 1.0
                 noise = gain * gamma * float((self.squares / slowing).sum()) / 2
             noise /= land.batch_size
-            floor = Tail(ONE * noise * land.mean_square / 2, 0.0)
+            floor = Tail(ONE * noise * land.batch_size * land.mean_square / 2, 0.0)
             spilt.append(self._tail(noise / self.d, 2 - 1 / self.a) if self.a > 0.5 else floor)
         # For a ≤ 1, what is spilt is known only in its order of size.
         known, later = (spilt, []) if self.a > 1 else ([], spilt)

@@ -25,8 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     rules = options.rules_from(arguments)
     problems = problems_from(arguments, rules.values())
     cases = [(name, rule, problem) for name, rule in rules.items() for problem in problems]
-    t, settings = options.times_from(arguments), options.solver_from(arguments)
-    curves = [predict(problem, rule, t, **settings) for _, rule, problem in cases]
+    settings = options.training_from(arguments) | options.solver_from(arguments)
+    curves = [predict(problem, rule, **settings) for _, rule, problem in cases]
     verdicts = list(map(compare, curves, simulate_all(arguments, cases)))
     tags = [{"rule": name, "d": problem.dimension} for name, _, problem in cases]
     output.deliver(arguments, list(zip(tags, verdicts, strict=True)))

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from highline.cli import specs
 from highline.rules.base import Rule
 from highline.rules.schedules import Scaled
 from highline.solver.methods import METHODS
+from highline.updates.optim import Optimiser
 
 CONNECTION_SECONDS = 10
 
@@ -19,45 +21,86 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
         "--rule",
         action="append",
         metavar="NAME:KEY=VALUE,...",
-        help=f"{', '.join(specs.RULES)}, or your own as FILE.py:NAME; may be repeated "
-        "(default: adagrad-norm)",
+        help=f"{', '.join(specs.RULES)}, or your own as FILE.py:NAME; may be repeated (default: "
+        f"adagrad-norm). Join to it, with +, a schedule or any of {', '.join(specs.WRAPPERS)}, as "
+        "in constant:gamma=1+momentum:friction=0.5",
     )
     parser.add_argument(
         "--schedule",
         action="append",
         metavar="NAME:KEY=VALUE",
-        help="multiply every rule by warm-up:until=T, cosine:until=T, power:exponent=A, or your "
-        "own function as FILE.py:NAME; may be repeated",
+        help="multiply every rule by cosine:until=T, linear:until=T, warmup-stable-decay:until=T, "
+        "warm-up:until=T, power:exponent=A, or your own function as FILE.py:NAME; may be repeated. "
+        "T is in steps for a rule in PyTorch's units",
     )
+    parser.add_argument("--batch-size", type=int, default=1, metavar="B", help="(default: 1)")
 
 
 def rules_from(arguments: argparse.Namespace) -> dict[str, Rule]:
-    """Each rule, under the text that spelled it."""
+    """Each rule, under the text that spelled it and its schedules."""
+    schedules = arguments.schedule or []
     texts = arguments.rule or ["adagrad-norm"]
-    rules = {text: specs.build("--rule", text, specs.RULES) for text in texts}
-    for text in arguments.schedule or ():
-        function = specs.build("--schedule", text, specs.SCHEDULES)
-        checks.function("--schedule", function)
-        if getattr(function, "__name__", "") == "<lambda>":
-            function.__name__ = text
-        rules = {name: Scaled(rule, function) for name, rule in rules.items()}
-    return rules
+    return {"+".join([text, *schedules]): _rule(text, schedules) for text in texts}
+
+
+def _rule(text: str, schedules: list[str]) -> Any:
+    # A plus also turns up in numbers and in the names of files.
+    parts: list[str] = []
+    joined = {**specs.WRAPPERS, **specs.SCHEDULES}
+    for piece in text.split("+"):
+        if parts and not specs.built_in(piece, joined):
+            parts[-1] += f"+{piece}"
+        else:
+            parts.append(piece)
+    if specs.built_in(parts[0], specs.WRAPPERS):
+        raise ValueError(f"--rule {text} needs a rule to wrap, as in constant:gamma=1+{text}")
+    rule = specs.build("--rule", parts[0], specs.RULES)
+    wrappers = [part for part in parts[1:] if specs.built_in(part, specs.WRAPPERS)]
+    for part in [*(part for part in parts[1:] if part not in wrappers), *schedules]:
+        rule = _scheduled(rule, part)
+    for part in wrappers:
+        rule = specs.build("--rule", part, specs.WRAPPERS, rule)
+    return rule
+
+
+def _scheduled(rule: Rule, text: str) -> Rule:
+    function = checks.function("--schedule", specs.build("--schedule", text, specs.SCHEDULES))
+    if getattr(function, "__name__", "") == "<lambda>":
+        function.__name__ = text
+    if not isinstance(rule, Optimiser):
+        return Scaled(rule, function)
+    if rule.schedule is not None:
+        raise ValueError(
+            f"{rule!r} takes one schedule, so leave out {text}; ours take warmup=STEPS"
+        )
+    return dataclasses.replace(rule, schedule=function)
 
 
 def add_times(parser: argparse.ArgumentParser, horizon: float) -> None:
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument(
+    add = parser.add_mutually_exclusive_group().add_argument
+    add(
         "--t-max",
         type=float,
         default=horizon,
         metavar="T",
         help=f"the horizon, in steps / d (default: {horizon:g})",
     )
-    group.add_argument("--t", type=float, nargs="+", metavar="T", help="these times instead")
+    add("--t", type=float, nargs="+", metavar="T", help="these times instead")
+    add(
+        "--iterations",
+        type=float,
+        nargs="+",
+        metavar="N",
+        help="a number of steps instead, or several at which to report",
+    )
 
 
-def times_from(arguments: argparse.Namespace) -> Any:
-    return arguments.t or arguments.t_max
+def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that say how long to train, and in what batches."""
+    length = {"t": arguments.t or arguments.t_max}
+    if counts := arguments.iterations:
+        length = {"iterations": counts if len(counts) > 1 else counts[0]}
+    return length | {"batch_size": arguments.batch_size}
 
 
 def add_solver(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,8 @@ from highline.analysis.phases import DEFAULT_RTOL, DEFAULT_T_MAX, phase_diagram
 from highline.arrays import Floats
 from highline.cli import options, output
 
+_PASSED_ON = "noise_std", "batch_size", "t_max", "rtol", "progress"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_rules(parser)
@@ -48,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {
         "beta": _grid("--beta", arguments.beta),
         "delta": _grid("--delta", arguments.delta),
-        **{name: getattr(arguments, name) for name in ("noise_std", "t_max", "rtol", "progress")},
+        **{name: getattr(arguments, name) for name in _PASSED_ON},
     }
     with options.executor_from(arguments) as executor:
         entries = [

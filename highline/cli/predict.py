@@ -19,9 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
     output.check_paths(arguments)
     rules = options.rules_from(arguments)
     problems = problems_from(arguments, rules.values())
-    t, settings = options.times_from(arguments), options.solver_from(arguments)
+    settings = options.training_from(arguments) | options.solver_from(arguments)
     entries = [
-        ({"rule": name, "d": problem.dimension}, predict(problem, rule, t, **settings))
+        ({"rule": name, "d": problem.dimension}, predict(problem, rule, **settings))
         for name, rule in rules.items()
         for problem in problems
     ]

@@ -35,12 +35,10 @@ def simulate_all(
     arguments: argparse.Namespace, cases: Sequence[tuple[str, Rule, Problem]]
 ) -> list[Simulation]:
     """Simulate each case, from the one seed that repeats the whole command."""
-    t, seed = options.times_from(arguments), checks.seed(arguments.seed)
-    settings = {"runs": arguments.runs, "seed": seed, "progress": arguments.progress}
+    settings, seed = options.training_from(arguments), checks.seed(arguments.seed)
+    settings.update(runs=arguments.runs, seed=seed, progress=arguments.progress)
     # The largest first, so that work which cannot finish is refused before any is done.
     order = sorted(range(len(cases)), key=lambda k: -(cases[k][2].dimension or 0))
     with options.executor_from(arguments) as executor:
-        done = {
-            k: simulate(cases[k][2], cases[k][1], t, executor=executor, **settings) for k in order
-        }
+        done = {k: simulate(cases[k][2], cases[k][1], executor=executor, **settings) for k in order}
     return [done[k] for k in range(len(cases))]

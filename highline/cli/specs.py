@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from highline import checks
+from highline import checks, optim
+from highline.compilation.members import signature_of
 from highline.losses.least_squares import LeastSquares
 from highline.losses.logistic import Logistic
 from highline.losses.phase_retrieval import PhaseRetrieval
@@ -24,7 +25,11 @@ from highline.rules.implicit import Implicit
 from highline.rules.line_search import LineSearch
 from highline.rules.polyak import Polyak
 from highline.rules.rmsprop_norm import RMSpropNorm
+from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
+from highline.updates.averaging import Averaged, ScheduleFree
 from highline.updates.bcos import BCOS, SignSGD
+from highline.updates.momentum import DANA, Momentum
+from highline.updates.weight_decay import WeightDecay
 
 Table = Mapping[str, Callable[..., Any]]
 _WORDS = {"true": True, "false": False, "none": None}
@@ -40,11 +45,6 @@ def _eigenvalues(values: Any, multiplicities: Any = None) -> Eigenvalues:
 def _warm_up(until: float) -> Callable[[float], float]:
     checks.number("until", until, above=0)
     return lambda t: min(t / until, 1.0)
-
-
-def _cosine(until: float) -> Callable[[float], float]:
-    checks.number("until", until, above=0)
-    return lambda t: math.cos(math.pi / 2 * t / until) ** 2 if t < until else 0.0
 
 
 def _power(exponent: float) -> Callable[[float], float]:
@@ -74,8 +74,22 @@ RULES: Table = {
     "implicit": Implicit,
     "bcos": BCOS,
     "sign-sgd": SignSGD,
+    "sgd": optim.SGD,
 }
-SCHEDULES: Table = {"warm-up": _warm_up, "cosine": _cosine, "power": _power}
+WRAPPERS: Table = {
+    "momentum": Momentum,
+    "dana": DANA,
+    "weight-decay": WeightDecay,
+    "averaged": Averaged,
+    "schedule-free": ScheduleFree,
+}
+SCHEDULES: Table = {
+    "cosine": Cosine,
+    "linear": Linear,
+    "warmup-stable-decay": WarmupStableDecay,
+    "warm-up": _warm_up,
+    "power": _power,
+}
 
 
 def built_in(text: str, table: Table) -> Callable[..., Any] | None:
@@ -87,8 +101,8 @@ def built_in(text: str, table: Table) -> Callable[..., Any] | None:
     return {plain(name): make for name, make in table.items()}.get(plain(text.partition(":")[0]))
 
 
-def build(flag: str, text: str, table: Table) -> Any:
-    """The object that `text` spells, as the value of `flag`."""
+def build(flag: str, text: str, table: Table, *first: object) -> Any:
+    """The object that `text` spells, as the value of `flag`. `first` are its first arguments."""
     file, is_own, rest = text.partition(".py:")
     if is_own:
         name, _, settings = rest.partition(":")
@@ -103,15 +117,15 @@ def build(flag: str, text: str, table: Table) -> Any:
             raise ValueError(
                 f"{flag} must be one of {', '.join(table)}, or FILE.py:NAME, but got {text!r}"
             )
-    signature = inspect.signature(make)
+    signature = signature_of(make)
     values = _settings(flag, settings, signature)
     try:
-        signature.bind(**values)
+        signature.bind(*first, **values)
     except TypeError as error:
-        known = ", ".join(signature.parameters) or "no settings"
+        known = ", ".join([*signature.parameters][len(first) :]) or "no settings"
         raise ValueError(f"{flag} {text}: {error}; it takes {known}") from None
     try:
-        return make(**values)
+        return make(*first, **values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{flag} {text}: {error}") from None
     except Exception as error:
@@ -143,6 +157,8 @@ def _value(name: str, text: str, parameter: inspect.Parameter | None) -> Any:
         if text not in ("0", "1"):
             raise ValueError(f"{name} must be true or false, but got {text!r}")
         return text == "1"
+    if kind in (int, "int") and text.isdecimal():
+        return int(text)
     try:
         numbers = [float(part) for part in text.split(",")]
     except ValueError:

@@ -14,8 +14,8 @@ from highline.arrays import Floats
 from highline.compilation import fingerprint
 from highline.compilation.translation import as_constant
 
-# Python 3.14 evaluates an annotation when it is read. Format 3 (FORWARDREF) allows unknown names.
-_UNRESOLVED: dict[str, Any] = {"format": 3} if sys.version_info >= (3, 14) else {}
+# Python 3.14 evaluates an annotation when it is read. This format allows unknown names.
+_LAZY_ANNOTATIONS, _FORWARD_REFERENCES = sys.version_info >= (3, 14), 3
 
 
 class Members(NamedTuple):
@@ -60,6 +60,14 @@ def is_field_name(name: object) -> bool:
     )
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Like `inspect.signature`, even if an annotation names something that is not defined."""
+    options: dict[str, Any] = (
+        {"annotation_format": _FORWARD_REFERENCES} if _LAZY_ANNOTATIONS else {}
+    )
+    return inspect.signature(function, **options)
+
+
 def _add(found: Members, name: str, value: Any, owner: object) -> None:
     """File one attribute. One that cannot be compiled is left out, and reported only if read."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -82,5 +90,6 @@ def _add(found: Members, name: str, value: Any, owner: object) -> None:
 
 
 def _annotation(cls: type, name: str) -> object:
-    annotations = (inspect.get_annotations(parent, **_UNRESOLVED) for parent in cls.__mro__)
+    options: dict[str, Any] = {"format": _FORWARD_REFERENCES} if _LAZY_ANNOTATIONS else {}
+    annotations = (inspect.get_annotations(parent, **options) for parent in cls.__mro__)
     return next((declared[name] for declared in annotations if name in declared), None)

@@ -207,14 +207,8 @@ class Problem(Frozen):
         return Problem(instance, self.loss, noise_std=self.noise_std)
 
     def __repr__(self) -> str:
-        settings = [f"{name}={value!r}" for name, value in self._changed().items()]
-        return f"Problem({', '.join([repr(self.spectrum), *settings])})"
-
-    def _changed(self) -> dict[str, Any]:
-        """The optional arguments that differ from their defaults."""
-        optional = dataclasses.fields(self)[1:]
-        values = self._fields()
-        return {f.name: values[f.name] for f in optional if values[f.name] != f.default}
+        spectrum, *settings = (f"{name}={value!r}" for name, value in self._changed().items())
+        return f"Problem({', '.join([spectrum.removeprefix('spectrum='), *settings])})"
 
     def _is_diagonal(self) -> bool:
         """Whether samples are Gaussian with independent coordinates. A law is taken to be so."""

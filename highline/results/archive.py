@@ -116,6 +116,10 @@ def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
     if tree["class"] not in BUILT_IN:
         raise ValueError(f"it holds a {tree['class']}, which this version does not know")
     cls = BUILT_IN[tree["class"]]
+    if unknown := tree["fields"].keys() - cls.__dataclass_fields__.keys():
+        raise ValueError(
+            f"its {tree['class']} has a {min(unknown)}, which this version does not know"
+        )
     # Built without its checks, which would call the user's code that the file lacks.
     value = object.__new__(cls)
     for field in dataclasses.fields(cls):

@@ -52,6 +52,7 @@ class Asymptotics(Result):
         note: What is not known, or is approached slowly. It may be empty.
         problem: The problem.
         rule: The rule.
+        batch_size: How many samples each step averages.
     """
 
     phase: str
@@ -70,6 +71,7 @@ class Asymptotics(Result):
     # On a power law: u(t) = ∫γ, and as a function of d, the λ for which the laws end at 2λu = 1.
     _elapsed: PowerTerm | None
     _smallest: PowerTerm | None
+    batch_size: int = 1
 
     def excess_risk(self, t: ArrayLike) -> Any:
         """The law of the excess risk, with its constant, at one time or at an array of times."""
@@ -106,10 +108,6 @@ class Asymptotics(Result):
             raise ValueError(f"at d = {size} the law ends before it starts; use a larger d")
         return exp(1 + lambert_gap(wanted - 1))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the phase, the numbers, the note and the settings by name."""
-        return {name: value for name, value in super().to_dict().items() if name[0] != "_"}
-
     def _evaluate(self, quantity: str, terms: tuple[PowerTerm, ...], t: ArrayLike) -> Any:
         times = checks.array("t", t, ndim=(0, 1, 2), at_least=0, bytes_each=48)
         if not terms:
@@ -128,6 +126,8 @@ class Asymptotics(Result):
         risk = f"~ {_formula(self._risk)}" if self._risk else "is not known"
         if self.exponential_rate is not None:
             risk = f"falls as exp(-{self.exponential_rate:.6g}·t)"
+        elif not self._risk and self.excess_risk_exponent is not None:
+            risk = f"falls as t^({self.excess_risk_exponent:.6g})"
         elif not self._risk and self.excess_risk_limit is not None:
             risk = f"tends to {self.excess_risk_limit:.6g}"
         rate = f"~ {_formula(self._rate)}" if self._rate else "is not known"

@@ -52,7 +52,7 @@ class Result(Frozen):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field by name, with copies of the arrays."""
-        return {name: _copied(value) for name, value in self._fields().items()}
+        return {name: _copied(value) for name, value in self._fields().items() if name[0] != "_"}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz`, which `highline.load` reads back whole, or a `.csv` of the table."""

@@ -35,6 +35,7 @@ class Curves(Result):
     problem: Problem
     rule: Rule
     batch_size: int = dataclasses.field(default=1, kw_only=True)
+    _counts_steps: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def iterations(self) -> Array | None:
@@ -43,6 +44,11 @@ class Curves(Result):
             return None
         steps = whole_steps(self.t, d)
         return steps.astype(np.int64) if steps.max() < 2**63 else steps
+
+    def _clock(self) -> dict[str, Array]:
+        """The columns that say when."""
+        steps = self.iterations if self._counts_steps else None
+        return {"t": self.t} if steps is None else {"iterations": steps, "t": self.t}
 
     def _title(self) -> str:
         batches = f", in batches of {self.batch_size}" if self.batch_size > 1 else ""
@@ -146,13 +152,13 @@ class Prediction(Curves):
 
     def _summary(self) -> str:
         title = self._title() if self.rule else "Prediction"
-        lines = [title, text.table({"t": self.t, **self._given()})]
+        lines = [title, text.table(self._clock() | self._given())]
         if self.diverged_at is not None:
             lines.append(f"Diverged at t = {self.diverged_at:.6g}.")
         return "\n".join(lines)
 
     def _table(self) -> dict[str, Array]:
-        return {"t": self.t, **self._columns()}
+        return self._clock() | self._columns()
 
 
 class Simulation(Curves):
@@ -189,7 +195,7 @@ class Simulation(Curves):
         lines = [
             self._title(),
             f"The mean of {self.runs} run{'s' * (self.runs > 1)}, with seed {self.seed}:",
-            text.table({"t": self.t, **means}),
+            text.table(self._clock() | means),
         ]
         if diverged := np.isfinite(self.diverged_at).sum():
             lines.append(f"{diverged} diverged, the first at t = {self.diverged_at.min():.6g}.")
@@ -198,7 +204,7 @@ class Simulation(Curves):
     def _table(self) -> dict[str, Array]:
         index = {
             "run": np.repeat(np.arange(self.runs), len(self.t)),
-            "t": np.tile(self.t, self.runs),
+            **{name: np.tile(values, self.runs) for name, values in self._clock().items()},
         }
         return index | {name: values.ravel() for name, values in self._columns().items()}
 

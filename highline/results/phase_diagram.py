@@ -39,6 +39,7 @@ class PhaseDiagram(Result):
         noise_std: ω.
         t_max: The time at which slopes were taken.
         rtol: The relative accuracy of the curves.
+        batch_size: How many samples each step averages.
     """
 
     beta: Floats
@@ -53,6 +54,7 @@ class PhaseDiagram(Result):
     noise_std: float
     t_max: float
     rtol: float
+    batch_size: int = 1
 
     _shapes = (
         "beta: beta; delta: delta; phase excess_risk_exponent learning_rate_exponent "
@@ -85,9 +87,10 @@ class PhaseDiagram(Result):
             measured, gap = self._measured(quantity), self._gap(quantity)
             columns[f"{name} exponent"] = [_span(measured[mask]) for mask in masks]
             columns[f"{name} - theory"] = [_span(gap[mask]) for mask in masks]
+        batches = f" and batch_size={self.batch_size}" if self.batch_size > 1 else ""
         title = (
-            f"Phase diagram of {brief(self.rule)} with noise_std={self.noise_std:g}: slopes at "
-            f"t = {self.t_max:g} in {len(self.beta)} × {len(self.delta)} cells"
+            f"Phase diagram of {brief(self.rule)} with noise_std={self.noise_std:g}{batches}: "
+            f"slopes at t = {self.t_max:g} in {len(self.beta)} × {len(self.delta)} cells"
         )
         table = text.table({name: np.array(values) for name, values in columns.items()}, 20)
         return "\n".join(filter(None, [title, table, *map(self._trouble, (DIVERGED, FAILED))]))

@@ -158,7 +158,7 @@ def _code_of(rule: Rule) -> _Code:
 def _first_memory(rule: Rule) -> dict[str, float]:
     memory = rule.start()
     if not isinstance(memory, Mapping) or not all(
-        is_field_name(name) and isinstance(value, numbers.Real) and math.isfinite(value)
+        is_field_name(name) and isinstance(value, float | numbers.Real) and math.isfinite(value)
         for name, value in memory.items()
     ):
         raise TypeError(

@@ -13,6 +13,8 @@ from highline.frozen import Frozen
 class Shape(Frozen):
     """A schedule of ours. It takes arrays, knows where it has kinks, and is saved whole."""
 
+    _shows_defaults = False
+
     def __call__(self, t: Any) -> Any:
         raise NotImplementedError
 

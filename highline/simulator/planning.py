@@ -80,7 +80,14 @@ class Plan(NamedTuple):
 def make_plan(
     training: Training, statistics: Statistics, steps: Integers, runs: int, seed: int
 ) -> Plan:
-    problem, rule, updates, timetable, batch_size, times = training
+    problem, rule, updates, timetable, batch_size, times = (
+        training.problem,
+        training.rule,
+        training.updates,
+        training.timetable,
+        training.batch_size,
+        training.times,
+    )
     instance, stack = problem.spectrum, stack_of(updates, with_buffers=True)
     assert isinstance(instance, FixedInstance | RandomFeatures)
     d, horizon, vectors = instance.dimension, float(times.max()), len(stack.start)

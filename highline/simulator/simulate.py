@@ -88,6 +88,7 @@ def simulate(
         problem=problem,
         rule=rule,
         batch_size=training.batch_size,
+        _counts_steps=training.counts_steps,
         seed=seed,
         diverged_at=diverged_at,
     )

@@ -107,12 +107,9 @@ def integrate(
     # Too few nodes make an oscillation's sum look rough, and the steps would chase that for ever.
     most_attempts = 300 + 40 / longest_share**2 if longest_share else MOST_ATTEMPTS
     most_attempts += 100 * len(stretches)
-    # One step with a loss that is averaged numerically can be slow, so start those cautiously.
-    attempts = (
-        math.ceil(SLICE_SECONDS / (SECONDS_PER_UNKNOWN * (len(start) + 100)))
-        if loss.least_squares
-        else 1
-    )
+    # One step with a schedule or a numerical average can be slow, so start those cautiously.
+    attempts = math.ceil(SLICE_SECONDS / (SECONDS_PER_UNKNOWN * (len(start) + 100)))
+    attempts = attempts if loss.least_squares and not training.timetable else 1
     started, unlimited = time.perf_counter(), request.step_time and not longest_share
     while state["status"] == RUNNING and (clock["attempts"] < most_attempts or unlimited):
         if clock["t"] == clock["stop"]:

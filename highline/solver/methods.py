@@ -11,8 +11,8 @@ REAL_STEPS = ("discrete", "exact")
 _KNOWN_IN_ADVANCE = {"t", "mean_eigenvalue", "mean_squared_eigenvalue"}
 
 
-def checked_method(method: object, training: Training, reads: set[str], in_own_units: bool) -> str:
-    """`reads` are the rule's quantities. `in_own_units` says that the call counts real steps."""
+def checked_method(method: object, training: Training, reads: set[str]) -> str:
+    """`reads` are the quantities that the rule names."""
     chosen, problem, updates = (
         checks.choice("method", method, METHODS),
         training.problem,
@@ -21,7 +21,7 @@ def checked_method(method: object, training: Training, reads: set[str], in_own_u
     has_map = all(update._isotropic for update in updates)
     has_contour = all(update._analytic for update in updates)
     if chosen == "auto":
-        if in_own_units and problem.dimension and has_map:
+        if (training.counts_steps or training.batch_size > 1) and problem.dimension and has_map:
             return "discrete"
         chosen = (
             problem.spectrum._default_method if has_contour or not problem.dimension else "eigen"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline import checks, limits
+from highline.arrays import Floats
 from highline.errors import warn
 from highline.problem.problem import Problem
 from highline.progress import Progress
@@ -28,7 +29,7 @@ from highline.solver.request import (
     VARIANCE,
     Request,
 )
-from highline.training import checked_training
+from highline.training import Training, checked_training
 
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
 BYTES_PER_STATISTIC = 24
@@ -110,15 +111,8 @@ def predict_quietly(
         size = len(asked) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
         limits.require_memory(size, f"{len(functions)} statistics at {len(asked)} times")
     rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
-    compiled, reads = compiled_with_reads(training.rule)
-    in_own_units = iterations is not None or training.batch_size > 1 or training.rule is not rule
-    method = checked_method(method, training, reads, in_own_units)
-
-    d = problem.dimension if method in REAL_STEPS else None
-    order = np.argsort(asked, kind="stable") if (asked[1:] < asked[:-1]).any() else slice(None)
-    times = whole_steps(asked[order], d) if d else asked[order].copy()
-    step_time, contour = 1 / d if d else 0.0, method == "contour"
-    request = Request(training, compiled, reads, times, step_time, rtol, contour, functions)
+    request, method = request_of(training, rtol, method, functions)
+    times, d = request.times, problem.dimension if request.step_time else None
     with Progress(math.log1p(request.time_of(times[-1])), "predict", progress) as bar:
 
         def report(reached: float) -> None:
@@ -135,8 +129,8 @@ def predict_quietly(
     if training.timetable:
         live[RATE] *= training.timetable.over(reached)
     require_sound(live, reached, problem, answer.minimum)
-    if not isinstance(order, slice):
-        rows = np.ascontiguousarray(rows[:, np.argsort(order)])
+    if not _is_sorted(asked):
+        rows = np.ascontiguousarray(rows[:, np.argsort(np.argsort(asked))])
 
     excess = np.maximum(rows[EXCESS], 0.0)
     curve = Prediction(
@@ -150,6 +144,7 @@ def predict_quietly(
         problem=problem,
         rule=rule,
         batch_size=training.batch_size,
+        _counts_steps=training.counts_steps,
         method=method,
         rtol=rtol,
         diverged_at=solution.time if solution.status == DIVERGED else None,
@@ -157,3 +152,19 @@ def predict_quietly(
         nodes=answer.nodes,
     )
     return curve, cautions_on(curve, request, answer, live)
+
+
+def request_of(
+    training: Training, rtol: float, method: str, statistics: Mapping[str, Callable[[Any], Any]]
+) -> tuple[Request, str]:
+    """The request, and the method that it uses."""
+    compiled, reads = compiled_with_reads(training.rule)
+    method = checked_method(method, training, reads)
+    d, times = training.problem.dimension if method in REAL_STEPS else None, np.sort(training.times)
+    times, step_time = (whole_steps(times, d), 1 / d) if d else (times, 0.0)
+    contour = method == "contour"
+    return Request(training, compiled, reads, times, step_time, rtol, contour, statistics), method
+
+
+def _is_sorted(times: Floats) -> bool:
+    return bool((times[1:] >= times[:-1]).all())

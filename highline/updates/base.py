@@ -117,6 +117,8 @@ class Update:
 class UpdateWrapper(Wrapper, Update):
     """A rule that adds itself to the updates of the rule that it wraps."""
 
+    _shows_defaults = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         name = type(self).__name__

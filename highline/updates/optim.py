@@ -18,6 +18,8 @@ class Optimiser(Rule):
     lr: float
     schedule: Callable[[Any], float] | None = dataclasses.field(default=None, kw_only=True)
 
+    _shows_defaults = False
+
     def __post_init__(self) -> None:
         self._set(lr=checks.number("lr", self.lr, at_least=0))
         if self.schedule is not None:
