@@ -5,6 +5,7 @@ from highline.analysis.asymptotics import asymptotics
 from highline.analysis.compare import compare
 from highline.analysis.concentration import concentration
 from highline.analysis.phases import phase_diagram
+from highline.analysis.tuning import tune
 from highline.errors import DivergenceWarning, SolverError, ValidityWarning
 from highline.losses.base import Loss, Moments, Sample
 from highline.losses.least_squares import LeastSquares
@@ -21,6 +22,7 @@ from highline.results.base import load
 from highline.results.comparison import Comparison, Concentration
 from highline.results.curves import Prediction, Simulation
 from highline.results.phase_diagram import PhaseDiagram
+from highline.results.tuning import Tuning
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.base import Quantities, Rule
 from highline.rules.constant import Constant
@@ -82,6 +84,7 @@ __all__ = [
     "SignSGD",
     "Simulation",
     "SolverError",
+    "Tuning",
     "ValidityWarning",
     "WarmupStableDecay",
     "WeightDecay",
@@ -95,4 +98,5 @@ __all__ = [
     "phase_diagram",
     "predict",
     "simulate",
+    "tune",
 ]

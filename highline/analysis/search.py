@@ -1,0 +1,97 @@
+"""The least value of a function on the unit cube: a grid, and then descents from its valleys."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from highline.arrays import Floats
+
+Point = tuple[float, ...]
+
+# Costs are logarithms, so this stands for infinity, which SciPy's arithmetic cannot take.
+WORST = 1e4
+MOST_VALLEYS, MOST_RESTARTS = 3, 3
+# A cost must fall by this much to count as better.
+LEAST_GAIN = 1e-7
+SLICE_POINTS = 17
+# A descent that only ranks the valleys ends at this share of the grid's spacing.
+ROUGH_SHARE = 0.2
+
+
+class Search:
+    """Minimises `cost`, which is a logarithm, and is `inf` or NaN at a bad point.
+
+    Attributes:
+        costs: Each point tried so far, with its cost.
+    """
+
+    def __init__(self, cost: Callable[[Point], float]) -> None:
+        self._cost = cost
+        self.costs: dict[Point, float] = {}
+
+    def __call__(self, point: Iterable[float]) -> float:
+        key = tuple(map(float, point))
+        if key not in self.costs:
+            cost = self._cost(key)
+            self.costs[key] = max(cost, -WORST) if cost < WORST else WORST
+        return self.costs[key]
+
+    def along_line(self, points: int, tolerance: float) -> float:
+        """The best point of [0, 1], to within `tolerance`, from a grid of this many `points`."""
+        from scipy.optimize import minimize_scalar
+
+        for (start,) in self._valleys(1, points):
+            near = np.clip([start - 1 / (points - 1), start + 1 / (points - 1)], 0, 1)
+            # Brent's method only creeps up to a bound, so first see whether the cost falls to it.
+            if start not in (0, 1) or self([abs(start - tolerance)]) < self([start]):
+                minimize_scalar(lambda x: self([x]), bounds=near, options={"xatol": tolerance})
+        return self._best()[0]
+
+    def over_cube(self, axes: int, points: int, tolerance: float) -> Point:
+        """The same, with `points` along each axis. It also tries a slice along each one."""
+        if axes == 1:
+            return (self.along_line(points, tolerance),)
+        spacing = 1 / (points - 1)
+        for start in self._valleys(axes, points):
+            self._descend(start, spacing / 2, spacing * ROUGH_SHARE)
+        best = self._best()
+        for _ in range(MOST_RESTARTS if self(best) < WORST else 0):
+            self._descend(self._best(), spacing * ROUGH_SHARE, tolerance)
+            best = self._best()
+            on_faces = tuple(float(round(x)) if min(x, 1 - x) < tolerance else x for x in best)
+            best = on_faces if self(on_faces) < self(best) + LEAST_GAIN else best
+            # The slices show how forgiving each setting is, and may find a valley off the grid.
+            for axis, x in itertools.product(range(axes), np.linspace(0, 1, SLICE_POINTS)):
+                self([*best[:axis], x, *best[axis + 1 :]])
+            if self(self._best()) > self(best) - LEAST_GAIN:
+                return best
+        return self._best()
+
+    def _best(self) -> Point:
+        return min(self.costs, key=self.costs.__getitem__)
+
+    def _valleys(self, axes: int, points: int) -> list[Point]:
+        """The grid's lowest few points among those that are no higher than their neighbours."""
+        from scipy.ndimage import minimum_filter
+
+        grid = list(itertools.product(np.linspace(0, 1, points).tolist(), repeat=axes))
+        costs = np.reshape([self(point) for point in grid], (points,) * axes)
+        is_valley = (costs == minimum_filter(costs, size=3, mode="nearest")) & (costs < WORST)
+        # Of several with the same cost, as on a plateau, one is enough.
+        valleys = {self(point): point for point in itertools.compress(grid, is_valley.flat)}
+        return [valleys[cost] for cost in sorted(valleys)[:MOST_VALLEYS]]
+
+    def _descend(self, start: Point, size: float, tolerance: float) -> None:
+        """Nelder and Mead's method, which needs no slopes, and so copes with a cliff."""
+        from scipy.optimize import minimize
+
+        # Clipping would flatten the simplex against a face, so the cube is mirrored in its faces.
+        def mirrored(point: Floats) -> float:
+            return self(np.abs(point - 2 * np.round(point / 2)))
+
+        steps = np.diag([math.copysign(size, 0.5 - x) for x in start])
+        simplex = np.vstack([start, start + steps])
+        options = {"initial_simplex": simplex, "xatol": tolerance, "fatol": math.inf}
+        minimize(mirrored, start, method="Nelder-Mead", options=options)

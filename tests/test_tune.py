@@ -1,0 +1,198 @@
+"""`tune`, against closed forms and plain scans."""
+
+import functools
+import math
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import highline as hl
+from highline.analysis import tuning
+from highline.analysis.search import Search
+
+WHITE = hl.Problem(hl.Isotropic())
+NOISY = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.5)
+RATES = {"gamma": (1e-3, 1e3)}
+BOTH = {"eta": (0.01, 100), "b": (0.01, 100)}
+
+
+@pytest.fixture(scope="module")
+def adagrad():
+    return hl.tune(NOISY, hl.AdaGradNorm, 1e4, bounds=BOTH)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_the_best_constant_rate_on_white_data(batch_size):
+    """The risk is exp(−γ(2 − γ/B)t)/2. Much of the range diverges, and no trial warns."""
+    best = hl.tune(WHITE, hl.Constant, 10, bounds=RATES, batch_size=batch_size)
+    assert_allclose(best.settings["gamma"], batch_size, rtol=1e-3)
+    assert_allclose(best.value, math.exp(-10 * batch_size) / 2, rtol=1e-5)
+    assert best.rule == hl.Constant(**best.settings)
+    assert best.prediction == hl.predict(WHITE, best.rule, 10, batch_size=batch_size)
+    assert (best.t, best.iterations) == (10, None)
+    assert np.isinf(best.trial_values).any()
+
+
+def test_pytorchs_units():
+    """A step multiplies the risk by 1 − 2·lr + lr²(d + B + 1)/B."""
+    d, batch = 50, 8
+    problem = hl.Problem.from_arrays(np.ones(d), np.ones(d))
+    best = hl.tune(problem, hl.optim.SGD, iterations=40, batch_size=batch, bounds={"lr": (1e-4, 9)})
+    lr = batch / (d + batch + 1)
+    assert_allclose(best.settings["lr"], lr, rtol=1e-3)
+    assert_allclose(best.value, d / 2 * (1 - lr) ** 40, rtol=1e-6)
+    assert best.iterations == 40
+
+
+def test_no_point_of_a_scan_beats_two_tuned_settings(adagrad):
+    eta, b = adagrad.settings.values()
+    factors = [0.1, 0.5, 0.97, 1, 1.03, 2, 10]
+    rules = [hl.AdaGradNorm(eta * f, b * f * g) for f in factors for g in factors]
+    scan = [hl.predict(NOISY, rule, [1e4]).excess_risk[0] for rule in rules]
+    assert_allclose(adagrad.value, min(scan), rtol=1e-7)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_the_search_finds_a_narrow_valley_beside_a_wide_one(axes):
+    def cost(point):
+        x = np.array(point)
+        if x[0] > 0.9:
+            return math.inf
+        return min(np.sum((x - 0.2) ** 2), 30 * np.sum((x - 0.73) ** 2) - 0.01)
+
+    assert_allclose(Search(cost).over_cube(axes, 9, 1e-4), [0.73] * axes, atol=1e-3)
+
+
+def test_a_range_from_zero_is_linear():
+    best = hl.tune(WHITE, lambda shift: hl.Constant(1.5 + shift), 5, bounds={"shift": (-1, 3)})
+    assert_allclose(best.settings["shift"], -0.5, atol=1e-3)
+
+
+def test_a_sequence_of_times_tunes_the_stop():
+    """The rate is too large after t = 3, so that is when to stop."""
+
+    def family(gamma):
+        return hl.Schedule(lambda t: gamma if t < 3 else 2.5, breaks=[3])
+
+    stopped = hl.tune(WHITE, family, [6, 1, 3, 4], bounds={"gamma": (0.1, 2)})
+    assert stopped.t == 3
+    assert_allclose(stopped.value, math.exp(-3) / 2, rtol=1e-6)
+    late = hl.tune(WHITE, family, 6, bounds={"gamma": (0.1, 2)})
+    assert_allclose(late.value, math.exp(-3 + 3 * 1.25) / 2, rtol=1e-6)
+    assert "at t = 3. Give a sequence" in str(late)
+    assert "sequence" not in str(stopped)
+
+
+def test_another_quantity_has_another_optimum():
+    problem = hl.Problem(hl.PowerLaw(0.2), delta=0.3, noise_std=0.5)
+    near = hl.tune(problem, hl.Constant, 100, bounds=RATES, quantity="squared_distance")
+    low = hl.tune(problem, hl.Constant, 100, bounds=RATES)
+    assert near.value == near.prediction.squared_distance[-1]
+    assert near.value < 0.95 * low.prediction.squared_distance[-1]
+
+
+@pytest.mark.parametrize(("bounds", "side"), [((0.01, 0.5), "upper"), ((1.2, 9), "lower")])
+@pytest.mark.parametrize("more", [{}, {"spare": (-1, 2)}])
+def test_an_optimum_on_a_bound_warns(bounds, side, more):
+    def family(gamma, spare=0):
+        return hl.Constant(1 + (gamma - 1) * (1 + spare**2 / 9))
+
+    with pytest.warns(hl.ValidityWarning, match=f"gamma.*{side} bound") as caught:
+        best = hl.tune(WHITE, family, 5, bounds={"gamma": bounds} | more)
+    assert best.settings["gamma"] == bounds[side == "upper"]
+    assert len(caught) == 1
+
+
+def test_only_the_winners_warning_is_shown_and_its_advice_works():
+    small = WHITE.at_dimension(5)
+    with pytest.warns(hl.ValidityWarning, match="method='discrete'") as caught:
+        hl.tune(small, hl.Constant, 4, bounds=RATES)
+    assert [warning.filename for warning in caught] == [__file__]
+    best = hl.tune(small, hl.Constant, 4, bounds=RATES, method="discrete")
+    assert_allclose(best.settings["gamma"], 5 / 7, rtol=1e-3)
+
+
+def test_settings_that_the_family_refuses_are_bad_values():
+    best = hl.tune(WHITE, hl.Constant, 5, bounds={"gamma": (-3, 3)})
+    assert_allclose(best.settings["gamma"], 1, rtol=1e-3)
+    assert "12 failed" in str(best)
+
+
+def test_failures_of_the_solver_are_reported_where_they_matter(monkeypatch):
+    def frail(problem, rule, limit, rtol, **options):
+        if rule.gamma > limit or rtol < 1e-6:
+            raise hl.SolverError("too hard")
+        return hl.predict(problem, rule, rtol=rtol, **options)
+
+    def messages(limit, **options):
+        monkeypatch.setattr(tuning, "predict", functools.partial(frail, limit=limit))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            hl.tune(WHITE, hl.Constant, 5, bounds=RATES, **options)
+        return [str(warning.message) for warning in caught]
+
+    assert messages(100, rtol=1e-6) == []
+    assert ["may have been missed" in text for text in messages(0.7, rtol=1e-6)] == [True]
+    assert ["only rtol = 0.0001" in text for text in messages(100)] == [True]
+
+
+def test_a_risk_that_underflows_warns():
+    with pytest.warns(hl.ValidityWarning, match="end the run earlier"):
+        hl.tune(WHITE, hl.Constant, 1e4, bounds=RATES).plot()
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"bounds": {}}, ValueError, "1 to 6 keywords"),
+        ({"bounds": (0, 1)}, TypeError, "must map keywords"),
+        ({"bounds": {"gamma": (2, 1)}}, ValueError, "low < high"),
+        ({"bounds": {"gamma": (1, 1)}}, ValueError, "low < high"),
+        ({"bounds": {"gamma": 1}}, ValueError, "pair"),
+        ({"bounds": {"gamma": (1, math.inf)}}, ValueError, "finite"),
+        ({"bounds": {"lr": (1, 2)}}, TypeError, "'lr'.*its keywords are gamma"),
+        ({"family": hl.Momentum, "bounds": {"friction": (1, 2)}}, TypeError, "'rule'.*partial"),
+        ({"family": hl.Constant(1)}, TypeError, "without parentheses"),
+        ({"family": lambda gamma: gamma}, TypeError, "returns must be a Rule"),
+        ({"bounds": {"gamma": (50, 90)}}, ValueError, "diverges everywhere"),
+        ({"bounds": {"gamma": (3, 4)}}, ValueError, "diverges everywhere"),
+        ({"bounds": {"gamma": (-2, -1)}}, ValueError, "gamma must be"),
+        ({"t": -1}, ValueError, "t must be"),
+        ({"t": None}, TypeError, "t must be"),
+        ({"t": None, "iterations": 10}, ValueError, "needs a dimension"),
+        ({"quantity": "loss"}, ValueError, "quantity must be one of"),
+        ({"quantity": "test_risk"}, ValueError, "needs test rows"),
+        ({"problem": NOISY, "quantity": "squared_distance"}, ValueError, "infinite from the start"),
+    ],
+)
+def test_bad_input(changes, error, message):
+    with pytest.raises(error, match=message):
+        hl.tune(**{"problem": WHITE, "family": hl.Constant, "t": 10, "bounds": RATES} | changes)
+
+
+def test_an_interrupt_ends_the_search_and_its_silence(capsys):
+    def family(gamma):
+        if gamma > 1:
+            raise KeyboardInterrupt
+        return hl.Constant(gamma)
+
+    with pytest.raises(KeyboardInterrupt):
+        hl.tune(WHITE, family, 10, bounds=RATES, progress=True)
+    assert "tune" in capsys.readouterr().err
+    with pytest.warns(hl.DivergenceWarning):
+        hl.predict(WHITE, hl.Constant(50), 10)
+
+
+def test_it_is_saved_whole_and_plots_its_slices(adagrad, tmp_path):
+    adagrad.save(tmp_path / "t.npz")
+    loaded = hl.load(tmp_path / "t.npz")
+    assert loaded == adagrad
+    assert str(loaded) == str(adagrad)
+    eta, values = loaded.plot(label="AdaGrad").axes[0].lines[0].get_data()
+    assert (eta[0], eta[-1]) == BOTH["eta"]
+    rule = hl.AdaGradNorm(eta[3], adagrad.settings["b"])
+    assert_allclose(values[3], hl.predict(NOISY, rule, 1e4).excess_risk[-1], rtol=1e-4)
+    adagrad.save(tmp_path / "t.csv")
+    table = np.genfromtxt(tmp_path / "t.csv", delimiter=",", names=True)
+    assert_allclose(table[0].tolist(), [*adagrad.settings.values(), adagrad.value], rtol=1e-4)
