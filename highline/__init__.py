@@ -36,6 +36,7 @@ from highline.rules.schedules import Scaled, Schedule
 from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.simulator.simulate import simulate
 from highline.solver.predict import predict
+from highline.updates.adam import AdaGrad, Adam, RMSprop
 from highline.updates.averaging import Averaged, ScheduleFree
 from highline.updates.bcos import BCOS, SignSGD
 from highline.updates.momentum import DANA, Momentum
@@ -45,7 +46,9 @@ from highline.version import __version__
 __all__ = [
     "BCOS",
     "DANA",
+    "AdaGrad",
     "AdaGradNorm",
+    "Adam",
     "Asymptotics",
     "Averaged",
     "Comparison",
@@ -74,6 +77,7 @@ __all__ = [
     "Prediction",
     "Problem",
     "Quantities",
+    "RMSprop",
     "RMSpropNorm",
     "Resolvent",
     "Rule",

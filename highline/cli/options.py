@@ -54,7 +54,8 @@ def _rule(text: str, schedules: list[str]) -> Any:
             parts.append(piece)
     if specs.built_in(parts[0], specs.WRAPPERS):
         raise ValueError(f"--rule {text} needs a rule to wrap, as in constant:gamma=1+{text}")
-    rule = specs.build("--rule", parts[0], specs.RULES)
+    table = specs.RULES_WITH_GAMMA if "gamma" in parts[0] else specs.RULES
+    rule = specs.build("--rule", parts[0], table)
     wrappers = [part for part in parts[1:] if specs.built_in(part, specs.WRAPPERS)]
     for part in [*(part for part in parts[1:] if part not in wrappers), *schedules]:
         rule = _scheduled(rule, part)

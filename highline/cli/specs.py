@@ -26,6 +26,7 @@ from highline.rules.line_search import LineSearch
 from highline.rules.polyak import Polyak
 from highline.rules.rmsprop_norm import RMSpropNorm
 from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
+from highline.updates.adam import AdaGrad, Adam, RMSprop
 from highline.updates.averaging import Averaged, ScheduleFree
 from highline.updates.bcos import BCOS, SignSGD
 from highline.updates.momentum import DANA, Momentum
@@ -75,7 +76,13 @@ RULES: Table = {
     "bcos": BCOS,
     "sign-sgd": SignSGD,
     "sgd": optim.SGD,
+    "adam": optim.Adam,
+    "adamw": optim.AdamW,
+    "rmsprop": optim.RMSprop,
+    "adagrad": optim.Adagrad,
 }
+# These names mean PyTorch's optimisers, unless the rate is given as gamma.
+RULES_WITH_GAMMA: Table = {**RULES, "adam": Adam, "rmsprop": RMSprop, "adagrad": AdaGrad}
 WRAPPERS: Table = {
     "momentum": Momentum,
     "dana": DANA,

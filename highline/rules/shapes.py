@@ -105,3 +105,12 @@ class WarmupStableDecay(Decay):
     @property
     def _fall_time(self) -> float:
         return self.until / 5 if self.cooldown is None else self.cooldown
+
+
+class InverseTime(Shape):
+    """1/(1 + decay·t)."""
+
+    decay: float
+
+    def __call__(self, t: Any) -> Any:
+        return 1 / (1 + self.decay * t)

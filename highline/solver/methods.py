@@ -4,6 +4,7 @@ from highline import checks
 from highline.losses.least_squares import is_least_squares
 from highline.problem.finite import FixedInstance
 from highline.training import Training
+from highline.updates.base import Update
 
 METHODS = ("auto", "eigen", "contour", "discrete", "exact")
 REAL_STEPS = ("discrete", "exact")
@@ -18,6 +19,8 @@ def checked_method(method: object, training: Training, reads: set[str]) -> str:
         training.problem,
         training.updates,
     )
+    if any(not u._isotropic and type(u)._gains is Update._gains for u in updates):
+        raise ValueError(f"{training.rule!r} has no equations; use simulate")
     has_map = all(update._isotropic for update in updates)
     has_contour = all(update._analytic for update in updates)
     if chosen == "auto":

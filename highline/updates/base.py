@@ -83,6 +83,8 @@ class Update:
     _rings: ClassVar[bool] = False
     # They do so for ever more periods, and only their sum over the spectrum is smooth.
     _dephases: ClassVar[bool] = False
+    # Although it is not isotropic, its equations allow updates that come before the momentum.
+    _admits_earlier: ClassVar[bool] = False
     # The relative gap to real runs that its equations are known to leave.
     _model_error: ClassVar[float] = 0.0
 
@@ -123,7 +125,7 @@ class UpdateWrapper(Wrapper, Update):
         super().__post_init__()
         name = type(self).__name__
         for update in self.rule._updates(1):
-            if not update._isotropic:
+            if not (update._isotropic or (update._admits_earlier and self._place < ON_MOMENTUM)):
                 raise ValueError(
                     f"{name} needs a rule with a scalar rate, but {self.rule!r} gives each "
                     "coordinate its own, and no equations are known for the two together"
