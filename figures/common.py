@@ -6,6 +6,7 @@ repository's root, as `python -m figures.NAME [--quick] [--out FOLDER]`, or run 
 """
 
 import argparse
+import gzip
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 FOLDER = Path(__file__).parent
 # Reduced figures go here by default, so that they do not replace the real ones.
 QUICK_FOLDER = FOLDER.parent / "build" / "figures"
+FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # The width of a paper's text, in inches. Type is 9 points at this size.
@@ -34,6 +36,25 @@ STYLE = {
     "lines.linewidth": 1.3,
     "savefig.dpi": 170,
 }
+
+
+def fashion_mnist(part: str) -> tuple[np.ndarray, np.ndarray]:
+    """The images of `part`, "train" or "t10k", as rows of 784 bytes, and their classes.
+
+    The data are by Han Xiao, Kashif Rasul and Roland Vollgraf (arXiv 1708.07747; MIT licence,
+    © Zalando SE).
+    """
+    if not FASHION_FOLDER.is_dir():
+        raise FileNotFoundError(
+            f"Fashion-MNIST is not in {FASHION_FOLDER}. Install it with `sudo apt-get install "
+            "dataset-fashion-mnist`. A figure can do without it, if you pass --quick."
+        )
+
+    def read(name, header):
+        packed = (FASHION_FOLDER / f"{part}-{name}-ubyte.gz").read_bytes()
+        return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
+
+    return read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)
 
 
 def shades(count: int) -> np.ndarray:

@@ -4,34 +4,21 @@ The images are Fashion-MNIST (Han Xiao, Kashif Rasul and Roland Vollgraf, arXiv 
 licence, © Zalando SE). With --quick, they are scikit-learn's digits.
 """
 
-import gzip
 import warnings
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 import highline as hl
-from figures.common import COLOURS, WIDTH, main
+from figures.common import COLOURS, WIDTH, fashion_mnist, main
 
-FOLDER = Path("/usr/share/datasets/fashion-mnist")
 T_SHIRT, SHIRT = 0, 6
 RULE = hl.AdaGradNorm(eta=5, b=0.1)
 
 
-def fashion_mnist():
+def shirts():
     """The training images of two classes, and their labels ±1."""
-    if not FOLDER.is_dir():
-        raise FileNotFoundError(
-            f"Fashion-MNIST is not in {FOLDER}. Install it with `sudo apt-get install "
-            "dataset-fashion-mnist`, or pass --quick to use scikit-learn's digits."
-        )
-
-    def read(name, header):
-        return np.frombuffer(gzip.decompress((FOLDER / name).read_bytes()), np.uint8, offset=header)
-
-    classes = read("train-labels-idx1-ubyte.gz", 8)
-    images = read("train-images-idx3-ubyte.gz", 16).reshape(len(classes), -1)
+    images, classes = fashion_mnist("train")
     chosen = np.isin(classes, (T_SHIRT, SHIRT))
     return images[chosen], np.where(classes[chosen] == T_SHIRT, 1.0, -1.0)
 
@@ -57,7 +44,7 @@ def draw(quick):
         name, data = "digits 0–4 against 5–9 (--quick uses scikit-learn's digits)", digits()
         d, sizes, decades = 200, (256, 512, 1024, 1797), 2
     else:
-        name, data = "Fashion-MNIST, T-shirts against shirts", fashion_mnist()
+        name, data = "Fashion-MNIST, T-shirts against shirts", shirts()
         d, sizes, decades = 2000, (2048, 4096, 8192, 12000), 3
     times, runs = np.logspace(-1, decades, 4 * decades + 5), 5
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.2))

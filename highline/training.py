@@ -5,6 +5,7 @@ from typing import NamedTuple
 from highline import checks
 from highline.arrays import Floats
 from highline.losses.least_squares import is_least_squares
+from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.times import checked_iterations, checked_times
 from highline.rules.base import Rule
@@ -25,17 +26,33 @@ class Training(NamedTuple):
     batch_size: int
     times: Floats  # in the order that they were asked for
     counts_steps: bool  # whether the user counts real steps, and not t
+    shuffle: bool = False
+
+    @property
+    def has_test_rows(self) -> bool:
+        return getattr(self.problem.spectrum, "test_features", None) is not None
 
 
 def checked_training(
-    problem: Problem, rule: object, t: object, iterations: object = None, batch_size: object = 1
+    problem: Problem,
+    rule: object,
+    t: object,
+    iterations: object = None,
+    batch_size: object = 1,
+    shuffle: object = False,
 ) -> Training:
     d = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").dimension
     resolved = checked_rule(rule, is_least_squares(problem.loss), d)
     batch = checks.integer("batch_size", batch_size)
     checks.number("batch_size", batch, at_most=LARGEST_BATCH)
     updates, timetable = updates_of(resolved, batch), Timetable(resolved)
-    require_basis(resolved, problem._is_diagonal())
+    on_rows, shuffled = isinstance(problem.spectrum, Data), checks.flag("shuffle", shuffle)
+    require_basis(resolved, problem._is_diagonal() or on_rows)
+    if shuffled and not on_rows:
+        raise ValueError(
+            f"shuffle=True needs a data set, from Problem.from_data, but {problem!r} draws fresh "
+            "samples at every step; leave shuffle out"
+        )
     if iterations is None:
         times = checked_times(t, timetable.phases)
     elif t is not None:
@@ -47,15 +64,8 @@ def checked_training(
         )
     else:
         times = checked_iterations(iterations, d, timetable.phases)
-    return Training(
-        problem,
-        resolved,
-        updates,
-        timetable,
-        batch,
-        times,
-        iterations is not None or resolved is not rule,
-    )
+    counts_steps = iterations is not None or resolved is not rule
+    return Training(problem, resolved, updates, timetable, batch, times, counts_steps, shuffled)
 
 
 def require_basis(rule: Rule, diagonal: bool) -> None:

@@ -99,10 +99,8 @@ def test_a_schedule_scales_the_decay_too():
 
 @pytest.mark.parametrize("run", [hl.predict, hl.simulate])
 def test_a_covariance_that_is_not_diagonal_is_refused(run):
-    features = np.random.default_rng(0).standard_normal((9, 3))
     for problem in (
         hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]),
-        hl.Problem.from_data(features, features[:, 0]),
         hl.Problem.random_features(np.ones(8), np.ones(8), d=4),
     ):
         with pytest.raises(ValueError, match=r"diagonal covariance.*depend on the basis"):

@@ -81,8 +81,7 @@ def tune(
     rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
     clock, times = ("t", t) if iterations is None else ("iterations", iterations)
     options: dict[str, Any] = {"t": t, "iterations": iterations, "batch_size": batch_size}
-    options |= {"shuffle": True} if checks.flag("shuffle", shuffle) else {}
-    options |= {"method": method, "progress": False}
+    options |= {"shuffle": shuffle, "method": method, "progress": False}
     solve: Callable[..., Prediction] = functools.partial(predict, problem, **options)
     is_horizon = np.ndim(times) == 0  # type: ignore[arg-type]
     stops = {clock: [times]} if is_horizon and times is not None else {}

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any
+import reprlib
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,24 +15,68 @@ from highline.problem.fit import Fit, fit
 from highline.problem.spectra.eigenvalues import LARGEST_SCALE, precision_of
 
 
+class HeldOut(NamedTuple):
+    """The test risk, as a quadratic in X − X₀. It rounds to about 1e-15 of its first value."""
+
+    covariance: Floats  # of the test rows
+    gradient: Floats  # at X₀, with one row an output
+    first_risk: float
+
+    def risks(self, moves: Floats) -> Floats:
+        """The risk at X₀ plus each of `moves`, which are (·, outputs, d)."""
+        bent = (moves.reshape(-1, len(self.covariance)) @ self.covariance).reshape(moves.shape)
+        changes = np.einsum("tcj,tcj->t", moves, self.gradient + bent / 2)
+        return np.asarray(np.maximum(self.first_risk + changes, 0.0))
+
+
 class Data(Finite):
-    """K = AᵀA/n and the least-norm X*, together with the rows that the simulator draws."""
+    """K = AᵀA/n and the least-norm X*, together with the rows.
+
+    With several outputs, the labels and X₀ have one row an output.
+    """
 
     features: Floats
     labels: Floats
     x0: Floats
     residual_std: float
     precision: float = EPSILON  # of the type that the features came in
+    test_features: Floats | None = None
+    test_labels: Floats | None = None
 
-    _shapes = f"{Finite._shapes}; features: row d; labels: row; dimension x0: d"
+    _shapes = (
+        f"{Finite._shapes}; features: row d; labels: ... row; dimension x0: ... d; "
+        "test_features: test d; test_labels: ... test"
+    )
 
     def __repr__(self) -> str:
-        return f"<data with n = {len(self.labels)}, d = {self.dimension}>"
+        sizes = f"n = {len(self.features)}, d = {self.dimension}"
+        if self.labels.ndim > 1:
+            sizes += f", {len(self.labels)} outputs"
+        if self.test_features is not None:
+            sizes += f", {len(self.test_features)} test rows"
+        return f"<data with {sizes}>"
 
     @functools.cached_property
     def _fit(self) -> Fit:
         # Files leave the basis out. Its signs may then differ, so use only this fit's own problem.
-        return fit(self.features, self.labels, self.x0, len(self.labels), self.precision)
+        return fit(self.features, self.labels, self.x0, len(self.features), self.precision)
+
+    @functools.cached_property
+    def _held_out(self) -> HeldOut | None:
+        if (rows := self.test_features) is None or self.test_labels is None:
+            return None
+        residuals, n = np.atleast_2d(self.x0) @ rows.T - self.test_labels, len(rows)
+        first_risk = float(np.vdot(residuals, residuals)) / (2 * n)
+        return HeldOut(rows.T @ rows / n, residuals @ rows / n, first_risk)
+
+    @functools.cached_property
+    def _tables(self) -> dict[Any, Any]:
+        """Where the solver keeps what it works out from the rows, for every later curve."""
+        return {}
+
+    @functools.cached_property
+    def _squared_lengths(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.features, self.features))
 
     def _bounds_on_threshold(self) -> tuple[float, float]:
         """Bounds on the γ at which SGD on single real rows loses stability in the mean square.
@@ -39,7 +84,7 @@ class Data(Finite):
         Below the first, no step lengthens X − X*. The threshold itself is the least value of
         2d·Tr(KS²)/E(aᵀSa)² over symmetric S, and the second tries I and the longest row's aaᵀ.
         """
-        squares = np.einsum("ij,ij->i", self.features, self.features)
+        squares = self._squared_lengths
         longest = float(squares.max())
         overlaps = self.features @ self.features[squares.argmax()] / longest
         trials = (x.sum() / (x @ x) for x in (squares / longest, overlaps**2))
@@ -47,22 +92,17 @@ class Data(Finite):
         return safe, safe * float(min(trials))
 
 
-def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None) -> Data:
+def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test: Any) -> Data:
     shape: tuple[int, ...] = getattr(features, "shape", ())
     if len(shape) == 2:
         work, side = f"a data set with n = {shape[0]} and d = {shape[1]}", min(shape)
         limits.require_memory(8 * (2 * math.prod(shape) + 4 * side**2), work)
         limits.require_time(EIGH_COST * side**2 * (side + max(shape) / 5), work)
-    rows = _numbers("features", features, ndim=(2,))
+    features, labels, x0 = map(_from_tensor, (features, labels, x0))
+    rows, y = _examples(features, labels)
     n, d = rows.shape
-    if (largest := max(rows.max(), -rows.min())) > LARGEST_SCALE:
-        raise ValueError(f"features must be far below {LARGEST_SCALE:g}, but reach {largest:g}")
-    y = _numbers("labels", labels, ndim=(1, 2))
-    if y.shape not in ((n,), (n, 1)):
-        raise ValueError(f"labels must have {n} entries, one a row, but has shape {y.shape}")
-    _require_aligned(features, labels)
-    y = checked_size("labels", y.ravel())
-    start = np.zeros(d) if x0 is None else checked_vector("x0", x0, d)
+    start = np.zeros((*y.shape[:-1], d)) if x0 is None else _start(x0, y.size // n, d)
+    test_rows, test_y = (None, None) if test is None else _test(test, features, labels, rows, y)
 
     precision = precision_of(features)
     solved = fit(rows, y, start, n, precision)
@@ -71,17 +111,84 @@ def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None) -> D
         features=rows,
         labels=y,
         x0=start,
-        residual_std=math.sqrt(solved.residuals @ solved.residuals / n),
+        residual_std=math.sqrt(np.vdot(solved.residuals, solved.residuals) / n),
         precision=precision,
+        test_features=test_rows,
+        test_labels=test_y,
     )
     data._set(_fit=solved)
     return data
 
 
+def _examples(features: Any, labels: Any, prefix: str = "") -> tuple[Floats, Floats]:
+    """The rows, and their labels as `Data` keeps them. `prefix` goes before names in messages."""
+    rows = _numbers(f"{prefix}features", features, ndim=(2,))
+    if (largest := max(rows.max(), -rows.min())) > LARGEST_SCALE:
+        raise ValueError(
+            f"{prefix}features must be far below {LARGEST_SCALE:g}, but reach {largest:g}"
+        )
+    y, n = _numbers(f"{prefix}labels", labels, ndim=(1, 2)), len(rows)
+    if len(y) != n:
+        raise ValueError(
+            f"{prefix}labels must have {n} entries, one a row, but has shape {y.shape}"
+        )
+    _require_aligned(features, labels, prefix)
+    return rows, checked_size(f"{prefix}labels", y.ravel() if y.size == n else y.T.copy())
+
+
+def _start(x0: Any, outputs: int, d: int) -> Floats:
+    start = _numbers("x0", x0, ndim=(1, 2))
+    if outputs == 1 and start.shape in ((len(start),), (1, d), (d, 1)):
+        return checked_vector("x0", start.ravel(), d)
+    if start.shape not in ((outputs, d), (d, outputs)):
+        raise ValueError(
+            f"x0 must have shape {(outputs, d)}, with one row for each column of the labels, but "
+            f"has shape {start.shape}"
+        )
+    return checked_size("x0", start if start.shape == (outputs, d) else start.T.copy())
+
+
+def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The test rows and their labels, which must have the columns of the training ones."""
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        raise TypeError(f"test must be a pair (features, labels), but got {reprlib.repr(test)}")
+    test_features, test_labels = map(_from_tensor, test)
+    test_rows, test_y = _examples(test_features, test_labels, "test ")
+    for name, ours, theirs, wanted, got in (
+        ("features", features, test_features, rows.shape[1], test_rows.shape[1]),
+        ("labels", labels, test_labels, y.size // len(rows), test_y.size // len(test_rows)),
+    ):
+        named = hasattr(ours, "columns") and hasattr(theirs, "columns") and wanted > 1
+        for column, (a, b) in enumerate(
+            zip(ours.columns, theirs.columns, strict=False) if named else ()
+        ):
+            if a != b:
+                raise ValueError(
+                    f"test {name} must have the training {name}' columns, in their order, but "
+                    f"column {column} is {b!r} in place of {a!r}"
+                )
+        if got != wanted:
+            raise ValueError(
+                f"test {name} must have {wanted} column{'s' * (wanted > 1)}, as the training "
+                f"{name} do, but have {got}"
+            )
+    d = rows.shape[1]
+    limits.require_memory(24.0 * d * d, f"the covariance of test rows with d = {d}")
+    return test_rows, test_y
+
+
+def _from_tensor(table: Any) -> Any:
+    """A PyTorch tensor as an array, even if it needs a gradient. Anything else as it is."""
+    if not hasattr(table, "requires_grad"):
+        return table
+    # NumPy has no bfloat16.
+    return (table.float() if str(table.dtype) == "torch.bfloat16" else table).numpy(force=True)
+
+
 def _numbers(name: str, table: Any, ndim: tuple[int, ...]) -> Floats:
     """Like `checks.array`, but a fault in a pandas frame is named by its column and row."""
     if hasattr(table, "toarray"):
-        raise TypeError(f"{name} must be dense, but is a sparse matrix; use {name}.toarray()")
+        raise TypeError(f"{name} must be dense, but is a sparse matrix; use its .toarray()")
     if not (hasattr(table, "columns") and hasattr(table, "iloc")) or table.empty:
         return checks.array(name, table, ndim=ndim)
     for title, column in table.items():
@@ -95,11 +202,11 @@ def _numbers(name: str, table: Any, ndim: tuple[int, ...]) -> Floats:
     return checks.array(name, table.to_numpy(dtype=float), ndim=ndim)
 
 
-def _require_aligned(features: Any, labels: Any) -> None:
+def _require_aligned(features: Any, labels: Any, prefix: str) -> None:
     if not (hasattr(features, "iloc") and hasattr(labels, "iloc")):
         return
     if not features.index.equals(labels.index) and set(features.index) == set(labels.index):
         raise ValueError(
-            "features and labels have the same index in different orders, and rows are paired by "
-            "position; use labels.loc[features.index]"
+            f"{prefix}features and labels have the same index in different orders, and rows are "
+            "paired by position; use labels.loc[features.index]"
         )

@@ -103,19 +103,27 @@ class Problem(Frozen):
 
     @classmethod
     def from_data(
-        cls, features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None = None
+        cls,
+        features: ArrayLike,
+        labels: ArrayLike,
+        x0: ArrayLike | None = None,
+        *,
+        test: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> "Problem":
-        """Multi-pass least squares on a data set.
+        """Multi-pass least squares on a data set: the mean of ½‖Wa − y‖² over its rows.
 
-        `simulate` draws the real rows, with replacement. `predict` treats them as Gaussian, with
-        K = AᵀA/n, the least-norm solution as X*, and its mean squared residual as ω².
+        `simulate` runs on the real rows, and `predict` follows them with `method="discrete"`. Its
+        other methods treat them as Gaussian, with K = AᵀA/n, the least-norm solution as X*, and
+        its mean squared residual as ω². Arrays, pandas frames and PyTorch tensors are accepted.
 
         Args:
             features: A, with one row a sample. It is neither centred nor scaled.
-            labels: One number a row.
-            x0: X₀, which is 0 by default.
+            labels: One number a row, or one column for each of C outputs, such as one-hot classes.
+            x0: X₀, which is 0 by default. For C outputs it is C × d, like the weight of a
+                `torch.nn.Linear`. Unless C = d, its transpose is understood too.
+            test: Held-out features and labels. Results then have a `.test_risk`.
         """
-        rows = data.from_data(features, labels, x0)
+        rows = data.from_data(features, labels, x0, test)
         return cls(rows, noise_std=rows.residual_std)
 
     @classmethod

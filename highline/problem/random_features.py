@@ -165,8 +165,8 @@ class RandomFeatures(Instance):
         roots = np.sqrt(covariance)
         rows = generator.standard_normal((v, d))
         rows *= roots[:, None] / math.sqrt(d)
-        problem, _, residuals = fit(rows, roots * target, np.zeros(d), 1)
-        return problem, float(residuals @ residuals)
+        solved = fit(rows, roots * target, np.zeros(d), 1)
+        return solved.problem, float(np.vdot(solved.residuals, solved.residuals))
 
 
 def _four_sums(c: Floats, weights: Floats, leading: Array) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ from highline.rules.base import Rule
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-QUANTITIES = ("risk", "excess_risk", "learning_rate", "squared_distance")
+QUANTITIES = ("risk", "test_risk", "excess_risk", "learning_rate", "squared_distance")
 _CURVES = " ".join([*QUANTITIES, "statistics"])
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
@@ -36,6 +36,8 @@ class Curves(Result):
     rule: Rule
     batch_size: int = dataclasses.field(default=1, kw_only=True)
     _counts_steps: bool = dataclasses.field(default=False, kw_only=True)
+    shuffle: bool = dataclasses.field(default=False, kw_only=True)
+    test_risk: Floats | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def iterations(self) -> Array | None:
@@ -52,7 +54,8 @@ class Curves(Result):
 
     def _title(self) -> str:
         batches = f", in batches of {self.batch_size}" if self.batch_size > 1 else ""
-        return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}"
+        order = ", shuffled" * self.shuffle
+        return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}{order}"
 
     def _given(self) -> dict[str, Floats]:
         """The quantities that this result has: a user's own prediction may lack some."""
@@ -70,7 +73,14 @@ class Curves(Result):
         return {name: getattr(self, name), "learning_rate": self.learning_rate}
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        curve_plots.draw(axes, self.t, self._panel_curves(), label, style)
+        curves = self._panel_curves()
+        if self.test_risk is None:
+            curve_plots.draw(axes, self.t, curves, label, style)
+            return
+        train, test = (", ".join(filter(None, [label, part])) for part in ("train", "test"))
+        curve_plots.draw(axes, self.t, curves, train, style)
+        dashed = style | {"color": axes[0].lines[-1].get_color(), "linestyle": "--"}
+        curve_plots.draw(axes[:1], self.t, {"risk": self.test_risk}, test, dashed)
 
 
 class Prediction(Curves):
@@ -78,7 +88,8 @@ class Prediction(Curves):
 
     Attributes:
         t: The times, in the order that they were asked for.
-        risk: R at each time.
+        risk: R at each time. On a data set, it is the training loss.
+        test_risk: The loss on a data set's test rows, with `method="discrete"`. Otherwise `None`.
         excess_risk: R minus its minimum.
         learning_rate: γ.
         squared_distance: ‖X − X*‖², which may be `inf`.
@@ -87,6 +98,7 @@ class Prediction(Curves):
         problem: The problem.
         rule: The rule.
         batch_size: How many samples each step averages.
+        shuffle: Whether each epoch visits every row once.
         method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"`, or `"given"` for `from_arrays`.
         rtol: The relative accuracy that was asked for.
         diverged_at: The time from which values are `inf`, or `None`.
@@ -166,7 +178,8 @@ class Simulation(Curves):
 
     Attributes:
         t: The times that were asked for. Time t is the state after ⌊t·d⌋ steps.
-        risk: The population risk R of each run's X.
+        risk: The population risk R of each run's X. On a data set, it is the training loss.
+        test_risk: The loss on a data set's test rows, or `None` if there are none.
         excess_risk: R minus its minimum.
         learning_rate: The rule's rate in that state, before the next sample enters its memory.
         squared_distance: ‖X − X*‖².
@@ -175,6 +188,7 @@ class Simulation(Curves):
         problem: The finite problem that ran.
         rule: The rule.
         batch_size: How many samples each step averages.
+        shuffle: Whether each epoch visits every row once.
         seed: The seed that repeats this result.
         diverged_at: For each run, the time from which its values are `inf`, or `inf` for never.
     """

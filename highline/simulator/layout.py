@@ -1,4 +1,4 @@
-"""The coordinates that a run works in. They are in the eigenbasis of K."""
+"""The coordinates that a run works in. All but `raw_layout` are in the eigenbasis of K."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +7,9 @@ import numpy as np
 
 from highline.arrays import Floats
 from highline.numerics.evaluation import on_array
+from highline.problem.data import Data
 from highline.problem.finite import Finite
+from highline.problem.fit import Fit
 
 Statistics: TypeAlias = Mapping[str, Callable[[Any], Any]]
 
@@ -79,11 +81,23 @@ def full_layout(problem: Finite, statistics: Statistics) -> Layout:
     return _layout(problem, statistics, True, problem.values[space], star, start)
 
 
-def row_layout(problem: Finite, statistics: Statistics, null: bool) -> Layout:
-    """One coordinate for each entry of a data set's fit, in its order."""
-    kept = (problem.values > 0) | null
-    parts = problem.values[kept], problem.star[kept], problem.error[kept]
-    return _layout(problem, statistics, null, *parts)
+def row_layout(fit: Fit, statistics: Statistics, null: bool) -> Layout:
+    """One coordinate for each mode of a data set's fit, for each output in turn."""
+    kept = (fit.values > 0) | null
+    star, start = fit.star[:, kept].ravel(), fit.error[:, kept].ravel()
+    values = np.tile(fit.values[kept], len(fit.star))
+    return _layout(fit.problem, statistics, null, values, star, start)
+
+
+def raw_layout(data: Data, statistics: Statistics) -> Layout:
+    """A data set's own coordinates, for each output in turn.
+
+    They are measured from 0 in place of X*, and `values` is the diagonal of K. So the loop's own
+    record only detects divergence, and the results come from its snapshots.
+    """
+    start, rows = data.x0.ravel().copy(), data.features
+    values = np.resize(np.einsum("ij,ij->j", rows, rows) / len(rows), len(start))
+    return _layout(data, statistics, True, values, np.zeros(len(start)), start)
 
 
 def _layout(

@@ -9,9 +9,10 @@ from highline import errors
 from highline.arrays import Array, Floats, Integers
 from highline.compilation.jit import jit, kernel, outlined, vectorised
 from highline.losses.compiled import CompiledLoss
+from highline.rules.stepping import RuleState, next_rate, resting_rate
 from highline.simulator import observation
 from highline.simulator.folding import fold, rotate
-from highline.simulator.observation import RATE, Record, RuleState
+from highline.simulator.observation import RATE, Record
 from highline.simulator.samplers import draw
 from highline.simulator.vectors import add_multiple, copy, multiply, weighted_dot
 from highline.updates.base import Coordinates, Instant
@@ -87,14 +88,14 @@ def take_steps(
             scale = math.pow(RESCALING, -1.0 * run.rescalings[run.reported])
             error = vectors[run.reported]
             observation.write_row(record, clock.recorded, coordinates, loss, error, scale)
-            clock.rate = observation.resting_rate(rule)
+            clock.rate = resting_rate(rule)
             record.table[clock.recorded, RATE] = factors[k] * clock.rate
             clock.recorded += 1
             if not 0 <= clock.rate < math.inf:
                 clock.status = BAD_RULE
                 return
 
-        clock.rate, valid = observation.next_rate(rule, factors[k], h, clock.step == 0)
+        clock.rate, valid = next_rate(rule, factors[k], h, clock.step == 0)
         if not valid:
             clock.status = DIVERGED if alarmed and not clock.rate < 0 else BAD_RULE
             return

@@ -1,42 +1,19 @@
-"""What a run computes from its state: the rule's quantities, its rate, and the record."""
+"""What a run computes from its state: the rule's quantities, and the record."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from highline.arrays import Floats, Integers
 from highline.compilation.jit import inlined, jit, vectorised
 from highline.losses.compiled import Averages, CompiledLoss, averages_at
-from highline.numerics.memory import isolated
-from highline.rules.base import Quantities
-from highline.rules.compiled import (
-    PEAK,
-    QUANTITY_COUNT,
-    CompiledRule,
-    drift_of,
-    rate_of,
-    watched_by,
-)
+from highline.rules.stepping import UNNAMED, RuleState
 from highline.simulator.layout import Layout
 from highline.simulator.vectors import is_origin, weighted_dot
 from highline.updates.base import Coordinates
 
 # The columns of the record. One for each readout follows.
 EXCESS, RATE, VARIANCE, CROSS, READOUTS = range(5)
-# The slot that takes every quantity which the rule does not name, so that its own stays NaN.
-UNNAMED = QUANTITY_COUNT
-
-
-class RuleState(NamedTuple):
-    """A rule, with what it sees and what it remembers in one run."""
-
-    code: CompiledRule
-    slots: Any  # `Quantities` of integers: where each is to be written in `now`
-    now: Floats
-    memory: (
-        Floats  # Its rows are the memory, the same with this step's sample in it, and its drift.
-    )
 
 
 class Record(NamedTuple):
@@ -44,20 +21,14 @@ class Record(NamedTuple):
     table: Floats  # one row for each
     readouts: Floats  # as in `Layout`
     omitted: Floats
+    # Empty, or a ring that gets a copy of the reported vector for each row of the table.
+    snapshots: Floats
 
 
-def rule_state(code: CompiledRule, named: set[str], layout: Layout) -> RuleState:
-    slots: Any = [i if name in named else UNNAMED for i, name in enumerate(Quantities._fields)]
-    slots, now = Quantities(*slots), isolated(np.full(UNNAMED + 1, math.nan))
-    now[slots.mean_eigenvalue], now[slots.mean_squared_eigenvalue] = layout.mean, layout.mean_square
-    if code.watch:
-        now[PEAK] = -math.inf
-    return RuleState(code, slots, now, isolated(np.tile(code.start, (3, 1))))
-
-
-def empty_record(steps: Integers, layout: Layout) -> Record:
+def empty_record(steps: Integers, layout: Layout, snapshots: int) -> Record:
     table = np.full((len(steps), READOUTS + len(layout.readouts)), np.inf)
-    return Record(steps.copy(), table, layout.readouts, layout.omitted)
+    ring = np.zeros((snapshots, len(layout.start)))
+    return Record(steps.copy(), table, layout.readouts, layout.omitted, ring)
 
 
 @inlined
@@ -91,40 +62,6 @@ def show_distances(rule: RuleState, error: Floats, start: Floats, omitted: float
 
 
 @inlined
-def resting_rate(rule: RuleState) -> float:
-    """The rate before this step's sample enters the memory. Asking changes nothing."""
-    now, memory, peak = rule.now, rule.memory[0], rule.now[PEAK]
-    if rule.code.watch:
-        now[PEAK] = max(peak, watched_by(rule.code, now, memory))
-    rate = rate_of(rule.code, now, memory)
-    now[PEAK] = peak
-    return rate
-
-
-@inlined
-def next_rate(rule: RuleState, factor: float, h: float, is_first: bool) -> tuple[float, bool]:
-    """Advance the rule's memory. Return its own rate, and whether all its answers were valid."""
-    code, now = rule.code, rule.now
-    memory, ahead, change = rule.memory[0], rule.memory[1], rule.memory[2]
-    if code.watch and is_first:
-        now[PEAK] = watched_by(code, now, memory)
-    # A drift that needs the rate comes out as NaN here, and waits until after the step.
-    drift_of(code, now, memory, math.nan, change)
-    for i in range(code.memory_size):
-        ahead[i] = memory[i] + (0.0 if math.isnan(change[i]) else h * change[i])
-    answers = 0.0
-    if code.watch:
-        answers = watched_by(code, now, ahead)
-        now[PEAK] = max(now[PEAK], answers)
-    rate = rate_of(code, now, ahead)
-    drift_of(code, now, memory, factor * rate, change)
-    for i in range(code.memory_size):
-        memory[i] += h * change[i]
-        answers += change[i]
-    return rate, rate >= 0 and math.isfinite(answers + rate)
-
-
-@inlined
 def write_row(
     record: Record, i: int, run: Coordinates, loss: CompiledLoss, error: Floats, scale: float
 ) -> None:
@@ -136,6 +73,10 @@ def write_row(
     for k in range(len(record.readouts)):
         kept = weighted_dot(record.readouts[k], error, error)
         row[READOUTS + k] = kept * scale * scale + record.omitted[k]
+    if len(record.snapshots):
+        snapshot = record.snapshots[i % len(record.snapshots)]
+        for j in range(len(error)):
+            snapshot[j] = scale * error[j]
 
 
 @jit

@@ -27,9 +27,17 @@ from highline.results.times import times_at
 from highline.rules.base import Rule
 from highline.rules.compiled import quantities_read
 from highline.rules.schedules import Timetable
-from highline.simulator.layout import Layout, Statistics, folded_layout, full_layout, row_layout
+from highline.simulator.layout import (
+    Layout,
+    Statistics,
+    folded_layout,
+    full_layout,
+    raw_layout,
+    row_layout,
+)
 from highline.simulator.observation import CROSS, VARIANCE
-from highline.simulator.rows import Table, table_of
+from highline.simulator.rows import Table, eigenbasis_table, raw_table
+from highline.simulator.snapshots import Examiner, examiner_of
 from highline.training import Training
 from highline.updates.base import Update
 from highline.updates.compiled import Stack, stack_of
@@ -51,6 +59,7 @@ _AVERAGED = {
     "curvature",
     "squared_slope",
 }
+_ABOUT_OPTIMUM = _AVERAGED | {"squared_distance"}
 
 
 class Plan(NamedTuple):
@@ -58,6 +67,8 @@ class Plan(NamedTuple):
 
     layout: Layout | RandomFeatures  # or the features from which each run draws its own problem
     table: Table | None  # for real rows
+    examiner: Examiner | None
+    shuffle: bool
     loss: Loss
     prepared_loss: CompiledLoss
     rule: Rule
@@ -107,16 +118,28 @@ def make_plan(
         limits.require_time(runs * (setup + max(horizon * d, 1) * seconds_per_step), work)
 
     layout: Layout | RandomFeatures
-    table, setup, longest_slice = None, RUN_COST, LONGEST_SLICE
+    table, examiner, setup, longest_slice = None, None, RUN_COST, LONGEST_SLICE
     if isinstance(instance, RandomFeatures):
         layout, v = instance, instance._latent_dimension
         cost += COORDINATE_COST * vectors * d
         setup += v * d * (DRAW_COST + PRODUCT_COST * min(d, v))
     elif isinstance(instance, Data):
-        limits.require_memory(24.0 * batch_size * _threads(runs), f"a batch of {batch_size} rows")
-        layout = row_layout(instance._fit.problem, statistics, not homogeneous)
-        cost += (SAMPLE_COST + ENTRY_COST * len(layout.values)) * (batch_size + vectors)
-        table, longest_slice = table_of(instance, layout), max(LONGEST_SLICE // batch_size, 1)
+        rows = min(batch_size, len(instance.features)) if training.shuffle else batch_size
+        limits.require_memory(24.0 * rows * _threads(runs), f"a batch of {rows} rows")
+        if raw := not all(update._isotropic for update in updates):
+            _require_samples_only(rule, updates)
+            layout, table, needs_averages = (
+                raw_layout(instance, statistics),
+                raw_table(instance),
+                False,
+            )
+        else:
+            layout = row_layout(instance._fit, statistics, not homogeneous)
+            table = eigenbasis_table(instance, layout)
+        examiner = examiner_of(instance, raw, statistics)
+        longest_slice = max(LONGEST_SLICE // rows, 1)
+        cost += (SAMPLE_COST + ENTRY_COST * len(layout.values)) * (rows + vectors)
+        setup += PRODUCT_COST * 2 * len(steps) * instance.x0.size * d * bool(examiner)
     elif all(update._isotropic for update in updates):
         layout = folded_layout(instance._finite(), statistics, vectors, not homogeneous)
         cost += COORDINATE_COST * vectors * (len(layout.values) + 2 * len(layout.degrees))
@@ -142,6 +165,8 @@ def make_plan(
     plan = Plan(
         layout=layout,
         table=table,
+        examiner=examiner,
+        shuffle=training.shuffle,
         loss=problem.loss,
         prepared_loss=loss,
         rule=rule,
@@ -161,6 +186,15 @@ def make_plan(
         seed=seed,
     )
     return plan._replace(factors=factors_between(plan, 0, steps[-1] + 1)) if keeps_factors else plan
+
+
+def _require_samples_only(rule: Rule, updates: list[Update]) -> None:
+    """In a data set's own coordinates, an average over the rows would cost O(d²) at every step."""
+    if any(update._idealised for update in updates) or quantities_read(rule) & _ABOUT_OPTIMUM:
+        raise ValueError(
+            f"{rule!r} cannot run on real rows: it acts on each coordinate, and also needs X*, or "
+            "averages over all the rows, at every step; use a rule that reads only its gradients"
+        )
 
 
 def factors_between(plan: Plan, first: int, end: int) -> Floats:

@@ -1,25 +1,30 @@
 """The sampler of a data set's real rows, for least squares."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from highline.arrays import Floats, Integers
-from highline.compilation.jit import inlined, vectorised
+from highline.compilation.jit import inlined, jit, vectorised
 from highline.losses.compiled import CompiledLoss
 from highline.problem.data import Data
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Source
-from highline.simulator.vectors import add_multiple, multiply
+from highline.simulator.vectors import multiply
 from highline.updates.base import Coordinates
+
+Four: TypeAlias = tuple[float, float, float, float]
+
+# Fills the rest of an epoch's last batch.
+NO_ROW = -1
 
 
 class Table(NamedTuple):
-    """A data set in the eigenbasis of K, where population quantities cost O(d) and not O(d²)."""
+    """A data set in a run's coordinates."""
 
     features: Floats
-    noises: Floats  # Each label is ⟨a, X*⟩ plus its noise.
+    noises: Floats  # (rows, outputs). Each label is ⟨a, X*⟩ plus its noise.
 
 
 class Rows(NamedTuple):
@@ -28,44 +33,109 @@ class Rows(NamedTuple):
     features: Floats
     noises: Floats
     picks: Integers  # one batch a step
+    batch_size: float  # as it was asked for, although a batch may be short
 
     @inlined
     def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
         batch = self.picks[k]
+        if self.batch_size > 1 or self.noises.shape[1] > 1:
+            return _batch_gradient(self, batch, run.query, run.direction)
         residual, squared_norm = _write_row(self.features[batch[0]], run.query, run.direction)
-        slope = residual - self.noises[batch[0]]
-        if len(batch) == 1:
-            return Gradient(slope, squared_norm, residual)
-
-        multiply(run.direction, slope)
-        squares, largest = slope * slope, abs(residual)
-        for i in range(1, len(batch)):
-            row = self.features[batch[i]]
-            residual = _dot(row, run.query)
-            slope = residual - self.noises[batch[i]]
-            add_multiple(run.direction, slope, row)
-            squares, largest = squares + slope * slope, max(largest, abs(residual))
-        total = math.sqrt(squares)
-        multiply(run.direction, 1 / total if total else 0.0)
-        return Gradient(total / len(batch), _dot(run.direction, run.direction), largest)
+        return Gradient(residual - self.noises[batch[0], 0], squared_norm, residual)
 
 
-def table_of(data: Data, layout: Layout) -> Table:
-    _, basis, residuals = data._fit
-    null = len(layout.values) - basis.shape[1]  # The rows are 0 in the null space's coordinate.
-    return Table(data.features @ np.pad(basis, ((0, 0), (0, null))), residuals.copy())
+def eigenbasis_table(data: Data, layout: Layout) -> Table:
+    """In the eigenbasis of K, population quantities cost O(d) and not O(d²)."""
+    fit = data._fit
+    modes = len(layout.values) // len(fit.star)
+    # The rows are exactly 0 in the null space.
+    basis = fit.basis[:, :modes] * (fit.values[:modes] > 0)
+    return Table(_read_only(data.features @ basis), _read_only(fit.residuals.T.copy()))
 
 
-def row_source(table: Table, batch_size: int, seed: np.random.SeedSequence) -> Source:
-    """Rows drawn with replacement."""
-    generator = np.random.default_rng(seed)
+def raw_table(data: Data) -> Table:
+    return Table(_read_only(data.features), _read_only(np.atleast_2d(data.labels).T.copy()))
 
-    def sampler(count: int) -> Rows:
+
+def _read_only(array: Floats) -> Floats:
+    """The loop is compiled again for each type of array, and a problem's own are read-only."""
+    array.flags.writeable = False
+    return array
+
+
+def row_source(
+    table: Table, batch_size: int, shuffle: bool, seed: np.random.SeedSequence
+) -> Source:
+    """Rows drawn with replacement, or in a fresh order for each epoch."""
+    generator, n = np.random.default_rng(seed), len(table.noises)
+    size = min(batch_size, n)
+    waiting = np.zeros((0, size), np.int64)
+
+    def replaced(count: int) -> Rows:
         # Floats, unlike bounded integers, do not depend on how the steps are sliced.
-        picks = generator.random((count, batch_size)) * len(table.noises)
-        return Rows(*table, picks.astype(np.int64))
+        picks = generator.random((count, batch_size)) * n
+        return Rows(*table, picks.astype(np.int64), float(batch_size))
 
-    return sampler
+    def shuffled(count: int) -> Rows:
+        nonlocal waiting
+        if (missing := count - len(waiting)) > 0:
+            steps = -(-n // size)
+            epochs = np.full((-(-missing // steps), steps * size), NO_ROW)
+            epochs[:, :n] = np.arange(n)
+            generator.permuted(epochs[:, :n], axis=1, out=epochs[:, :n])
+            waiting = np.concatenate([waiting, epochs.reshape(-1, size)])
+        picks, waiting = waiting[:count], waiting[count:]
+        return Rows(*table, picks, float(batch_size))
+
+    return shuffled if shuffle else replaced
+
+
+@jit
+def _batch_gradient(rows: Rows, batch: Integers, query: Floats, direction: Floats) -> Gradient:
+    features, noises = rows.features, rows.noises
+    count, width = len(batch), features.shape[1]
+    while batch[count - 1] == NO_ROW:
+        count -= 1
+    for j in range(len(direction)):
+        direction[j] = 0.0
+    squares = largest = 0.0
+    # Four rows at a time, so that the weights pass through the cache a quarter as often.
+    for i in range(0, count, 4):
+        last = count - 1
+        picks = batch[i], batch[min(i + 1, last)], batch[min(i + 2, last)], batch[min(i + 3, last)]
+        a, b, c, d = features[picks[0]], features[picks[1]], features[picks[2]], features[picks[3]]
+        for output in range(noises.shape[1]):
+            residuals = _four_dots(a, b, c, d, query[output * width :])
+            slopes = (
+                residuals[0] - noises[picks[0], output],
+                residuals[1] - noises[picks[1], output] if i + 1 < count else 0.0,
+                residuals[2] - noises[picks[2], output] if i + 2 < count else 0.0,
+                residuals[3] - noises[picks[3], output] if i + 3 < count else 0.0,
+            )
+            _add_four(direction[output * width :], slopes, a, b, c, d)
+            for k in range(4):
+                squares, largest = squares + slopes[k] ** 2, max(largest, abs(residuals[k]))
+    # For a short batch too, B·slope² is the mean of f′².
+    slope = math.sqrt(squares / (count * rows.batch_size))
+    multiply(direction, 1 / (count * slope) if slope else 0.0)
+    return Gradient(slope, _dot(direction, direction), largest)
+
+
+@vectorised
+def _four_dots(a: Floats, b: Floats, c: Floats, d: Floats, x: Floats) -> Four:
+    first = second = third = fourth = 0.0
+    for j in range(len(a)):
+        first += a[j] * x[j]
+        second += b[j] * x[j]
+        third += c[j] * x[j]
+        fourth += d[j] * x[j]
+    return first, second, third, fourth
+
+
+@vectorised
+def _add_four(out: Floats, factors: Four, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
+    for j in range(len(a)):
+        out[j] += factors[0] * a[j] + factors[1] * b[j] + factors[2] * c[j] + factors[3] * d[j]
 
 
 @vectorised

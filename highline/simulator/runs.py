@@ -11,12 +11,12 @@ from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
 from highline.parallel import Report
-from highline.rules.base import Quantities
-from highline.rules.compiled import CompiledRule, compile_rule, invalid_rate, quantities_read
+from highline.rules.compiled import CompiledRule, compile_rule, quantities_read
+from highline.rules.stepping import rule_failure, rule_state
 from highline.simulator import loop
 from highline.simulator.gaussian import gaussian_source
 from highline.simulator.layout import Layout, folded_layout
-from highline.simulator.observation import UNNAMED, empty_record, rule_state
+from highline.simulator.observation import empty_record
 from highline.simulator.planning import Plan, b22_of, factors_between
 from highline.simulator.rows import row_source
 from highline.updates.base import Coordinates
@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     diverged_at: float
     b22: float
     minimum: float
+    test_risk: Floats
 
 
 class _Code(NamedTuple):
@@ -59,13 +60,21 @@ def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
     if plan.table is None:
         source = gaussian_source(layout, plan.batch_size, seeds)
     else:
-        source = row_source(plan.table, plan.batch_size, seeds[0])
+        source = row_source(plan.table, plan.batch_size, plan.shuffle, seeds[0])
     run, coordinates, updates = _first_state(plan, layout, loss, code.chain)
-    rule, record = rule_state(code.rule, code.named, layout), empty_record(plan.steps, layout)
+    rule, examiner = (
+        rule_state(code.rule, code.named, layout.mean, layout.mean_square),
+        plan.examiner,
+    )
+    ring = min(examiner.ring_size, len(plan.steps)) if examiner else 0
+    record, test_risk = empty_record(plan.steps, layout, ring), np.full(len(plan.steps), np.inf)
 
     clock, end, size = run.clock[0], int(plan.steps[-1]) + 1, SLICE_SECONDS / plan.seconds_per_step
+    examined = 0
     while clock["status"] == loop.RUNNING and (first := int(clock["step"])) < end:
-        count = min(int(min(max(size, 1), plan.longest_slice)), end - first)
+        # A slice also ends where the ring of snapshots is full.
+        stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
+        count = min(int(min(max(size, 1), plan.longest_slice)), stop - first)
         started = time.perf_counter()
         if plan.factors is None:
             factors = factors_between(plan, first, first + count)
@@ -74,18 +83,22 @@ def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
         loop.take_steps(run, coordinates, source(count), loss, rule, updates, record, factors)
         size = count * min(SLICE_SECONDS / (time.perf_counter() - started + 1e-9), 4)
         report(count / end)
+        if examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
+            fresh = slice(examined, examined := int(clock["recorded"]))
+            snapshots = record.snapshots[: fresh.stop - fresh.start]
+            test_risk[fresh] = examiner.examine(snapshots, record.table[fresh])
 
     t = int(clock["step"]) / layout.dimension
     if clock["status"] == loop.BAD_RULE:
-        rule.now[Quantities._fields.index("t")] = t  # The rule itself may not have named it.
-        raise invalid_rate(plan.rule, clock["rate"], rule.now[:UNNAMED])
+        raise rule_failure(plan.rule, rule, clock["rate"], t)
     if clock["status"] == loop.BAD_LOSS:
         raise ValueError(
             f"the loss {plan.loss!r} gave NaN at t = {t:.6g}, from its derivative or from Gaussian "
             "averages that need too many nodes"
         )
     finished = clock["recorded"] == len(plan.steps)
-    return Outcome(record.table, math.inf if finished else t, loss.b22, loss.minimum)
+    b22 = examiner.b22 if examiner else loss.b22
+    return Outcome(record.table, math.inf if finished else t, b22, loss.minimum, test_risk)
 
 
 def _problem_of_run(

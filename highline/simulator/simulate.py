@@ -27,6 +27,7 @@ def simulate(
     *,
     iterations: ArrayLike | None = None,
     batch_size: int = 1,
+    shuffle: bool = False,
     d: int | None = None,
     runs: int = 1,
     seed: int | None = None,
@@ -41,7 +42,9 @@ def simulate(
         rule: The algorithm: a learning-rate rule with any wrappers, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. Time t is step ⌊t·d⌋.
         iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
-        batch_size: How many samples each step averages. Real rows are drawn with replacement.
+        batch_size: How many samples each step averages.
+        shuffle: On a data set, whether to visit every row once an epoch, in a fresh order, and to
+            keep a short last batch. By default, rows are drawn with replacement.
         d: The dimension, for a law. The runs share `problem.at_dimension(d)`.
         runs: How many independent runs.
         seed: A seed gives the same bits on any number of threads or workers. By default a fresh
@@ -58,7 +61,7 @@ def simulate(
         raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
     problem = problem if d is None else problem.at_dimension(d)
     assert problem.dimension is not None
-    training = checked_training(problem, rule, t, iterations, batch_size)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
     asked, functions = training.times, checked_statistics(statistics)
     runs, seed = checks.integer("runs", runs), checks.seed(seed)
     steps, index = np.unique(steps_at(asked, problem.dimension), return_inverse=True)
@@ -70,7 +73,7 @@ def simulate(
     if finer := with_finer_averages(plan, training, outcomes[0].table):
         outcomes = _run_all(finer, runs, executor, progress)
 
-    tables, diverged_at, b22, minimum = map(np.array, zip(*outcomes, strict=True))
+    tables, diverged_at, b22, minimum, test_risk = map(np.array, zip(*outcomes, strict=True))
     columns = np.ascontiguousarray(flushed(tables[:, index]).transpose(2, 0, 1))
     if diverged := np.isfinite(diverged_at).sum():
         warn(
@@ -89,6 +92,8 @@ def simulate(
         rule=rule,
         batch_size=training.batch_size,
         _counts_steps=training.counts_steps,
+        shuffle=training.shuffle,
+        test_risk=test_risk[:, index] if training.has_test_rows else None,
         seed=seed,
         diverged_at=diverged_at,
     )

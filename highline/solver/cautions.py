@@ -8,11 +8,13 @@ import numpy as np
 from highline.arrays import EPSILON, Floats
 from highline.errors import DivergenceWarning, SolverError, ValidityWarning
 from highline.losses.preparation import EXCESS_FLOOR, rounding_caution
+from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.rules.averaging import averaging_caution
 from highline.solver.refinement import Answer
 from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
+from highline.solver.rows.echo import echo_caution
 
 # The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at the rate Δ.
 LARGEST_STEP_RATIO = 0.05
@@ -62,6 +64,11 @@ def _failed_conditions(request: Request, answer: Answer, live: Floats) -> Iterat
                 "learning rate its rtol; start on the side of X*, by changing the sign of the "
                 "overlap"
             )
+    if isinstance(data := problem.spectrum, Data):
+        if (rate := answer.solution.sustained_rate) is not None:
+            yield echo_caution(training, data, rate)
+        elif echo := echo_caution(training, data, float(np.median(live[RATE]))):
+            yield f"{echo}. This method takes the rows for Gaussian; method='discrete' does not"
     if not (d or training.updates):
         return
 

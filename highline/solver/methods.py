@@ -2,6 +2,7 @@
 
 from highline import checks
 from highline.losses.least_squares import is_least_squares
+from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.training import Training
 from highline.updates.base import Update
@@ -23,7 +24,20 @@ def checked_method(method: object, training: Training, reads: set[str]) -> str:
         raise ValueError(f"{training.rule!r} has no equations; use simulate")
     has_map = all(update._isotropic for update in updates)
     has_contour = all(update._analytic for update in updates)
+    if isinstance(problem.spectrum, Data) and not has_map:
+        raise ValueError(
+            f"{type(training.rule._core()).__name__} needs Gaussian samples with a diagonal "
+            "covariance to be predicted, since it acts on each coordinate; on a data set, use "
+            "simulate"
+        )
+    if training.shuffle and chosen not in ("auto", "discrete"):
+        raise ValueError(
+            f"method={chosen!r} treats the rows as fresh Gaussian samples, so it cannot shuffle "
+            "them; use method='discrete'"
+        )
     if chosen == "auto":
+        if training.shuffle or training.has_test_rows:
+            return "discrete"
         if (training.counts_steps or training.batch_size > 1) and problem.dimension and has_map:
             return "discrete"
         chosen = (

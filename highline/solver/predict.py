@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from highline import checks, limits
 from highline.arrays import Floats
 from highline.errors import warn
+from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.progress import Progress
 from highline.results.curves import Prediction, covariance_of
@@ -29,6 +30,7 @@ from highline.solver.request import (
     VARIANCE,
     Request,
 )
+from highline.solver.rows.solve import solve_on_rows
 from highline.training import Training, checked_training
 
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
@@ -42,6 +44,7 @@ def predict(
     *,
     iterations: ArrayLike | None = None,
     batch_size: int = 1,
+    shuffle: bool = False,
     rtol: float = 1e-8,
     method: str = "auto",
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
@@ -55,13 +58,18 @@ def predict(
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. t = steps / d.
         iterations: In place of `t`, a number of steps or a sequence of them, for a finite problem.
         batch_size: How many samples each step averages.
+        shuffle: On a data set, whether each epoch visits every row once, in a fresh order, and
+            keeps a short last batch. By default, rows are drawn with replacement.
         rtol: A bound on the relative error, quadrature and interpolation included. For losses
-            other than least squares, the excess risk may instead be off by 1e-13.
+            other than least squares, the excess risk may instead be off by 1e-13. It has no effect
+            on real rows, whose equations are approximate, and are solved to about 0.5%.
         method: `"eigen"` and `"contour"` solve the limit of large d, by integrating over the
             eigenvalues or around them. `"discrete"` follows the real steps at the problem's d.
             `"exact"` is the same, but refuses any case in which that is not the exact expectation.
-            `"auto"` is `"discrete"` if a finite problem comes with `iterations`, a `batch_size`
-            or an optimiser from `optim`, and is otherwise the limit.
+            On a data set, only `"discrete"` follows the real rows and gives a `.test_risk`; the
+            others take the rows for Gaussian. `"auto"` is `"discrete"` if a finite problem comes
+            with `iterations`, a `batch_size`, `shuffle`, test rows or an optimiser from `optim`,
+            and is otherwise the limit.
         statistics: Smooth functions q by name. Each adds (X − X*)ᵀq(K)(X − X*) to `.statistics`.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
 
@@ -78,6 +86,7 @@ def predict(
         t,
         iterations=iterations,
         batch_size=batch_size,
+        shuffle=shuffle,
         rtol=rtol,
         method=method,
         statistics=statistics,
@@ -95,6 +104,7 @@ def predict_quietly(
     *,
     iterations: ArrayLike | None = None,
     batch_size: int = 1,
+    shuffle: bool = False,
     rtol: float = 1e-8,
     method: str = "auto",
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
@@ -105,7 +115,7 @@ def predict_quietly(
 
     `heartbeat` is called between slices of the solve, and may raise to end it.
     """
-    training = checked_training(problem, rule, t, iterations, batch_size)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
     asked, functions = training.times, checked_statistics(statistics)
     if functions:
         size = len(asked) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
@@ -119,7 +129,8 @@ def predict_quietly(
             heartbeat()
             bar.reach(math.log1p(reached))
 
-        answer = solve_to_tolerance(request, report)
+        on_rows = method == "discrete" and isinstance(problem.spectrum, Data)
+        answer = (solve_on_rows if on_rows else solve_to_tolerance)(request, report)
 
     solution = answer.solution
     rows = live = solution.table
@@ -140,10 +151,12 @@ def predict_quietly(
         learning_rate=rows[RATE],
         squared_distance=rows[DISTANCE],
         covariance=covariance_of(rows[VARIANCE], rows[CROSS], answer.b22),
-        statistics=dict(zip(functions, rows[STATISTICS:], strict=True)),
+        statistics=dict(zip(functions, rows[STATISTICS:], strict=False)),
         problem=problem,
         rule=rule,
         batch_size=training.batch_size,
+        shuffle=training.shuffle,
+        test_risk=rows[-1] if on_rows and training.has_test_rows else None,
         _counts_steps=training.counts_steps,
         method=method,
         rtol=rtol,

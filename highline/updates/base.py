@@ -85,6 +85,8 @@ class Update:
     _dephases: ClassVar[bool] = False
     # Although it is not isotropic, its equations allow updates that come before the momentum.
     _admits_earlier: ClassVar[bool] = False
+    # Its step uses averages over Gaussian samples, so it cannot run on real rows.
+    _idealised: ClassVar[bool] = False
     # The relative gap to real runs that its equations are known to leave.
     _model_error: ClassVar[float] = 0.0
 

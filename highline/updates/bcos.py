@@ -29,6 +29,10 @@ class Normaliser(Update):
     _isotropic = _homogeneous = _analytic = False
     _model_error = 0.03
 
+    @property
+    def _idealised(self) -> bool:  # type: ignore[override]
+        return self.mode == MODE_CONCEPTUAL
+
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         error, direction = run.vectors[0], run.direction
         u, v = run.vectors[own], run.vectors[own + 1]

@@ -165,3 +165,33 @@ def test_frames_of_mixed_types():
 def test_bad_input_names_its_cause(features, labels, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         hl.Problem.from_data(features, labels)
+
+
+FRAME, CLASSES = pd.DataFrame({"a": [1, 2, 0], "b": [0, 1, 1]}), pd.get_dummies(list("xyz"))
+
+
+def test_several_outputs_and_test_rows_from_frames():
+    start, arrays = np.arange(6.0).reshape(3, 2), (FRAME.to_numpy(), np.eye(3))
+    expected = hl.Problem.from_data(*arrays, start, test=(arrays[0][1:], arrays[1][1:]))
+    assert hl.Problem.from_data(FRAME, CLASSES, start.T, test=[FRAME[1:], CLASSES[1:]]) == expected
+    assert "n = 3, d = 2, 3 outputs, 2 test rows" in repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"test": FRAME}, r"a pair \(features, labels\)"),
+        ({"test": (np.eye(3), CLASSES)}, "test features must have 2 columns, .* but have 3"),
+        ({"test": (FRAME, [0, 1, 2])}, "test labels must have 3 columns, .* but have 1"),
+        ({"test": (FRAME, CLASSES[:2])}, "test labels must have 3 entries"),
+        ({"test": (FRAME[["b", "a"]], CLASSES)}, "column 0 is 'b' in place of 'a'"),
+        ({"test": (FRAME, pd.get_dummies(list("xyw")))}, "column 0 is 'w' in place of 'x'"),
+        ({"test": (FRAME.replace(2, np.nan), CLASSES)}, "test features has a missing .* row 1"),
+        ({"test": (FRAME, np.full((3, 3), np.nan))}, r"test labels\[0, 0\] is nan"),
+        ({"test": (FRAME, CLASSES[::-1])}, "test features and labels .* different orders"),
+        ({"x0": [0, 0]}, r"x0 must have shape \(3, 2\)"),
+    ],
+)
+def test_bad_test_rows_and_starts_name_their_cause(options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        hl.Problem.from_data(FRAME, CLASSES, **options)

@@ -1,0 +1,74 @@
+"""What a run on real rows reports at a cost of O(d²), from copies of its recorded iterates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from highline.arrays import Floats
+from highline.numerics.evaluation import on_array
+from highline.problem.data import Data, HeldOut
+from highline.problem.fit import Fit
+from highline.simulator.layout import Statistics
+from highline.simulator.observation import CROSS, EXCESS, READOUTS, VARIANCE
+
+# The most numbers that a run's snapshots hold, before they are examined.
+MOST_KEPT = 2**19
+
+
+class Examiner(NamedTuple):
+    """Turns snapshots into results."""
+
+    fit: Fit
+    x0: Floats
+    held_out: HeldOut | None
+    raw: bool  # whether a snapshot is X in the data's own coordinates, or X − X* in the eigenbasis
+    readouts: Floats  # q(λ), for q = 1 and each statistic. The last column is for the null space.
+
+    @property
+    def ring_size(self) -> int:
+        return max(MOST_KEPT // self.x0.size, 1)
+
+    @property
+    def b22(self) -> float:
+        return float((self.fit.star**2).sum(axis=0) @ self.fit.values)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def examine(self, snapshots: Floats, table: Floats) -> Floats:
+        """Correct these rows of the record's `table` if they are raw, and return the test risks."""
+        fit, modes = self.fit, snapshots.shape[1] // len(self.x0)
+        vectors = snapshots.reshape(-1, len(self.x0), modes)
+        if self.raw:
+            self._describe(vectors - fit.star @ fit.basis.T, table)
+        if self.held_out is None:
+            return np.full(len(table), np.nan)
+        if self.raw:
+            return self.held_out.risks(vectors - self.x0)
+        return self.held_out.risks(_times(vectors - fit.error[:, :modes], fit.basis[:, :modes].T))
+
+    def _describe(self, errors: Floats, table: Floats) -> None:
+        fit, rank = self.fit, self.readouts.shape[1] - 1
+        basis, values = fit.basis[:, :rank], fit.values[:rank]
+        inside = _times(errors, basis)
+        squares = np.pad((inside**2).sum(axis=1), ((0, 0), (0, 1)))
+        if rank < len(basis):
+            squares[:, -1] = ((errors - _times(inside, basis.T)) ** 2).sum(axis=(1, 2))
+        table[:, VARIANCE] = squares[:, :-1] @ values
+        table[:, EXCESS] = table[:, VARIANCE] / 2
+        table[:, CROSS] = (inside * fit.star[:, :rank]).sum(axis=1) @ values
+        table[:, READOUTS:] = squares @ self.readouts.T
+
+
+def examiner_of(data: Data, raw: bool, statistics: Statistics) -> Examiner | None:
+    """`None` if the loop's own record has everything."""
+    if not raw and data._held_out is None:
+        return None
+    values = data._fit.values[data._fit.values > 0]
+    points = np.r_[values, 0.0 if len(values) < data.dimension else values[0]]
+    readouts = [on_array(f"statistics[{name!r}]", q, points) for name, q in statistics.items()]
+    every = np.array([np.ones(len(points)), *readouts])
+    return Examiner(data._fit, np.atleast_2d(data.x0), data._held_out, raw, every)
+
+
+def _times(stack: Floats, matrix: Floats) -> Floats:
+    """`stack @ matrix`, as one product and not one for each matrix of the stack."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], matrix.shape[1])

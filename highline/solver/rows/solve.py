@@ -1,0 +1,159 @@
+"""From a request to its table, for a data set's real rows."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from highline import limits
+from highline.arrays import Floats
+from highline.numerics.evaluation import on_array
+from highline.problem.data import Data
+from highline.results.curves import flushed
+from highline.results.times import times_at
+from highline.rules.stepping import rule_failure, rule_state
+from highline.solver.refinement import Answer
+from highline.solver.request import (
+    CROSS,
+    DISTANCE,
+    DIVERGED,
+    EXCESS,
+    FINISHED,
+    LEAST_SEEN,
+    RATE,
+    RUNNING,
+    STALLED,
+    STATISTICS,
+    VARIANCE,
+    Request,
+    Solution,
+)
+from highline.solver.rows.forms import Form, form_of
+from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
+from highline.solver.rows.tables import Tables, tables_of
+from highline.updates.base import Coefficients
+from highline.updates.compiled import Stack, compile_chain, stack_of
+
+# Every step is taken, at about a microsecond each.
+MOST_STEPS = 10**9
+STEP_COST = 1e-6
+# The loop returns to Python after this many steps, or this many records.
+SLICE_STEPS, SLICE_RECORDS = 2**15, 2**10
+# With no more nodes than this, F is worked out afresh at every step.
+FEW_NODES, STALENESS = 12, 0.02**2
+
+
+def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
+    """With test rows, the table has their risk as one more row."""
+    training, data = request.training, request.training.problem.spectrum
+    assert isinstance(data, Data)
+    _require_few_steps(request.times[-1])
+    steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
+    d, tables, stack = data.dimension, tables_of(data), stack_of(training.updates)
+    model, state = _model(request, data, tables, stack), _first_state(tables, stack)
+    k = len(stack.start)
+    rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
+    updates = compile_chain(training.updates, stack, "_matrices", rows)
+    moments = (float((tables.values**power).sum()) / d for power in (1, 2))
+    rule, forms = rule_state(request.rule, request.reads, *moments), _statistics(request, tables)
+
+    table = np.full((STATISTICS + len(forms) + training.has_test_rows, len(steps)), np.inf)
+    clock, done, horizon = state.clock[0], 0, float(training.times.max())
+    while clock["status"] == RUNNING and done < len(steps):
+        due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
+        times = times_at(np.arange(first, min(first + SLICE_STEPS, due[-1] + 1)), d, horizon)
+        shapes = state.mean.shape, state.variance.shape, ()
+        record = Record(due, *(np.empty((len(due), *shape)) for shape in shapes))
+        clock["recorded"] = 0
+        take_steps(model, state, rule, updates, rows, record, training.timetable.over(times))
+        count = int(clock["recorded"])
+        _describe(record, data, tables, forms, table[:, done : done + count])
+        done += count
+        report(int(clock["step"]) / d)
+
+    step = int(clock["step"])
+    if clock["status"] == STALLED:
+        raise rule_failure(training.rule, rule, clock["rate"], step / d)
+    status = FINISHED if done == len(steps) else DIVERGED
+    rate = clock["largest_total"] / max(min(-(-model.rows // model.batch_size), step), 1)
+    solution = Solution(flushed(table[:, index]), status, step / d, min(step, int(steps[-1])), 0.0)
+    b22 = float(data.values @ data.star**2)
+    return Answer(solution._replace(sustained_rate=rate), len(model.values), b22, model.floor / 2)
+
+
+def _require_few_steps(steps: float) -> None:
+    if steps > MOST_STEPS:
+        raise ValueError(
+            f"on real rows, method='discrete' takes every step, and at most {MOST_STEPS:g}, but "
+            f"{steps:.3g} were asked for; ask for fewer, or use method='eigen' without shuffle, "
+            "which takes the rows for Gaussian"
+        )
+    limits.require_time(STEP_COST * steps, f"predicting {steps:.3g} steps on real rows")
+
+
+def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
+    nodes, floor = tables.nodes, data.residual_std**2
+    return Model(
+        values=nodes.values,
+        masses=nodes.values * nodes.weights.sum(axis=1),
+        noise=tables.noise,
+        energy=tables.energy,
+        distance=tables.distance,
+        floor=floor,
+        least_seen=LEAST_SEEN * (floor + float(tables.energy.alone[0, 0].sum())),
+        staleness=STALENESS * (len(nodes.values) > FEW_NODES),
+        dimension=float(data.dimension),
+        rows=len(data.features),
+        batch_size=request.training.batch_size,
+        shuffle=request.training.shuffle,
+        positions=stack.start,
+        reported=stack.reported,
+    )
+
+
+def _first_state(tables: Tables, stack: Stack) -> State:
+    k, directions, count = len(stack.start), len(tables.directions), len(tables.nodes.values)
+    means = np.zeros((directions, k, count))
+    means[0] = stack.start[:, None]
+    covariance, matrix, product = np.zeros((3, k, k, count))
+    variance, energy, frozen, heat = np.zeros((4, count))
+    mean, spare = np.zeros((2, directions, count))
+    return State(
+        clock=np.zeros(1, CLOCK),
+        covariance=covariance,
+        means=means,
+        epoch=np.zeros((2, k, count)),
+        shape=np.zeros(count + 1),
+        shaped_at=np.full((directions, count), math.nan),
+        mean=mean,
+        variance=variance,
+        energy=energy,
+        frozen=frozen,
+        heat=heat,
+        matrix=matrix,
+        product=product,
+        spare=spare,
+    )
+
+
+def _statistics(request: Request, tables: Tables) -> list[Form]:
+    return [
+        form_of(
+            on_array(f"statistics[{name!r}]", q, tables.values), tables.nodes, tables.directions
+        )
+        for name, q in request.statistics.items()
+    ]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _describe(record: Record, data: Data, tables: Tables, forms: list[Form], out: Floats) -> None:
+    """Write the table's columns for as many records as `out` has room for."""
+    means, variances, out[RATE] = (array[: out.shape[1]] for array in record[1:])
+    out[VARIANCE] = tables.energy.at(means, variances)
+    out[EXCESS], out[CROSS] = out[VARIANCE] / 2, (means * tables.cross).sum(axis=(1, 2))
+    for row, form in enumerate([tables.distance, *forms], DISTANCE):
+        out[row] = form.at(means, variances)
+    if tables.test and data._held_out:
+        (slope, bend), moves = tables.test, means - np.eye(means.shape[1], 1)
+        change = (moves * slope).sum(axis=(1, 2)) + bend.at(moves, variances)
+        out[-1] = np.maximum(data._held_out.first_risk + change, 0.0)

@@ -1,0 +1,312 @@
+"""Linear probes: several outputs, test rows and shuffling, in both engines."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+from update_twins import AVERAGES, DECAYS, MOMENTA, naive_run, picked_rows, wrapped
+
+import highline as hl
+from highline.simulator import runs as runs_module
+from highline.simulator import snapshots
+from highline.solver.rows import nodes, noise, solve
+
+CURVES = "risk", "test_risk", "excess_risk", "learning_rate", "squared_distance", "covariance"
+
+# The training rows have a null space, and both the test rows and X₀ reach into it.
+_generator = np.random.default_rng(0)
+ROWS = _generator.standard_normal((23, 5)) @ _generator.standard_normal((5, 7)) / 3
+LABELS, START = _generator.standard_normal((23, 3)), _generator.standard_normal((3, 7))
+TEST = _generator.standard_normal((9, 7)), _generator.standard_normal((9, 3))
+PROBE = hl.Problem.from_data(ROWS, LABELS, START, test=TEST)
+SOLUTION = np.linalg.lstsq(ROWS, LABELS)[0].T
+
+_pixels, _digit = load_digits(return_X_y=True)
+PIXELS, ONE_HOT = np.c_[_pixels / 16, np.ones(len(_digit))], np.eye(10)[_digit]
+
+
+def digits(x0=None):
+    return hl.Problem.from_data(PIXELS[:900], ONE_HOT[:900], x0, test=(PIXELS[900:], ONE_HOT[900:]))
+
+
+def losses(weights, rows, labels):
+    return ((weights @ rows.T - labels.T) ** 2).sum(axis=-2).mean(axis=-1) / 2
+
+
+def shuffled_rows(seed, rows, steps, batch_size):
+    generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
+    epochs = (generator.permutation(rows) for _ in itertools.count())
+    batches = (order[k : k + batch_size] for order in epochs for k in range(0, rows, batch_size))
+    return list(itertools.islice(batches, steps))
+
+
+def heavy_ball(state, g, w, slopes):
+    state["u"] = 0.8 * state.get("u", 0) + g + 0.1 * w
+    return 0.02 * state["u"]
+
+
+def implicit(state, g, w, slopes):
+    return 2 / (1 + 2 * (g**2).sum() / 7 / (slopes**2).sum(axis=0).mean()) / 7 * g
+
+
+def rmsprop(state, g, w, slopes):
+    state["v"] = 0.9 * state.get("v", g**2) + 0.1 * g**2
+    return 0.3 / 7 * (g / (np.sqrt(state["v"]) + 1e-6) + 0.2 * w)
+
+
+@pytest.mark.parametrize(("batch_size", "shuffle"), [(1, False), (6, False), (5, True), (40, True)])
+@pytest.mark.parametrize(
+    ("rule", "step"),
+    [
+        (hl.optim.SGD(0.02, 0.8, weight_decay=0.1), heavy_ball),
+        (hl.Implicit(2), implicit),
+        (hl.BCOS(0.3, "g", weight_decay=0.2), rmsprop),
+    ],
+    ids=["heavy ball", "implicit", "coordinate-wise"],
+)
+def test_a_run_is_the_plain_loop_step_for_step(rule, step, batch_size, shuffle):
+    history, state = [START], {}
+    for batch in (shuffled_rows if shuffle else picked_rows)(3, len(ROWS), 30, batch_size):
+        slopes = history[-1] @ ROWS[batch].T - LABELS[batch].T
+        history.append(
+            history[-1] - step(state, slopes @ ROWS[batch] / len(batch), history[-1], slopes)
+        )
+    options = {"batch_size": batch_size, "shuffle": shuffle, "statistics": {"q": lambda x: 2 + x}}
+    run, w = hl.simulate(PROBE, rule, iterations=range(31), seed=3, **options), np.array(history)
+    distance = ((w - SOLUTION) ** 2).sum(axis=(1, 2))
+    assert_allclose(run.risk[0], losses(w, ROWS, LABELS), rtol=1e-9)
+    assert_allclose(run.test_risk[0], losses(w, *TEST), rtol=1e-9)
+    assert_allclose(run.squared_distance[0], distance, rtol=1e-9)
+    assert_allclose(run.statistics["q"][0], 2 * distance + 2 * run.excess_risk[0], rtol=1e-9)
+    assert_allclose(run.covariance[0, :, 0, 0], 2 * losses(w, ROWS, 0 * LABELS), rtol=1e-9)
+
+
+@pytest.mark.parametrize("rule", [hl.AdaGradNorm(), hl.SignSGD(0.1)], ids=repr)
+def test_neither_slices_nor_a_short_ring_of_snapshots_change_a_run(rule, monkeypatch):
+    options = {"iterations": [40, 0, 3, 4, 5, 17, 3], "batch_size": 5, "shuffle": True, "seed": 1}
+    whole = hl.simulate(PROBE, rule, **options)
+    monkeypatch.setattr(snapshots, "MOST_KEPT", 2 * START.size)
+    monkeypatch.setattr(runs_module, "SLICE_SECONDS", 0.0)
+    sliced = hl.simulate(PROBE, rule, **options)
+    for name in CURVES:
+        assert_allclose(getattr(sliced, name), getattr(whole, name), rtol=1e-13)
+
+
+def test_single_steps_on_orthogonal_rows():
+    values = np.array([0.25, 0.5, 1, 2.25])
+    problem = hl.Problem.from_data(np.diag(2 * values**0.5), 2 * values**0.5)
+    curve = hl.predict(problem, hl.Constant(0.5), iterations=[10])
+    assert curve.risk[0] == pytest.approx(values @ (1 - values / 4 + values**2 / 16) ** 10 / 2)
+    assert (curve.method, curve.test_risk) == ("discrete", None)
+
+
+@pytest.mark.parametrize(
+    ("nesterov", "shuffle", "risk"),
+    [(False, False, 0.2305558895), (True, False, 0.2020629244), (False, True, 0.1920378116)],
+)
+def test_four_steps_of_momentum(nesterov, shuffle, risk):
+    """The first two are exact. With shuffling, the true value is 0.1956."""
+    data = [[1, 0], [0, 2], [1, 0], [0, 2]], np.eye(2)[[0, 1, 1, 1]]
+    problem = hl.Problem.from_data(*data, test=data)
+    sgd = hl.optim.SGD(0.1, 0.9, nesterov=nesterov, weight_decay=0.1)
+    curve = hl.predict(problem, sgd, iterations=[4], batch_size=2, shuffle=shuffle)
+    assert_allclose([curve.risk[0], curve.test_risk[0]], risk, rtol=1e-9)
+
+
+def enumerated(rows, labels, start, rate, steps, settings):
+    """The reported iterate for every sequence of single rows."""
+    orders = np.array(list(itertools.product(range(len(rows)), repeat=steps + 1)))
+
+    def gradient_at(step):
+        a, y = rows[orders[:, step], None, None], labels[orders[:, step], :, None]
+        return lambda w: (a, (a * w[:, :, None]).sum(axis=-1) - y)
+
+    first = np.broadcast_to(start, (len(orders), *start.shape))
+    return list(naive_run(first, map(gradient_at, range(steps + 1)), rate, **settings))[-1]
+
+
+@pytest.mark.parametrize(("momentum", "average"), list(itertools.product(MOMENTA, AVERAGES)))
+def test_every_update_is_exact_where_modes_do_not_mix(momentum, average):
+    """Each row lies along one axis, and the test rows see only one weight each."""
+    rows, test = (
+        np.array([[1.0, 0, 0], [-0.5, 0, 0], [0, 2, 0]]),
+        (np.diag([1.0, 2, 3]), LABELS[3:6]),
+    )
+    labels, start = LABELS[:3], START[:, :3]
+    problem = hl.Problem.from_data(rows, labels, start, test=test)
+    for decay in DECAYS.values():
+        inner = hl.Scaled(hl.Constant(0.6), hl.Linear(3))
+        rule, settings = wrapped(inner, MOMENTA[momentum], decay, AVERAGES[average])
+        w = enumerated(rows, labels, start, lambda s: 0.6 * (1 - s.t / 3), 4, settings)
+        curve = hl.predict(problem, rule, iterations=[4], statistics={"q": np.cos})
+        errors = ((w - np.linalg.lstsq(rows, labels)[0].T) ** 2).sum(axis=1).mean(axis=0)
+        assert curve.risk[0] == pytest.approx(losses(w, rows, labels).mean(), rel=1e-11)
+        assert curve.test_risk[0] == pytest.approx(losses(w, *test).mean(), rel=1e-11)
+        assert curve.squared_distance[0] == pytest.approx(errors.sum(), rel=1e-11)
+        assert curve.statistics["q"][0] == pytest.approx(errors @ np.cos((rows**2).mean(axis=0)))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        hl.AdaGradNorm(),
+        hl.DoG(0.5),
+        hl.DAdaptation(0.5),
+        hl.Implicit(1),
+        hl.Scaled(hl.LineSearch(), lambda t: 0.05),
+        hl.Scaled(hl.Polyak(), lambda t: 0.02),
+        hl.WeightDecay(hl.DANA(hl.RMSpropNorm()), 0.1),
+    ],
+    ids=repr,
+)
+def test_a_shuffled_batch_of_all_the_rows_is_gradient_descent(rule):
+    options = {"iterations": [0, 1, 2, 9], "batch_size": 30, "shuffle": True}
+    curve, run = hl.predict(PROBE, rule, **options), hl.simulate(PROBE, rule, seed=0, **options)
+    for name in CURVES:
+        assert_allclose(getattr(curve, name), getattr(run, name)[0], rtol=1e-6, err_msg=name)
+
+
+def test_digits_follow_the_prediction_for_their_own_order_of_rows():
+    problem, sgd = digits(), hl.optim.SGD(0.03, 0.9, weight_decay=1e-3)
+    options = {"iterations": [10, 29, 290, 2900], "batch_size": 32}
+    curves = [hl.predict(problem, sgd, shuffle=shuffle, **options) for shuffle in (False, True)]
+    for shuffle in False, True:
+        runs = hl.simulate(problem, sgd, shuffle=shuffle, runs=60, seed=0, **options)
+        for name in "risk", "test_risk":
+            assert_allclose(getattr(curves[shuffle], name), getattr(runs, name).mean(0), rtol=0.03)
+        assert abs(curves[not shuffle].excess_risk[-1] / runs.excess_risk[:, -1].mean() - 1) > 0.1
+
+
+@pytest.mark.parametrize("shortcut", ["nodes", "sample", "staleness"])
+def test_each_shortcut_of_the_solver_costs_under_half_a_percent(shortcut, monkeypatch):
+    def curve():
+        start = np.random.default_rng(1).uniform(-0.1, 0.1, (10, 65))
+        sgd = hl.optim.SGD(0.03, 0.9, weight_decay=1e-3)
+        return hl.predict(digits(start), sgd, iterations=600, batch_size=16, shuffle=True)
+
+    usual = curve()
+    changes = {"nodes": (nodes, "TOP", 65), "sample": (noise, "SAMPLE", 500)}
+    monkeypatch.setattr(*changes.get(shortcut, (solve, "STALENESS", 0.0)))
+    other = curve()
+    assert not np.array_equal(usual.risk, other.risk)
+    assert_allclose([usual.risk, usual.test_risk], [other.risk, other.test_risk], rtol=0.005)
+
+
+def test_the_tables_are_built_once(monkeypatch):
+    problem = digits()
+    first = hl.predict(problem, hl.Constant(0.3), 5)
+    monkeypatch.setattr("highline.solver.rows.tables.noise_of", None)
+    assert hl.predict(problem, hl.Constant(0.3), 5) == first
+
+
+def test_many_times_in_any_order_span_the_slices(monkeypatch):
+    steps = np.random.default_rng(0).integers(60, size=40)
+    whole = hl.predict(PROBE, hl.DoG(), iterations=range(60), batch_size=5, shuffle=True)
+    monkeypatch.setattr(solve, "SLICE_STEPS", 7)
+    monkeypatch.setattr(solve, "SLICE_RECORDS", 3)
+    some = hl.predict(PROBE, hl.DoG(), iterations=steps, batch_size=5, shuffle=True)
+    for name in CURVES:
+        assert_allclose(getattr(some, name), getattr(whole, name)[steps], rtol=1e-13)
+
+
+def test_the_gaussian_methods_sum_over_the_outputs():
+    rule = hl.WeightDecay(hl.Constant(0.02), 0.5)
+    each = [hl.Problem.from_data(ROWS, y, x0) for y, x0 in zip(LABELS.T, START, strict=True)]
+    for method in "eigen", "exact":
+        curve = hl.predict(PROBE, rule, [30], method=method)
+        parts = [hl.predict(problem, rule, [30], method=method) for problem in each]
+        assert curve.test_risk is None
+        for name in "risk", "squared_distance", "covariance":
+            assert_allclose(getattr(curve, name), sum(getattr(p, name) for p in parts), rtol=1e-7)
+
+
+def test_auto_is_discrete_only_for_what_the_first_release_lacked():
+    plain, rule = hl.Problem.from_data(ROWS, LABELS[:, 0]), hl.Constant(0.01)
+    assert hl.predict(plain, rule, 1).method == "eigen"
+    assert hl.predict(plain, rule, 1, shuffle=True).method == "discrete"
+    assert hl.predict(PROBE, rule, 1).method == "discrete"
+
+
+def test_the_echo_warning_names_the_rows_and_its_advice_works():
+    values = np.array([0.25, 0.5, 1, 2.25])
+    problem = hl.Problem.from_data(np.diag(2 * values**0.5), np.ones(4))
+    with pytest.warns(hl.ValidityWarning, match=r"on rows 3, 2 .* up to 2\.81,"):
+        hl.predict(problem, hl.Constant(2.5), iterations=8)
+    hl.predict(problem, hl.Constant(2.5 / 2.82), iterations=8)
+    hl.predict(problem, hl.Constant(2.5), iterations=8, batch_size=3)
+
+
+def test_a_rare_row_is_found_among_many_although_it_is_not_long():
+    generator = np.random.default_rng(0)
+    rows = np.c_[generator.standard_normal((20000, 30)), np.zeros(20000)]
+    rows[1234] = 5 * np.eye(31)[-1]
+    assert (np.linalg.norm(rows, axis=1) > 5).mean() > 0.5
+    with pytest.warns(hl.ValidityWarning, match=r"on row 1234 .* up to 1\.12,"):
+        hl.predict(hl.Problem.from_data(rows, rows[:, 0]), hl.optim.SGD(0.09), iterations=5)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "discrete"])
+def test_standardised_digits_get_a_warning_where_real_runs_blow_up(method):
+    spread = _pixels.std(axis=0)
+    rows = (_pixels - _pixels.mean(axis=0))[:, spread > 0] / spread[spread > 0]
+    problem, rule = hl.Problem.from_data(rows, np.where(_digit < 5, 1, -1)), hl.Constant(0.15)
+    with pytest.warns(hl.ValidityWarning, match="echo of up to 2") as caught:
+        curve = hl.predict(problem, rule, [300], method=method)
+    assert ("method='discrete'" in str(caught[0].message)) == (method != "discrete")
+    assert hl.simulate(problem, rule, [300], runs=5, seed=0).risk.mean() > 1e3 * curve.risk[0]
+
+
+@pytest.mark.parametrize("engine", [hl.predict, hl.simulate])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_divergence_is_infinite_on_the_test_rows_too(engine, shuffle):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = engine(PROBE, hl.optim.SGD(9), iterations=3000, batch_size=4, shuffle=shuffle)
+    assert hl.DivergenceWarning in [warning.category for warning in caught]
+    assert np.isinf(result.test_risk[..., -1]).all()
+    assert_array_equal(np.isfinite(result.test_risk), np.isfinite(result.risk))
+
+
+def test_polyaks_rate_survives_underflow():
+    curve = hl.predict(hl.Problem.from_data(ROWS[:3], LABELS[:3]), hl.Polyak(), [1e5], shuffle=True)
+    assert curve.risk[0] < 1e-280
+    assert curve.learning_rate[0] == pytest.approx(1 / np.mean(ROWS[:3] ** 2))
+
+
+def test_results_show_both_risks():
+    options = {"iterations": 20, "batch_size": 4, "shuffle": True}
+    curve = hl.predict(PROBE, hl.Constant(0.3), **options)
+    figure = hl.simulate(PROBE, curve.rule, runs=3, **options).plot(curve.plot(label="ours").axes)
+    labels = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    assert labels == ["ours, train", "ours, test", "train", "test"]
+    assert "shuffled" in str(curve)
+    assert "test_risk" in str(curve)
+
+
+class Negative(hl.Rule):
+    def rate(self, now, memory):
+        return 0.1 - now.t
+
+
+@pytest.mark.parametrize(
+    ("engine", "problem", "rule", "options", "message"),
+    [
+        (
+            hl.predict,
+            PROBE,
+            hl.Constant(0.1),
+            {"method": "exact", "shuffle": True},
+            "cannot shuffle",
+        ),
+        (hl.predict, PROBE, hl.Constant(0.1), {"t": 1e9}, "at most 1e\\+09"),
+        (hl.predict, PROBE, hl.SignSGD(0.1), {}, "use simulate"),
+        (hl.predict, PROBE, Negative(), {}, "returned the rate -0.04.* at t = 0.142857"),
+        (hl.predict, hl.Problem(hl.Isotropic()), hl.DoG(), {"shuffle": True}, "needs a data set"),
+        (hl.simulate, PROBE, hl.BCOS(0.1, "conceptual"), {}, "cannot run on real rows"),
+    ],
+)
+def test_refusals(engine, problem, rule, options, message):
+    with pytest.raises(ValueError, match=message):
+        engine(problem, rule, **{"t": 1} | options)
