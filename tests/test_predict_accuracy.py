@@ -233,3 +233,17 @@ def test_the_exact_expectation_follows_the_full_second_moment():
         problem, hl.Schedule(lambda t: 1 / (1 + t)), np.arange(30) / 5, method="exact"
     )
     assert_allclose(curve.risk, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0.63, 0.99])
+@pytest.mark.parametrize("d", [None, 10**6])
+def test_a_short_cooldown_after_a_long_plateau_is_not_skipped(share, d):
+    """From the plateau D = ω² of γ = 1, the cooldown has γ = 1 − u/10 in the clock u = ∫γ."""
+    law, horizon = hl.Problem(hl.Isotropic(), noise_std=0.5), 1e7
+    rule = hl.Schedule(lambda t: np.exp(min(share * horizon - t, 0) / 10))
+    problem, method = (law.at_dimension(d), "discrete") if d else (law, "auto")
+    cooled = solve_ivp(
+        lambda u, D: (1 - u / 10) * (D + 0.25) - 2 * D, (0, 10), [0.25], rtol=1e-11, atol=0
+    )
+    curve = hl.predict(problem, rule, [horizon], method=method)
+    assert_allclose(curve.excess_risk, cooled.y[0, -1] / 2, rtol=1e-6)

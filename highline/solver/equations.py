@@ -260,6 +260,24 @@ def _factor_at(system: Equations, t: float) -> float:
     return float(factors[slot])
 
 
+@outlined
+def hides_cliff(system: Equations, nodes: Floats, start: float, length: float) -> bool:
+    """Whether the schedule falls to almost 0 between two nodes of a step.
+
+    The error estimate cannot see that: on a plateau nothing changes before the fall, and after it
+    nothing can. But the risk may drop by any amount on the way down.
+    """
+    first = before = 0.0
+    for i in range(-1, len(nodes)):
+        t = start + nodes[i] * length if i >= 0 else start
+        factor = _factor_at(system, t / (system.constants.dimension or 1.0))
+        # A schedule that runs smoothly into 0 is already far down at the node before.
+        if 100 * factor < before and 3 * before > first:
+            return length > 1e-12 * start + 1e-100
+        first, before = first if i >= 0 else factor, factor
+    return False
+
+
 @inlined
 def _set_matrices(
     system: Equations,

@@ -11,7 +11,7 @@ from highline.ode.stepper import attempt, end_of, evaluate_at, finish, iterate_o
 from highline.ode.system import Work
 from highline.ode.tableau import SHORTEST_STRIDE
 from highline.solver import equations
-from highline.solver.equations import PROBES, WATCHED, Equations
+from highline.solver.equations import PROBES, WATCHED, Equations, hides_cliff
 from highline.solver.peaks import next_kink
 from highline.solver.quadratures import quadrature_gap, true_value
 from highline.solver.request import (
@@ -46,6 +46,9 @@ def advance(
             return
         if clock.is_map and clock.h == 1:
             _take_single_steps(system, work, clock, times, table)
+        elif hides_cliff(system, work.tableaux[clock.tableau].nodes, clock.t, clock.h):
+            clock.wanted_h, clock.attempts = clock.h / 2, clock.attempts + 1
+            continue
         elif attempt(system, work, clock, times[state.recorded] < clock.t + clock.h):
             _accept(system, work, clock, times, table)
         else:
