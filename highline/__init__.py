@@ -4,6 +4,8 @@ from highline import minibatch, optim
 from highline.analysis.asymptotics import asymptotics
 from highline.analysis.compare import compare
 from highline.analysis.concentration import concentration
+from highline.analysis.frontier import compute_optimal
+from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.phases import phase_diagram
 from highline.analysis.tuning import tune
 from highline.errors import DivergenceWarning, SolverError, ValidityWarning
@@ -21,8 +23,9 @@ from highline.results.asymptotics import Asymptotics
 from highline.results.base import load
 from highline.results.comparison import Comparison, Concentration
 from highline.results.curves import Prediction, Simulation
+from highline.results.frontier import Frontier
 from highline.results.phase_diagram import PhaseDiagram
-from highline.results.tuning import Tuning
+from highline.results.tuning import OptimalSchedule, Tuning
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.base import Quantities, Rule
 from highline.rules.constant import Constant
@@ -60,6 +63,7 @@ __all__ = [
     "DivergenceWarning",
     "DoG",
     "Eigenvalues",
+    "Frontier",
     "Implicit",
     "Isotropic",
     "LeastSquares",
@@ -70,6 +74,7 @@ __all__ = [
     "MarchenkoPastur",
     "Moments",
     "Momentum",
+    "OptimalSchedule",
     "PhaseDiagram",
     "PhaseRetrieval",
     "Polyak",
@@ -95,10 +100,12 @@ __all__ = [
     "__version__",
     "asymptotics",
     "compare",
+    "compute_optimal",
     "concentration",
     "load",
     "minibatch",
     "optim",
+    "optimal_schedule",
     "phase_diagram",
     "predict",
     "simulate",

@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -196,3 +197,11 @@ def test_it_is_saved_whole_and_plots_its_slices(adagrad, tmp_path):
     adagrad.save(tmp_path / "t.csv")
     table = np.genfromtxt(tmp_path / "t.csv", delimiter=",", names=True)
     assert_allclose(table[0].tolist(), [*adagrad.settings.values(), adagrad.value], rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["tuning", "optimal_schedule"])
+def test_the_first_saved_files_still_open(kind):
+    old = hl.load(Path(__file__).parent / f"fixtures/saved/{kind}.npz")
+    assert_allclose(hl.predict(old.prediction.problem, old.rule, old.t).excess_risk[-1], old.value)
+    assert f"{old.value:.6g}" in str(old)
+    assert old.plot().axes[0].lines

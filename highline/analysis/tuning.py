@@ -97,11 +97,7 @@ def tune(
         trials.require_success(best, clock)
 
     rule = trials.rule_at(best)
-    try:
-        curve = solve(rule, rtol=rtol, progress=progress)
-    except SolverError as error:
-        curve = solve(rule, rtol=max(rtol, TRIAL_RTOL), progress=progress)
-        warn(f"the best curve has only rtol = {curve.rtol:g}, since {error}", ValidityWarning)
+    curve = best_curve(solve, rule, rtol, progress)
     values = getattr(curve, quantity)
     stop = len(values) - 1 if is_horizon else int(np.argmin(values))
     for caution in trials.cautions(best, 1 / (points - 1)):
@@ -198,6 +194,18 @@ class _Trials:
                 f"could not be solved: {self._failures[nearest]}"
             )
         return cautions
+
+
+def best_curve(
+    solve: Callable[..., Prediction], rule: Rule, rtol: float, progress: bool | None
+) -> Prediction:
+    """The winner's prediction. If `rtol` cannot be had, the search is not lost."""
+    try:
+        return solve(rule, rtol=rtol, progress=progress)
+    except SolverError as error:
+        curve = solve(rule, rtol=max(rtol, TRIAL_RTOL), progress=progress)
+        warn(f"the best curve has only rtol = {curve.rtol:g}, since {error}", ValidityWarning)
+        return curve
 
 
 def between(low: float, high: float, share: float) -> float:

@@ -11,6 +11,9 @@ from highline.results.base import Result
 from highline.results.curves import Prediction
 from highline.results.times import whole_steps
 from highline.rules.base import Rule
+from highline.rules.constant import Constant
+from highline.rules.schedules import Schedule, Timetable
+from highline.rules.spline import Spline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -139,3 +142,60 @@ class Tuning(Result):
 
 def spelled(settings: Mapping[str, float]) -> str:
     return ", ".join(f"{name} = {value:.6g}" for name, value in settings.items())
+
+
+class OptimalSchedule(Tuning):
+    """A `Tuning` whose `.rule` is the optimal `Schedule`. It has no bounds and no trials.
+
+    `plot` takes three Axes: for the excess risk, for the rate, and for the rate on linear axes.
+    A `.csv` holds the rate, at enough times to interpolate between.
+
+    Attributes:
+        settings: `max_rate`, the cap that was applied.
+        rivals: The predictions for the best `"constant"`, `"cosine"` and `"WSD"` schedules under
+            the same cap. Each has its peak rate tuned, and no warm-up. WSD cools down over the
+            last fifth.
+    """
+
+    rivals: dict[str, Prediction]
+
+    _shapes = ""
+    _panels = 3
+
+    def _summary(self) -> str:
+        curves = {"optimal": self.prediction} | self.rivals
+        values = np.array([curve.excess_risk[-1] for curve in curves.values()])
+        columns = {
+            "schedule": np.array(list(curves)),
+            "peak rate": np.array([curve.learning_rate.max() for curve in curves.values()]),
+            "excess risk": values,
+            "ratio": values / self.value,
+        }
+        batch, cap = self.prediction.batch_size, self.settings["max_rate"]
+        title = (
+            f"Optimal schedule to {self._when(self.t)} on {self.prediction.problem!r}"
+            + f", in batches of {batch}" * (batch > 1)
+            + f", with γ ≤ {cap:.6g}" * (cap < np.inf)
+        )
+        return f"{title}\n{text.table(columns)}"
+
+    def _table(self) -> dict[str, Array]:
+        assert isinstance(self.rule, Schedule) and isinstance(self.rule.function, Spline)
+        t = np.union1d(self.rule.function.times, np.linspace(0, self.t, 101))
+        return {"t": t, "learning_rate": self.rule.function(t)}
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        looks = [(label or "optimal", self.prediction, style)]
+        looks += [(name, curve, {"linewidth": 1}) for name, curve in self.rivals.items()]
+        for name, curve, look in looks:
+            panels = {"excess_risk": curve.excess_risk, "learning_rate": curve.learning_rate}
+            curve_plots.draw(axes[:2], curve.t, panels, name, look)
+            axes[2].plot(*rates_of(curve), **look)
+        axes[2].set(xlabel="t = steps / d", ylabel="learning rate")
+
+
+def rates_of(curve: Prediction) -> tuple[Floats, Floats]:
+    """Evenly spaced times, and the rate at each, for a constant rate times a schedule."""
+    t, core = np.linspace(0, curve.t[-1], 1001), curve.rule._core()
+    assert isinstance(core, Constant)
+    return t, core.gamma * Timetable(curve.rule).over(t)

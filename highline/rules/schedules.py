@@ -94,7 +94,11 @@ class Timetable:
         return bool(self._functions)
 
     def at(self, t: float) -> float:
-        return math.prod([_value(function, t) for function in self._functions])
+        """The solver calls this thousands of times, so our own schedules go unchecked."""
+        factor = 1.0
+        for function in self._functions:
+            factor *= function(t) if isinstance(function, Shape) else _value(function, t)
+        return factor
 
     def over(self, times: Floats) -> Floats:
         factors = np.ones(len(times))

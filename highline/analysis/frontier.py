@@ -1,0 +1,345 @@
+"""The best model size for each amount of compute."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from highline import checks, limits
+from highline.analysis.frontier_theory import theory_of
+from highline.arrays import Floats
+from highline.errors import DivergenceWarning, SolverError, ValidityWarning, warn
+from highline.frozen import UserCode
+from highline.parallel import Report, run_tasks
+from highline.problem.data import Data
+from highline.problem.finite import Instance
+from highline.problem.problem import Problem
+from highline.problem.scaling_law import LARGEST_DIMENSION
+from highline.problem.spectra.eigenvalues import Isotropic
+from highline.results.frontier import Frontier
+from highline.results.times import LATEST
+from highline.rules.base import Rule
+from highline.rules.constant import Constant
+from highline.solver.cautions import Caution
+from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly
+
+POINTS_PER_DECADE = 20
+# Each size is solved to this t at least. A run that must go on grows by this factor at least.
+FIRST_HORIZON, LEAST_GROWTH = 100.0, 100.0
+# The smallest sizes show how long the others must run, to within this factor.
+PILOT_SIZES, PILOT_MARGIN = 3, 30.0
+STEEPEST_GROWTH = 4.0  # of the compute, as a power of d
+# The exponents come from three sizes in this ratio.
+NEAR_RATIO = 1.25
+# A curve has settled once every mode has relaxed, and it changes by less than this in a decade.
+SETTLED_CHANGE = 1e-6
+LEAST_RISK = 1e-250
+SIZE_SECONDS = 0.05
+LAST_HORIZON = LATEST / 2
+
+
+class Sweep(NamedTuple):
+    """What all sizes share."""
+
+    family: Callable[[int], Problem]
+    rule: Rule | Callable[[Problem], Rule]
+    batch_size: int
+    rtol: float
+
+
+class Curve(NamedTuple):
+    """One size's risk against its compute, as logarithms."""
+
+    compute: Floats
+    risk: Floats
+    step_compute: int  # not a logarithm
+    has_settled: bool  # on its last plateau
+    has_ended: bool  # at an underflow, or at the latest time
+    cautions: list[Caution]
+
+    def spline(self) -> Any:
+        from scipy.interpolate import CubicSpline
+
+        return CubicSpline(self.compute, self.risk)
+
+    def point_near(self, log_compute: float) -> tuple[float, float]:
+        """The compute and the risk, not their logarithms, after the nearest whole step."""
+        first, last = self.compute[[0, -1]]
+        steps = round(math.exp(min(max(log_compute, first), last) - first))
+        return float(steps * self.step_compute), math.exp(self.spline()(first + math.log(steps)))
+
+
+class Crossing(NamedTuple):
+    """Where a larger model overtakes a smaller one, as logarithms."""
+
+    d: float  # the mean of the two
+    compute: float
+    risk: float
+
+
+def compute_optimal(
+    family: Callable[[int], Problem],
+    rule: Rule | Callable[[Problem], Rule],
+    *,
+    d: ArrayLike,
+    batch_size: int = 1,
+    rtol: float = 1e-4,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> Frontier:
+    """Find the compute at which each model size is the best one, and the risk that it reaches.
+
+    Compute is iterations × batch size × d. Each size follows its real steps, for as long as it
+    takes the next size to overtake it.
+
+    Args:
+        family: A function from d to a problem of that dimension. To measure the exponents, it is
+            also called with 0.8 and 0.64 times the largest d.
+        rule: The learning-rate rule, or a function from a problem to its rule.
+        d: At least two sizes, which are rounded to whole numbers. Space them evenly in log d.
+        batch_size: As for `predict`.
+        rtol: As for `predict`.
+        executor: A `concurrent.futures.Executor` or a Dask `Client`. By default, this machine's
+            cores. The result does not depend on it.
+        progress: Whether to show a progress bar. By default, long calls show one on a terminal.
+
+    Raises:
+        ValueError: No size ever overtakes a smaller one, so there is no frontier.
+
+    Warns:
+        DivergenceWarning: Once, if sizes diverged. They are left out.
+        ValidityWarning: Once, if sizes are left out because they are never the best, or could not
+            be solved. Once too, if `predict` warns about any.
+    """
+    sizes = _checked_sizes(d)
+    if isinstance(rule, UserCode | type) or not callable(rule):
+        checks.instance("rule", rule, Rule, "AdaGradNorm() or a function from a problem to one")
+    sweep = Sweep(
+        checks.function("family", family),
+        rule,
+        checks.integer("batch_size", batch_size),
+        checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL),
+    )
+    largest = _problem_of(family, sizes[-1])
+    near = sorted({max(round(sizes[-1] / NEAR_RATIO**k), 1) for k in range(3)})
+    # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
+    predict_quietly(Problem(Isotropic()).at_dimension(1), Constant(0.0), iterations=[1])
+
+    race = _Race(sweep, executor, progress)
+    race.foresee(sizes, near)
+    (winners, crossings), (_, local) = race.run([sizes, near])
+    race.report(sizes, winners)
+    exponents = math.nan, math.nan
+    if len(local) == 2 and winners[-1] == sizes[-1]:
+        change = Crossing(*np.subtract(local[1], local[0]).tolist())
+        exponents = change.risk / change.compute, change.d / change.compute
+    elif winners[-1] == sizes[-1]:
+        warn(f"the exponents are NaN, since d = {near} do not take turns to lead", ValidityWarning)
+
+    best = zip(winners, _best_computes(winners, crossings), strict=True)
+    compute, risk = np.transpose([race.curves[size].point_near(x) for size, x in best]).copy()
+    curves = {size: race.curves[size] for size in sizes if size in race.curves}
+    theory = theory_of(largest, _problem_of(family, near[0]))
+    return Frontier(
+        compute=compute,
+        d=np.array(winners, np.int64),
+        risk=risk,
+        risk_exponent=exponents[0],
+        dimension_exponent=exponents[1],
+        phase=theory and theory.phase,
+        theory_risk_exponent=theory and theory.risk_exponent,
+        theory_dimension_exponent=theory and theory.dimension_exponent,
+        curve_d=np.repeat(np.array(list(curves), np.int64), [len(c.risk) for c in curves.values()]),
+        curve_compute=np.exp(np.concatenate([curve.compute for curve in curves.values()])),
+        curve_risk=np.exp(np.concatenate([curve.risk for curve in curves.values()])),
+        problem=largest,
+        rule=rule,
+        batch_size=sweep.batch_size,
+    )
+
+
+class _Race:
+    """Solves each size for longer and longer, until it is known where the sizes overtake."""
+
+    def __init__(self, sweep: Sweep, executor: Any, progress: bool | None) -> None:
+        self._sweep, self._executor, self._progress = sweep, executor, progress
+        self.curves: dict[int, Curve] = {}
+        self._failures: dict[int, Caution] = {}
+        self._horizons: dict[int, float] = {}
+        self._pending: set[int] = set()
+
+    def foresee(self, sizes: list[int], others: list[int]) -> None:
+        """Race the smallest sizes, and set the horizons of the rest from how theirs grow."""
+        ((winners, crossings),) = self.run([sizes[:PILOT_SIZES]])
+        if len(winners) == PILOT_SIZES:
+            first, last = crossings
+            slope = min((last.compute - first.compute) / (last.d - first.d), STEEPEST_GROWTH)
+            for d in {*sizes, *others} - self._horizons.keys():
+                compute = math.exp(last.compute + slope * (math.log(d) - last.d))
+                self._horizons[d] = PILOT_MARGIN * compute / d**2 / self._sweep.batch_size
+
+    def run(self, groups: list[list[int]]) -> list[tuple[list[int], list[Crossing]]]:
+        """For each group, the sizes that are the best for some compute, and their crossings."""
+        self._pending = set().union(*groups) - self.curves.keys() - self._failures.keys()
+        while True:
+            self._extend(sorted(self._pending, reverse=True))
+            self._pending = set()
+            envelopes = [self._envelope([d for d in g if d in self.curves]) for g in groups]
+            if not self._pending:
+                return envelopes
+
+    def _extend(self, sizes: list[int]) -> None:
+        for d in sizes:
+            growth = max(LEAST_GROWTH, math.sqrt(d)) if d in self.curves else 1.0
+            horizon = self._horizons.get(d, 0.0) * growth
+            self._horizons[d] = min(max(horizon, FIRST_HORIZON), LAST_HORIZON)
+        tasks = [functools.partial(_solve, self._sweep, d, self._horizons[d]) for d in sizes]
+        done = run_tasks(tasks, executor=self._executor, progress=self._progress, title="frontier")
+        for d, outcome in zip(sizes, done, strict=True):
+            if isinstance(outcome, Curve):
+                self.curves[d] = outcome
+            else:
+                self.curves.pop(d, None)
+                self._failures[d] = outcome
+
+    def _envelope(self, sizes: list[int]) -> tuple[list[int], list[Crossing]]:
+        winners: list[int] = []
+        crossings: list[Crossing] = []
+        for pair in itertools.pairwise(sizes):
+            self._crossing(*pair)  # This asks for most of the longer runs at once.
+        for d in [] if self._pending else sizes:
+            crossing = self._crossing(winners[-1], d) if winners else None
+            # A size that is overtaken before it has overtaken the one below is never the best.
+            while crossing and crossings and crossing.compute <= crossings[-1].compute:
+                del winners[-1], crossings[-1]
+                crossing = self._crossing(winners[-1], d)
+            if crossing:
+                crossings.append(crossing)
+            if crossing or not winners:
+                winners.append(d)
+        return winners, crossings
+
+    def _crossing(self, small: int, large: int) -> Crossing | None:
+        """Where `large` takes the lead for good. If that is not known yet, ask for longer runs."""
+        from scipy.optimize import brentq
+
+        behind, ahead = self.curves[large], self.curves[small]
+        start, end = behind.compute[0], min(behind.compute[-1], ahead.compute[-1])
+        x = np.append(behind.compute[behind.compute < end], end)
+        ours, theirs = behind.spline(), ahead.spline()
+        trails = ours(x) >= theirs(x)
+        if end < start or trails[-1]:
+            if not (behind.has_settled and behind.risk[-1] >= ahead.risk[-1] - SETTLED_CHANGE):
+                self._pending |= {d for d in (small, large) if self._should_go_on(d, end)}
+            return None
+        if trails.any():
+            last = np.flatnonzero(trails)[-1]
+            start = brentq(lambda x: ours(x) - theirs(x), x[last], x[last + 1])
+        return Crossing(math.log(small * large) / 2, float(start), float(ours(start)))
+
+    def _should_go_on(self, d: int, shared_end: float) -> bool:
+        curve = self.curves[d]
+        is_short = curve.compute[-1] < shared_end + math.log(LEAST_GROWTH)
+        return bool(is_short) and not curve.has_ended
+
+    def report(self, sizes: list[int], winners: list[int]) -> None:
+        """Warn once about each kind of trouble, or raise if it leaves no frontier."""
+        cautions: dict[type[Warning], str] = {}
+        failures = {d: self._failures[d] for d in reversed(sizes) if d in self._failures}
+        for d, (reason, category) in failures.items():
+            alike = sum(kind is category for _, kind in failures.values())
+            cautions[category] = f"{alike} of the sizes are left out, the first d = {d}: {reason}"
+        if len(winners) < 2:
+            raise ValueError(
+                "there is no frontier: "
+                + (
+                    "; ".join(cautions.values())
+                    or "no size ever overtakes a smaller one. A larger model must be able to reach "
+                    "a lower risk, as with Problem.scaling_law(d, …, latent_dimension=4 * d)"
+                )
+            )
+        for category, message in cautions.items():
+            warn(message, category)
+        if beaten := [d for d in sizes if d in self.curves and d not in winners]:
+            warn(
+                f"the sizes d = {beaten} are left out, since none is the best at any time up to "
+                f"t = {LAST_HORIZON:g}",
+                ValidityWarning,
+            )
+        warned = [(d, *caution) for d in winners for caution in self.curves[d].cautions]
+        for d, message, category in warned[-1:]:
+            warn(f"at d = {d}, {message}", category)
+
+
+def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caution:
+    """The curve of one size, or the reason why it has none."""
+    problem = _problem_of(sweep.family, d)
+    rule = sweep.rule if isinstance(sweep.rule, Rule) else sweep.rule(problem)
+    checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
+    count = math.ceil(POINTS_PER_DECADE * math.log10(horizon * d)) + 1
+    steps = np.unique(np.geomspace(1, horizon * d, count).round())
+    try:
+        curve, cautions = predict_quietly(
+            problem,
+            rule,
+            iterations=steps,
+            batch_size=sweep.batch_size,
+            rtol=sweep.rtol,
+            heartbeat=lambda: report(0),
+        )
+    except SolverError as error:
+        return str(error), ValidityWarning
+    report(1)
+    if curve.diverged_at is not None:
+        return cautions[-1][0], DivergenceWarning
+
+    values = curve.excess_risk + _approximation_error(problem)
+    if (count := int(np.argmin(np.append(values, 0) > LEAST_RISK))) < 2:
+        return "its risk is 0 from the start", ValidityWarning
+    compute, risk = np.log(steps[:count] * (sweep.batch_size * float(d))), np.log(values[:count])
+    relaxed = curve.t[-1] * curve.learning_rate[-1] * problem.spectrum._edges()[0] > 10
+    is_flat = np.ptp(risk[-POINTS_PER_DECADE:]) < SETTLED_CHANGE
+    has_settled = bool(is_flat and (relaxed or not curve.learning_rate[-1]))
+    has_ended = count < len(steps) or horizon == LAST_HORIZON
+    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended, cautions)
+
+
+def _approximation_error(problem: Problem) -> float:
+    """The least risk, less the label noise. That of a data set is not known, so it is left in."""
+    if isinstance(problem.spectrum, Data):
+        return problem._noise_variance() / 2
+    return problem.spectrum._unfit_variance() / 2 if isinstance(problem.spectrum, Instance) else 0.0
+
+
+def _best_computes(sizes: list[int], crossings: list[Crossing]) -> Floats:
+    """The log compute at which each size is the best, from the crossings on each side of it."""
+    from scipy.interpolate import make_interp_spline
+
+    d, compute, _ = np.transpose(crossings)
+    if len(crossings) == 1:
+        return np.asarray(compute + 2 * (np.log(sizes) - d))
+    return np.asarray(make_interp_spline(d, compute, k=1)(np.log(sizes)))
+
+
+def _problem_of(family: Callable[[int], Problem], d: int) -> Problem:
+    example = "Problem.scaling_law(d, …)"
+    problem = checks.instance("what `family` returns", family(d), Problem, example)
+    if problem.dimension != d:
+        raise ValueError(f"family({d}) must be a problem of that dimension, but is {problem!r}")
+    return problem
+
+
+def _checked_sizes(d: object) -> list[int]:
+    given = checks.array("d", d, ndim=(0, 1), at_least=1).round()
+    checks.number("d", given.max(), at_most=LARGEST_DIMENSION)
+    limits.require_time(given.size * SIZE_SECONDS, f"a frontier of {given.size} sizes")
+    if len(sizes := np.unique(given)) < 2:
+        raise ValueError(
+            f"d must hold at least two different sizes, such as np.geomspace(1e2, 1e6, 9), but got "
+            f"only {sizes[0]:g}"
+        )
+    return [int(size) for size in sizes]

@@ -1,0 +1,110 @@
+"""The least risk for each amount of compute, and the model size that reaches it."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from highline.arrays import Array, Floats, Integers
+from highline.frozen import brief
+from highline.problem.problem import Problem
+from highline.results import plotting, text
+from highline.results.base import Result
+from highline.rules.base import Rule
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A plot shows the curves up to this factor beyond the frontier's compute and risk.
+MARGIN = 10.0
+
+
+class Frontier(Result):
+    """A compute-optimal frontier, with one point for each size that is ever the best.
+
+    `plot` takes two Axes: for the curves under their frontier, and for the best size.
+
+    Attributes:
+        compute: Iterations × batch size × d, amid the range in which that size is the best.
+        d: The sizes, in increasing order.
+        risk: The risk there, less that of the label noise. It includes what the model cannot fit.
+        risk_exponent: The slope of the risk against the compute in log–log axes, at the largest d.
+            It is NaN if the sizes near that one do not overtake each other.
+        dimension_exponent: The same for d.
+        phase: The phase of SGD at a constant rate, whatever the rule was: `"Ia"`, `"Ib"`, `"Ic"`,
+            `"II"`, `"III"`, `"IVa"` or `"IVb"`. It is `None` unless the family is a scaling law
+            with random features and no label noise.
+        theory_risk_exponent: The limit of `risk_exponent` in that phase, or `None`.
+        theory_dimension_exponent: The same for d.
+        curve_d: The size at each point of the solved curves, which are listed one after another.
+        curve_compute: The compute at each.
+        curve_risk: The risk at each.
+        problem: The problem of the largest size.
+        rule: The rule, or the function that gave each size's rule.
+        batch_size: How many samples each step averages.
+    """
+
+    compute: Floats
+    d: Integers
+    risk: Floats
+    risk_exponent: float
+    dimension_exponent: float
+    phase: str | None
+    theory_risk_exponent: float | None
+    theory_dimension_exponent: float | None
+    curve_d: Integers
+    curve_compute: Floats
+    curve_risk: Floats
+    problem: Problem
+    rule: Rule | Callable[[Problem], Rule]
+    batch_size: int
+
+    _shapes = "compute d risk: size; curve_d curve_compute curve_risk: point"
+
+    @property
+    def iterations(self) -> Floats:
+        """The number of steps at each point of the frontier."""
+        return np.asarray(np.round(self.compute / self.d / self.batch_size))
+
+    def _summary(self) -> str:
+        batches = f", in batches of {self.batch_size}" * (self.batch_size > 1)
+        title = f"Compute-optimal frontier of {brief(self.rule)} up to {self.problem!r}{batches}"
+        slopes = {f"at d = {self.d[-1]:.6g}": (self.risk_exponent, self.dimension_exponent)}
+        if self.theory_risk_exponent is not None and self.theory_dimension_exponent is not None:
+            name = f"constant-rate SGD in theory (phase {self.phase})"
+            slopes[name] = self.theory_risk_exponent, self.theory_dimension_exponent
+        columns = {"exponent in compute": np.array(["risk", "d"])}
+        columns |= {name: np.array([f"{x:.3f}" for x in pair]) for name, pair in slopes.items()}
+        return "\n".join([title, text.table(self._table()), text.table(columns)])
+
+    def _table(self) -> dict[str, Array]:
+        return {
+            "d": self.d,
+            "iterations": self.iterations,
+            "compute": self.compute,
+            "risk": self.risk,
+        }
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        look: dict[str, Any] = {"marker": "o", "markersize": 3, "label": label} | style
+        (line,) = axes[0].plot(self.compute, self.risk, **look)
+        colour = look["color"] = line.get_color()
+        shown = (self.compute[0] / MARGIN**2 < self.curve_compute) & (
+            self.curve_compute < self.compute[-1] * MARGIN
+        )
+        for d in np.unique(self.curve_d):
+            ours = shown & (self.curve_d == d)
+            x, y = self.curve_compute[ours], self.curve_risk[ours]
+            axes[0].plot(x, y, color=colour, alpha=0.35, linewidth=0.7, zorder=1)
+        axes[1].plot(self.compute, self.d, **look)
+        for panel, values, name, slope in (
+            (axes[0], self.risk, "risk", self.risk_exponent),
+            (axes[1], self.d, "best d", self.dimension_exponent),
+        ):
+            if not math.isnan(slope):
+                x = self.compute[[0, -1]]
+                y = values[-1] * (x / x[-1]) ** slope
+                panel.plot(x, y, "--", color=colour, linewidth=0.9, label=f"slope {slope:.3f}")
+            panel.set(xscale="log", yscale="log", xlabel="compute", ylabel=name)
+            plotting.legend(panel)
