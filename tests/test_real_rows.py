@@ -248,6 +248,20 @@ def test_a_rare_row_is_found_among_many_although_it_is_not_long():
         hl.predict(hl.Problem.from_data(rows, rows[:, 0]), hl.optim.SGD(0.09), iterations=5)
 
 
+def test_shuffling_few_rows_gets_a_warning_where_it_is_far_off():
+    generator = np.random.default_rng(0)
+    problem = hl.Problem.from_data(*(generator.standard_normal((128, k)) for k in (200, 2)))
+    options = {"iterations": [40], "batch_size": 32, "shuffle": True}
+
+    def ratio(lr):
+        runs = hl.simulate(problem, hl.optim.SGD(lr), runs=50, seed=0, **options)
+        return hl.predict(problem, runs.rule, **options).risk[0] / runs.risk.mean()
+
+    with pytest.warns(hl.ValidityWarning, match="with only 128 rows"):
+        assert ratio(0.18) > 1.2
+    assert ratio(0.025) == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize("method", ["auto", "exact", "discrete"])
 def test_standardised_digits_get_a_warning_where_real_runs_blow_up(method):
     spread = _pixels.std(axis=0)
@@ -270,7 +284,9 @@ def test_a_divergence_is_infinite_on_the_test_rows_too(engine, shuffle):
 
 
 def test_polyaks_rate_survives_underflow():
-    curve = hl.predict(hl.Problem.from_data(ROWS[:3], LABELS[:3]), hl.Polyak(), [1e5], shuffle=True)
+    curve = hl.predict(
+        hl.Problem.from_data(ROWS[:3], LABELS[:3]), hl.Polyak(), [1e5], method="discrete"
+    )
     assert curve.risk[0] < 1e-280
     assert curve.learning_rate[0] == pytest.approx(1 / np.mean(ROWS[:3] ** 2))
 

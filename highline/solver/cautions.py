@@ -14,7 +14,7 @@ from highline.results.curves import Prediction
 from highline.rules.averaging import averaging_caution
 from highline.solver.refinement import Answer
 from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
-from highline.solver.rows.echo import echo_caution
+from highline.solver.rows.cautions import echo_caution
 
 # The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at the rate Δ.
 LARGEST_STEP_RATIO = 0.05
@@ -38,7 +38,7 @@ def require_sound(table: Floats, times: Floats, problem: Problem, minimum: float
 
 def cautions_on(curve: Prediction, request: Request, answer: Answer, live: Floats) -> list[Caution]:
     """`live` has the columns of the table before any divergence."""
-    messages = _failed_conditions(request, answer, live) if live.size else ()
+    messages = _failed_conditions(curve, request, answer, live) if live.size else ()
     cautions: list[Caution] = [(message, ValidityWarning) for message in messages if message]
     if curve.diverged_at is not None:
         message = f"{curve.rule!r} diverges: the risk is infinite from t = {curve.diverged_at:.6g}"
@@ -46,7 +46,9 @@ def cautions_on(curve: Prediction, request: Request, answer: Answer, live: Float
     return cautions
 
 
-def _failed_conditions(request: Request, answer: Answer, live: Floats) -> Iterator[str | None]:
+def _failed_conditions(
+    curve: Prediction, request: Request, answer: Answer, live: Floats
+) -> Iterator[str | None]:
     training = request.training
     problem, rule, d = training.problem, training.rule, training.problem.dimension
     yield averaging_caution(rule)
@@ -64,11 +66,12 @@ def _failed_conditions(request: Request, answer: Answer, live: Floats) -> Iterat
                 "learning rate its rtol; start on the side of X*, by changing the sign of the "
                 "overlap"
             )
-    if isinstance(data := problem.spectrum, Data):
-        if (rate := answer.solution.sustained_rate) is not None:
-            yield echo_caution(training, data, rate)
-        elif echo := echo_caution(training, data, float(np.median(live[RATE]))):
-            yield f"{echo}. This method takes the rows for Gaussian; method='discrete' does not"
+    yield from answer.solution.cautions
+    if isinstance(data := problem.spectrum, Data) and curve.method != "discrete":
+        echo = echo_caution(training, data, float(np.median(live[RATE])))
+        yield (
+            echo and f"{echo}. This method takes the rows for Gaussian; method='discrete' does not"
+        )
     if not (d or training.updates):
         return
 

@@ -62,4 +62,4 @@ class Solution(NamedTuple):
     gap: float  # the most by which the two quadratures disagreed
     widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
     failure: Exception | None = None
-    sustained_rate: float | None = None  # on real rows, the largest mean of γ over an epoch
+    cautions: tuple[str | None, ...] = ()  # what the solve itself found to warn about

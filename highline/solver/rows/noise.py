@@ -21,7 +21,7 @@ class Noise(NamedTuple):
     # mean(a²·|a·μ − ε|²) for each node, and lastly mean(|a·μ − ε|²). Each is a quadratic form in
     # the flattened mean with a 1 appended, and has a row for each entry of the upper triangle.
     of_mean: Floats
-    of_variance: Floats  # the matrix that takes the variances to V
+    of_variance: Floats  # V, with a row for each node's variance
 
 
 class Echoes(NamedTuple):
@@ -65,7 +65,7 @@ def noise_of(rows: Floats, fit: Fit, nodes: Nodes, directions: Floats) -> tuple[
     sums, totals = nodes.values + nodes.values[:, None], spread * counts
     echoes = (totals @ (1 / np.where(sums > 0, sums, np.inf)) * totals).sum(axis=1) / len(rows)
     order = np.argsort(-echoes, kind="stable")
-    return Noise(packed.T.copy(), of_variance.T.copy()), Echoes(picked[order], echoes[order])
+    return Noise(packed.T.copy(), of_variance), Echoes(picked[order], echoes[order])
 
 
 def _sample(rows: Floats, fit: Fit) -> tuple[Integers, Floats]:

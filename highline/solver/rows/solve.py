@@ -28,6 +28,7 @@ from highline.solver.request import (
     Request,
     Solution,
 )
+from highline.solver.rows.cautions import echo_caution, shuffle_caution
 from highline.solver.rows.forms import Form, form_of
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
 from highline.solver.rows.tables import Tables, tables_of
@@ -40,9 +41,10 @@ STEP_COST = 1e-6
 # The loop returns to Python after this many steps, or this many records.
 SLICE_STEPS, SLICE_RECORDS = 2**15, 2**10
 # With no more nodes than this, F is worked out afresh at every step.
-FEW_NODES, STALENESS = 12, 0.02**2
+FEW_NODES, STALENESS = 12, 0.03**2
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     """With test rows, the table has their risk as one more row."""
     training, data = request.training, request.training.problem.spectrum
@@ -50,24 +52,25 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     _require_few_steps(request.times[-1])
     steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
     d, tables, stack = data.dimension, tables_of(data), stack_of(training.updates)
-    model, state = _model(request, data, tables, stack), _first_state(tables, stack)
-    k = len(stack.start)
+    model, k = _model(request, data, tables, stack), len(stack.start)
+    state = _first_state(model)
     rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
     updates = compile_chain(training.updates, stack, "_matrices", rows)
-    moments = (float((tables.values**power).sum()) / d for power in (1, 2))
-    rule, forms = rule_state(request.rule, request.reads, *moments), _statistics(request, tables)
+    rule = rule_state(request.rule, request.reads, model.mean, tables.values @ tables.values / d)
+    forms = _statistics(request, tables)
 
     table = np.full((STATISTICS + len(forms) + training.has_test_rows, len(steps)), np.inf)
     clock, done, horizon = state.clock[0], 0, float(training.times.max())
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
         times = times_at(np.arange(first, min(first + SLICE_STEPS, due[-1] + 1)), d, horizon)
-        shapes = state.mean.shape, state.variance.shape, ()
-        record = Record(due, *(np.empty((len(due), *shape)) for shape in shapes))
+        record = Record(due, np.empty((len(due), len(state.seen))), np.empty(len(due)))
         clock["recorded"] = 0
         take_steps(model, state, rule, updates, rows, record, training.timetable.over(times))
         count = int(clock["recorded"])
-        _describe(record, data, tables, forms, table[:, done : done + count])
+        out = table[:, done : done + count]
+        out[RATE] = record.rates[:count]
+        _describe(*_moments(model, record.columns[:count]), tables, forms, out)
         done += count
         report(int(clock["step"]) / d)
 
@@ -76,9 +79,13 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
         raise rule_failure(training.rule, rule, clock["rate"], step / d)
     status = FINISHED if done == len(steps) else DIVERGED
     rate = clock["largest_total"] / max(min(-(-model.rows // model.batch_size), step), 1)
-    solution = Solution(flushed(table[:, index]), status, step / d, min(step, int(steps[-1])), 0.0)
-    b22 = float(data.values @ data.star**2)
-    return Answer(solution._replace(sustained_rate=rate), len(model.values), b22, model.floor / 2)
+    taken, b22 = min(step, int(steps[-1])), float(data.values @ data.star**2)
+    cautions = (
+        echo_caution(training, data, rate),
+        shuffle_caution(training, data, clock["gain"], taken),
+    )
+    solution = Solution(flushed(table[:, index]), status, step / d, taken, 0.0, cautions=cautions)
+    return Answer(solution, len(model.values), b22, model.floor / 2)
 
 
 def _require_few_steps(steps: float) -> None:
@@ -93,9 +100,11 @@ def _require_few_steps(steps: float) -> None:
 
 def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
     nodes, floor = tables.nodes, data.residual_std**2
+    start = np.repeat(np.eye(len(tables.directions))[0], len(nodes.values))
     return Model(
         values=nodes.values,
         masses=nodes.values * nodes.weights.sum(axis=1),
+        mean=float(tables.values.sum()) / data.dimension,
         noise=tables.noise,
         energy=tables.energy,
         distance=tables.distance,
@@ -108,32 +117,38 @@ def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
         shuffle=request.training.shuffle,
         positions=stack.start,
         reported=stack.reported,
+        optimum=0 * start,
+        start=start,
     )
 
 
-def _first_state(tables: Tables, stack: Stack) -> State:
-    k, directions, count = len(stack.start), len(tables.directions), len(tables.nodes.values)
-    means = np.zeros((directions, k, count))
-    means[0] = stack.start[:, None]
-    covariance, matrix, product = np.zeros((3, k, k, count))
+def _first_state(model: Model) -> State:
+    k, count = len(model.positions), len(model.values)
+    width = (k + 2 * model.shuffle) * count + len(model.start)
+    columns = np.zeros((k + 1, width))
+    columns[:k, k * count :][:, :count] = model.positions[:, None]
     variance, energy, frozen, heat = np.zeros((4, count))
-    mean, spare = np.zeros((2, directions, count))
     return State(
         clock=np.zeros(1, CLOCK),
-        covariance=covariance,
-        means=means,
-        epoch=np.zeros((2, k, count)),
+        columns=columns,
+        changes=np.zeros((k, width)),
         shape=np.zeros(count + 1),
-        shaped_at=np.full((directions, count), math.nan),
-        mean=mean,
+        shaped_at=np.append(model.start + math.nan, 1.0),
+        seen=np.zeros(width),
         variance=variance,
         energy=energy,
         frozen=frozen,
         heat=heat,
-        matrix=matrix,
-        product=product,
-        spare=spare,
     )
+
+
+def _moments(model: Model, columns: Floats) -> tuple[Floats, Floats]:
+    """The reported vector's means and variances, from its recorded `columns`."""
+    k, count = len(model.positions), len(model.values)
+    blocks = columns.reshape(len(columns), columns.shape[1] // count, count)
+    cancelled = blocks[:, -2] ** 2 / model.rows if model.shuffle else 0.0
+    variances = np.maximum(blocks[:, model.reported] - cancelled, 0.0)
+    return blocks[:, k : k + len(model.start) // count], variances
 
 
 def _statistics(request: Request, tables: Tables) -> list[Form]:
@@ -145,15 +160,15 @@ def _statistics(request: Request, tables: Tables) -> list[Form]:
     ]
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _describe(record: Record, data: Data, tables: Tables, forms: list[Form], out: Floats) -> None:
-    """Write the table's columns for as many records as `out` has room for."""
-    means, variances, out[RATE] = (array[: out.shape[1]] for array in record[1:])
+def _describe(
+    means: Floats, variances: Floats, tables: Tables, forms: list[Form], out: Floats
+) -> None:
+    """Write some columns of the table."""
     out[VARIANCE] = tables.energy.at(means, variances)
     out[EXCESS], out[CROSS] = out[VARIANCE] / 2, (means * tables.cross).sum(axis=(1, 2))
     for row, form in enumerate([tables.distance, *forms], DISTANCE):
         out[row] = form.at(means, variances)
-    if tables.test and data._held_out:
-        (slope, bend), moves = tables.test, means - np.eye(means.shape[1], 1)
+    if tables.test:
+        (first, slope, bend), moves = tables.test, means - np.eye(means.shape[1], 1)
         change = (moves * slope).sum(axis=(1, 2)) + bend.at(moves, variances)
-        out[-1] = np.maximum(data._held_out.first_risk + change, 0.0)
+        out[-1] = np.maximum(first + change, 0.0)

@@ -19,7 +19,8 @@ import numpy as np
 
 from highline import errors
 from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import inlined, jit, kernel, vectorised
+from highline.compilation.jit import inlined, kernel, outlined, vectorised
+from highline.ode.rows import accumulate, assign, dot
 from highline.rules.stepping import UNNAMED, RuleState, next_rate, resting_rate
 from highline.solver.request import DIVERGED, STALLED
 from highline.solver.rows.forms import Form
@@ -35,10 +36,13 @@ CLOCK = np.dtype(
         ("rate", float),  # the rule's own, before the schedule
         ("epoch_total", float),  # of the rates in this epoch so far
         ("largest_total", float),  # over any epoch
+        ("gain", float),  # the furthest that the gain has been from 1
     ]
 )
 # Smaller entries of the state are set to 0 this often, since subnormal numbers are slow.
-LEAST_MEAN, LEAST_COVARIANCE, FLUSH_STEPS = 1e-150, 1e-300, 64
+LEAST_ENTRY, FLUSH_STEPS = 1e-300, 64
+# A rule that fails at a loss above this has overflowed.
+ALARMING = 1e60
 
 
 class Model(NamedTuple):
@@ -46,6 +50,7 @@ class Model(NamedTuple):
 
     values: Floats  # λ of each node
     masses: Floats  # Σλ over each node's modes
+    mean: float  # m
     noise: Noise
     energy: Form
     distance: Form
@@ -59,35 +64,36 @@ class Model(NamedTuple):
     shuffle: bool
     positions: Floats  # e
     reported: int
+    # Flattened means that stand for X* and for X₀:
+    optimum: Floats
+    start: Floats
 
 
 class State(NamedTuple):
-    """The last axis of each array is the nodes."""
+    """The columns of S, the means, u and w all take the same step, with their own gradients.
+
+    So they lie side by side in `columns`, in that order, and one loop covers them all. Each is a
+    block with an entry for each node. Without shuffling, u and w are left out.
+    """
 
     clock: Array  # one CLOCK
-    covariance: Floats  # S, as (vectors, vectors, ·)
-    means: Floats  # (directions, vectors, ·)
-    epoch: Floats  # u and w, as (2, vectors, ·)
+    columns: Floats  # a row for each vector, and a last one for the gradient
+    changes: Floats  # scratch, with a row for each vector
     shape: Floats  # mean(a²·|a·μ − ε|²) over the mean's loss, and one more entry of scratch
-    shaped_at: Floats  # the mean for which that was worked out, as (directions, ·)
+    shaped_at: Floats  # the flattened mean for which that was worked out, and then a 1
     # At the point where the gradient is taken:
-    mean: Floats  # (directions, ·)
+    seen: Floats  # the columns
     variance: Floats
     energy: Floats  # Σλ|μ|²
     frozen: Floats  # F
     heat: Floats  # F + V
-    # Scratch:
-    matrix: Floats  # T, as (vectors, vectors, ·)
-    product: Floats  # likewise
-    spare: Floats  # (directions, ·)
 
 
 class Record(NamedTuple):
-    """The reported vector's state, after each of some steps."""
+    """The reported vector's row of the columns, and the rule's own rate, after some steps."""
 
     steps: Integers
-    means: Floats
-    variances: Floats
+    columns: Floats
     rates: Floats
 
 
@@ -112,25 +118,25 @@ def take_steps(
         if model.shuffle:
             size = min(size, model.rows - within * size)
             if within == 0:
-                _start_epoch(model, state)
-        gain, loss = _observe(model, state, rows.query)
+                _start_epoch(model, state.columns[:k])
+        gain, loss = _observe(model, state, rows.query[:k])
         if not loss < 2 * errors.DIVERGED:
             clock.status = DIVERGED
             return
-        rule.now[rule.slots.t] = t
+        rule.now[rule.slots.t], clock.gain = t, max(clock.gain, abs(gain - 1))
         if loss >= model.least_seen:
             _show(model, state, rule, gain, loss, size)
 
         if record.steps[clock.recorded] == clock.step:
-            clock.rate = resting_rate(rule)
+            record.rates[clock.recorded] = clock.rate = resting_rate(rule)
             if not 0 <= clock.rate < math.inf:
                 clock.status = STALLED
                 return
-            _write(model, state, record, clock.recorded, clock.rate)
+            assign(record.columns[clock.recorded], 1.0, state.columns[model.reported])
             clock.recorded += 1
         clock.rate, valid = next_rate(rule, factor, h, clock.step == 0)
         if not valid:
-            clock.status = DIVERGED if loss > 1e60 and not clock.rate < 0 else STALLED
+            clock.status = DIVERGED if loss > ALARMING and not clock.rate < 0 else STALLED
             return
         rate = factor * clock.rate
         clock.epoch_total += rate
@@ -139,59 +145,45 @@ def take_steps(
         for c in range(k + 1):
             rows.direction[c] = c == k
         apply(updates, Instant(t, h, rate, float(model.batch_size), loss / model.batch_size), rows)
-        for c in range(k + 1):
-            rows.slopes[0, c] = -rate * rows.direction[c]
+        assign(rows.slopes[0], -rate, rows.direction)
         _advance(model, state, rows, gain, size)
         clock.step += 1
-        if clock.step % FLUSH_STEPS == 0:
-            _flush(state.means, LEAST_MEAN)
-            _flush(state.covariance, LEAST_COVARIANCE)
+        for a in range(0 if clock.step % FLUSH_STEPS else k):
+            _flush(state.columns[a])
 
 
 @inlined
 def _observe(model: Model, state: State, query: Floats) -> tuple[float, float]:
     """Fill in the state at the query point. Return the gain, and twice the risk there."""
-    values, frozen, heat, gain = model.values, state.frozen, state.heat, 1.0
-    for f in range(len(state.means)):
-        _mix(state.mean[f], query, state.means[f])
-    for a in range(len(state.covariance)):
-        _mix(state.product[0, a], query, state.covariance[a])
-    _mix(state.variance, query, state.product[0])
+    values, seen, variance, gain = model.values, state.seen, state.variance, 1.0
+    count, mean = len(values), seen[len(query) * len(values) :][: len(model.start)]
+    _mix(seen, 0.0, 1.0, query, state.columns)
+    assign(variance, query[0], seen)
+    for a in range(1, len(query)):
+        accumulate(variance, query[a], seen[a * count :])
     if model.shuffle:
-        _mix(heat, query, state.epoch[0])
-        _add_product(state.variance, -1 / model.rows, heat, heat)
-        _mix(heat, query, state.epoch[1])
-        gain -= _dot(model.masses, heat) / model.rows
+        _add_product(variance, -1 / model.rows, seen[-2 * count :], seen[-2 * count :])
+        gain -= dot(model.masses, seen[-count:]) / model.rows
 
-    for f in range(len(state.mean)):
-        for j in range(len(values)):
-            state.spare[f, j] = state.mean[f, j] - state.shaped_at[f, j]
-    moved = _squares(state.energy, model.energy, state.spare)
-    mean_loss = model.floor + _squares(state.energy, model.energy, state.mean)
+    moved = _squares(state.energy, model.energy.alone, mean, state.shaped_at)
+    mean_loss = model.floor + _squares(state.energy, model.energy.alone, mean, model.optimum)
     if not moved <= model.staleness * mean_loss:
-        _reshape(model.noise.of_mean, state)
-    for j in range(len(values)):
-        frozen[j] = gain * gain * max(state.shape[j] * mean_loss - values[j] * state.energy[j], 0.0)
-    for j in range(len(values)):
-        heat[j] = frozen[j] + _dot(model.noise.of_variance[j], state.variance)
-    return gain, mean_loss + _dot(values, state.variance)
-
-
-@jit
-def _reshape(forms: Floats, state: State) -> None:
-    mean, shape, count = state.mean, state.shape, len(state.variance)
-    size, row = mean.size, 0
-    for j in range(count + 1):
-        shape[j] = 0.0
-    for a in range(size + 1):
-        left = mean.flat[a] if a < size else 1.0
-        for b in range(a, size + 1):
-            _add(shape, left * (mean.flat[b] if b < size else 1.0), forms[row])
-            row += 1
+        assign(state.shaped_at[:-1], 1.0, mean)
+        _reshape(state.shape, model.noise.of_mean, state.shaped_at)
     for j in range(count):
-        shape[j] = shape[j] / shape[count] if shape[count] > 0 else 0.0
-    for a in range(size):
-        state.shaped_at.flat[a] = mean.flat[a]
+        variation = max(state.shape[j] * mean_loss - values[j] * state.energy[j], 0.0)
+        state.heat[j] = state.frozen[j] = gain * gain * variation
+    _mix(state.heat, 1.0, 1.0, variance, model.noise.of_variance)
+    return gain, mean_loss + dot(values, variance)
+
+
+@inlined
+def _reshape(shape: Floats, forms: Floats, mean: Floats) -> None:
+    first = 0
+    for a in range(len(mean)):
+        _mix(shape, 1.0 if a else 0.0, mean[a], mean[a:], forms[first:])
+        first += len(mean) - a
+    assign(shape, 1 / shape[-1] if shape[-1] > LEAST_ENTRY else 0.0, shape)
 
 
 @inlined
@@ -203,116 +195,99 @@ def _show(model: Model, state: State, rule: RuleState, gain: float, loss: float,
     heat *= 1 / size - model.shuffle / model.rows
     squared_gradient = (heat + gain * gain * of_mean + of_variance) / model.dimension
     now[slots.squared_gradient] = squared_gradient
-    now[slots.squared_sample] = (
-        squared_gradient / loss if loss else model.masses.sum() / model.dimension / size
-    )
+    now[slots.squared_sample] = squared_gradient / loss if loss else model.mean / size
     now[slots.risk], now[slots.excess_risk], now[slots.alignment] = loss / 2, excess / 2, excess
     now[slots.squared_risk_gradient] = of_mean + of_variance
     now[slots.curvature], now[slots.squared_slope] = 1.0, loss / model.batch_size
     if slots.squared_distance != UNNAMED or slots.squared_travel != UNNAMED:
-        spread, moved = _dot(model.distance.variances, state.variance), state.spare
-        now[slots.squared_distance] = spread + _squares(
-            state.product[0, 0], model.distance, state.mean
-        )
-        for f in range(len(moved)):
-            for j in range(len(values)):
-                moved[f, j] = state.mean[f, j] - (f == 0)
-        now[slots.squared_travel] = spread + _squares(state.product[0, 0], model.distance, moved)
+        mean, lengths = state.seen[len(model.positions) * len(values) :], model.distance.alone
+        spread, scratch = dot(model.distance.variances, state.variance), state.energy
+        now[slots.squared_distance] = spread + _squares(scratch, lengths, mean, model.optimum)
+        now[slots.squared_travel] = spread + _squares(scratch, lengths, mean, model.start)
 
 
 @inlined
 def _advance(model: Model, state: State, rows: Coefficients, gain: float, size: int) -> None:
-    values, matrix, product, covariance = (
-        model.values,
-        state.matrix,
-        state.product,
-        state.covariance,
-    )
-    k, h, slopes = len(matrix), 1 / model.dimension, rows.slopes
-    for a in range(k):
-        for c in range(k):
-            constant, slope = (a == c) + h * slopes[a, c], h * slopes[a, k] * rows.query[c]
-            for j in range(len(values)):
-                matrix[a, c, j] = constant + slope * values[j]
-
-    for f in range(len(state.means)):
-        _multiply(product[0], matrix, state.means[f])
-        for a in range(k):
-            # The updates act on the positions, so X* = X₀ − (X₀ − X*) pulls on the two directions.
-            pull = h * _dot(model.positions, slopes[a]) * (1 if f else -1)
-            unseen = h * slopes[a, k] * (gain - 1)
-            for j in range(len(values)):
-                state.means[f, a, j] = (
-                    product[0, a, j] + pull + unseen * values[j] * state.mean[f, j]
-                )
-
+    columns, changes, seen, values = state.columns, state.changes, state.seen, model.values
+    k, count, h, slopes = len(changes), len(values), 1 / model.dimension, rows.slopes
+    gradient, means = columns[k], k * count
+    for first in range(0, len(seen), count):
+        factor = gain if means <= first < means + len(model.start) else 1.0
+        _set_product(gradient[first:], factor, values, seen[first:])
     if model.shuffle:
-        for i in range(2):
-            _multiply(product[0], matrix, state.epoch[i])
-            for j in range(len(values)):
-                state.spare[0, j] = 1.0 if i else math.sqrt(state.frozen[j])
-            for a in range(k):
-                kick = h * slopes[a, k]
-                for j in range(len(values)):
-                    state.epoch[i, a, j] = product[0, a, j] + kick * state.spare[0, j]
-
-    for c in range(k):
-        _multiply(product[c], matrix, covariance[c])
+        _add_sources(gradient[-2 * count :], gradient[-count:], state.frozen)
+    _step(columns, changes, h, slopes, len(seen))
     for a in range(k):
-        for b in range(a + 1):
-            entry, kicks = covariance[a, b], h * slopes[a, k] * h * slopes[b, k] / size
-            for j in range(len(values)):
-                entry[j] = kicks * state.heat[j]
-            for c in range(k):
-                _add_product(entry, 1.0, matrix[a, c], product[c, b])
-            for j in range(len(values) if b < a else 0):
-                covariance[b, a, j] = entry[j]
+        # The updates act on the positions, so X* = X₀ − (X₀ − X*) pulls on the two directions.
+        pull = h * dot(model.positions, slopes[a])
+        for j in range(len(model.start) if pull else 0):
+            columns[a, means + j] += -pull if j < count else pull
+
+    # S has become T·S, whose transpose takes the step once more.
+    for a in range(k):
+        for b in range(a):
+            for j in range(count):
+                upper, lower = columns[b, a * count + j], columns[a, b * count + j]
+                columns[b, a * count + j], columns[a, b * count + j] = lower, upper
+    _mix(seen[: k * count], 0.0, 1.0, rows.query[:k], columns)
+    for a in range(k):
+        block = gradient[a * count :][:count]
+        _set_product(block, 1.0, values, seen[a * count :])
+        accumulate(block, h * slopes[a, k] / size, state.heat)
+    _step(columns, changes, h, slopes, k * count)
 
 
-@jit
-def _start_epoch(model: Model, state: State) -> None:
-    cancelled = state.epoch[0]
-    for a in range(len(cancelled)):
-        for b in range(len(cancelled)):
-            _add_product(state.covariance[a, b], -1 / model.rows, cancelled[a], cancelled[b])
-    _flush(state.epoch, math.inf)
-
-
-@jit
-def _write(model: Model, state: State, record: Record, i: int, rate: float) -> None:
-    shown = model.reported
-    record.rates[i] = rate
-    for j in range(len(model.values)):
-        cancelled = state.epoch[0, shown, j] ** 2 / model.rows
-        record.variances[i, j] = max(state.covariance[shown, shown, j] - cancelled, 0.0)
-        for f in range(len(state.means)):
-            record.means[i, f, j] = state.means[f, shown, j]
-
-
-@jit
-def _flush(array: Floats, least: float) -> None:
-    for j in range(array.size):
-        if abs(array.flat[j]) < least:
-            array.flat[j] = 0.0
+@outlined
+def _step(columns: Floats, changes: Floats, h: float, slopes: Floats, width: int) -> None:
+    for a in range(len(changes)):
+        _mix(changes[a, :width], 0.0, h, slopes[a], columns)
+    for a in range(len(changes)):
+        accumulate(columns[a, :width], 1.0, changes[a])
 
 
 @inlined
+def _start_epoch(model: Model, columns: Floats) -> None:
+    count = len(model.values)
+    for a in range(len(columns)):
+        for b in range(len(columns)):
+            u, other = columns[a, -2 * count :], columns[b, -2 * count :]
+            _add_product(columns[a, b * count :][:count], -1 / model.rows, u, other)
+    for a in range(len(columns)):
+        assign(columns[a, -2 * count :], 0.0, columns[a])
+
+
+@outlined
 @vectorised
-def _squares(out: Floats, form: Form, mean: Floats) -> float:
-    """Write what the mean adds to a form at each node, and return the sum."""
-    total = 0.0
-    for j in range(len(out)):
-        out[j] = 0.0
-    for f in range(len(mean)):
-        for e in range(len(mean)):
-            for j in range(len(out)):
-                term = form.alone[f, e, j] * mean[f, j] * mean[e, j]
-                out[j] += term
+def _mix(out: Floats, kept: float, factor: float, weights: Floats, rows: Floats) -> None:
+    """out = kept·out + factor·Σ weights[i]·rows[i], taking four rows at a time."""
+    last = len(weights) - 1
+    for i in range(0, len(weights), 4):
+        a, b = rows[i], rows[min(i + 1, last)]
+        c, d = rows[min(i + 2, last)], rows[min(i + 3, last)]
+        w0, w1 = factor * weights[i], factor * weights[i + 1] if i + 1 <= last else 0.0
+        w2 = factor * weights[i + 2] if i + 2 <= last else 0.0
+        w3 = factor * weights[i + 3] if i + 3 <= last else 0.0
+        for j in range(len(out)):
+            out[j] = kept * out[j] + w0 * a[j] + w1 * b[j] + w2 * c[j] + w3 * d[j]
+        kept = 1.0
+
+
+@outlined
+@vectorised
+def _squares(out: Floats, alone: Floats, mean: Floats, origin: Floats) -> float:
+    """Write what `mean` − `origin` adds to a form at each node, and return the sum."""
+    count, total = len(out), 0.0
+    for f in range(len(alone)):
+        for e in range(len(alone)):
+            a, a0, weights = mean[f * count :], origin[f * count :], alone[f, e]
+            b, b0 = mean[e * count :], origin[e * count :]
+            for j in range(count):
+                term = weights[j] * (a[j] - a0[j]) * (b[j] - b0[j])
+                out[j] = out[j] + term if f + e else term
                 total += term
     return total
 
 
-@inlined
 @vectorised
 def _sums(
     values: Floats, energy: Floats, variance: Floats, heat: Floats
@@ -327,46 +302,28 @@ def _sums(
     return max(excess, 0.0), of_mean, of_variance, total
 
 
-@inlined
 @vectorised
-def _multiply(out: Floats, matrix: Floats, vectors: Floats) -> None:
-    """out = T·vectors, at each node."""
-    for a in range(len(out)):
-        for j in range(out.shape[1]):
-            out[a, j] = matrix[a, 0, j] * vectors[0, j]
-        for c in range(1, len(out)):
-            _add_product(out[a], 1.0, matrix[a, c], vectors[c])
+def _add_sources(for_u: Floats, for_w: Floats, frozen: Floats) -> None:
+    for j in range(len(frozen)):
+        for_u[j] += math.sqrt(frozen[j])
+        for_w[j] += 1.0
 
 
-@inlined
+@outlined
 @vectorised
-def _mix(out: Floats, weights: Floats, vectors: Floats) -> None:
-    first = weights[0]
-    for j in range(len(out)):
-        out[j] = first * vectors[0, j]
-    for a in range(1, len(vectors)):
-        if weights[a]:
-            _add(out, weights[a], vectors[a])
+def _set_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
+    for j in range(len(a)):
+        out[j] = factor * a[j] * b[j]
 
 
-@inlined
-@vectorised
-def _add(out: Floats, factor: float, a: Floats) -> None:
-    for j in range(len(out)):
-        out[j] += factor * a[j]
-
-
-@inlined
+@outlined
 @vectorised
 def _add_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
     for j in range(len(out)):
         out[j] += factor * a[j] * b[j]
 
 
-@inlined
 @vectorised
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
+def _flush(row: Floats) -> None:
+    for j in range(len(row)):
+        row[j] = 0.0 if abs(row[j]) < LEAST_ENTRY else row[j]

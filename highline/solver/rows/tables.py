@@ -20,8 +20,7 @@ class Tables(NamedTuple):
     energy: Form  # (X − X*)ᵀK(X − X*)
     distance: Form
     cross: Floats  # the weights of the mean in (X − X*)ᵀKX*
-    # The test risk is its first value plus these two, of X − X₀.
-    test: tuple[Floats, Form] | None
+    test: tuple[float, Floats, Form] | None  # the test risk's terms in X − X₀, of degree 0, 1 and 2
 
 
 def tables_of(data: Data) -> Tables:
@@ -37,7 +36,7 @@ def _built(data: Data) -> Tables:
     directions = np.array([fit.error, fit.error + fit.star][: 1 + bool(data.x0.any())])
     if held_out := data._held_out:
         bend = form_of(basis.T @ held_out.covariance @ basis / 2, nodes, directions)
-        test = slope_of(held_out.gradient @ basis, nodes, directions), bend
+        test = held_out.first_risk, slope_of(held_out.gradient @ basis, nodes, directions), bend
     return Tables(
         fit.values,
         nodes,
