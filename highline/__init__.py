@@ -7,6 +7,7 @@ from highline.analysis.concentration import concentration
 from highline.analysis.frontier import compute_optimal
 from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.phases import phase_diagram
+from highline.analysis.power_laws import fit_power_law
 from highline.analysis.tuning import tune
 from highline.errors import DivergenceWarning, SolverError, ValidityWarning
 from highline.losses.base import Loss, Moments, Sample
@@ -25,6 +26,7 @@ from highline.results.comparison import Comparison, Concentration
 from highline.results.curves import Prediction, Simulation
 from highline.results.frontier import Frontier
 from highline.results.phase_diagram import PhaseDiagram
+from highline.results.power_laws import PowerLawFit
 from highline.results.tuning import OptimalSchedule, Tuning
 from highline.rules.adagrad_norm import AdaGradNorm
 from highline.rules.base import Quantities, Rule
@@ -79,6 +81,7 @@ __all__ = [
     "PhaseRetrieval",
     "Polyak",
     "PowerLaw",
+    "PowerLawFit",
     "Prediction",
     "Problem",
     "Quantities",
@@ -102,6 +105,7 @@ __all__ = [
     "compare",
     "compute_optimal",
     "concentration",
+    "fit_power_law",
     "load",
     "minibatch",
     "optim",

@@ -29,8 +29,8 @@ def echo_caution(training: Training, data: Data, rate: float) -> str | None:
     """A warning if a row's echo passes 1, at a γ that the run keeps up for an epoch or so.
 
     The echo is the share of a row's squared residual that its own steps give back:
-    (γ/d)·Σ a_i²·a_j²/(λ_i + λ_j)/(nB). Above 1, a constant rate diverges in the mean square, through
-    the covariances between modes that the equations drop.
+    (γ/d)·Σ a_i²·a_j²/(λ_i + λ_j)/(nB). Above 1, a constant rate diverges in the mean square,
+    through the covariances between modes that the equations drop.
     """
     batch, n = training.batch_size, len(data.features)
     step = rate / (data.dimension * batch)

@@ -56,7 +56,7 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     state = _first_state(model)
     rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
     updates = compile_chain(training.updates, stack, "_matrices", rows)
-    rule = rule_state(request.rule, request.reads, model.mean, tables.values @ tables.values / d)
+    rule = rule_state(request.rule, request.reads, model.mean, float(np.sum(tables.values**2)) / d)
     forms = _statistics(request, tables)
 
     table = np.full((STATISTICS + len(forms) + training.has_test_rows, len(steps)), np.inf)
