@@ -69,7 +69,7 @@ def test_one_archive_serves_every_flag(tmp_path):
         (read_vector, [f"{path}:X"], "4 rows and 3 columns"),
         (read_data, [path, "z"], "holds 'X', 'y'"),
         (read_data, [f"{path}:y", "y"], "cannot be both"),
-        (read_data, [f"{path}:covariance", "y"], r"must be \(n, d\) and \(n,\)"),
+        (read_data, [f"{path}:covariance", "y"], r"must be \(n, d\), and \(n,\)"),
     ]:
         with pytest.raises(ValueError, match=cause):
             read(*arguments)

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -326,3 +327,51 @@ class Negative(hl.Rule):
 def test_refusals(engine, problem, rule, options, message):
     with pytest.raises(ValueError, match=message):
         engine(problem, rule, **{"t": 1} | options)
+
+
+@pytest.mark.parametrize("kind", ["prediction", "simulation"])
+def test_a_saved_probe_opens_and_repeats(kind):
+    old = hl.load(Path(__file__).parent / f"fixtures/saved/probe_{kind}.npz")
+    assert (old.problem, old.shuffle) == (PROBE, True)
+    options = {"iterations": old.iterations, "batch_size": old.batch_size, "shuffle": True}
+    if kind == "simulation":
+        again = hl.simulate(old.problem, old.rule, runs=old.runs, seed=old.seed, **options)
+    else:
+        again = hl.predict(old.problem, old.rule, **options)
+    assert_allclose([again.risk, again.test_risk], [old.risk, old.test_risk], rtol=1e-9)
+
+
+def test_tuning_finds_the_rate_the_decay_and_the_stop_that_real_runs_prefer():
+    """With few noisy rows, the test risk turns up again unless the run decays or stops."""
+    generator = np.random.default_rng(0)
+    rows = generator.standard_normal((1100, 60)) * np.arange(1, 61) ** -0.5
+    labels = rows @ generator.standard_normal((60, 2)) / 4 + generator.standard_normal((1100, 2))
+    problem = hl.Problem.from_data(rows[:100], labels[:100], test=(rows[100:], labels[100:]))
+    options = {"batch_size": 10, "shuffle": True}
+
+    def real(rule, steps):
+        runs = hl.simulate(problem, rule, iterations=[steps], runs=30, seed=0, **options)
+        return runs.test_risk.mean()
+
+    def tuned(family, bounds, steps):
+        return hl.tune(
+            problem, family, bounds=bounds, iterations=steps, quantity="test_risk", **options
+        )
+
+    rate = tuned(hl.optim.SGD, {"lr": (1e-4, 1)}, 1000)
+    decay = tuned(lambda w: hl.optim.SGD(0.02, weight_decay=w), {"w": (1e-3, 10)}, 1000)
+    stop = hl.tune(
+        problem,
+        hl.optim.SGD,
+        bounds={"lr": (1e-3, 1)},
+        iterations=range(0, 2001, 10),
+        quantity="test_risk",
+        **options,
+    )
+    for best in rate, decay, stop:
+        assert real(best.rule, best.iterations) == pytest.approx(best.value, rel=0.005)
+    for factor in 0.5, 2:
+        assert real(hl.optim.SGD(factor * rate.settings["lr"]), 1000) > real(rate.rule, 1000)
+        other = hl.optim.SGD(0.02, weight_decay=factor * decay.settings["w"])
+        assert real(other, 1000) > real(decay.rule, 1000)
+        assert real(stop.rule, int(factor * stop.iterations)) > real(stop.rule, stop.iterations)

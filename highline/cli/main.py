@@ -9,13 +9,19 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from highline.cli import compare, phase, predict, simulate
+from highline.cli import compare, fit, phase, predict, simulate
 from highline.cli.output import say
 from highline.errors import SolverError
 from highline.version import __version__
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which returns the exit status.
-COMMANDS = {"predict": predict, "simulate": simulate, "compare": compare, "phase": phase}
+COMMANDS = {
+    "predict": predict,
+    "simulate": simulate,
+    "compare": compare,
+    "phase": phase,
+    "fit": fit,
+}
 BAD_INPUT, SOLVER_FAILED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 
 

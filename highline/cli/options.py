@@ -94,6 +94,11 @@ def add_times(parser: argparse.ArgumentParser, horizon: float) -> None:
         metavar="N",
         help="a number of steps instead, or several at which to report",
     )
+    parser.add_argument(
+        "--shuffle",
+        action="store_true",
+        help="with --data, visit every row once an epoch (default: draw rows with replacement)",
+    )
 
 
 def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
     length = {"t": arguments.t or arguments.t_max}
     if counts := arguments.iterations:
         length = {"iterations": counts if len(counts) > 1 else counts[0]}
-    return length | {"batch_size": arguments.batch_size}
+    return length | {"batch_size": arguments.batch_size, "shuffle": arguments.shuffle}
 
 
 def add_solver(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from highline.results import files
 from highline.results.base import Result
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")
-_INPUTS = ("spectrum", "x_star", "x0", "data")
+_INPUTS = ("spectrum", "x_star", "x0", "data", "test")
 
 # A result, and what sets it apart from the others of its command, such as its rule and d.
 Entry = tuple[Mapping[str, Any], Result]

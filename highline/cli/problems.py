@@ -1,6 +1,7 @@
 """The flags that describe a problem."""
 
 import argparse
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +51,14 @@ def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ())
     add("--x0", metavar="FILE", help="X₀, with --x-star or --data")
     add("--data", metavar="FILE", help="a table, for multi-pass least squares on its rows")
     add("--label", metavar="COLUMN", help="its label: a name, first, last, or a position from 0")
+    add(
+        "--one-hot",
+        action="store_true",
+        default=None,
+        help="take the labels for classes, with an output for each, even if they are numbers",
+    )
+    add("--test", metavar="FILE", help="held-out rows with the columns of --data, for a test risk")
+    add("--test-label", metavar="COLUMN", help="their label (default: that of --label)")
     add("--drop", metavar="COLUMN", action="append", help="a column to set aside; may be repeated")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where it is ambiguous")
     switch = argparse.BooleanOptionalAction
@@ -73,7 +82,7 @@ def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Problem:
             raise ValueError("--data needs --label, to say which column holds the labels")
         return _from_files(arguments, rules, settings)
 
-    _refuse(arguments, ["label"], "without --data")
+    _refuse(arguments, ["label", "one_hot", "test", "test_label"], "without --data")
     if arguments.loss is not None:
         settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
     text = EXAMPLE_SPECTRUM if arguments.spectrum is None else arguments.spectrum
@@ -91,7 +100,7 @@ def _from_files(
     arguments: argparse.Namespace, rules: Iterable[Rule], settings: dict[str, Any]
 ) -> Problem:
     # pandas is slow to import, so only a command that reads a file pays for it.
-    from highline.cli.reading import read_data, read_spectrum, read_vector
+    from highline.cli.reading import read_data, read_spectrum, read_vector, read_weights
 
     flags = {name: getattr(arguments, name) for name in _READING}
     flags["note"] = lambda text: say(f"note: {text}")
@@ -105,10 +114,22 @@ def _from_files(
             return finite.checked_vector(name, values, size)
 
     if arguments.data is not None:
-        features, labels = read_data(arguments.data, arguments.label, drop=drop, **flags)
-        x0 = vector("x0", features.shape[1])
-        with _about(arguments.data):
-            return Problem.from_data(features, labels, x0)
+        features, labels, *test = read_data(
+            arguments.data,
+            arguments.label,
+            one_hot=bool(arguments.one_hot),
+            test=_test_file(arguments),
+            drop=drop,
+            **flags,
+        )
+        if labels.ndim == 1 or arguments.x0 is None:
+            x0 = vector("x0", features.shape[1])
+        else:
+            x0 = read_weights(arguments.x0, (labels.shape[1], features.shape[1]), **flags)
+        with _about(arguments.data + (f" and {arguments.test}" if test else "")):
+            return Problem.from_data(
+                features, labels, x0, test=(test[0], test[1]) if test else None
+            )
 
     covariance = read_spectrum(arguments.spectrum, drop=drop, **flags)
     x_star, x0 = vector("x_star", len(covariance)), vector("x0", len(covariance))
@@ -116,6 +137,18 @@ def _from_files(
         if x_star is None:
             return Problem(_law_of(covariance, rules), **settings)
         return Problem.from_arrays(covariance, x_star, x0, **settings)
+
+
+def _test_file(arguments: argparse.Namespace) -> tuple[str, str] | None:
+    """The file of test rows, and the name of their labels."""
+    if arguments.test is None:
+        _refuse(arguments, ["test_label"], "without --test")
+        return None
+    archive, other = (re.match(r"(?i).+\.(npz|mat):", p) for p in (arguments.data, arguments.test))
+    if archive and other and archive[0] == other[0] and arguments.test_label is None:
+        # Otherwise an array of training labels could pass for the test ones.
+        raise ValueError("--test is in the file of --data, so name its labels with --test-label")
+    return arguments.test, arguments.test_label or arguments.label
 
 
 @contextmanager

@@ -84,13 +84,13 @@ class PowerLawFit(Result):
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         first, last = self.fitted_range
         inside = (self.ranks > first - 1) & (self.ranks < last + 1)
-        dots = {"marker": ".", "markersize": 3, "linestyle": "none", "label": label} | style
+        dots: dict[str, Any] = {"marker": ".", "markersize": 3, "linestyle": "none", "label": label}
         for panel, name, power in (
             (axes[0], "eigenvalues", -self.eigenvalue_exponent),
             (axes[1], "squared_target", -2 * self.target_exponent),
         ):
             values, fitted = getattr(self, name), getattr(self, f"fitted_{name}")
-            panel.plot(self.ranks, values, **dots)
+            panel.plot(self.ranks, values, **dots | style)
             title = f"slope {power:.3g}" + ", not a power law" * bool(self.note)
             panel.plot(self.ranks[inside], fitted[inside], color="black", linewidth=1, label=title)
             panel.set(xlabel="rank", ylabel=name.replace("_", " "), xscale="log")

@@ -1,4 +1,4 @@
-"""The three things that the command line reads: a spectrum, a vector and a data set.
+"""What the command line reads: a spectrum, a vector, a matrix of weights and a data set.
 
 Each function takes the flags `drop`, `decimal`, `header` and `index`, and `note`, which is called
 with one line for each thing that was set aside or interpreted. Numbers keep the precision that
@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from highline.cli.reading import cells, formats
+from highline.cli.reading import formats
 from highline.cli.reading.columns import select
+from highline.cli.reading.labels import classes_of, encoded, written_labels
 from highline.cli.reading.rounding import without_rounding
 from highline.cli.reading.source import Source, opened, quoted
 from highline.cli.reading.table import Table
@@ -32,11 +33,38 @@ def read_vector(path: Any, *, size: int | None = None, **flags: Any) -> Any:
         return _array(source, lambda n, m: 1 in (n, m) and size in (None, n * m), wanted)
 
 
-def read_data(path: Any, label: str, **flags: Any) -> tuple[Any, Any]:
-    """Features (n, d) and labels (n,). `label` names a column, or another array of the file."""
+def read_weights(path: Any, shape: tuple[int, int], **flags: Any) -> Any:
+    """A matrix of this shape, or its transpose."""
+    with opened(path, **flags) as source:
+        wanted = f"{_shape(shape)}, with a row for each output"
+        return _array(source, lambda *found: shape in (found, found[::-1]), wanted)
+
+
+def read_data(
+    path: Any,
+    label: str,
+    *,
+    one_hot: bool = False,
+    test: tuple[Any, str] | None = None,
+    **flags: Any,
+) -> tuple[Any, ...]:
+    """Features (n, d) and labels (n,) or (n, C), and then the same for a `test` file and label.
+
+    `label` names a column, or another array of the file.
+    """
     with opened(path, label=label.strip(), **flags) as source:
-        features, table, column = _examples(source, label.strip())
-        return features, _encoded_labels(table, column)
+        features, names, labels = _examples(source, label.strip())
+        classes = classes_of(labels, one_hot, source)
+        training = features, encoded(labels, classes, one_hot)
+    if test is None:
+        return training
+    with opened(test[0], label=test[1].strip(), **flags) as held_out:
+        features, test_names, test_labels = _examples(held_out, test[1].strip())
+        return (
+            *training,
+            _in_order(features, test_names, names),
+            encoded(test_labels, classes, one_hot),
+        )
 
 
 def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any:
@@ -49,8 +77,8 @@ def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any
     return np.ravel(values) if 1 in values.shape else values
 
 
-def _examples(source: Source, label: str) -> tuple[Any, Table, int]:
-    """The features, and the table and column that hold the labels as they were written."""
+def _examples(source: Source, label: str) -> tuple[Any, list[str] | None, Any]:
+    """The features, their names if they have any, and the labels as they were written."""
     tables = formats.members(source)
     if label in tables and len(tables) > 1:
         if source.member == label:
@@ -58,12 +86,14 @@ def _examples(source: Source, label: str) -> tuple[Any, Table, int]:
         labels = tables.pop(label)()
         table, _, kept = select(formats.choose(tables, source.member), lambda n, m: m > 0)
         frame = labels.frame.T if len(labels.frame) == 1 else labels.frame
-        if frame.shape != (len(table.frame), 1):
+        if len(frame) != len(table.frame):
             raise ValueError(
                 f"the features have shape {table.frame.shape} and the labels {quoted(label)} have "
-                f"shape {frame.shape}, but they must be (n, d) and (n,)"
+                f"shape {frame.shape}, but they must be (n, d), and (n,) or (n, C)"
             )
-        return table.numbers(kept), Table(source, frame, [label]), 0
+        outputs = frame.shape[1]
+        written = written_labels(Table(source, frame, [label] * outputs), [*range(outputs)])
+        return table.numbers(kept), _names(table, kept), written
 
     table, columns, kept = select(formats.choose(tables, source.member), lambda n, m: m > 1)
     if len(kept) < 2:
@@ -75,23 +105,25 @@ def _examples(source: Source, label: str) -> tuple[Any, Table, int]:
     if not table.find(label):
         start = quoted(*table.frame.iloc[:3, column])
         source.note(f"took the labels from position {columns.index(column)}; they start {start}")
-    return table.numbers([i for i in kept if i != column]), table, column
+    kept = [i for i in kept if i != column]
+    return table.numbers(kept), _names(table, kept), written_labels(table, [column])
 
 
-def _encoded_labels(table: Table, column: int) -> Any:
-    """Numbers as they are, and two classes of text as −1 and +1 in alphabetical order."""
-    words = table.words(column)
-    classes = sorted(set(words))
-    if not classes:
-        return table.numbers([column])[:, 0]
-    if missing := set(filter(cells.MISSING.match, classes)):
-        raise table.cell_error(min(map(words.index, missing)), column)
-    if len(classes) != 2:
-        raise ValueError(
-            f"labels must be numbers or two classes of text, but are {quoted(*classes)}"
-        )
-    table.source.note(f"read the label {quoted(classes[0])} as -1 and {quoted(classes[1])} as +1")
-    return np.where(np.array(words) == classes[1], 1.0, -1.0)
+def _names(table: Table, columns: list[int]) -> list[str] | None:
+    return table.names and [table.name(column).casefold() for column in columns]
+
+
+def _in_order(features: Any, names: list[str] | None, wanted: list[str] | None) -> Any:
+    """Test features in the order of the training ones, where both files name their columns."""
+    if not (names and wanted) or names == wanted:
+        return features
+    if lacking := [name for name in wanted if name not in names]:
+        raise ValueError(f"it lacks {quoted(*lacking)}, among the columns of --data")
+    if extra := [name for name in names if name not in wanted]:
+        raise ValueError(f"it has {quoted(*extra)}, unlike --data; delete or rename that")
+    if len(set(names)) < max(len(names), len(wanted)):
+        raise ValueError("its columns repeat a name, so they must be in the order of --data")
+    return np.asarray(features)[:, [names.index(name) for name in wanted]]
 
 
 def _shape(shape: tuple[int, ...]) -> str:
