@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +26,11 @@ from highline.rules.base import Rule
 from highline.rules.compiled import checked_rule, compile_rule
 from highline.rules.constant import Constant
 from highline.solver import request as status
+from highline.solver.eliminated.solve import can_eliminate
+from highline.solver.power_laws import solve_each_delta
 from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly, request_of
 from highline.solver.refinement import solve_to_tolerance
-from highline.solver.request import EXCESS, RATE, Request
+from highline.solver.request import EXCESS, RATE, Request, Solution
 from highline.training import checked_training
 
 DEFAULT_T_MAX = 1e12
@@ -40,9 +43,9 @@ LEAST_MEASURED = 1e-280
 # A batch repays the cost of sending it, and is still done soon after Ctrl-C.
 LARGEST_BATCH = 50
 BATCHES_PER_WORKER = 8
-CELL_SECONDS, CELL_BYTES = 0.004, 600
-# The part of a cell that holds the GIL.
-PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 0.001, 0.01
+CELL_SECONDS, CELL_BYTES = 0.001, 600
+# The part of a cell that holds the GIL: with one rule, a rule of its own, and a schedule.
+PYTHON_SECONDS, OWN_RULE_PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 1e-4, 4e-4, 4e-3
 
 _ANY_CELL = Problem(PowerLaw(0.0))
 
@@ -124,8 +127,11 @@ def phase_diagram(
     workers = core_count() if executor is None else max(core_count(), 16)
     batches = max(math.ceil(count / LARGEST_BATCH), min(count, BATCHES_PER_WORKER * workers))
     tasks = [functools.partial(_solve_batch, sweep, p) for p in np.array_split(points, batches)]
-    scheduled = isinstance(sweep.rule, Rule) and sweep.rule._schedules()
-    in_python = count * (SCHEDULED_PYTHON_SECONDS if scheduled else PYTHON_SECONDS)
+    in_python = count * OWN_RULE_PYTHON_SECONDS
+    if isinstance(sweep.rule, Rule):
+        in_python = count * (
+            SCHEDULED_PYTHON_SECONDS if sweep.rule._schedules() else PYTHON_SECONDS
+        )
     done = run_tasks(
         tasks, executor=executor, progress=progress, title="phase diagram", python_seconds=in_python
     )
@@ -161,36 +167,58 @@ def _checked_rule(rule: Any) -> Any:
 
 
 def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
-    times, cells = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1)), []
-
-    def request_for(problem: Problem, rule: object) -> Request:
-        checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
-        training = checked_training(problem, rule, times, None, sweep.batch_size)
-        return request_of(training, sweep.rtol, "auto", {})[0]
-
-    # One rule for all cells is checked and compiled once.
-    shared = request_for(_ANY_CELL, sweep.rule) if isinstance(sweep.rule, Rule) else None
-    for beta, delta in points.tolist():
-        problem = Problem(PowerLaw(beta), delta=delta, noise_std=sweep.noise_std)
-        cell = Cell(INFINITE_RISK)
-        try:
-            if problem.spectrum._finite_risk(delta):
-                request = shared or request_for(problem, sweep.rule(problem))  # type: ignore[operator]
-                training = request.training._replace(problem=problem)
-                laws = findings_on(problem, training.rule, sweep.batch_size).laws
-                cell = Cell(laws.phase, theory=laws.exponents())
-                cell = _measured(cell, request._replace(training=training), report)
-        except (TypeError, CancelledError):
-            raise  # A fault of the program, or the end of the sweep: neither is this cell's.
-        except Exception as error:
-            cell = cell._replace(phase=FAILED, reason=f"{type(error).__name__}: {error}")
-        cells.append(cell)
-        report(1 / len(points))
+    cells, rows = [], itertools.groupby(points.tolist(), key=lambda point: point[0])
+    for beta, row in rows:
+        law, deltas = PowerLaw(beta), [delta for _, delta in row]
+        # One rule for all cells is compiled once, and the fast path then takes a row at a time.
+        shared, solutions = None, {}
+        if isinstance(sweep.rule, Rule):
+            shared = _request(sweep, Problem(law, noise_std=sweep.noise_std), sweep.rule)
+            finite = [delta for delta in deltas if law._finite_risk(delta)]
+            if can_eliminate(shared):
+                solutions = dict(
+                    zip(finite, solve_each_delta(shared, np.array(finite)), strict=True)
+                )
+        for delta in deltas:
+            cell = Cell(INFINITE_RISK)
+            if law._finite_risk(delta):
+                problem = Problem(law, delta=delta, noise_std=sweep.noise_std)
+                cell = _solve_cell(sweep, problem, shared, solutions.get(delta), report)
+            cells.append(cell)
+            report(1 / len(points))
     return cells
 
 
-def _measured(cell: Cell, request: Request, report: Report) -> Cell:
-    solution = solve_to_tolerance(request, lambda _: report(0)).solution
+def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:
+    checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
+    times = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1))
+    training = checked_training(problem, rule, times, None, sweep.batch_size)
+    return request_of(training, sweep.rtol, "auto", {})[0]
+
+
+def _solve_cell(
+    sweep: Sweep,
+    problem: Problem,
+    shared: Request | None,
+    solution: Solution | None,
+    report: Report,
+) -> Cell:
+    cell, rule_of = Cell(FAILED), cast(Any, sweep.rule)
+    try:
+        request = shared or _request(sweep, problem, rule_of(problem))
+        laws = findings_on(problem, request.training.rule, sweep.batch_size).laws
+        cell = Cell(laws.phase, theory=laws.exponents())
+        if solution is None:
+            request = request._replace(training=request.training._replace(problem=problem))
+            solution = solve_to_tolerance(request, lambda _: report(0)).solution
+        return _measured(cell, request, solution)
+    except (TypeError, CancelledError):
+        raise  # A fault of the program, or the end of the sweep: neither is this cell's.
+    except Exception as error:
+        return cell._replace(phase=FAILED, reason=f"{type(error).__name__}: {error}")
+
+
+def _measured(cell: Cell, request: Request, solution: Solution) -> Cell:
     if solution.status == status.DIVERGED:
         return cell._replace(
             phase=DIVERGED, reason=f"the risk is infinite from t = {solution.time:.6g}"

@@ -22,7 +22,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they skip reference counting, which would otherwise dominate calls
 # that pass tuples of arrays. Division by zero gives inf or NaN, as in NumPy.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+# A helper would otherwise inherit these two from its caller.
+OPTIONS |= {"fastmath": False, "forceinline": False}
 # Lets sums vectorise and products fuse. Unlike fastmath=True, it keeps the tests for NaN and inf.
 REORDER = {"reassoc", "contract", "nsz"}
 # For code that only other compiled code calls.

@@ -38,19 +38,17 @@ def half_line_rule(reach: float, digits: float, rise: float) -> tuple[Floats, Fl
     Returns:
         The nodes λ at which g still varies, and then x and the weight at every node.
     """
-    # The error is e^(−kπ/2)·k^rise/Γ(rise + 1), for k = 2π/step.
-    k = wanted = (digits + 0.5) * math.log(10)
-    for _ in range(3):
-        k = (wanted + max(rise * math.log(k) - math.lgamma(rise + 1), 0.0)) * 2 / math.pi
-    k = max(k, math.sqrt(2 * rise * wanted))
-    return _half_line_rule(
-        math.ceil(math.log(max(reach, 1.0))), math.ceil(k), math.ceil(min(digits, 17))
-    )
+    return _half_line_rule(math.ceil(math.log(max(reach, 1.0))), math.ceil(digits), math.ceil(rise))
 
 
 @functools.lru_cache(maxsize=256)
-def _half_line_rule(log_reach: int, frequency: int, digits: int) -> tuple[Floats, Floats, Floats]:
-    step, tail = 2 * math.pi / frequency, (digits + 1) * math.log(10)
+def _half_line_rule(log_reach: int, digits: int, rise: int) -> tuple[Floats, Floats, Floats]:
+    # The error is e^(−kπ/2)·k^rise/Γ(rise + 1), for k = 2π/step.
+    k = wanted = (digits + 0.9) * math.log(10)
+    for _ in range(3):
+        k = (wanted + max(rise * math.log(k) - math.lgamma(rise + 1), 0.0)) * 2 / math.pi
+    step = 2 * math.pi / max(k, math.sqrt(2 * rise * wanted))
+    tail = (min(digits, 17) + 1) * math.log(10)
     # The far end suits a power that falls as slowly as e^(−1e-12·x).
     s = np.arange(-math.log(tail + 10), log_reach + 33, step)
     near, far = np.exp(-s), np.exp(s - log_reach - 1)

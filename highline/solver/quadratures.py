@@ -6,6 +6,7 @@ The fine rule is then about three digits better than the gap shows, which covers
 error along an exponential decay.
 """
 
+import cmath
 import math
 from typing import NamedTuple
 
@@ -93,14 +94,18 @@ class Readout(NamedTuple):
         return [self.at_zero and self.at_zero * mass for mass in rules.frozen_distances()]
 
 
-def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) -> Quadratures:
-    problem, rough = request.training.problem, bool(request.statistics) and not request.contour
+def resolutions_for(request: Request, coarse: Resolution) -> list[Resolution]:
+    """Those of the fine rule and the coarse one."""
+    if any(update._dephases for update in request.training.updates):
+        return [coarse]  # A second solve is needed anyway, and that confirms the first.
+    rough = bool(request.statistics) and not request.contour
     digits = coarse.digits + max(EXTRA_DIGITS, EXTRA_SHARE * coarse.digits)
-    fine = Resolution(coarse.reach * (EXTRA_REACH if rough else 1), digits)
+    return [Resolution(coarse.reach * (EXTRA_REACH if rough else 1), digits), coarse]
+
+
+def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) -> Quadratures:
+    problem, resolutions = request.training.problem, resolutions_for(request, coarse)
     with np.errstate(over="ignore", invalid="ignore"):
-        # Where modes dephase, a second solve is needed anyway, and that confirms the first.
-        alone = any(update._dephases for update in request.training.updates)
-        resolutions = [coarse] if alone else [fine, coarse]
         rules = [problem._modes(each, request.contour, reference) for each in resolutions]
         if not all(update._homogeneous for update in request.training.updates):
             rules = [with_null_space_node(r, problem.spectrum._atom_at_zero()) for r in rules]
@@ -111,7 +116,7 @@ def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) ->
         else:
             nodes = np.concatenate((first.nodes, second.nodes))
             weights = np.concatenate((first.weights, second.weights), axis=1)
-        if not np.isfinite(weights.sum()):
+        if not cmath.isfinite(weights.sum()):
             raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
     if request.contour:
         # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.

@@ -13,7 +13,7 @@ from highline.losses.preparation import State, prepare_loss, warn_about_start
 from highline.problem import modes
 from highline.problem.modes import Resolution
 from highline.solver.driver import integrate
-from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
+from highline.solver.eliminated.solve import EliminatedSolver, can_eliminate
 from highline.solver.quadratures import LEAST_CHECKED, Quadratures, quadratures, require_analytic
 from highline.solver.request import (
     CROSS,
@@ -63,7 +63,7 @@ def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Ans
         )
     solve = _least_squares if is_least_squares(problem.loss) else _GeneralLoss().solve
     dephases, earlier = any(update._dephases for update in request.training.updates), None
-    for resolution, is_last in _resolutions(request):
+    for resolution, is_last in refinements(request):
         # The last try goes on to the end, to learn what accuracy it has.
         limit = max(HOPELESS_GAP, allowed) if is_last else allowed
         share = STEP_SHARE_TIMES_DIGITS / resolution.digits if dephases else 0.0
@@ -80,7 +80,7 @@ def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Ans
     raise _unconfirmed(request, solution)
 
 
-def _resolutions(request: Request) -> Iterator[tuple[Resolution, bool]]:
+def refinements(request: Request) -> Iterator[tuple[Resolution, bool]]:
     """That of the coarse rule for each try, and whether it is the last."""
     training = request.training
     problem, (low, high) = training.problem, training.problem.spectrum._edges()
@@ -118,7 +118,9 @@ def _least_squares(
 ) -> Answer:
     problem, rules = request.training.problem, quadratures(request, resolution)
     b22, noise = _signal(rules), problem._noise_variance()
-    solution = solve_eliminated(request, rules, allowed_gap) if can_eliminate(request) else None
+    solution = None
+    if can_eliminate(request):
+        solution = EliminatedSolver(request, rules, allowed_gap).solve(rules)
     if solution is None or solution.status == STALLED:
         loss, _ = prepare_loss(problem.loss, b22, noise, [], 0.0)
         solution = integrate(request, rules, loss, allowed_gap, report, longest_share)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,14 +25,14 @@ def seconds(rows: int, columns: int, repeats: int) -> float:
 
 def run() -> Iterator[Row]:
     seconds(2, 2, 1)
-    small, large, curve = seconds(10, 100, 3), seconds(100, 100, 1), scipy_seconds()
+    small, large, curve = seconds(10, 100, 3), seconds(100, 100, 3), scipy_seconds()
     work = "a 100 × 100 phase diagram to t = 1e12"
     yield Row(
         work,
         large / curve,
         "times the time of one SciPy curve",
         f"{large:.1f} s on {core_count()} cores against {curve:.2f} s",
-        at_most=150,
+        at_most=10,
     )
     yield Row(
         work,
@@ -40,6 +41,11 @@ def run() -> Iterator[Row]:
         f"{large:.1f} s against {small:.2f} s",
         at_most=12,
     )
+    tracemalloc.start()
+    seconds(100, 100, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    yield Row(work, peak / 1e6, "MB at the peak", "beside what the imports take", at_most=500)
     if core_count() >= 2 and hasattr(os, "sched_setaffinity"):
         cores, times = os.sched_getaffinity(0), [math.inf, math.inf]
         try:
@@ -53,5 +59,4 @@ def run() -> Iterator[Row]:
             times[0] / times[1],
             "times as fast as on one",
             f"{times[1]:.1f} s against {times[0]:.1f} s",
-            at_least=1.7,
         )

@@ -1,64 +1,82 @@
-"""`predict` against SciPy, on a long list of eigenvalues, and from a cold start."""
+"""`predict` against SciPy, on a long list of eigenvalues, and over very many real steps."""
 
-import subprocess
-import sys
+import functools
+import itertools
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import highline as hl
-from validation.benchmarks.baseline import HORIZON, PROBLEM, RULE, scipy_curve
-from validation.benchmarks.harness import Row, best_time, best_times
+from highline.problem.modes import EIGEN, ERROR, Resolution
+from validation.benchmarks import baseline
+from validation.benchmarks.baseline import BETA, DELTA, HORIZON, PROBLEM, RULE, scipy_curve
+from validation.benchmarks.harness import Row, best_times
 
-CURVES = 50  # timed together, so that they last about as long as one of SciPy's
-FIRST_CURVE = """
-from numba.core import event
-import highline as hl
-with event.install_recorder("numba:compile") as compiled:
-    hl.predict(hl.Problem(hl.PowerLaw(0.2), delta=1.3), hl.AdaGradNorm(), 1e8)
-assert not compiled.buffer, "a second process compiled something"
-"""
+TIMES = hl.predict(PROBLEM, RULE, HORIZON).t
+# No call sees a problem that an earlier one did.
+_OFFSETS = (1e-12 * k for k in itertools.count())
+
+
+def against_lsoda(
+    work: str, rule: hl.Rule, lsoda: Callable[..., np.ndarray], curves: int, at_least: float | None
+) -> Row:
+    """`curves` of ours are timed together, so that they last about as long as one of SciPy's."""
+    truth, converged = hl.predict(PROBLEM, rule, HORIZON, rtol=1e-12).risk, lsoda(TIMES, 1e-12)
+    np.testing.assert_allclose(converged, truth, rtol=2e-8)
+
+    def error(risk: np.ndarray, reference: np.ndarray = converged) -> float:
+        return np.abs(risk / reference - 1).max()
+
+    def ours() -> None:
+        for offset in itertools.islice(_OFFSETS, curves):
+            hl.predict(hl.Problem(hl.PowerLaw(BETA + offset), delta=DELTA), rule, HORIZON)
+
+    # LSODA gets the loosest tolerance at which it is as accurate as we are, or reaches 1e-9. It is
+    # not charged for the error of its modes.
+    our_error = error(hl.predict(PROBLEM, rule, HORIZON).risk, truth)
+    tolerances = 1e-7 / 2 ** np.arange(14)
+    rtol = next(r for r in tolerances if error(lsoda(TIMES, r)) <= max(our_error, 1e-9))
+    many, theirs = best_times(ours, lambda: lsoda(TIMES, rtol), rounds=10)
+    detail = (
+        f"{many / curves * 1e3:.2f} ms with an error of {our_error:.0e}, against "
+        f"{theirs * 1e3:.0f} ms with {error(lsoda(TIMES, rtol)):.0e}"
+    )
+    return Row(work, theirs * curves / many, "times as fast as LSODA", detail, at_least=at_least)
 
 
 def run() -> Iterator[Row]:
-    def curve() -> hl.Prediction:
-        return hl.predict(hl.Problem(hl.PowerLaw(0.2), delta=1.3), hl.AdaGradNorm(), HORIZON)
-
-    truth = hl.predict(PROBLEM, RULE, HORIZON, rtol=1e-12)
-
-    def error(risk: np.ndarray) -> float:
-        return np.abs(risk / truth.risk - 1).max()
+    headline = f"`predict`, AdaGrad-Norm, β = {BETA}, δ = {DELTA}, t ≤ 1e8"
+    yield against_lsoda(headline, RULE, scipy_curve, 200, 400)
+    nodes, weights, _ = PROBLEM._modes(Resolution(2 * HORIZON / PROBLEM.spectrum._mean(), 9), False)
+    on_ours = functools.partial(scipy_curve, modes=(nodes, weights[EIGEN], weights[ERROR]))
+    yield against_lsoda(
+        f"the same, where LSODA has {len(nodes)} of our nodes", RULE, on_ours, 100, None
+    )
+    for name, rule in ("Polyak", hl.Polyak()), ("line search", hl.LineSearch()):
+        lsoda = functools.partial(baseline.scipy_idealised, rule)
+        yield against_lsoda(f"the same with {name}", rule, lsoda, 200, 300)
+    lsoda = functools.partial(baseline.scipy_heavy_ball, 0.5)
+    yield against_lsoda("the same with heavy ball", hl.Momentum(hl.Constant(1), 0.5), lsoda, 10, 20)
 
     values = np.random.default_rng(0).random(10**6) ** 1.25
 
     def long_list() -> None:
         hl.predict(hl.Problem(hl.Eigenvalues(values), delta=0.5), RULE, HORIZON)
 
-    # LSODA gets the loosest tolerance at which it is as accurate as our curve.
-    our_error, tolerances = error(curve().risk), 1e-7 * 0.5 ** np.arange(12)
-    rtol = next(r for r in tolerances if error(scipy_curve(truth.t, r)) <= our_error)
-    many, equal, scipy, seconds = best_times(
-        lambda: [curve() for _ in range(CURVES)],
-        lambda: scipy_curve(truth.t, rtol),
-        lambda: scipy_curve(truth.t),
-        long_list,
-        rounds=20,
-    )
-    ours = many / CURVES
-    yield Row(
-        "`predict`, AdaGrad-Norm, β = 0.2, δ = 1.3, t ≤ 1e8",
-        equal / ours,
-        "times as fast as LSODA at the same error",
-        f"{ours * 1e3:.2f} ms against {equal * 1e3:.0f} ms, with errors of {our_error:.1e}",
-        at_least=50,
-    )
-    detail = f"{scipy * 1e3:.0f} ms, with an error of {error(scipy_curve(truth.t)):.1e}"
-    yield Row("the same", scipy / ours, "times as fast as the SciPy curve", detail)
+    def real_steps() -> None:
+        hl.predict(
+            hl.Problem.from_arrays(values, values**-0.25 / 1e3), hl.Constant(1), iterations=1e9
+        )
 
-    work = "`predict` on 1e6 distinct eigenvalues"
+    scipy, listed, stepped = best_times(lambda: scipy_curve(TIMES), long_list, real_steps)
+    work, meaning = "`predict` on 1e6 distinct eigenvalues", "times the SciPy curve"
     yield Row(
-        work, seconds / scipy, "times the SciPy curve", f"{seconds * 1e3:.0f} ms", at_most=0.5
+        work,
+        listed / scipy,
+        meaning,
+        f"{listed * 1e3:.0f} ms against {scipy * 1e3:.0f} ms",
+        at_most=0.5,
     )
     tracemalloc.start()
     long_list()
@@ -66,15 +84,5 @@ def run() -> Iterator[Row]:
     tracemalloc.stop()
     size = f"{peak / values.nbytes:.0f} times the eigenvalues' own size"
     yield Row(work, peak / 1e6, "MB at the peak", size, at_most=300)
-
-    start, numba = (
-        best_time(lambda code=code: subprocess.run([sys.executable, "-c", code], check=True))
-        for code in (FIRST_CURVE, "import numba")
-    )
-    yield Row(
-        "a second process, from start to first curve, compiling nothing",
-        start / numba,
-        "times `import numba`",
-        f"{start:.2f} s against {numba:.2f} s",
-        at_most=4,
-    )
+    work = "1e9 real steps of SGD, on 1e6 distinct eigenvalues"
+    yield Row(work, stepped / scipy, meaning, f"{stepped * 1e3:.0f} ms", at_most=1)

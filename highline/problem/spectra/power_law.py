@@ -51,21 +51,26 @@ class PowerLaw(Spectrum):
         """The two measures have the densities (1 − β)·λ^power."""
         return np.array([1 - self.beta, 1 - self.beta - delta])
 
-    def _modes(self, delta: float, resolution: Resolution) -> Modes:
+    def _modes(self, delta: float | Floats, resolution: Resolution) -> Modes:
+        """With several δ, each gets a row."""
         # The measures, and the same without their factor λ, are ∫ e^(−rise·x) dx in x = −ln λ.
-        top = 2 - self.beta
-        rises = np.array([top, top - delta, max(top - 1, CRITICAL), max(top - delta - 1, CRITICAL)])
+        top, deltas = 2 - self.beta, [delta] if isinstance(delta, float | int) else delta.tolist()
+        rises = [top, *[top - each for each in deltas]]
         nodes, depths, widths = half_line_rule(resolution.reach, resolution.digits, top + 2)
-        masses = np.exp(np.multiply.outer(-rises, depths)) * ((1 - self.beta) * widths)
+        exponents = np.array([*rises, *[max(rise - 1, CRITICAL) for rise in rises]])[:, None]
+        masses = np.exp(-exponents * depths) * ((1 - self.beta) * widths)
 
         # All that lies below the last node is put on it. That misses some of the mass itself.
-        weights, below = masses[:2, : len(nodes)], masses[:, len(nodes) - 1 :].sum(axis=1)
-        weights[:, -1] = below[:2]
-        frozen = below[2:] - below[:2] / nodes[-1]
-        frozen[rises[2:] == CRITICAL] = math.inf
+        count, last = len(rises), len(nodes) - 1
+        weights, below = masses[:count, : last + 1], masses[:, last:].sum(axis=1).tolist()
+        weights[:, last], lowest = below[:count], nodes.item(last)
+        frozen = [
+            below[count + i] - below[i] / lowest if rise - 1 > CRITICAL else math.inf
+            for i, rise in enumerate(rises)
+        ]
         # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
         weights[0] *= self._mean() / weights[0].sum()
-        return Modes(nodes, weights, frozen)
+        return Modes(nodes, weights, np.array(frozen))
 
     def _contour_modes(self, delta: float, resolution: Resolution) -> Modes:
         powers = self._powers(delta)

@@ -2,17 +2,15 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from highline.arrays import Array
-from highline.compilation.jit import inlined, jit, vectorised
-from highline.numerics.small_matrices import magnitude, reciprocal, scaled
+from highline.compilation.jit import inlined, vectorised
+from highline.numerics.small_matrices import reciprocal, scaled
 from highline.ode.tableau import PAIRS, STAGES
 from highline.problem import modes
 from highline.solver.eliminated.step import Step, driver_in_pair
 
-# e^(−x) is below rounding past this x, and five terms of its series are exact below the second.
-DECAYED, BARELY_DECAYED = 40.0, 2e-3
+# e^(−x) is below rounding past this x.
+DECAYED = 40.0
 
 
 class Modes(NamedTuple):
@@ -76,16 +74,18 @@ def advance_modes(spectrum: Modes, step: Step, tableau: Any, factor: float) -> N
         energy[j] = scaled(factor, energy[j])
 
 
-@jit
+@vectorised
 def cross_at(spectrum: Modes, count: int, elapsed: float) -> float:
-    """E (x − x*)·x*, whose modes decay as e^(−λu)."""
-    total, weights = 0.0, spectrum.weights[modes.CROSS]
+    """E (x − x*)·x*, whose modes decay as e^(−λu). That is a short series, squared seven times."""
+    total, nodes, weights = 0.0, spectrum.nodes, spectrum.weights[modes.CROSS]
     for j in range(count):
-        x = scaled(elapsed, spectrum.nodes[j])
-        if magnitude(x) < BARELY_DECAYED:
-            total += (weights[j] * (1 - x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24)))))).real
-        elif x.real < DECAYED:
-            total += (weights[j] * np.exp(-x)).real
+        x = scaled(-elapsed / 2**7, nodes[j])
+        decay = 1 + scaled(1 / 8, x)
+        for k in range(7, 0, -1):
+            decay = 1 + scaled(1 / k, x) * decay
+        for _ in range(7):
+            decay *= decay
+        total += (weights[j] * decay).real if x.real > -DECAYED / 2**7 else 0.0
     return total
 
 

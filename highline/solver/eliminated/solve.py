@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from highline import errors
 from highline.arrays import Array, Floats
 from highline.compilation.jit import jit, kernel, vectorised
 from highline.compilation.references import by_reference
 from highline.ode import control
 from highline.ode.control import CLOCK, MOST_ITERATIONS, Tolerances
-from highline.ode.tableau import PAIRS, STAGES, basis_at, radau
+from highline.ode.tableau import STAGES, basis_at, radau
 from highline.problem import modes
 from highline.rules.compiled import CompiledRule
 from highline.solver.eliminated.modes import Modes, advance_modes, cross_at, dot, respond
@@ -19,6 +20,7 @@ from highline.solver.eliminated.step import (
     Facts,
     Step,
     drive,
+    empty_step,
     estimate_error,
     first_step,
     interpolate,
@@ -40,7 +42,6 @@ from highline.solver.request import (
     EXCESS,
     FINISHED,
     LEAST_SEEN,
-    LOG_DIVERGED,
     RATE,
     STALLED,
     UNCONFIRMED,
@@ -61,60 +62,49 @@ def can_eliminate(request: Request) -> bool:
     return not (general or "squared_travel" in request.reads or request.rtol < TIGHTEST_RTOL)
 
 
-def solve_eliminated(request: Request, rules: Quadratures, allowed_gap: float) -> Solution:
-    problem, reads, nodes = request.training.problem, request.reads, rules.nodes
-    readouts = [Readout(np.ones_like(nodes)), *reported_readouts(request, rules)]
-    table = np.full((DISTANCE - 1 + len(readouts), len(request.times)), np.inf)
-    unknowns, gradient = [0, 1] if "squared_distance" in reads else [0], -1
-    if "squared_risk_gradient" in reads:
-        unknowns.append(gradient := len(readouts))
-        readouts.append(Readout(nodes))
-    size = len(readouts) + request.rule.memory_size + 1
-    unknowns += range(len(readouts), size if "t" in reads else size - 1)
+class EliminatedSolver:
+    """The fast path's arrays for one set of nodes. It can solve for any weights on them."""
 
-    fine = np.zeros(len(nodes))
-    fine[: rules.fine_count] = 1.0
-    terms = np.array([(2.0, *r.offsets(rules), r.slack, 0.0) for r in readouts], SUM)
-    sums = Sums(
-        np.array([r.row for r in readouts]), terms, fine, int(rules.fine_count < len(nodes))
-    )
-    noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
-    batch, lowest = float(request.training.batch_size), 0.0 if noise else low
-    scratch = np.empty((2 + STAGES, len(nodes)), nodes.dtype)
-    drivers, count = size - len(readouts) + 1, len(unknowns)
-    status, time, steps, gap = _solve(
-        Modes(nodes, rules.weights.copy(), scratch[0], scratch[1], scratch[2:]),
-        Step(
-            np.array(unknowns),
-            np.zeros(size),
-            np.zeros(size),
-            np.zeros((size, STAGES)),
-            np.zeros((size, STAGES)),
-            np.zeros((STAGES + 2, drivers)),
-            np.zeros(size),
-            np.zeros((count, drivers)),
-            np.zeros(STAGES),
-            np.zeros((2, size, PAIRS), complex),
-            np.zeros((PAIRS + 1, count, count), complex),
-            np.zeros((2, count, PAIRS), complex),
-        ),
-        sums,
-        request.rule,
-        Constants(noise, batch, lowest, high, rules.fine_count, gradient, allowed_gap),
-        request.tolerances(decays=lowest > 0),
-        radau(),
-        np.zeros(1, CLOCK),
-        request.times,
-        table,
-    )
-    return Solution(table, status, time, steps, gap)
+    def __init__(self, request: Request, rules: Quadratures, allowed_gap: float) -> None:
+        problem, reads, nodes = request.training.problem, request.reads, rules.nodes
+        readouts = [Readout(np.ones(len(nodes))), *reported_readouts(request, rules)]
+        self._table_shape = DISTANCE - 1 + len(readouts), len(request.times)
+        unknowns, gradient = [0, 1] if "squared_distance" in reads else [0], -1
+        if "squared_risk_gradient" in reads:
+            unknowns.append(gradient := len(readouts))
+            readouts.append(Readout(nodes))
+        size = len(readouts) + request.rule.memory_size + 1
+        unknowns += range(len(readouts), size if "t" in reads else size - 1)
+
+        self._readouts, self._times = readouts, request.times
+        self._rows, self._fine = np.array([r.row for r in readouts]), np.zeros(len(nodes))
+        self._fine[: rules.fine_count] = 1.0
+        self._scratch = np.empty((2 + STAGES, len(nodes)), nodes.dtype)
+        noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
+        batch, lowest = float(request.training.batch_size), 0.0 if noise else low
+        self._shared = (
+            empty_step(unknowns, size, 2 + request.rule.memory_size),
+            request.rule,
+            Constants(noise, batch, lowest, high, rules.fine_count, gradient, allowed_gap),
+            request.tolerances(decays=lowest > 0),
+            radau(),
+        )
+
+    def solve(self, rules: Quadratures) -> Solution:
+        terms = np.array([(2.0, *r.offsets(rules), r.slack, 0.0) for r in self._readouts], SUM)
+        sums = Sums(self._rows, terms, self._fine, int(rules.fine_count < len(rules.nodes)))
+        scratch, table = self._scratch, np.empty(self._table_shape)
+        table.fill(math.inf)
+        spectrum = Modes(rules.nodes, rules.weights.copy(), scratch[0], scratch[1], scratch[2:])
+        ending = _solve(spectrum, sums, *self._shared, np.zeros(1, CLOCK), self._times, table)
+        return Solution(table, *ending)
 
 
 @kernel
 def _solve(
     spectrum: Modes,
-    step: Step,
     sums: Sums,
+    step: Step,
     rule: CompiledRule,
     constants: Constants,
     tolerances: Tolerances,
@@ -131,6 +121,7 @@ def _solve(
         start[r] = dot(sums.rows[r], energy, count)
     for i in range(rule.memory_size):
         start[first_scalar + i] = rule.start[i]
+    start[-1] = 0.0
     eigen, first_variance = spectrum.weights[modes.EIGEN], start[0]
     decays = constants.lowest > 0 and first_variance > 0
     facts = Facts(
@@ -155,18 +146,15 @@ def _solve(
 
         respond(spectrum, step, sums.rows, tableau, count, h, shift)
         converged = newton(coupling, step, tableau, clock, tolerances, scales)
-        clock.error = (
-            estimate_error(step, sums.terms, tableau, h, scales) / tolerances.step
-            if converged
-            else np.nan
-        )
+        error = estimate_error(step, sums.terms, tableau, h, scales) if converged else np.nan
+        clock.error = error / tolerances.step
         if not control.is_accepted(clock):
             continue
 
-        share, end = 1.0, start[-1] + step.increments[-1, -1]
-        diverges = _log_variance(step, tableau, share, scales) > LOG_DIVERGED + math.log(2)
+        end, variance = start[-1] + step.increments[-1, -1], start[0] + step.increments[0, -1]
+        diverges = variance > 2 * errors.DIVERGED
         if diverges:
-            end = _time_of_divergence(step, tableau, scales)
+            end = _time_of_divergence(step, tableau)
         while recorded < len(times) and times[recorded] <= end:
             theta = _share_at(step, tableau, h, times[recorded])
             column, scale = table[:, recorded], log_scale + theta * scales[1]
@@ -189,9 +177,9 @@ def _solve(
         advance_modes(spectrum, step, tableau, factor)
         for q in range(len(start)):
             is_sum = q < first_scalar
-            start[q] = (
-                dot(sums.rows[q], energy, count) if is_sum else start[q] + step.increments[q, -1]
-            )
+            start[q] += step.increments[q, -1]
+            if is_sum:
+                start[q] = dot(sums.rows[q], energy, count)
             for i in range(STAGES):
                 step.last_increments[q, i] = step.increments[q, i] * (factor if is_sum else 1.0)
         gap = max(gap, quadrature_gap(sums, energy, log_scale))
@@ -222,17 +210,12 @@ def _share_at(step: Step, tableau: Any, h: float, t: float) -> float:
 
 
 @jit
-def _log_variance(step: Step, tableau: Any, theta: float, scales: tuple[float, float]) -> float:
-    basis_at(tableau, theta, step.basis)
-    stored = step.start[0] + interpolate(step.basis, step.increments[0])
-    return math.log(abs(stored)) + scales[0] + theta * scales[1]
-
-
-@jit
-def _time_of_divergence(step: Step, tableau: Any, scales: tuple[float, float]) -> float:
+def _time_of_divergence(step: Step, tableau: Any) -> float:
+    """When the risk passes its limit. So large a risk is stored as it is."""
     theta = width = 0.5
     for _ in range(50):
         width /= 2
-        above = _log_variance(step, tableau, theta, scales) > LOG_DIVERGED + math.log(2)
-        theta += -width if above else width
+        basis_at(tableau, theta, step.basis)
+        variance = step.start[0] + interpolate(step.basis, step.increments[0])
+        theta += -width if variance > 2 * errors.DIVERGED else width
     return float(step.start[-1] + interpolate(step.basis, step.increments[-1]))

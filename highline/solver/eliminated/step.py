@@ -53,10 +53,27 @@ class Step(NamedTuple):
     sensitivity: Floats  # (unknowns, drivers)
     basis: Floats
     response: Complexes  # (2, quantities, pairs): the free increment, and the gain
-    inverses: (
-        Complexes  # (pairs + 1, unknowns, unknowns) of Newton's matrices. The last is scratch.
-    )
+    # The inverses of Newton's matrices, and one more as scratch.
+    inverses: Complexes  # (pairs + 1, unknowns, unknowns)
     pairs: Complexes  # (2, unknowns, pairs): residuals, and corrections
+
+
+def empty_step(unknowns: list[int], quantities: int, drivers: int) -> Step:
+    count = len(unknowns)
+    return Step(
+        np.array(unknowns),
+        start=np.zeros(quantities),
+        straight=np.zeros(quantities),
+        increments=np.zeros((quantities, STAGES)),
+        last_increments=np.zeros((quantities, STAGES)),
+        drivers=np.zeros((STAGES + 2, drivers)),
+        point=np.zeros(quantities),
+        sensitivity=np.zeros((count, drivers)),
+        basis=np.zeros(STAGES),
+        response=np.zeros((2, quantities, PAIRS), complex),
+        inverses=np.zeros((PAIRS + 1, count, count), complex),
+        pairs=np.zeros((2, count, PAIRS), complex),
+    )
 
 
 @inlined
