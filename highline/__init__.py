@@ -44,7 +44,9 @@ from highline.solver.predict import predict
 from highline.updates.adam import AdaGrad, Adam, RMSprop
 from highline.updates.averaging import Averaged, ScheduleFree
 from highline.updates.bcos import BCOS, SignSGD
+from highline.updates.clipping import Clipped, Normalised
 from highline.updates.momentum import DANA, Momentum
+from highline.updates.sampled_rates import Armijo, StochasticPolyak
 from highline.updates.weight_decay import WeightDecay
 from highline.version import __version__
 
@@ -54,8 +56,10 @@ __all__ = [
     "AdaGrad",
     "AdaGradNorm",
     "Adam",
+    "Armijo",
     "Asymptotics",
     "Averaged",
+    "Clipped",
     "Comparison",
     "Concentration",
     "Constant",
@@ -76,6 +80,7 @@ __all__ = [
     "MarchenkoPastur",
     "Moments",
     "Momentum",
+    "Normalised",
     "OptimalSchedule",
     "PhaseDiagram",
     "PhaseRetrieval",
@@ -96,6 +101,7 @@ __all__ = [
     "SignSGD",
     "Simulation",
     "SolverError",
+    "StochasticPolyak",
     "Tuning",
     "ValidityWarning",
     "WarmupStableDecay",

@@ -47,7 +47,7 @@ def checked_training(
     checks.number("batch_size", batch, at_most=LARGEST_BATCH)
     updates, timetable = updates_of(resolved, batch), Timetable(resolved)
     on_rows, shuffled = isinstance(problem.spectrum, Data), checks.flag("shuffle", shuffle)
-    require_basis(resolved, problem._is_diagonal() or on_rows)
+    require_basis(resolved, problem._has_coordinates())
     if shuffled and not on_rows:
         raise ValueError(
             f"shuffle=True needs a data set, from Problem.from_data, but {problem!r} draws fresh "
@@ -68,10 +68,11 @@ def checked_training(
     return Training(problem, resolved, updates, timetable, batch, times, counts_steps, shuffled)
 
 
-def require_basis(rule: Rule, diagonal: bool) -> None:
-    """Refuse a coordinate-wise rule, unless K is diagonal and the samples are Gaussian."""
-    if not (diagonal or all(update._isotropic for update in rule._updates(1))):
+def require_basis(rule: Rule, is_known: bool, advice: str = "use Problem.from_arrays") -> None:
+    """Refuse a coordinate-wise rule, unless it is known how the coordinates lie."""
+    if not (is_known or all(update._isotropic for update in rule._updates(1))):
         raise ValueError(
-            f"{type(rule._core()).__name__} needs Gaussian samples with a diagonal covariance: it "
-            "acts on each coordinate, so its curves depend on the basis, not on the spectrum alone"
+            f"{type(rule._core()).__name__} needs a diagonal covariance, or one fixed matrix: it "
+            "acts on each coordinate, so its curves depend on the basis, not on the spectrum "
+            f"alone; {advice}"
         )

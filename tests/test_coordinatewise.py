@@ -99,9 +99,9 @@ def test_a_schedule_scales_the_decay_too():
 
 @pytest.mark.parametrize("run", [hl.predict, hl.simulate])
 def test_a_covariance_that_is_not_diagonal_is_refused(run):
-    for problem in (
-        hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]),
-        hl.Problem.random_features(np.ones(8), np.ones(8), d=4),
-    ):
-        with pytest.raises(ValueError, match=r"diagonal covariance.*depend on the basis"):
-            run(problem, hl.SignSGD(0.1), 1)
+    with pytest.raises(ValueError, match=r"diagonal covariance.*depend on the basis"):
+        run(hl.Problem.random_features(np.ones(8), np.ones(8), d=4), hl.SignSGD(0.1), 1)
+    # Only the conceptual mode cannot even be simulated on a dense K.
+    rule = hl.SignSGD(0.1) if run is hl.predict else hl.BCOS(0.1, "conceptual")
+    with pytest.raises(ValueError, match="diagonal covariance"):
+        run(hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]), rule, 1)

@@ -52,6 +52,11 @@ def asymptotics(problem: Problem, rule: Rule, *, batch_size: int = 1) -> Asympto
     resolved = checked_rule(rule, is_least_squares(problem.loss), problem.dimension)
     batch_size = checks.integer("batch_size", batch_size)
     laws, (risk_limit, rate_limit), threshold, smallest = findings_on(problem, resolved, batch_size)
+    if problem.noise_dof and problem.noise_std and laws.phase != "unknown":
+        laws = laws.noting(
+            "These laws see only the variance of the Student-t noise. Rare large steps take single "
+            "runs further from them than Gaussian noise would."
+        )
     rate = None if laws.rate is None else ONE * laws.rate
     return Asymptotics(
         phase=laws.phase,

@@ -21,6 +21,7 @@ from highline.training import require_basis
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"
 _READING = ("decimal", "header", "index")
+_NOISE = ("noise_std", "noise_dof")
 _SIGNAL = {
     "signal_scale": "d·⟨X*, w⟩² = signal_scale²·λ^(−delta) (default: 1)",
     "delta": "(default: 0)",
@@ -42,6 +43,7 @@ def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ())
     for name, text in _SIGNAL.items():
         add(_flag(name), type=float, metavar="X", help=text)
     add("--noise-std", type=float, metavar="X", help="of the label noise (default: 0)")
+    add("--noise-dof", type=float, metavar="NU", help="make it Student-t (default: Gaussian)")
     default = " ".join(map(str, dimensions)) or "none, for the limit of large d"
     add("--d", type=float, nargs="+", help=f"dimensions, for a law (default: {default})")
     parser.set_defaults(default_dimensions=dimensions)
@@ -74,10 +76,10 @@ def problems_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> list[
 
 
 def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Problem:
-    settings = {name: getattr(arguments, name) for name in (*_SIGNAL, "noise_std")}
+    settings = {name: getattr(arguments, name) for name in (*_SIGNAL, *_NOISE)}
     settings = {name: value for name, value in settings.items() if value is not None}
     if arguments.data is not None:
-        _refuse(arguments, ["spectrum", "loss", "noise_std", "x_star", *_SIGNAL], "with --data")
+        _refuse(arguments, ["spectrum", "loss", *_NOISE, "x_star", *_SIGNAL], "with --data")
         if arguments.label is None:
             raise ValueError("--data needs --label, to say which column holds the labels")
         return _from_files(arguments, rules, settings)
@@ -174,7 +176,7 @@ def _law_of(covariance: Any, rules: Iterable[Rule]) -> Spectrum:
     instance = finite.from_arrays(covariance, np.zeros(len(covariance)), None)
     for rule in rules:  # The law forgets the basis, on which these rules depend.
         if isinstance(rule, Rule):
-            require_basis(rule, instance.diagonal)
+            require_basis(rule, instance.diagonal, "add --x-star")
     return Eigenvalues(instance.values)
 
 

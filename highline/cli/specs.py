@@ -29,7 +29,9 @@ from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.updates.adam import AdaGrad, Adam, RMSprop
 from highline.updates.averaging import Averaged, ScheduleFree
 from highline.updates.bcos import BCOS, SignSGD
+from highline.updates.clipping import Clipped, Normalised
 from highline.updates.momentum import DANA, Momentum
+from highline.updates.sampled_rates import Armijo, StochasticPolyak
 from highline.updates.weight_decay import WeightDecay
 
 Table = Mapping[str, Callable[..., Any]]
@@ -75,6 +77,9 @@ RULES: Table = {
     "implicit": Implicit,
     "bcos": BCOS,
     "sign-sgd": SignSGD,
+    "normalised": Normalised,
+    "stochastic-polyak": StochasticPolyak,
+    "armijo": Armijo,
     "sgd": optim.SGD,
     "adam": optim.Adam,
     "adamw": optim.AdamW,
@@ -84,6 +89,7 @@ RULES: Table = {
 # These names mean PyTorch's optimisers, unless the rate is given as gamma.
 RULES_WITH_GAMMA: Table = {**RULES, "adam": Adam, "rmsprop": RMSprop, "adagrad": AdaGrad}
 WRAPPERS: Table = {
+    "clipped": Clipped,
     "momentum": Momentum,
     "dana": DANA,
     "weight-decay": WeightDecay,

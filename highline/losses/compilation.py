@@ -28,6 +28,13 @@ def compile_loss(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
     return _built_in(loss)._replace(b22=b22, noise_variance=noise_variance, scratch=np.zeros(8))
 
 
+def compile_value(loss: Loss) -> int:
+    """The address of f itself, which few rules need. It takes the compiled loss's settings."""
+    methods = _methods(loss)
+    members = members_of(loss, methods.values())
+    return plugins.compile_plugin(templates.sample_template, members, {"METHOD": methods["value"]})
+
+
 @functools.cache
 def _built_in(loss: Loss) -> CompiledLoss:
     """These have their own averages, so their plug-ins do not depend on the problem."""
@@ -58,7 +65,9 @@ def _compile(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
         return plugins.compile_plugin(template, members, used)
 
     compiled = compiled._replace(
-        derivative=address(templates.derivative_template, "derivative"),
+        derivative=plugins.compile_plugin(
+            templates.sample_template, members, {"METHOD": methods["derivative"]}
+        ),
         settings=members.settings(loss),
         reads_uniform="uniform" in members.words,
     )

@@ -51,11 +51,17 @@ def moments_at(loss: CompiledLoss, variance: float, cross: float) -> Moments:
 
 
 @jit
+def label_draw(loss: CompiledLoss, z: float) -> float:
+    """A sample's `uniform`, from a standard normal."""
+    return math.erfc(-z / math.sqrt(2)) / 2 if loss.reads_uniform else 0.5
+
+
+@jit
 def slope_at(loss: CompiledLoss, residual: float, target: float, noise: float, z: float) -> float:
     """f′ for one sample. `z` is a standard normal, for a loss that draws its label."""
     if loss.least_squares:
         return residual - noise
-    uniform = math.erfc(-z / math.sqrt(2)) / 2 if loss.reads_uniform else 0.5
+    uniform = label_draw(loss, z)
     for i, value in enumerate(Sample(target + residual, target, residual, noise, uniform)):
         loss.scratch[i] = value
     return float(call(loss.derivative, loss.settings, loss.scratch, loss.grid, loss.grid, 0.0))

@@ -40,15 +40,17 @@ class Grid(NamedTuple):
 SAMPLE, MOMENTS, GRID = (floats_of(cls) for cls in (Sample, Moments, Grid))
 
 # `compile_plugin` binds these names afresh in each copy of a template.
+METHOD: Any = None
 VALUE: Any = None
 DERIVATIVE: Any = None
 AVERAGES: Any = None
 SELF: Any = None
 
 
-def derivative_template(settings: Any, sample: Any, _: Any, __: Any, ___: float) -> float:
+def sample_template(settings: Any, sample: Any, _: Any, __: Any, ___: float) -> float:
+    """f or f′, at one sample."""
     try:
-        return float(DERIVATIVE(read(SELF, settings), read(SAMPLE, sample)))
+        return float(METHOD(read(SELF, settings), read(SAMPLE, sample)))
     except Exception:  # It could not cross the C call, and would be lost.
         return math.nan
 

@@ -57,3 +57,23 @@ def _half_line_rule(log_reach: int, digits: int, rise: int) -> tuple[Floats, Flo
     nodes = np.exp(-depths[: np.searchsorted(depths, log_reach + tail) + 1])
     nodes.flags.writeable = depths.flags.writeable = widths.flags.writeable = False
     return nodes, depths, widths
+
+
+@functools.lru_cache(maxsize=64)
+def chi_square_rule(degrees: float) -> tuple[Floats, Floats]:
+    """Nodes and weights for the law of χ²/degrees: the trapezoid rule in its logarithm."""
+    width = math.sqrt(2 / degrees)
+    low, high = -10 * width - 80 * width**2, math.log1p(10 * width + 40 * width**2)
+    logs = np.arange(low, high, min(width / 2, 0.25))
+    weights = np.exp(degrees / 2 * (logs - np.expm1(logs)))
+    nodes, weights = np.exp(logs), weights / weights.sum()
+    nodes.flags.writeable = weights.flags.writeable = False
+    return nodes, weights
+
+
+@functools.lru_cache(maxsize=64)
+def mean_chi(degrees: float) -> float:
+    """E √χ²."""
+    from scipy.special import poch
+
+    return math.sqrt(2) * float(poch(degrees / 2, 0.5))

@@ -4,13 +4,15 @@ import functools
 import math
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import ArrayLike
 
 from highline import checks, limits
 from highline.arrays import EPSILON, Array, Floats, Integers
 from highline.numerics.secular import secular_root
 from highline.problem.cells import Cells
-from highline.problem.modes import Atoms, atoms_of
+from highline.problem.coordinates import like_coordinates
+from highline.problem.modes import Atoms, Modes, Resolution, atoms_of
 from highline.problem.spectra.base import Spectrum
 from highline.problem.spectra.eigenvalues import (
     AtomicSpectrum,
@@ -63,6 +65,10 @@ class FixedInstance(Instance, AtomicSpectrum):
 
     def _counted(self) -> tuple[Floats, Array]:
         """Eigenvalues and counts for sums over the spectrum, even with a pole just outside it."""
+        raise NotImplementedError
+
+    def _coordinate_modes(self, resolution: Resolution) -> Modes:
+        """Modes whose nodes are each a set of like coordinates, with positive weights."""
         raise NotImplementedError
 
     def _mean(self) -> float:
@@ -125,6 +131,43 @@ class Finite(FixedInstance):
     def _make_atoms(self, delta: float) -> Atoms:
         return atoms_of(self.values, self._masses())
 
+    @functools.cached_property
+    def _like_coordinates(self) -> Modes:
+        limits.require_memory(300.0 * len(self.values), f"{len(self.values)} eigenvalues")
+        # The part `aside` is spread over an eigenspace's coordinates as a normal is.
+        normals, shares = hermegauss(5) if self.aside.any() else (np.zeros(1), np.ones(1))
+        error, star = self.error + np.outer(normals, self.aside), self.star
+        eigen = self.multiplicities / self.dimension
+        masses = np.array(np.broadcast_arrays(eigen, error**2, error * star, star**2))
+        masses *= (shares / shares.sum())[:, None]
+        values = np.tile(self.values, len(shares))
+        return atoms_of(*like_coordinates(values, masses.reshape(4, -1))).exact
+
+    def _coordinate_modes(self, resolution: Resolution) -> Modes:
+        return self._like_coordinates
+
+
+class Dense(Finite):
+    """A K that is not diagonal, with its eigenvectors, which coordinate-wise rules need."""
+
+    basis: Floats  # one column for each entry
+
+    _shapes = f"{Finite._shapes}; basis: entry entry"
+
+    def _function(self, values: Floats) -> Floats:
+        """The matrix that has K's eigenvectors, and these eigenvalues."""
+        return (self.basis * values) @ self.basis.T
+
+    def _diagonal(self) -> Floats:
+        return np.asarray(np.einsum("ij,j,ij->i", self.basis, self.values, self.basis))
+
+    def _rescaled(self, scales: Floats) -> Finite:
+        """The same problem, in coordinates where X is multiplied by `scales`."""
+        values, basis = eigenpairs(self._function(self.values) / np.outer(scales, scales))
+        star, error = ((scales * (self.basis @ x)) @ basis for x in (self.star, self.error))
+        values = np.maximum(values, 0.0)
+        return Finite(self.dimension, values, self.multiplicities, star, error, self.aside, False)
+
 
 def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) -> Finite:
     matrix = checks.array("covariance", covariance, ndim=(1, 2))
@@ -137,19 +180,23 @@ def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) 
     precision = precision_of(covariance)
 
     diagonal = matrix.ndim == 1 or np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+    ones, zeros = np.ones(d, np.int64), np.zeros(d)
     if diagonal:
         values = matrix if matrix.ndim == 1 else matrix.diagonal()
-    else:
-        limits.require_memory(4 * matrix.nbytes, f"a covariance of shape {matrix.shape}")
-        asymmetry = np.abs(matrix - matrix.T).max()
-        if asymmetry > max(1e-10, 16 * precision) * np.abs(matrix).max():
-            raise ValueError(
-                f"covariance must be symmetric, but differs from its transpose by {asymmetry:.3g}"
-            )
-        values, basis = eigenpairs((matrix + matrix.T) / 2)
-        star, error = star @ basis, error @ basis
+        values = checked_eigenvalues("covariance", values, precision)
+        return Finite(d, values, ones, star, error, zeros, diagonal=True)
+
+    limits.require_memory(4 * matrix.nbytes, f"a covariance of shape {matrix.shape}")
+    asymmetry = np.abs(matrix - matrix.T).max()
+    if asymmetry > max(1e-10, 16 * precision) * np.abs(matrix).max():
+        raise ValueError(
+            f"covariance must be symmetric, but differs from its transpose by {asymmetry:.3g}"
+        )
+    values, basis = eigenpairs((matrix + matrix.T) / 2)
     values = checked_eigenvalues("covariance", values, precision)
-    return Finite(d, values, np.ones(d, np.int64), star, error, np.zeros(d), bool(diagonal))
+    # A feature that is always 0 must get no gradient, or Adam would magnify its rounding.
+    basis[np.ix_(matrix.diagonal() == 0, values > 0)] = 0.0
+    return Dense(d, values, ones, star @ basis, error @ basis, zeros, False, basis)
 
 
 def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:

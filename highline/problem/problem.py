@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from highline import checks, limits
 from highline.frozen import Frozen
 from highline.losses.base import Loss
-from highline.losses.least_squares import LeastSquares
+from highline.losses.least_squares import LeastSquares, is_least_squares
 from highline.problem import data, finite
 from highline.problem.cells import require_representable
-from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, Instance
+from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, FixedInstance, Instance
 from highline.problem.modes import Modes, Resolution
 from highline.problem.random_features import RandomFeatures
 from highline.problem.scaling_law import LARGEST_DIMENSION, ScalingLaw
@@ -38,6 +38,8 @@ class Problem(Frozen):
         overlap: X₀ = overlap·X* + init_norm·(a random unit vector). It is not a cosine.
         init_norm: The length of the random part of X₀.
         noise_std: The standard deviation ω of the label noise.
+        noise_dof: For least squares, makes the noise Student-t with this many degrees of freedom,
+            above 2. Its standard deviation is still `noise_std`. By default it is Gaussian.
     """
 
     spectrum: Spectrum
@@ -48,6 +50,7 @@ class Problem(Frozen):
     overlap: float = 0.0
     init_norm: float = 0.0
     noise_std: float = 0.0
+    noise_dof: float | None = None
 
     def __post_init__(self) -> None:
         checks.instance("spectrum", self.spectrum, Spectrum, "PowerLaw(0.2)")
@@ -59,6 +62,13 @@ class Problem(Frozen):
             init_norm=_checked_scale("init_norm", self.init_norm),
             noise_std=_checked_scale("noise_std", self.noise_std),
         )
+        if self.noise_dof is not None:
+            self._set(noise_dof=checks.number("noise_dof", self.noise_dof, above=2, at_most=1e12))
+            if not is_least_squares(self.loss):
+                raise ValueError(
+                    f"noise_dof needs least squares, since the risk of {self.loss!r} is averaged "
+                    "over Gaussian noise only; leave noise_dof out"
+                )
         if isinstance(self.spectrum, Instance):
             self._check_instance(self.spectrum)
         elif self.delta > 0 and self.spectrum._atom_at_zero() > 0:
@@ -71,6 +81,8 @@ class Problem(Frozen):
         fixed = set(_SIGNAL_FIELDS)
         if isinstance(instance, data.Data | RandomFeatures):
             fixed.add("loss")
+        if isinstance(instance, data.Data):
+            fixed.add("noise_dof")
         changed = fixed & self._changed().keys()
         if isinstance(instance, data.Data) and self.noise_std != instance.residual_std:
             changed.add("noise_std")
@@ -89,6 +101,7 @@ class Problem(Frozen):
         *,
         loss: Loss = LeastSquares(),  # noqa: B008 (immutable)
         noise_std: float = 0.0,
+        noise_dof: float | None = None,
     ) -> "Problem":
         """One finite problem.
 
@@ -98,8 +111,10 @@ class Problem(Frozen):
             x0: X₀, which is 0 by default.
             loss: As for `Problem`.
             noise_std: As for `Problem`.
+            noise_dof: As for `Problem`.
         """
-        return cls(finite.from_arrays(covariance, x_star, x0), loss, noise_std=noise_std)
+        instance = finite.from_arrays(covariance, x_star, x0)
+        return cls(instance, loss, noise_std=noise_std, noise_dof=noise_dof)
 
     @classmethod
     def from_data(
@@ -128,7 +143,13 @@ class Problem(Frozen):
 
     @classmethod
     def random_features(
-        cls, covariance: ArrayLike, target: ArrayLike, *, d: int, noise_std: float = 0.0
+        cls,
+        covariance: ArrayLike,
+        target: ArrayLike,
+        *,
+        d: int,
+        noise_std: float = 0.0,
+        noise_dof: float | None = None,
     ) -> "Problem":
         """Least squares on d random projections a = Wᵀξ of ξ ~ N(0, diag(covariance)), from X₀ = 0.
 
@@ -140,9 +161,10 @@ class Problem(Frozen):
             target: τ, of length v. The label is ⟨ξ, τ⟩ plus noise.
             d: The number of features.
             noise_std: As for `Problem`.
+            noise_dof: As for `Problem`.
         """
         arrays: Any = covariance, target
-        return cls(RandomFeatures(d, *arrays), noise_std=noise_std)
+        return cls(RandomFeatures(d, *arrays), noise_std=noise_std, noise_dof=noise_dof)
 
     @classmethod
     def scaling_law(
@@ -153,6 +175,7 @@ class Problem(Frozen):
         target_exponent: float,
         latent_dimension: int | None = None,
         noise_std: float = 0.0,
+        noise_dof: float | None = None,
     ) -> "Problem":
         """Least squares from X₀ = 0, with eigenvalues and a target that are powers of their index.
 
@@ -166,13 +189,15 @@ class Problem(Frozen):
             latent_dimension: If given, the two powers describe data with this many directions, and
                 the model has d [random features][highline.Problem.random_features] of them.
             noise_std: As for `Problem`.
+            noise_dof: As for `Problem`.
         """
+        noise: dict[str, Any] = {"noise_std": noise_std, "noise_dof": noise_dof}
         if latent_dimension is None:
-            return cls(ScalingLaw(d, eigenvalue_exponent, target_exponent), noise_std=noise_std)
+            return cls(ScalingLaw(d, eigenvalue_exponent, target_exponent), **noise)
         d = checks.integer("d", d, at_most=LARGEST_DIMENSION)
         v = checks.integer("latent_dimension", latent_dimension, at_most=LARGEST_DIMENSION)
         law = ScalingLaw(v, eigenvalue_exponent, target_exponent)
-        return cls(RandomFeatures(d, None, None, law), noise_std=noise_std)
+        return cls(RandomFeatures(d, None, None, law), **noise)
 
     @property
     def dimension(self) -> int | None:
@@ -212,17 +237,18 @@ class Problem(Frozen):
         if not np.isfinite(cells.signal).all():
             raise ValueError(f"at d = {d}, the signal λ^(−{self.delta:g}) overflows; lower delta")
         instance = finite.from_cells(cells, self.signal_scale, self.overlap, self.init_norm, seed)
-        return Problem(instance, self.loss, noise_std=self.noise_std)
+        return Problem(instance, self.loss, noise_std=self.noise_std, noise_dof=self.noise_dof)
 
     def __repr__(self) -> str:
         spectrum, *settings = (f"{name}={value!r}" for name, value in self._changed().items())
         return f"Problem({', '.join([spectrum.removeprefix('spectrum='), *settings])})"
 
-    def _is_diagonal(self) -> bool:
-        """Whether samples are Gaussian with independent coordinates. A law is taken to be so."""
+    def _has_coordinates(self) -> bool:
+        """Whether K is known in the user's own coordinates. A law is taken to be diagonal."""
         instance = self.spectrum
         if isinstance(instance, Finite):
-            return instance.diagonal
+            # The first release saved a dense K without its eigenvectors.
+            return instance.diagonal or isinstance(instance, finite.Dense | data.Data)
         return not isinstance(instance, RandomFeatures)
 
     def _noise_variance(self) -> float:
@@ -236,8 +262,13 @@ class Problem(Frozen):
         """
         return self.spectrum._stability_threshold(batch_size)
 
-    def _modes(self, resolution: Resolution, contour: bool, reference: float = 1.0) -> Modes:
-        """The quadrature of all four measures, with X₀ − reference·X* as the error."""
+    def _modes(
+        self, resolution: Resolution, contour: bool, reference: float = 1.0, apart: bool = False
+    ) -> Modes:
+        """The quadrature of all four measures, with X₀ − reference·X* as the error.
+
+        With `apart`, only like coordinates of a finite problem share a node.
+        """
         spectrum, delta = self.spectrum, self.delta if self.signal_scale else 0.0
         if not spectrum._finite_risk(delta):
             raise ValueError(
@@ -247,6 +278,8 @@ class Problem(Frozen):
         if reference != 1 and isinstance(spectrum, Finite):
             error = spectrum.error + (1 - reference) * spectrum.star
             spectrum = dataclasses.replace(spectrum, error=error)
+        if apart and isinstance(spectrum, FixedInstance):
+            return spectrum._coordinate_modes(resolution)
         modes = (spectrum._contour_modes if contour else spectrum._modes)(delta, resolution)
         if isinstance(spectrum, Instance):
             return modes

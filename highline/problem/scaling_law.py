@@ -87,6 +87,9 @@ class ScalingLaw(FixedInstance):
             return super()._modes(delta, resolution)
         return self._atoms_of(*self._terms(shared_digits(resolution.digits))).modes(resolution)
 
+    def _coordinate_modes(self, resolution: Resolution) -> Modes:
+        return self._atoms_of(*self._terms(resolution.digits)).exact
+
     def _finite(self) -> Finite:
         d = self.dimension
         limits.require_memory(64.0 * d, f"listing the {d:.3g} eigenvalues of a scaling law")

@@ -28,7 +28,8 @@ def averaging_caution(rule: Rule) -> str | None:
         return None
     return (
         f"{rule!r} uses now.squared_gradient other than linearly in drift, but the equations put "
-        "its mean in its place, so real SGD will differ at every d; trust simulate instead"
+        "its mean in its place, so real SGD will differ at every d; to clip or normalise the "
+        "gradient, use Clipped or Normalised, and otherwise trust simulate instead"
     )
 
 

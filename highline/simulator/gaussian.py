@@ -7,6 +7,7 @@ import numpy as np
 
 from highline.arrays import Floats
 from highline.compilation.jit import inlined, jit, vectorised
+from highline.losses.batches import MOVE, RESIDUAL, TARGET, enter, finish_moves
 from highline.losses.compiled import CompiledLoss, slope_at
 from highline.numerics.memory import isolated
 from highline.numerics.normals import (
@@ -26,6 +27,13 @@ from highline.updates.base import Coordinates
 NEGLIGIBLE = 1e-40
 
 
+class Tails(NamedTuple):
+    """The part of the label noise that is Student-t: a normal, whose variance is random."""
+
+    variance: float  # 0 if there is none
+    degrees: float
+
+
 class Sample(NamedTuple):
     """One sample a step."""
 
@@ -33,6 +41,7 @@ class Sample(NamedTuple):
     laws: Floats  # of the χ² of each folded eigenspace
     stream: Stream
     spare: Stream  # for a χ² that must be drawn again
+    tails: Tails
 
     @inlined
     def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
@@ -47,9 +56,13 @@ class Sample(NamedTuple):
         target = -residual
         if not (loss.least_squares or is_origin(run.query, run.star)):
             target = weighted_dot(roots, run.star, z)
-        noise = math.sqrt(loss.noise_variance) * z[size]
+        noise = _noise_std(loss.noise_variance, self.tails, self.spare) * z[size]
         slope = slope_at(loss, residual, target, noise, np.float64(z[size + 1]))
         return Gradient(slope, squared_norm, residual)
+
+    @inlined
+    def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
+        return (h * gradient.slope * gradient.squared_norm) ** 2
 
 
 class Batch(NamedTuple):
@@ -63,19 +76,24 @@ class Batch(NamedTuple):
     laws: Floats
     stream: Stream
     spare: Stream
+    tails: Tails
     size: int
+    table: Floats  # of the samples, as in `Samples`. It has no columns unless a rate reads them.
+    plane: Floats  # the last batch's length, ratio and width
 
     @inlined
     def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
         # The plane's axes are Y − X*, and the part of X* that is across it in the norm of K.
         error, across = run.query, run.direction
         length = math.sqrt(weighted_dot(run.values, error, error))
-        if loss.least_squares:
-            width = second = 0.0
+        ratio = width = second = 0.0
+        if not loss.least_squares:
+            ratio, width = _split_star(run, length, loss.b22, across)
+        self.plane[0], self.plane[1], self.plane[2] = length, ratio, width
+        if loss.least_squares and not (self.tails.variance or self.table.shape[1]):
             total, first = _least_squares_sums(self.stream, self.size, length, loss.noise_variance)
         else:
-            ratio, width = _split_star(run, length, loss.b22, across)
-            total, first, second = _sums(self.stream, self.size, loss, length, ratio, width)
+            total, first, second = _sums(self, loss)
 
         spaces = self.laws.shape[1]
         size = len(self.roots) - spaces
@@ -90,13 +108,49 @@ class Batch(NamedTuple):
             squared_norm += _write_fresh(run.values[size:], run.direction[size:])
         return Gradient(total / self.size, squared_norm, length)
 
+    @jit
+    def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
+        """Draw each ⟨a, D⟩, for the direction D, from what is known of a and one more normal."""
+        length, ratio, width = self.plane[0], self.plane[1], self.plane[2]
+        values, direction, table = run.values, run.direction, self.table
+        # The parts of √K·D along the plane's two axes, and off the plane.
+        with_error = weighted_dot(values, direction, run.query)
+        with_across = weighted_dot(values, direction, run.star) - ratio * with_error
+        first, second = with_error / (length or math.inf), with_across / (width or math.inf)
+        rest = math.sqrt(
+            max(weighted_dot(values, direction, direction) - first**2 - second**2, 0.0)
+        )
+        for i in range(self.size):
+            residual, move = table[RESIDUAL, i], rest * self.stream.normals[take(self.stream, 1)]
+            move += first * residual / (length or math.inf)
+            move += second * (table[TARGET, i] - ratio * residual) / (width or math.inf)
+            table[MOVE, i] = h * move
+        size = float(self.size)
+        return finish_moves(table, h * gradient.squared_norm, size * gradient.slope, size)
 
-def gaussian_source(layout: Layout, batch_size: int, seeds: list[np.random.SeedSequence]) -> Source:
+
+def gaussian_source(
+    layout: Layout,
+    batch_size: int,
+    tails: Tails,
+    table: Floats,
+    seeds: list[np.random.SeedSequence],
+) -> Source:
     most = len(layout.values) + 3 * len(layout.degrees) + 4
     streams = make_stream(seeds[0], most), make_stream(seeds[1], 3)
-    shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), *streams
-    sampler = Sample(*shared) if batch_size == 1 else Batch(*shared, batch_size)
+    shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), *streams, tails
+    if batch_size == 1 and not table.size:
+        return lambda count: Sample(*shared)
+    sampler = Batch(*shared, batch_size, table, isolated(np.zeros(3)))
     return lambda count: sampler
+
+
+@inlined
+def _noise_std(variance: float, tails: Tails, stream: Stream) -> float:
+    if tails.variance:
+        mixing = (tails.degrees - 2) / chi_square(tails.degrees, stream)
+        variance = (variance - tails.variance) + tails.variance * mixing
+    return math.sqrt(variance)
 
 
 @vectorised
@@ -149,17 +203,16 @@ def _split_star(run: Coordinates, length: float, b22: float, across: Floats) -> 
 
 
 @jit
-def _sums(
-    stream: Stream, count: int, loss: CompiledLoss, length: float, ratio: float, width: float
-) -> tuple[float, float, float]:
+def _sums(batch: Batch, loss: CompiledLoss) -> tuple[float, float, float]:
     """√Σf′² over a batch, and the two components of Σf′z in the plane, divided by it."""
-    noise_std = math.sqrt(loss.noise_variance)
+    stream, length, ratio, width = batch.stream, batch.plane[0], batch.plane[1], batch.plane[2]
     squares = first = second = 0.0
-    for _ in range(count):
+    for i in range(batch.size):
         z = stream.normals[take(stream, 4) :]
         residual = length * z[0]
         target = ratio * residual + width * z[1]
-        slope = slope_at(loss, residual, target, noise_std * z[2], np.float64(z[3]))
+        noise = _noise_std(loss.noise_variance, batch.tails, batch.spare) * z[2]
+        slope = enter(batch.table, i, loss, residual, target, noise, np.float64(z[3]))
         squares += slope * slope
         first += slope * z[0]
         second += slope * z[1]

@@ -8,15 +8,16 @@ import numpy as np
 from highline import errors
 from highline.arrays import Array, Floats, Integers
 from highline.compilation.jit import jit, kernel, outlined, vectorised
+from highline.losses.batches import Batch
 from highline.losses.compiled import CompiledLoss
 from highline.rules.stepping import RuleState, next_rate, resting_rate
 from highline.simulator import observation
 from highline.simulator.folding import fold, rotate
 from highline.simulator.observation import RATE, Record
-from highline.simulator.samplers import draw
+from highline.simulator.samplers import draw, squared_move
 from highline.simulator.vectors import add_multiple, copy, multiply, weighted_dot
 from highline.updates.base import Coordinates, Instant
-from highline.updates.compiled import Chain, apply
+from highline.updates.compiled import Chain, Factor, apply, factor_for
 
 RUNNING, DIVERGED, BAD_RULE, BAD_LOSS = range(4)
 CLOCK = np.dtype([("status", int), ("step", int), ("recorded", int), ("rate", float)])
@@ -53,6 +54,13 @@ class Updates(NamedTuple):
     angles: Floats  # two rows of scratch, with a column for each folded eigenspace
 
 
+class Frame(NamedTuple):
+    """The user's own coordinates, for updates that act on those of a dense K."""
+
+    eigenvectors: Floats  # one row each
+    coordinates: Coordinates
+
+
 @kernel
 def take_steps(
     run: Run,
@@ -61,6 +69,8 @@ def take_steps(
     loss: CompiledLoss,
     rule: RuleState,
     updates: Updates | None,
+    factor: Factor | None,
+    frame: Frame | None,
     record: Record,
     factors: Floats,
 ) -> None:
@@ -68,10 +78,11 @@ def take_steps(
     clock, now, slots, h = run.clock[0], rule.now, rule.slots, 1 / run.dimension
     vectors, direction, query = coordinates.vectors, coordinates.direction, coordinates.query
     for k in range(len(factors)):
-        slope, squared_norm, residual = draw(sampler, coordinates, loss, k)
+        gradient = draw(sampler, coordinates, loss, k)
+        slope, squared_norm, residual = gradient
 
         now[slots.t] = t = clock.step / run.dimension
-        now[slots.squared_gradient] = slope * slope * (h * squared_norm)
+        now[slots.squared_gradient] = squared_gradient = slope * slope * (h * squared_norm)
         now[slots.squared_sample] = h * squared_norm / run.batch_size
         observation.show_distances(rule, query, run.start, record.omitted[0])
         due = record.steps[clock.recorded] == clock.step
@@ -84,12 +95,19 @@ def take_steps(
             if clock.status != RUNNING:
                 return
 
+        shown = factors[k]
+        if factor is not None:
+            move = squared_move(sampler, coordinates, k, gradient, h) if factor.reads_loss else 0.0
+            batch = Batch(squared_gradient, run.batch_size * slope * slope, move, factor.samples)
+            size = factor_for(factor, batch)
+            slope, shown = size * slope, shown * size if factor.is_rate else shown
+
         if due:
             scale = math.pow(RESCALING, -1.0 * run.rescalings[run.reported])
             error = vectors[run.reported]
             observation.write_row(record, clock.recorded, coordinates, loss, error, scale)
             clock.rate = resting_rate(rule)
-            record.table[clock.recorded, RATE] = factors[k] * clock.rate
+            record.table[clock.recorded, RATE] = shown * clock.rate
             clock.recorded += 1
             if not 0 <= clock.rate < math.inf:
                 clock.status = BAD_RULE
@@ -104,7 +122,11 @@ def take_steps(
             if len(updates.chain.addresses):
                 multiply(direction, slope)
                 slope = 1.0
-            apply(updates.chain, Instant(t, h, rate, run.batch_size, squared_slope), coordinates)
+            instant = Instant(t, h, rate, run.batch_size, squared_slope)
+            if frame is None:
+                apply(updates.chain, instant, coordinates)
+            if frame is not None:
+                _apply_in_frame(updates.chain, instant, frame, direction)
         add_multiple(vectors[0], -h * rate * slope, direction)
 
         if run.spaces:
@@ -119,6 +141,22 @@ def take_steps(
             if len(updates.query_shares):
                 _move_query(query, updates.query_shares, vectors)
         clock.step += 1
+
+
+@vectorised
+def _apply_in_frame(chain: Chain, now: Instant, frame: Frame, direction: Floats) -> None:
+    """Turn the direction into the user's coordinates, take the step there, and turn it back."""
+    own, eigenvectors = frame.coordinates.direction, frame.eigenvectors
+    multiply(own, 0.0)
+    for i in range(len(direction)):
+        add_multiple(own, direction[i], eigenvectors[i])
+    apply(chain, now, frame.coordinates)
+    add_multiple(frame.coordinates.vectors[0], -now.h * now.rate, own)
+    for i in range(len(direction) - 1, -1, -1):  # The last rows are still in the cache.
+        total = 0.0
+        for j in range(len(own)):
+            total += eigenvectors[i, j] * own[j]
+        direction[i] = total
 
 
 @vectorised

@@ -10,6 +10,7 @@ from highline.arrays import Floats, Integers
 from highline.compilation.members import members_of
 from highline.errors import ValidityWarning, warn
 from highline.losses.base import Loss
+from highline.losses.batches import ROWS
 from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import (
     State,
@@ -21,12 +22,13 @@ from highline.losses.preparation import (
 )
 from highline.parallel import core_count
 from highline.problem.data import Data
-from highline.problem.finite import FixedInstance
+from highline.problem.finite import Dense, FixedInstance
 from highline.problem.random_features import RandomFeatures
 from highline.results.times import times_at
 from highline.rules.base import Rule
 from highline.rules.compiled import quantities_read
 from highline.rules.schedules import Timetable
+from highline.simulator.gaussian import Tails
 from highline.simulator.layout import (
     Layout,
     Statistics,
@@ -39,7 +41,7 @@ from highline.simulator.observation import CROSS, VARIANCE
 from highline.simulator.rows import Table, eigenbasis_table, raw_table
 from highline.simulator.snapshots import Examiner, examiner_of
 from highline.training import Training
-from highline.updates.base import Update
+from highline.updates.base import Update, factor_among
 from highline.updates.compiled import Stack, stack_of
 
 # The accuracy that a loss's Gaussian averages aim for, and the least that goes without a warning.
@@ -67,6 +69,9 @@ class Plan(NamedTuple):
 
     layout: Layout | RandomFeatures  # or the features from which each run draws its own problem
     table: Table | None  # for real rows
+    eigenvectors: Floats | None  # one row each, if an update acts on the coordinates of a dense K
+    tails: Tails
+    kept_samples: int  # how many of a Gaussian batch's samples a rate reads one by one
     examiner: Examiner | None
     shuffle: bool
     loss: Loss
@@ -109,7 +114,12 @@ def make_plan(
     )
     keeps_factors = bool(timetable) and steps[-1] < LONGEST_KEPT_SCHEDULE
     cost = STEP_COST + SCHEDULE_COST * (bool(timetable) and not keeps_factors)
-    if not is_least_squares(problem.loss):
+    tails = Tails(problem.noise_std**2 * bool(problem.noise_dof), problem.noise_dof or 0.0)
+    factor, squares, kept_samples = factor_among(updates), is_least_squares(problem.loss), 0
+    if factor and factor._reads_loss and not isinstance(instance, Data):
+        kept_samples = 0 if squares and batch_size == 1 else batch_size
+        limits.require_memory(8.0 * ROWS * batch_size * _threads(runs), f"a batch of {batch_size}")
+    if kept_samples or tails.variance or not squares:
         cost += SAMPLE_COST * (batch_size - 1)
 
     def require_time(setup: float, seconds_per_step: float) -> None:
@@ -118,7 +128,7 @@ def make_plan(
         limits.require_time(runs * (setup + max(horizon * d, 1) * seconds_per_step), work)
 
     layout: Layout | RandomFeatures
-    table, examiner, setup, longest_slice = None, None, RUN_COST, LONGEST_SLICE
+    table, examiner, eigenvectors, setup, longest_slice = None, None, None, RUN_COST, LONGEST_SLICE
     if isinstance(instance, RandomFeatures):
         layout, v = instance, instance._latent_dimension
         cost += COORDINATE_COST * vectors * d
@@ -151,6 +161,10 @@ def make_plan(
             f"{rule!r} acts on each coordinate, and keeping all d = {d} of them",
         )
         layout = full_layout(instance._finite(), statistics)
+        if isinstance(instance, Dense):
+            if any(update._idealised for update in updates):
+                raise ValueError(f"{rule!r} needs a diagonal covariance; use another mode")
+            cost, eigenvectors = cost + ENTRY_COST * d * d, instance.basis.T.copy()
 
     if isinstance(layout, Layout):
         loss, _ = _prepared_loss(training, layout, [])
@@ -165,6 +179,9 @@ def make_plan(
     plan = Plan(
         layout=layout,
         table=table,
+        eigenvectors=eigenvectors,
+        tails=tails,
+        kept_samples=kept_samples,
         examiner=examiner,
         shuffle=training.shuffle,
         loss=problem.loss,

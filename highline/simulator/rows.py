@@ -43,6 +43,15 @@ class Rows(NamedTuple):
         residual, squared_norm = _write_row(self.features[batch[0]], run.query, run.direction)
         return Gradient(residual - self.noises[batch[0], 0], squared_norm, residual)
 
+    @jit
+    def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
+        total, count, width = 0.0, 0, self.features.shape[1]
+        for pick in self.picks[k]:
+            count += pick != NO_ROW
+            for output in range(self.noises.shape[1] if pick != NO_ROW else 0):
+                total += _dot(self.features[pick], run.direction[output * width :]) ** 2
+        return (h * gradient.slope) ** 2 * total / count
+
 
 def eigenbasis_table(data: Data, layout: Layout) -> Table:
     """In the eigenbasis of K, population quantities cost O(d) and not O(d²)."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.arrays import Floats
+from highline.losses.batches import empty_samples
 from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
@@ -19,8 +20,8 @@ from highline.simulator.layout import Layout, folded_layout
 from highline.simulator.observation import empty_record
 from highline.simulator.planning import Plan, b22_of, factors_between
 from highline.simulator.rows import row_source
-from highline.updates.base import Coordinates
-from highline.updates.compiled import Chain, compile_chain
+from highline.updates.base import Coordinates, factor_among
+from highline.updates.compiled import Chain, Factor, compile_chain, compile_factor
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
 SLICE_SECONDS = 0.05
@@ -41,15 +42,20 @@ class _Code(NamedTuple):
     named: set[str]  # the quantities that the rule names
     loss: CompiledLoss
     chain: Chain
+    factor: Factor | None
 
 
 def run_share(plan: Plan, numbers: range, report: Report) -> list[Outcome]:
     example = Coordinates(np.zeros((1, 1)), *np.zeros((4, 1)))
+    loss, update = for_this_thread(plan.loss, plan.prepared_loss), factor_among(plan.updates)
     code = _Code(
         compile_rule(plan.rule),
         quantities_read(plan.rule),
-        for_this_thread(plan.loss, plan.prepared_loss),
+        loss,
         compile_chain(plan.updates, plan.stack, "_step", example),
+        compile_factor(update, empty_samples(plan.loss, loss, plan.kept_samples))
+        if update
+        else None,
     )
     return [_run_one(plan, code, k, lambda share: report(share / len(numbers))) for k in numbers]
 
@@ -57,8 +63,10 @@ def run_share(plan: Plan, numbers: range, report: Report) -> list[Outcome]:
 def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
     seeds = [np.random.SeedSequence(plan.seed, spawn_key=(number, k)) for k in range(3)]
     layout, loss = _problem_of_run(plan, code.loss, seeds[2])
+    factor, frame = code.factor, _frame(plan, layout)
     if plan.table is None:
-        source = gaussian_source(layout, plan.batch_size, seeds)
+        samples = factor.samples.table if factor else np.zeros((0, 0))
+        source = gaussian_source(layout, plan.batch_size, plan.tails, samples, seeds)
     else:
         source = row_source(plan.table, plan.batch_size, plan.shuffle, seeds[0])
     run, coordinates, updates = _first_state(plan, layout, loss, code.chain)
@@ -80,7 +88,10 @@ def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
             factors = factors_between(plan, first, first + count)
         else:
             factors = plan.factors[first : first + count].copy()
-        loop.take_steps(run, coordinates, source(count), loss, rule, updates, record, factors)
+        sampler = source(count)
+        loop.take_steps(
+            run, coordinates, sampler, loss, rule, updates, factor, frame, record, factors
+        )
         size = count * min(SLICE_SECONDS / (time.perf_counter() - started + 1e-9), 4)
         report(count / end)
         if examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
@@ -109,6 +120,17 @@ def _problem_of_run(
     problem, unfit = plan.layout._draw(np.random.default_rng(seed))
     layout = folded_layout(problem, plan.statistics, len(plan.stack.start), not plan.homogeneous)
     return layout, prepare_loss(plan.loss, b22_of(layout), loss.noise_variance + unfit, [], 0.0)[0]
+
+
+def _frame(plan: Plan, layout: Layout) -> loop.Frame | None:
+    if (eigenvectors := plan.eigenvectors) is None:
+        return None
+    vectors = isolated(np.outer(plan.stack.start, layout.start @ eigenvectors))
+    direction, diagonal = np.zeros(len(layout.start)), layout.values @ eigenvectors**2
+    own = Coordinates(
+        vectors, isolated(direction), vectors[0], layout.star @ eigenvectors, diagonal
+    )
+    return loop.Frame(eigenvectors, own)
 
 
 def _first_state(

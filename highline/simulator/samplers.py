@@ -1,4 +1,4 @@
-"""What the loop asks of a sampler, which is a named tuple with a method `draw`.
+"""What the loop asks of a sampler, which is a named tuple with the two methods below.
 
 The loop is compiled once for each kind of sampler that is used.
 """
@@ -25,4 +25,10 @@ class Gradient(NamedTuple):
 @generic
 def draw(sampler: Any, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
     """Fill `run.direction` for step `k` of a slice, with the gradient taken at `run.query`."""
+    raise NotImplementedError
+
+
+@generic
+def squared_move(sampler: Any, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
+    """The mean of (h·⟨a, g⟩)² over the batch that was just drawn, for a line search."""
     raise NotImplementedError

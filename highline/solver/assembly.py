@@ -7,6 +7,7 @@ import numpy as np
 
 from highline import limits
 from highline.arrays import Floats
+from highline.compilation.callbacks import Line
 from highline.losses.compiled import CompiledLoss
 from highline.losses.preparation import EXCESS_FLOOR
 from highline.ode.control import Tolerances
@@ -14,10 +15,10 @@ from highline.ode.system import Shape, Work, allocate, bytes_needed
 from highline.problem.modes import EIGEN, SIGNAL
 from highline.rules.compiled import QUANTITY_COUNT
 from highline.solver.equations import PROBES, Constants, Equations, Places
-from highline.solver.moments import ABOUT_REFERENCE, ABOUT_START, Layout, planes_of
+from highline.solver.moments import ABOUT_REFERENCE, ABOUT_START, Layout, NodeGains, planes_of
 from highline.solver.quadratures import SUM, Quadratures, Readout, Sums, reported_readouts
 from highline.solver.request import LEAST_SEEN, Request
-from highline.updates.base import Coefficients, Gains
+from highline.updates.base import Coefficients, Gains, factor_among
 from highline.updates.compiled import compile_chain
 
 # Shares of rtol for a step. A jump that a schedule does not list can hide from the error estimate.
@@ -28,6 +29,10 @@ KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
 STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
 # An oscillation that lasts for many steps adds up their errors.
 RINGING_SHARE = 0.1
+KEPT_FACTORS = 16  # of a schedule
+# In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
+# their mean square is this many times its plain value.
+KURTOSIS = 3.0
 
 
 class SumTable:
@@ -68,12 +73,14 @@ class SumTable:
             self._terms.append((power, *offsets, slack, floor))
         return self._places[key]
 
-    def sums(self) -> Sums:
-        fine, confirmed = (
-            np.tile(self._fine, self._layout.size),
-            self._rules.fine_count < len(self._rules.nodes),
-        )
-        return Sums(np.array(self._rows), np.array(self._terms, SUM), fine, int(confirmed))
+    def sums(self, remembers: bool) -> Sums:
+        """An update's memory gets a sum that nothing reads, so that steps control its error too."""
+        rules, rows, terms = self._rules, np.array(self._rows), self._terms
+        if remembers:
+            rows = np.pad(rows, ((0, 1), (0, len(rules.nodes))))
+            rows[-1, -len(rules.nodes) :], terms = rules.weights[EIGEN], [*terms, (0, 0, 0, 0, 0)]
+        fine = np.tile(self._fine, self._layout.size + remembers)
+        return Sums(rows, np.array(terms, SUM), fine, int(rules.fine_count < len(rules.nodes)))
 
 
 def assemble(
@@ -83,17 +90,17 @@ def assemble(
     loss: CompiledLoss,
     start: Floats,
     states: Any,
-    schedule: tuple[int, Floats],
+    lines: tuple[Line, Line],
     allowed_gap: float,
 ) -> tuple[Equations, Work]:
-    """`start` has the moments and the scalars. `schedule` is an address and the array it fills."""
+    """`start` has all the unknowns. The `lines` are to the schedule and to a factor's averages."""
     training, stack, rule, k = request.training, layout.stack, request.rule, layout.vectors
     updates, nodes, count = training.updates, rules.nodes, rules.fine_count
     # An average that the gradient does not depend on may fall far more slowly than X.
     unscaled = stack.reported if stack.query[stack.reported] == 0 else -1
     table = SumTable(layout, rules, np.append(np.arange(k) != unscaled, [0, 0]))
     places, outputs, inputs = _choose_sums(request, layout, rules, loss, table)
-    sums = table.sums()
+    sums = table.sums(request.remembers)
 
     variance = float(sums.rows[places.variance] * sums.fine @ start[: sums.rows.shape[1]])
     steered = variance > 0 and rules.reference and all(u._homogeneous for u in updates)
@@ -102,7 +109,10 @@ def assemble(
         2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0] if steered else 0.0
     )
     tolerances = _tolerances(request, steering > 0)
-    eigen = rules.weights[EIGEN, :count]
+    eigen, factor = rules.weights[EIGEN, :count], factor_among(updates)
+    pooling = 0.0
+    if _pools_gradient(request):
+        pooling = KURTOSIS / float(eigen.sum()) / (training.problem.dimension or math.inf)
     constants = Constants(
         mean=float(eigen.sum().real),
         mean_square=float((eigen @ nodes[:count]).real),
@@ -117,29 +127,31 @@ def assemble(
         excess_floor=EXCESS_FLOOR / request.rtol,
         step_tolerance=tolerances.step,
         allowed_gap=allowed_gap,
-        schedule=schedule[0],
+        pooling=pooling,
+        reports_factor=bool(factor and factor._is_rate),
     )
 
-    planes = 1 + request.contour
+    size = layout.size * (1 + request.contour)
+    block_size = size + request.remembers
     first_scalar = len(sums.rows)
     inputs += range(first_scalar + (not steering), first_scalar + 1 + rule.memory_size)
     shape = Shape(
-        block_size=layout.size * planes,
+        block_size=block_size,
         blocks=len(nodes),
         scalars=1 + rule.memory_size,
         probes=PROBES,
         sums=sums.rows * sums.fine,
         inputs=np.array(inputs),
-        nonlinear=np.zeros(layout.size * planes, bool),
+        nonlinear=np.arange(block_size) >= size,
         cancelling=any(update._dephases for update in updates),
     )
     limits.require_memory(bytes_needed(shape), f"a solve on {len(nodes)} nodes")
 
-    coefficients = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
-    gains = np.tile(nodes.real, (3, 1))
-    gain_updates = compile_chain(updates, stack, "_gains", Gains(*gains))
+    moments = layout.allocate(rules, _node_gains(request, rules))
+    slopes = np.zeros((moments.kicks.shape[1], k + 1))
+    coefficients = Coefficients(slopes, np.zeros(k + 1), np.append(stack.query, 0.0))
     equations = Equations(
-        layout.allocate(rules),
+        moments,
         sums,
         places,
         np.array(outputs),
@@ -149,14 +161,33 @@ def assemble(
         compile_chain(updates, stack, "_matrices", coefficients),
         coefficients,
         stack.start,
-        gain_updates,
-        gains if len(gain_updates.addresses) else gains[:0],
-        schedule[1],
+        compile_chain(updates, stack, "_gains", Gains(*np.zeros((len(Gains._fields), 1)))),
+        *lines,
+        factors=np.full((2, KEPT_FACTORS), np.nan),
         now=np.zeros(QUANTITY_COUNT),
         ahead=rule.start.copy(),
         states=states,
     )
     return equations, allocate(shape, start, tolerances, bool(request.step_time))
+
+
+def _pools_gradient(request: Request) -> bool:
+    """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
+    return request.remembers and request.setting.diagonal is not None
+
+
+def _node_gains(request: Request, rules: Quadratures) -> NodeGains | None:
+    if all(update._isotropic for update in request.training.updates):
+        return None
+    setting, nodes, eigen = request.setting, rules.nodes, rules.weights[EIGEN].copy()
+    diagonal = nodes.copy() if setting.diagonal is None else np.full(len(nodes), setting.mean)
+    shares = np.zeros(len(nodes))
+    if request.by_coordinate:
+        # The first node is the null space's, whose weight was left out since it gets no noise.
+        eigen[0] += nodes[0] * request.training.problem.spectrum._atom_at_zero()
+        np.divide(1 / (setting.dimension or 1), eigen, out=shares, where=eigen > 0)
+    squares, gain, noise = np.zeros((3, len(nodes)))
+    return NodeGains(diagonal, shares, squares, gain, noise, len(nodes) * request.remembers)
 
 
 def _choose_sums(
@@ -172,7 +203,9 @@ def _choose_sums(
     error, reported = (side + (rules.reference - 1) * star for side in (query, shown))
     # A real step's squared gradient has a part from the mean gradient.
     sizes = {"squared_gradient", "squared_sample"} if request.step_time else set()
-    reads_gradient = bool(reads & {"squared_risk_gradient", *sizes})
+    if factor_among(request.training.updates):
+        reads = reads | sizes
+    reads_gradient = bool(reads & {"squared_risk_gradient", *sizes}) or _pools_gradient(request)
 
     coupled = {
         "variance": table.add(risk, query, query),
@@ -202,6 +235,7 @@ def _tolerances(request: Request, decays: bool) -> Tolerances:
         DECAY_STRIDE_SHARE if decays else STRIDE_SHARE: bool(request.step_time),
     }
     applying = [share for share, applies in shares.items() if applies]
-    if any(update._rings for update in training.updates):
+    # A momentum that is divided by a memory can ring too, though only for a few periods.
+    if any(u._rings or (u._has_memory and u._vectors()) for u in training.updates):
         applying.append(RINGING_SHARE)
     return request.tolerances(decays, min(applying, default=1.0))

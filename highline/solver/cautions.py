@@ -15,6 +15,7 @@ from highline.rules.averaging import averaging_caution
 from highline.solver.refinement import Answer
 from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
 from highline.solver.rows.cautions import echo_caution
+from highline.solver.setting import course_of
 
 # The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at the rate Δ.
 LARGEST_STEP_RATIO = 0.05
@@ -72,15 +73,9 @@ def _failed_conditions(
         yield (
             echo and f"{echo}. This method takes the rows for Gaussian; method='discrete' does not"
         )
-    if not (d or training.updates):
-        return
-
-    # G = 2mR/B on least squares, which is near enough on other losses.
-    gradients = (
-        2 * problem.spectrum._mean() * np.abs(answer.minimum + live[EXCESS]) / training.batch_size
-    )
     for update in training.updates:
-        if caution := update._caution(d, float(gradients.min())):
+        course = course_of(request, live[RATE], answer.minimum + live[EXCESS])
+        if caution := update._caution(request.setting, course):
             yield f"the prediction for {rule!r} may be far off: {caution}"
     if d and all(update._isotropic for update in training.updates) and not request.step_time:
         ratios = {"γ·λ_max/d": live[RATE].max() * problem.spectrum._edges()[1] / d}

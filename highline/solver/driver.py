@@ -1,23 +1,22 @@
 """The Python side of the general path: it runs the kernel in slices, and reads how it ended."""
 
-import ctypes
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from highline import limits
+from highline.compilation.callbacks import Callback
 from highline.errors import SolverError
 from highline.losses.compiled import CompiledLoss
 from highline.ode.control import CLOCK
 from highline.ode.system import Work
 from highline.rules.base import Quantities
 from highline.rules.compiled import invalid_rate
-from highline.rules.schedules import Timetable
-from highline.solver import equations
+from highline.solver import equations, factors
 from highline.solver.assembly import assemble
+from highline.solver.dense import has_moving_basis, integrate_matrix
 from highline.solver.equations import PROBES, STATE, Equations
 from highline.solver.integration import advance
 from highline.solver.moments import Layout
@@ -39,38 +38,9 @@ SLICE_SECONDS = 0.1
 SECONDS_PER_UNKNOWN = 3e-7  # and attempt
 # A schedule is sampled at least this many steps' worth, so that a long step cannot skip a feature.
 LEAST_SCHEDULE_STEPS = 25
-KEPT_FACTORS = 16
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
 BLOWN_UP_LOG_RISK = math.log(1e250)
 BLOWN_UP_SLOPE = 1e9
-
-_PLUG_IN = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4, ctypes.c_double)
-
-
-class ScheduleCallback:
-    """Lets the kernel ask for the schedule at `factors[0, slot]`, into `factors[1, slot]`."""
-
-    def __init__(self, timetable: Timetable) -> None:
-        self.factors = factors = np.full((2, KEPT_FACTORS), np.nan)
-        self._errors = errors = list[BaseException]()
-
-        def fill(*arguments: Any) -> float:
-            try:
-                if not errors:
-                    slot = int(arguments[-1])
-                    factors[1, slot] = timetable.at(factors.item(0, slot))
-            except BaseException as error:  # It cannot cross the kernel, so it waits here.
-                errors.append(error)
-            return 0.0
-
-        self._function = _PLUG_IN(fill) if timetable else None
-        self.address = (self._function and ctypes.cast(self._function, ctypes.c_void_p).value) or 0
-
-    def raise_failure(self) -> None:
-        if self._errors:
-            raise self._errors[0]
-        if (np.isnan(self.factors[1]) > np.isnan(self.factors[0])).any():
-            raise KeyboardInterrupt  # Only a signal can strike outside the `try`.
 
 
 def integrate(
@@ -85,14 +55,17 @@ def integrate(
 
     A `longest_share` keeps each step within that share of the time so far.
     """
-    training, times = request.training, request.times
+    training, times, averages = request.training, request.times, factors.averages_for(request, loss)
+    if has_moving_basis(request):
+        return integrate_matrix(request, loss, averages, _stretches(request), report)
     layout = Layout(stack_of(training.updates), "squared_travel" in request.reads)
-    start = np.concatenate(
-        [layout.start(rules), [0.0], request.rule.start[: request.rule.memory_size]]
-    )
+    moments, memory = layout.start(rules), np.zeros(len(rules.nodes) * request.remembers)
+    start = np.concatenate([moments, memory, [0.0], request.rule.start[: request.rule.memory_size]])
     table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
     clocks, states = np.zeros(1, CLOCK), np.zeros(1, STATE)
-    clock, state, schedule = clocks[0], states[0], ScheduleCallback(training.timetable)
+    clock, state, timetable = clocks[0], states[0], training.timetable
+    schedule = Callback((lambda t: [timetable.at(t)]) if timetable else None, 1)
+    response = Callback(averages, len(factors.Query._fields))
     clock["is_map"] = bool(request.step_time)
     clock["longest"] = times[-1] / LEAST_SCHEDULE_STEPS if training.timetable else math.inf
     clock["longest_share"] = longest_share
@@ -100,8 +73,8 @@ def integrate(
         state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
 
     def build() -> tuple[Equations, Work]:
-        callback = schedule.address, schedule.factors
-        return assemble(request, layout, rules, loss, start, states, callback, allowed_gap)
+        lines = schedule.line, response.line
+        return assemble(request, layout, rules, loss, start, states, lines, allowed_gap)
 
     (system, work), stretches = build(), _stretches(request)
     # Too few nodes make an oscillation's sum look rough, and the steps would chase that for ever.
@@ -109,7 +82,7 @@ def integrate(
     most_attempts += 100 * len(stretches)
     # One step with a schedule or a numerical average can be slow, so start those cautiously.
     attempts = math.ceil(SLICE_SECONDS / (SECONDS_PER_UNKNOWN * (len(start) + 100)))
-    attempts = attempts if loss.least_squares and not training.timetable else 1
+    attempts = attempts if loss.least_squares and not (timetable or averages) else 1
     started, unlimited = time.perf_counter(), request.step_time and not longest_share
     while state["status"] == RUNNING and (clock["attempts"] < most_attempts or unlimited):
         if clock["t"] == clock["stop"]:
@@ -117,6 +90,7 @@ def integrate(
         before, tried = time.perf_counter(), clock["attempts"]
         advance(system, work, clocks, times, table, attempts)
         schedule.raise_failure()
+        response.raise_failure()
         speed = (clock["attempts"] - tried + 1) / (time.perf_counter() - before + 1e-6)
         attempts = max(min(int(speed * SLICE_SECONDS), 8 * attempts, 1000), 1)
         report(request.time_of(clock["t"]))
@@ -126,10 +100,8 @@ def integrate(
                 seconds, f"taking {times[-1]:.3g} steps, which are too rough to skip,"
             )
         if state["status"] == LEFT_ORIGIN:
-            moments = len(start) - work.shape.scalars
-            start = np.append(
-                layout.recentred(work.y[:moments], rules), work.y[moments : len(start)]
-            )
+            moments, rest = np.split(work.y[: len(start)], [len(moments)])
+            start = np.append(layout.recentred(moments, rules), rest)
             rules, state["status"], clock["last_h"] = rules.recentred(), RUNNING, 0.0
             system, work = build()
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.arrays import EPSILON, Array, Floats, Integers
+from highline.compilation.callbacks import Line, ask
 from highline.compilation.jit import inlined, jit, outlined
-from highline.compilation.plugins import call
 from highline.losses.compiled import Averages, CompiledLoss, averages_about
 from highline.rules.base import Quantities
 from highline.rules.compiled import PEAK, CompiledRule, drift_of, rate_of, show, watched_by
-from highline.solver.moments import ABOUT_REFERENCE, Moments, moment_slopes
+from highline.solver.moments import ABOUT_REFERENCE, Moments, fill_squares, load, moment_slopes
 from highline.solver.quadratures import Sums
 from highline.updates.base import Coefficients, Gains, Instant
 from highline.updates.compiled import Chain, apply
@@ -25,6 +25,7 @@ RATE, EXCESS, WATCHED = range(3)
 PROBES = 3
 # The risk has underflowed once ℓ is below minus this.
 UNDERFLOW = 800.0
+SQUARED_SAMPLE = Quantities._fields.index("squared_sample")
 
 STATE = np.dtype(
     [
@@ -44,6 +45,7 @@ STATE = np.dtype(
         ("last", float),
         ("next_slot", np.int64),  # of the schedule's values that are kept
         ("noise", float, 2),  # as in `moment_slopes`
+        ("square", float),  # as in `fill_squares`
         ("instant", float, len(Instant._fields)),
     ],
     align=True,
@@ -79,7 +81,8 @@ class Constants(NamedTuple):
     excess_floor: float  # An excess risk below this is held to an absolute tolerance.
     step_tolerance: float
     allowed_gap: float
-    schedule: int  # the address of a function that appends to `factors`, or 0
+    pooling: float  # With a dense K, a coordinate's E g² is K_ii·(I/B + pooling·‖∇R‖²).
+    reports_factor: bool  # whether the rate that is reported includes the batch's mean factor
 
 
 class Equations(NamedTuple):
@@ -96,7 +99,8 @@ class Equations(NamedTuple):
     coefficients: Coefficients
     positions: Floats  # e
     gain_updates: Chain
-    gains: Floats  # no rows, or those of `Gains`
+    schedule: Line
+    response: Line  # to the averages that a batch's factor leaves, as in `factors.Query`
     factors: Floats  # (2, ·): some recent times, and the schedule's values there
     now: Floats  # what the rule last saw
     ahead: Floats  # scratch: the memory with this step's gradient in it
@@ -111,6 +115,7 @@ class Equations(NamedTuple):
         memory, change, probes = scalars[1:], out[1:], out[1 + rule.memory_size :]
         root = math.exp(max(scalars[0], constants.least_log_scale) / 2) if scalars[0] else 1.0
         averages = _observe(self, t, h, values, root)
+        averages, mean_factor = _with_factor(self, averages, values, root)
 
         probes[WATCHED] = watched_by(rule, now, memory) if rule.watch else 0.0
         now[PEAK] = probes[WATCHED] if state.rising else state.peak
@@ -130,25 +135,31 @@ class Equations(NamedTuple):
                 self.loss, constants.reference, variance, cross
             ).excess_risk
 
-        out[0], speed = 0.0, constants.steering * rate
+        probes[RATE] *= mean_factor
+        out[0], speed = 0.0, constants.steering * rate * mean_factor
         if constants.steering:
             speed = h * speed / (1 + h * speed) if h else speed
             out[0] = speed * math.log(values[self.places.variance] / constants.first_variance)
         squared_slope = averages.squared_slope / constants.batch_size
         instant = Instant(max(t, state.earliest), h, rate, constants.batch_size, squared_slope)
+        state.square = squared_slope
+        if constants.pooling:
+            state.square += constants.pooling * _squared_gradient(self, averages, values, root)
         for i in range(len(instant)):
             state.instant[i] = instant[i]
         _set_matrices(self, instant, averages, scalars[0], root, out[0])
 
     @outlined
     def block_slopes(self, y: Floats, out: Floats) -> None:
-        state, gains, moments = self.states[0], self.gains, self.moments
-        if len(gains):
+        state, moments, gains = self.states[0], self.moments, self.moments.gains
+        first = load(moments, y)
+        if len(gains.gain):
+            fill_squares(moments, state.square)
             t, h, rate, batch_size, squared_slope = state.instant
-            instant = Instant(t, h, rate, batch_size, squared_slope)
-            apply(self.gain_updates, instant, Gains(gains[0], gains[1], gains[2]))
-        count, noise = gains.shape[1], (state.noise[0], state.noise[1])
-        moment_slopes(moments, count, gains, noise, self.constants.dimension > 0, y, out)
+            memory, change = y[first : first + gains.memory_size], out[first:]
+            modes = Gains(gains.squares, gains.gain, gains.noise, memory, change)
+            apply(self.gain_updates, Instant(t, h, rate, batch_size, squared_slope), modes)
+        moment_slopes(moments, (state.noise[0], state.noise[1]), self.constants.dimension > 0, out)
 
     @jit
     def adjust_scales(self, values: Floats, sizes: Floats, nudges: Floats) -> None:
@@ -200,10 +211,7 @@ def _observe(system: Equations, t: float, h: float, values: Floats, root: float)
     # ∇R = K·(curvature·E + mismatch·X*), and Y − X* = E + offset·X*.
     curvature, mismatch, offset = averages.curvature, averages.mismatch, constants.reference - 1
     alignment = curvature * (variance + offset * cross) + mismatch * (cross + offset * loss.b22)
-    gradient = curvature**2 * _seen(terms, values, places.gradient, root)
-    if mismatch and places.gradient >= 0:
-        shared = 2 * curvature * _seen(terms, values, places.cross_gradient, root)
-        gradient = max(gradient + mismatch * (shared + mismatch * constants.signal_gradient), 0.0)
+    gradient = _squared_gradient(system, averages, values, root)
     squared_sample = constants.mean / constants.batch_size
     if h and gradient > 0:
         squared_sample += h * (1 + 1 / constants.batch_size) * gradient / averages.squared_slope
@@ -229,6 +237,36 @@ def _observe(system: Equations, t: float, h: float, values: Floats, root: float)
 
 
 @inlined
+def _squared_gradient(system: Equations, averages: Averages, values: Floats, root: float) -> float:
+    """‖∇R‖², or NaN if its sums are absent."""
+    terms, places, mismatch = system.sums.terms, system.places, averages.mismatch
+    gradient = averages.curvature**2 * _seen(terms, values, places.gradient, root)
+    if mismatch and places.gradient >= 0:
+        shared = 2 * averages.curvature * _seen(terms, values, places.cross_gradient, root)
+        return max(
+            gradient + mismatch * (shared + mismatch * system.constants.signal_gradient), 0.0
+        )
+    return gradient
+
+
+@inlined
+def _with_factor(
+    system: Equations, own: Averages, values: Floats, root: float
+) -> tuple[Averages, float]:
+    """The averages for ψ = factor·f′, and what the factor does to the reported rate."""
+    if not system.response.address:
+        return own, 1.0
+    constants, terms, line = system.constants, system.sums.terms, system.response.values
+    line[0], line[1] = constants.reference, _seen(terms, values, system.places.variance, root)
+    line[2] = 0.0 if system.loss.least_squares else _seen(terms, values, system.places.cross, root)
+    line[3] = system.now[SQUARED_SAMPLE] * constants.batch_size / constants.mean
+    line[4], line[5], line[6] = own.curvature, own.mismatch, own.squared_slope
+    ask(system.response)
+    averages = Averages(own.risk, own.excess_risk, line[0], line[1], line[2])
+    return averages, line[3] if constants.reports_factor else 1.0
+
+
+@inlined
 def _rate_of_real_step(system: Equations, memory: Floats, h: float, probes: Floats) -> float:
     """As in a run, the step's own gradient enters the memory before the rate is computed."""
     rule, now, ahead, state = system.rule, system.now, system.ahead, system.states[0]
@@ -247,7 +285,7 @@ def _rate_of_real_step(system: Equations, memory: Floats, h: float, probes: Floa
 @inlined
 def _factor_at(system: Equations, t: float) -> float:
     """The schedule at `t`. Each stage asks many times, and Python is slow, so values are kept."""
-    if not system.constants.schedule:
+    if not system.schedule.address:
         return 1.0
     state, times, factors = system.states[0], system.factors[0], system.factors[1]
     t = min(max(t, state.first), state.last)
@@ -255,8 +293,9 @@ def _factor_at(system: Equations, t: float) -> float:
         if times[slot] == t:
             return float(factors[slot])
     slot = state.next_slot = (state.next_slot + 1) % len(times)
-    times[slot], factors[slot] = t, math.nan
-    call(system.constants.schedule, times, times, times, times, float(slot))
+    times[slot] = system.schedule.values[0] = t
+    ask(system.schedule)
+    factors[slot] = system.schedule.values[0]
     return float(factors[slot])
 
 
@@ -305,7 +344,7 @@ def _set_matrices(
             moments.matrices[family, 1],
             family == ABOUT_REFERENCE,
         )
-        for a in range(k):
+        for a in range(len(slopes)):
             scaled = stored and a != constants.unscaled
             unit = (now.h * (1 + shift) if scaled else now.h) or 1.0
             # What a stored vector, or the gradient, adds to one that is stored as it is.
@@ -323,4 +362,6 @@ def _set_matrices(
 
     noise = system.states[0].noise
     noise[0] = now.squared_slope / root / root / (now.h or 1.0)
-    noise[1] = 1 / now.batch_size if now.h and system.loss.least_squares else 0.0
+    noise[1] = (
+        averages.curvature**2 / now.batch_size if now.h and system.loss.least_squares else 0.0
+    )

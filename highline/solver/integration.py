@@ -7,6 +7,7 @@ from highline.arrays import Array, Floats
 from highline.compilation.jit import jit, kernel, outlined
 from highline.compilation.references import by_reference
 from highline.ode import control
+from highline.ode.rows import assign
 from highline.ode.stepper import attempt, end_of, evaluate_at, finish, iterate_once
 from highline.ode.system import Work
 from highline.ode.tableau import SHORTEST_STRIDE
@@ -63,6 +64,7 @@ def _start(system: Equations, work: Work, clock: Any, times: Floats, table: Floa
     state, moments, first_scalar = system.states[0], system.moments, len(system.sums.terms)
     state.rising = True
     _look(system, work, clock, 0.0, times, table, clock.t)
+    assign(work.y, 1.0, work.point)  # An update may have set the first values of its memory.
     state.peak, state.rising = work.values[WATCHED - PROBES], False
     fastest = abs(moments.matrices[0, 1, 0, 0]) * system.constants.mean
     fastest += fastest**2

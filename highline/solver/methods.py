@@ -5,7 +5,7 @@ from highline.losses.least_squares import is_least_squares
 from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.training import Training
-from highline.updates.base import Update
+from highline.updates.base import factor_among
 
 METHODS = ("auto", "eigen", "contour", "discrete", "exact")
 REAL_STEPS = ("discrete", "exact")
@@ -20,8 +20,6 @@ def checked_method(method: object, training: Training, reads: set[str]) -> str:
         training.problem,
         training.updates,
     )
-    if any(not u._isotropic and type(u)._gains is Update._gains for u in updates):
-        raise ValueError(f"{training.rule!r} has no equations; use simulate")
     has_map = all(update._isotropic for update in updates)
     has_contour = all(update._analytic for update in updates)
     if isinstance(problem.spectrum, Data) and not has_map:
@@ -34,6 +32,11 @@ def checked_method(method: object, training: Training, reads: set[str]) -> str:
         raise ValueError(
             f"method={chosen!r} treats the rows as fresh Gaussian samples, so it cannot shuffle "
             "them; use method='discrete'"
+        )
+    if isinstance(problem.spectrum, Data) and factor_among(updates):
+        raise ValueError(
+            f"no equations are known for {training.rule!r} on real rows, where its step depends on "
+            "each row's own length and residual; use simulate"
         )
     if chosen == "auto":
         if training.shuffle or training.has_test_rows:
@@ -71,6 +74,6 @@ def _obstacle_to_exact(training: Training, reads: set[str]) -> str | None:
         return "one finite problem, but random features differ with each draw"
     if not is_least_squares(problem.loss):
         return f"least squares, but the loss is {problem.loss!r}"
-    if rule._core().start() or reads - _KNOWN_IN_ADVANCE:
+    if rule._core().start() or reads - _KNOWN_IN_ADVANCE or factor_among(training.updates):
         return f"a rate fixed in advance, such as Constant or Schedule, but got {rule!r}"
     return None

@@ -8,7 +8,8 @@ Z = E uuᵀ obeys
     Z′ = L·Z + Z·Lᵀ + h·L·Z·Lᵀ + (noise)·bbᵀ,
 
 where h is 1/d for real steps and 0 in the limit. L is one constant matrix plus λ times another. A
-rule that reads ‖X − X₀‖ gets a second family of moments, those of z − e·X₀.
+rule that reads ‖X − X₀‖ gets a second family of moments, those of z − e·X₀. A coordinate-wise
+update multiplies X's row of L and of b by a gain, which differs from node to node.
 
 Moments are stored times λ. A complex node has its real parts in a first plane, and its imaginary
 parts in a second, so the stepper sees only real numbers.
@@ -20,15 +21,31 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import outlined, vectorised
+from highline.compilation.jit import inlined, outlined, vectorised
 from highline.ode.rows import accumulate, assign
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL
 from highline.solver.quadratures import Quadratures
+from highline.updates.base import BYPASS, SQUARED
 from highline.updates.compiled import Stack
 
 ABOUT_REFERENCE, ABOUT_START = range(2)
 # The moments of the two constants, in the order of the rows that follow the unknowns.
 _CONSTANTS = [SIGNAL, CROSS, ERROR]
+# Weight decay can take X to 0, where the terms of a mean square cancel. This share of X*'s term is
+# added, or the rounding that is left would set the gains.
+MARGIN = 1e-8
+
+
+class NodeGains(NamedTuple):
+    """For a coordinate-wise update. Each array has an entry a node, or none without one."""
+
+    diagonal: Floats  # K_ii
+    shares: Floats  # From the stored moments to one coordinate's. They are 0 in the limit.
+    # As in `Gains`:
+    squares: Floats
+    gain: Floats
+    noise: Floats
+    memory_size: int
 
 
 class Moments(NamedTuple):
@@ -38,10 +55,12 @@ class Moments(NamedTuple):
     rows: Floats  # a copy of the unknowns, and then the constants
     query_variance: Floats  # the weights of `rows` in E (qᵀu)²
     nodes: Floats
+    node_count: int
     heating: Floats  # λ times the eigenvalues' weights
-    # For each family, and set by the coupling:
-    matrices: Floats  # (families, 2, vectors, vectors + 2): L = matrices[0] + λ·matrices[1]
-    kicks: Floats  # (families, vectors): b
+    gains: NodeGains
+    # For each family, and set by the coupling. They have the rows of `Coefficients.slopes`.
+    matrices: Floats  # (families, 2, rows, vectors + 2): L = matrices[0] + λ·matrices[1]
+    kicks: Floats  # (families, rows): b
     # Scratch:
     operator: Floats  # (vectors, vectors + 2, ·): L at each node
     product: Floats  # L·Z
@@ -94,20 +113,23 @@ class Layout:
         transformed = np.einsum("ac,bd,cdj->abj", matrix, matrix, moments)
         y[self.entries[family][present]] = transformed[present]
 
-    def allocate(self, rules: Quadratures) -> Moments:
+    def allocate(self, rules: Quadratures, gains: NodeGains | None = None) -> Moments:
         k, families, nodes = self.vectors, len(self.entries), planes_of(rules.nodes)
         rows = np.zeros((self.size + 3, len(nodes)))
         rows[self.size :] = planes_of(rules.weights[_CONSTANTS])
         query = np.append(self.stack.query, [0.0, 0.0])
         operator, product = np.zeros((2, k, k + 2, len(nodes)))
+        height, none = k + 2 * bool(gains), np.zeros(0)
         return Moments(
             self.entries,
             rows,
             self.weights_of(query, query),
             nodes,
+            node_count=len(rules.nodes),
             heating=planes_of(rules.nodes * rules.weights[EIGEN]),
-            matrices=np.zeros((families, 2, k, k + 2)),
-            kicks=np.zeros((families, k)),
+            gains=gains or NodeGains(none, none, none, none, none, 0),
+            matrices=np.zeros((families, 2, height, k + 2)),
+            kicks=np.zeros((families, height)),
             operator=operator,
             product=product,
             noise=np.zeros((3, len(nodes))),
@@ -121,27 +143,39 @@ def planes_of(values: Array) -> Floats:
     return np.array(values)
 
 
-@outlined
-@vectorised
-def moment_slopes(
-    moments: Moments,
-    count: int,
-    gains: Floats,
-    noise: tuple[float, float],
-    is_map: bool,
-    y: Floats,
-    out: Floats,
-) -> None:
-    """Write Z′, or for a map the change in Z over one step.
-
-    There are `count` nodes. `gains` is empty, or has the rows of `Gains`. The noise is
-    noise[0]·heating + noise[1]·λ²·E (qᵀu)².
-    """
-    rows, operator, product, nodes = moments.rows, moments.operator, moments.product, moments.nodes
-    vectors, width = len(operator), len(nodes)
+@inlined
+def load(moments: Moments, y: Floats) -> int:
+    """Copy the moments from the unknowns `y`, for the functions below. Return how many they are."""
+    rows, width = moments.rows, len(moments.nodes)
     for k in range(len(rows) - 3):
         assign(rows[k], 1.0, y[k * width :])
-    _fill_noise(moments, gains, noise)
+    return (len(rows) - 3) * width
+
+
+@vectorised
+def fill_squares(moments: Moments, square: float) -> None:
+    """E g² for a coordinate of each node: K_ii·`square`, and the square of its mean gradient."""
+    gains, nodes, entries = moments.gains, moments.nodes, moments.entries[ABOUT_REFERENCE]
+    constant, slope = moments.matrices[0, 0, SQUARED], moments.matrices[0, 1, SQUARED]
+    assign(gains.squares, square, gains.diagonal)
+    for a in range(len(entries) - 1 if gains.memory_size else 0):
+        for b in range(len(entries) - 1):
+            row, margin = moments.rows[entries[a, b]], 1 + MARGIN * (a == b == len(entries) - 2)
+            for j in range(len(nodes) if constant[a] or slope[a] else 0):
+                weight = (constant[a] + slope[a] * nodes[j]) * (constant[b] + slope[b] * nodes[j])
+                gains.squares[j] += margin * weight * (gains.shares[j] * row[j])
+
+
+@outlined
+@vectorised
+def moment_slopes(moments: Moments, noise: tuple[float, float], is_map: bool, out: Floats) -> None:
+    """Write Z′, or for a map the change in Z over one step.
+
+    The noise is noise[0]·heating + noise[1]·λ²·E (qᵀu)².
+    """
+    rows, operator, product, nodes = moments.rows, moments.operator, moments.product, moments.nodes
+    vectors, width, count, gain = len(operator), len(nodes), moments.node_count, moments.gains.gain
+    _fill_noise(moments, noise)
 
     for family in range(len(moments.entries)):
         entries, matrices, columns = (
@@ -154,9 +188,13 @@ def moment_slopes(
                 assign(product[a, b], 0.0, nodes)
             for c in range(columns):
                 constant, slope, entry = matrices[0, a, c], matrices[1, a, c], operator[a, c]
-                if constant == 0 and slope == 0:
+                gained = len(gain) if a == 0 else 0
+                bypass = matrices[0, BYPASS, c] if gained else 0.0
+                if constant == 0 and slope == 0 and bypass == 0:
                     continue
-                _fill_entry(entry, constant, slope, nodes, count, gains, a == 0, 0 < c < vectors)
+                _fill_entry(entry, constant, slope, nodes, count)
+                for j in range(gained):
+                    entry[j] = gain[j] * entry[j] + bypass
                 for b in range(columns):
                     _add_product(product[a, b], entry, rows[entries[c, b]], count)
 
@@ -172,40 +210,26 @@ def moment_slopes(
                         _add_product(slopes, product[a, c], operator[b, c], count)
                 kicks = moments.kicks[family, a] * moments.kicks[family, b]
                 if kicks:
-                    gained = (a == 0) + (b == 0) if len(gains) else 0
-                    accumulate(slopes, kicks, moments.noise[gained])
+                    power = (a == 0) + (b == 0) if len(gain) else 0
+                    accumulate(slopes, kicks, moments.noise[power])
 
 
 @vectorised
-def _fill_noise(moments: Moments, gains: Floats, factors: tuple[float, float]) -> None:
-    noise, nodes = moments.noise, moments.nodes
+def _fill_noise(moments: Moments, factors: tuple[float, float]) -> None:
+    noise, nodes, gains = moments.noise, moments.nodes, moments.gains
     assign(noise[0], factors[0], moments.heating)
     for k in range(len(moments.rows) if factors[1] else 0):
         weight, row = factors[1] * moments.query_variance[k], moments.rows[k]
         for j in range(len(nodes) if weight else 0):
             noise[0, j] += weight * nodes[j] * nodes[j] * row[j]
-    for j in range(len(nodes) if len(gains) else 0):
-        noise[0, j] *= gains[2, j]
-        noise[1, j] = noise[0, j] * gains[1, j]
-        noise[2, j] = noise[1, j] * gains[1, j]
+    for j in range(len(gains.gain)):
+        noise[0, j] *= gains.noise[j]
+        noise[1, j] = noise[0, j] * gains.gain[j]
+        noise[2, j] = noise[1, j] * gains.gain[j]
 
 
 @vectorised
-def _fill_entry(
-    entry: Floats,
-    constant: float,
-    slope: float,
-    nodes: Floats,
-    count: int,
-    gains: Floats,
-    moves_x: bool,
-    from_other_vector: bool,
-) -> None:
-    if moves_x and len(gains):
-        gained = constant if from_other_vector else 0.0
-        for j in range(count):
-            entry[j] = (constant - gained) + gains[1, j] * (gained + slope * nodes[j])
-        return
+def _fill_entry(entry: Floats, constant: float, slope: float, nodes: Floats, count: int) -> None:
     for j in range(count):
         entry[j] = constant + slope * nodes[j]
     assign(entry[count:], slope, nodes[count:])

@@ -31,6 +31,7 @@ from highline.solver.request import (
     Request,
 )
 from highline.solver.rows.solve import solve_on_rows
+from highline.solver.setting import setting_of, within
 from highline.training import Training, checked_training
 
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
@@ -149,7 +150,7 @@ def predict_quietly(
         risk=answer.minimum + excess,
         excess_risk=excess,
         learning_rate=rows[RATE],
-        squared_distance=rows[DISTANCE],
+        squared_distance=rows[DISTANCE] if answer.has_distance else np.full(len(asked), np.nan),
         covariance=covariance_of(rows[VARIANCE], rows[CROSS], answer.b22),
         statistics=dict(zip(functions, rows[STATISTICS:], strict=False)),
         problem=problem,
@@ -175,8 +176,12 @@ def request_of(
     method = checked_method(method, training, reads)
     d, times = training.problem.dimension if method in REAL_STEPS else None, np.sort(training.times)
     times, step_time = (whole_steps(times, d), 1 / d) if d else (times, 0.0)
-    contour = method == "contour"
-    return Request(training, compiled, reads, times, step_time, rtol, contour, statistics), method
+    setting = setting_of(training) if training.updates else None
+    training, contour = within(training, setting) if setting else training, method == "contour"
+    request = Request(
+        training, compiled, reads, times, step_time, rtol, contour, statistics, setting
+    )
+    return request, method
 
 
 def _is_sorted(times: Floats) -> bool:

@@ -106,7 +106,8 @@ def resolutions_for(request: Request, coarse: Resolution) -> list[Resolution]:
 def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) -> Quadratures:
     problem, resolutions = request.training.problem, resolutions_for(request, coarse)
     with np.errstate(over="ignore", invalid="ignore"):
-        rules = [problem._modes(each, request.contour, reference) for each in resolutions]
+        apart = request.by_coordinate
+        rules = [problem._modes(each, request.contour, reference, apart) for each in resolutions]
         if not all(update._homogeneous for update in request.training.updates):
             rules = [with_null_space_node(r, problem.spectrum._atom_at_zero()) for r in rules]
         first, second = rules[0], rules[-1]

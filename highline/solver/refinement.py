@@ -12,6 +12,7 @@ from highline.losses.least_squares import is_least_squares
 from highline.losses.preparation import State, prepare_loss, warn_about_start
 from highline.problem import modes
 from highline.problem.modes import Resolution
+from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import integrate
 from highline.solver.eliminated.solve import EliminatedSolver, can_eliminate
 from highline.solver.quadratures import LEAST_CHECKED, Quadratures, quadratures, require_analytic
@@ -52,9 +53,16 @@ class Answer(NamedTuple):
     minimum: float
     exact_fit_curvature: float = 0.0
     about_origin: bool = False  # whether the solve held the moments of X while that was small
+    has_distance: bool = True
 
 
 def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Answer:
+    if needs_rescaling(request):
+        return _refined(in_fixed_basis(request), report)._replace(has_distance=False)
+    return _refined(request, report)
+
+
+def _refined(request: Request, report: Callable[[float], None]) -> Answer:
     problem, allowed = request.training.problem, QUADRATURE_SHARE * request.rtol
     if (error := problem.spectrum._error(problem.delta)) > request.rtol:
         raise SolverError(

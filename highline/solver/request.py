@@ -9,6 +9,7 @@ from highline.arrays import Floats
 from highline.ode.control import Tolerances
 from highline.rules.compiled import CompiledRule
 from highline.training import Training
+from highline.updates.base import Setting
 
 # The rows of a solution's table. A row for each statistic follows.
 EXCESS, RATE, VARIANCE, CROSS, DISTANCE, STATISTICS = range(6)
@@ -39,6 +40,22 @@ class Request(NamedTuple):
     rtol: float
     contour: bool
     statistics: Mapping[str, Callable[[Any], Any]]
+    known_setting: Setting | None = None  # Plain SGD does without.
+
+    @property
+    def setting(self) -> Setting:
+        assert self.known_setting
+        return self.known_setting
+
+    @property
+    def remembers(self) -> bool:
+        """Whether an update has an unknown of its own at each node."""
+        return any(update._has_memory for update in self.training.updates)
+
+    @property
+    def by_coordinate(self) -> bool:
+        """Whether each node must be a set of like coordinates, for an update's memory of them."""
+        return self.remembers and bool(self.setting.dimension) and self.setting.diagonal is None
 
     def time_of(self, clock_time: float) -> float:
         """t, for one of `times`."""

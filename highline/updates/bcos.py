@@ -6,7 +6,17 @@ from typing import Any
 
 from highline import checks
 from highline.rules.base import Quantities, Rule
-from highline.updates.base import Coefficients, Coordinates, Gains, Instant, Update
+from highline.updates.base import (
+    BYPASS,
+    CHECKED_ERROR,
+    Coefficients,
+    Coordinates,
+    Course,
+    Gains,
+    Instant,
+    Setting,
+    Update,
+)
 from highline.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, MODE_G, MODES, bcos_update
 from highline.updates.bcos_response import response_constants
 
@@ -27,7 +37,7 @@ class Normaliser(Update):
 
     _buffers = 2
     _isotropic = _homogeneous = _analytic = False
-    _model_error = 0.03
+    _model_error = CHECKED_ERROR
 
     @property
     def _idealised(self) -> bool:  # type: ignore[override]
@@ -49,8 +59,18 @@ class Normaliser(Update):
             pull = self.weight_decay * (error[j] + run.star[j])
             direction[j] = u[j] / (math.sqrt(v[j]) + EPSILON) + pull
 
+    def _within(self, setting: Setting) -> Update:
+        if setting.diagonal is not None:
+            raise ValueError(
+                "they need Gaussian samples with a diagonal covariance, since its curves depend on "
+                "the basis"
+            )
+        if setting.noise_dof < math.inf and self.mode != MODE_CONCEPTUAL:
+            raise ValueError("they need Gaussian label noise")
+        return self
+
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        rows.direction[0] += self.weight_decay
+        rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
 
     @property
     def response(self) -> float:
@@ -61,17 +81,17 @@ class Normaliser(Update):
         return response_constants(self.mode, self.beta, self.batch_size)[1]
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        # An exact optimum has no gradient to normalise.
-        scale = self.response / math.sqrt(now.squared_slope) if now.squared_slope > 0 else 0.0
-        for j in range(len(modes.values)):
-            modes.gain[j] = scale / math.sqrt(modes.values[j])
+        for j, square in enumerate(modes.squares):
+            # An exact optimum has no gradient to normalise.
+            modes.gain[j] = self.response / math.sqrt(square) if square > 0 else 0.0
             modes.noise[j] = self.diffusion / self.response**2
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
         return (elapsed / rtol) ** 2
 
-    def _caution(self, d: int | None, squared_gradient: float) -> str | None:
+    def _caution(self, setting: Setting, course: Course) -> str | None:
+        d, squared_gradient = setting.dimension, setting.mean * course.squared_slopes.min()
         if (
             d
             and self.beta

@@ -14,6 +14,8 @@ import numpy as np
 from highline.arrays import Floats
 from highline.compilation.jit import kernel
 from highline.numerics.normals import Stream, make_stream, take
+from highline.numerics.quadrature import mean_chi
+from highline.updates.adam_response import adam_constants
 from highline.updates.bcos_moments import MODE_CONCEPTUAL, MODE_G, bcos_update
 
 BLOCKS, BLOCK_LENGTH, QUANTILES = 32, 2**20, 2**16
@@ -21,21 +23,17 @@ BLOCKS, BLOCK_LENGTH, QUANTILES = 32, 2**20, 2**16
 MEMORIES = 7
 # Sampling error grows with the time constant, so past the second β these two are extrapolated.
 ANCHORS = 0.9, 0.98
-# In mode g, both constants are within 4e-4 of their limit, 1, from this β on.
-SETTLED = 0.9999
 
 
 @functools.lru_cache(maxsize=64)
 def response_constants(mode: int, beta: float, batch_size: int = 1) -> tuple[float, float]:
-    """c₁ and c₂: in closed form where there is one, and else by seeded Monte Carlo, to 1%."""
+    """c₁ and c₂: from a formula where there is one, and else by seeded Monte Carlo, to 1%."""
     if mode == MODE_CONCEPTUAL:
         return 1.0, 1.0
     if beta == 0:  # Every practical mode is then signSGD.
-        from scipy.special import poch
-
-        return 2 * float(poch(batch_size / 2, 0.5)) / math.sqrt(math.pi * batch_size), 1.0
-    if mode == MODE_G:
-        return _sampled(mode, min(beta, SETTLED), batch_size)
+        return mean_chi(batch_size) * math.sqrt(2 / math.pi / batch_size), 1.0
+    if mode == MODE_G:  # This is RMSprop.
+        return adam_constants(0.0, beta, batch_size)
     if beta <= ANCHORS[1]:
         return _sampled(mode, beta, batch_size)
 
@@ -50,9 +48,8 @@ def response_constants(mode: int, beta: float, batch_size: int = 1) -> tuple[flo
 
 
 def _sampled(mode: int, beta: float, batch_size: int) -> tuple[float, float]:
-    # In mode g the output is odd in its own input and even in the others, so lags add nothing.
     memory = math.ceil(MEMORIES / (1 - beta))
-    window = np.zeros((1 if mode == MODE_G else memory + 1, 3))
+    window = np.zeros((memory + 1, 3))
     stream, products = make_stream(np.random.SeedSequence(0), 2), np.zeros((2, 5))
     # Equally spaced quantiles of χ²_B/B, in a random order, stand in for its draws.
     deviations = np.zeros(0)
@@ -86,7 +83,7 @@ def _feed(
 ) -> None:
     """Add up (s, u) times s, u, and the sums of ξ, s and u over the last `len(window)` steps."""
     window[:] = 0.0
-    m, v = 0.0, 1.0 if mode == MODE_G else (1 - beta) / (1 + beta)
+    m, v = 0.0, (1 - beta) / (1 + beta)
     inputs = outputs = directions = 0.0
     slot = 0
     for k in range(-burn_in, BLOCK_LENGTH):

@@ -11,7 +11,8 @@ from highline.compilation import plugins
 from highline.compilation.jit import inlined
 from highline.compilation.members import Members, members_of
 from highline.compilation.plugins import call, read
-from highline.updates.base import Instant, Update, Vector
+from highline.losses.batches import Batch, Samples
+from highline.updates.base import BatchFactor, Instant, Update, Vector
 
 INSTANT = plugins.floats_of(Instant)
 
@@ -33,6 +34,16 @@ class Chain(NamedTuple):
     settings: Floats  # one row an update
 
 
+class Factor(NamedTuple):
+    """A `BatchFactor`, and the batch that it is shown."""
+
+    address: int
+    settings: Floats
+    samples: Samples
+    reads_loss: bool
+    is_rate: bool
+
+
 _compiled: dict[tuple[type, str], tuple[int, Members]] = {}
 
 
@@ -49,7 +60,7 @@ def stack_of(updates: Sequence[Update], with_buffers: bool = False) -> Stack:
 def compile_chain(updates: Sequence[Update], stack: Stack, method: str, arrays: object) -> Chain:
     """Compile `method`, which will be passed `arrays`, or another tuple of the same types."""
     found = [
-        (update, first, *_plugin(update, method, arrays))
+        (update, first, *_plugin(update, method, _template, arrays))
         for update, first in zip(updates, stack.first, strict=True)
         if getattr(type(update), method) is not getattr(Update, method)
     ]
@@ -67,12 +78,22 @@ def apply(chain: Chain, now: Instant, arrays: Any) -> None:
         call(chain.addresses[i], chain.settings[i], now, arrays, arrays, chain.first[i])
 
 
-def _plugin(update: Update, name: str, arrays: object) -> tuple[int, Members]:
+def compile_factor(update: BatchFactor, samples: Samples) -> Factor:
+    address, members = _plugin(update, "_factor", _factor_template, Batch(0.0, 0.0, 0.0, samples))
+    return Factor(address, members.settings(update), samples, update._reads_loss, update._is_rate)
+
+
+@inlined
+def factor_for(factor: Factor, batch: Batch) -> float:
+    return float(call(factor.address, factor.settings, batch, batch, batch, 0.0))
+
+
+def _plugin(update: Update, name: str, template: Any, arrays: object) -> tuple[int, Members]:
     if (key := (type(update), name)) not in _compiled:
         method = getattr(type(update), name)
         members = members_of(update, [method])
         types = {"ARRAYS": numba.typeof(arrays)}
-        address = plugins.compile_plugin(_template, members, {"METHOD": method}, **types)
+        address = plugins.compile_plugin(template, members, {"METHOD": method}, **types)
         _compiled[key] = address, members
     return _compiled[key]
 
@@ -86,3 +107,7 @@ ARRAYS: Any = None
 def _template(settings: Any, now: Any, arrays: Any, _: Any, own: float) -> float:
     METHOD(read(SELF, settings), read(INSTANT, now), read(ARRAYS, arrays), int(own))
     return 0.0
+
+
+def _factor_template(settings: Any, batch: Any, _: Any, __: Any, ___: float) -> float:
+    return float(METHOD(read(SELF, settings), read(ARRAYS, batch)))
