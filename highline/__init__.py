@@ -4,6 +4,7 @@ from highline import minibatch, optim
 from highline.analysis.asymptotics import asymptotics
 from highline.analysis.compare import compare
 from highline.analysis.concentration import concentration
+from highline.analysis.fluctuations import fluctuations
 from highline.analysis.frontier import compute_optimal
 from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.phases import phase_diagram
@@ -24,6 +25,7 @@ from highline.results.asymptotics import Asymptotics
 from highline.results.base import load
 from highline.results.comparison import Comparison, Concentration
 from highline.results.curves import Prediction, Simulation
+from highline.results.fluctuations import Fluctuations
 from highline.results.frontier import Frontier
 from highline.results.phase_diagram import PhaseDiagram
 from highline.results.power_laws import PowerLawFit
@@ -69,6 +71,7 @@ __all__ = [
     "DivergenceWarning",
     "DoG",
     "Eigenvalues",
+    "Fluctuations",
     "Frontier",
     "Implicit",
     "Isotropic",
@@ -112,6 +115,7 @@ __all__ = [
     "compute_optimal",
     "concentration",
     "fit_power_law",
+    "fluctuations",
     "load",
     "minibatch",
     "optim",

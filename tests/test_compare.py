@@ -1,10 +1,15 @@
 """`compare` passes true predictions, fails wrong ones, and says why."""
 
+import dataclasses
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import highline as hl
+from validation.checks.harness import split
 
 NOISY = hl.Problem(hl.Isotropic(), noise_std=1)
 
@@ -37,14 +42,84 @@ def test_a_wrong_tail_is_seen_however_small():
         assert not hl.compare(hl.Prediction.from_arrays(runs.t, risk=wrong), runs).agrees
 
 
-def test_false_alarms_are_rare():
-    problem, rule = NOISY.at_dimension(256), hl.AdaGradNorm()
-    curve, trials = hl.predict(problem, rule, np.linspace(0, 3, 20)), 300
-    alarms = sum(
-        not hl.compare(curve, hl.simulate(problem, rule, curve.t, runs=8, seed=seed)).agrees
-        for seed in range(trials)
-    )
+def scaled(curve, factor):
+    return hl.Prediction.from_arrays(curve.t, excess_risk=curve.excess_risk * factor)
+
+
+@pytest.mark.parametrize(("d", "size", "predicted"), [(256, 1, True), (20, 8, False)])
+def test_false_alarms_are_rare_and_the_resolution_is_kept(d, size, predicted):
+    curve, trials = hl.predict(NOISY.at_dimension(d), hl.AdaGradNorm(), np.arange(13) / 4), 100
+    pool = hl.simulate(curve.problem, curve.rule, curve.t, runs=size * trials, seed=0)
+    alarms = misses = 0
+    for sample in split(pool, size):
+        true = hl.compare(curve, sample)
+        assert (true.fluctuations is not None) is predicted
+        alarms += not true.agrees
+        misses += hl.compare(scaled(curve, 1 + true.resolution * (curve.t == 2)), sample).agrees
     assert stats.binomtest(alarms, trials, 1e-3, "greater").pvalue > 1e-3
+    assert stats.binomtest(misses, trials, 0.05, "greater").pvalue > 1e-3
+
+
+def test_many_runs_at_a_small_d_expose_an_error_of_a_tenth():
+    runs = hl.simulate(NOISY, hl.Constant(1), [1, 2, 4], d=100, runs=2000, seed=0)
+    curve = hl.predict(runs.problem, runs.rule, runs.t)
+    verdicts = [hl.compare(scaled(curve, factor), runs).verdict for factor in (0.9, 1, 1.1)]
+    assert verdicts == ["disagrees", "agrees", "disagrees"]
+
+
+def test_a_long_decay_that_falls_too_fast_is_seen_in_one_run():
+    run = hl.simulate(hl.Problem(hl.Isotropic()), hl.Constant(1), 300, d=256, seed=0)
+    for speed, expected in (1.0, "inconclusive"), (1.2, "disagrees"):
+        formula = hl.Prediction.from_arrays(run.t, risk=np.exp(-speed * run.t) / 2)
+        assert hl.compare(formula, run).verdict == expected
+
+
+def test_a_formula_may_give_the_limit_or_the_exact_mean():
+    runs = hl.simulate(hl.Problem(hl.Isotropic()), hl.Constant(1), [2, 4], d=64, runs=4000, seed=0)
+    limit, exact = np.exp(-runs.t) / 2, (1 - 1 / 64 + 2 / 64**2) ** (64 * runs.t) / 2
+    for risk, agrees in (limit, True), (exact, True), (limit**2 / exact, False):
+        assert hl.compare(hl.Prediction.from_arrays(runs.t, risk=risk), runs).agrees is agrees
+
+
+def test_the_advice_of_an_inconclusive_verdict_works():
+    weak = verdict(NOISY, hl.AdaGradNorm(), 3, d=512, runs=2)
+    assert weak.agrees and weak.verdict == "inconclusive" and weak.resolution > 0.1
+    assert hl.compare(weak.prediction, weak.simulation, rtol=0.5).verdict == "agrees"
+    advice = re.search(r"about ([\d,]+) runs, or the same law at about d = ([\d,]+),", str(weak))
+    count, d = (int(number.replace(",", "")) for number in advice.groups())
+    for settings in {"d": 512, "runs": count}, {"d": d, "runs": 2}:
+        strong = verdict(NOISY, hl.AdaGradNorm(), 3, **settings)
+        assert strong.verdict == "agrees"
+        assert re.search(r"agrees: an error of [\d.]+% would have been caught", str(strong))
+
+
+def test_runs_that_contradict_the_predicted_spread_are_tested_by_their_own(runs):
+    wide = dataclasses.replace(runs, risk=runs.risk + 3 * (runs.risk - runs.risk.mean(axis=0)))
+    comparison = hl.compare(hl.predict(runs.problem, runs.rule, runs.t), wide)
+    assert comparison.fluctuations is None
+    assert "spread more widely than predicted" in str(comparison)
+
+
+def test_a_plot_draws_the_predicted_band_and_explains_it(runs):
+    comparison = hl.compare(hl.predict(runs.problem, runs.rule, runs.t), runs)
+    figure = comparison.plot(comparison.plot(label="first").axes, label="second")
+    assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == [
+        *("first", "second", "prediction", "predicted 90% band"),
+        *("mean of 30 runs", "middle 90% of the runs"),
+    ]
+    assert figure.get_suptitle()
+    corners = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert set(corners) == set(np.ravel(comparison.fluctuations.band("risk")))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("comparison", "inconclusive"), ("comparison_with_bands", "agrees")]
+)
+def test_a_saved_comparison_has_a_verdict(name, expected):
+    loaded = hl.load(Path(__file__).parent / f"fixtures/saved/{name}.npz")
+    assert loaded.verdict == hl.compare(loaded.prediction, loaded.simulation).verdict == expected
+    assert expected in str(loaded)
+    assert loaded.plot().axes[0].collections
 
 
 def test_zero_spread():
@@ -84,8 +159,10 @@ def test_what_cannot_be_compared(runs):
     curve = hl.predict(NOISY, runs.rule, runs.t)
     with pytest.raises(ValueError, match="same times"):
         hl.compare(hl.predict(NOISY, runs.rule, 5), runs)
-    with pytest.raises(ValueError, match="at least 5 runs"):
-        hl.compare(curve, hl.simulate(NOISY, runs.rule, 10, d=50, runs=4))
+    with pytest.raises(ValueError, match=r"at least 5 runs.*intrinsic dimension"):
+        hl.compare(curve, hl.simulate(NOISY, runs.rule, 10, d=20, runs=4))
+    with pytest.raises(ValueError, match="rtol must be"):
+        hl.compare(curve, runs, rtol=0)
     with pytest.raises(TypeError, match="prediction must be a Prediction"):
         hl.compare(runs, curve)
     with pytest.raises(ValueError, match="at least one of"):
@@ -134,21 +211,23 @@ def test_a_jump_or_a_zero_between_steps_is_no_disagreement(name, d, tmp_path):
 
 
 @pytest.mark.parametrize("name", SHARP_SCHEDULES)
-def test_a_schedule_that_is_late_or_too_large_is_seen(name):
+def test_a_schedule_that_is_late_or_too_large_is_seen(name, tmp_path):
     rule = SHARP_SCHEDULES[name]
     runs = hl.simulate(NOISY, rule, 10, d=1024, runs=10, seed=0)
+    runs.save(tmp_path / "runs.npz")
     late = hl.predict(runs.problem, rule, np.maximum(runs.t - 0.15, 0)).learning_rate
     for rate in late, 1.05 * hl.predict(runs.problem, rule, runs.t).learning_rate:
-        assert not hl.compare(hl.Prediction.from_arrays(runs.t, learning_rate=rate), runs).agrees
+        wrong = hl.Prediction.from_arrays(runs.t, learning_rate=rate)
+        assert not hl.compare(wrong, runs).agrees
+        assert not hl.compare(wrong, hl.load(tmp_path / "runs.npz")).agrees
 
 
-def test_an_unlisted_jump_is_named():
-    comparison = verdict(NOISY, hl.Schedule(lambda t: 1.0 if t < 2.3 else 0.1), 10, d=256)
-    assert any("t = 2.3" in note and "breaks" in note for note in comparison.notes)
+def test_an_unlisted_jump_is_no_disagreement():
+    assert verdict(NOISY, hl.Schedule(lambda t: 1.0 if t < 2.3 else 0.1), 10, d=256).agrees
 
 
-def test_a_weak_agreement_says_when_it_is_weak():
+def test_a_weak_agreement_says_that_it_is_weak():
     comparison = verdict(hl.Problem(hl.Isotropic()), hl.Constant(1), [1, 500], d=256, runs=10)
-    assert "at 1 of 2 times (t = 500)" in str(comparison)
+    assert re.search(r"inconclusive: a factor of \S+ could have been missed", str(comparison))
     assert f"×{1 + comparison.deviation['risk']:.3g}" in str(comparison)
     assert "e-14" not in str(comparison)

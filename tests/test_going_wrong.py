@@ -78,9 +78,14 @@ def test_the_risk_comes_back_from_underflow():
     rule = hl.Schedule(lambda t: 1.0 if t < 3000 else 3.0, breaks=[3000])
     curve = hl.predict(IDENTITY, rule, [3000, 4000])
     assert_allclose(curve.risk, [0, 0.5], rtol=1e-8)
-    runs = simulate(IDENTITY, rule, [3000, 4000], d=2000)
-    assert runs.risk[0, 0] == 0
-    assert abs(math.log(runs.risk[0, 1])) < 100
+    # A step multiplies the risk by 1 − 2γz²/d + γ²z²χ²/d². To second order in 1/d, the logarithm
+    # of that has the variance 2r²/d² and the mean r/d + (2γ² − 3r²/2)/d², where r = γ² − 2γ.
+    d, count = 500, 16
+    mean = math.log(0.5) + (3000 * (2 - 1.5) + 1000 * (18 - 13.5)) / d
+    error = math.sqrt((3000 * 2 + 1000 * 18) / d / count)
+    runs = simulate(IDENTITY, rule, [3000, 4000], d=d, runs=count)
+    assert not runs.risk[:, 0].any()
+    assert np.log(runs.risk[:, 1]).mean() == pytest.approx(mean, abs=3.3 * error)
 
 
 def test_runs_keep_their_rate_past_underflow():

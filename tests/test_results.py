@@ -15,7 +15,7 @@ import highline as hl
 SAVED = Path(__file__).parent / "fixtures/saved"
 LAW = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.5)
 RULE = hl.AdaGradNorm(2.0, 3.0)
-KINDS = ("prediction", "simulation", "comparison", "concentration")
+KINDS = ("prediction", "simulation", "comparison", "concentration", "fluctuations")
 
 
 def examples():
@@ -26,6 +26,7 @@ def examples():
         "simulation": runs,
         "comparison": hl.compare(hl.predict(runs.problem, RULE, t), runs),
         "concentration": hl.concentration(LAW, RULE, t, d=[16, 32], runs=5, seed=1),
+        "fluctuations": hl.fluctuations(LAW, RULE, t, d=128),
         "given": hl.Prediction.from_arrays(t, excess_risk=[3, 2, 1]),
     }
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline import checks
-from highline.analysis.compare import LEAST_RUNS, compare
+from highline.analysis.compare import compare
+from highline.analysis.outcomes import LEAST_RUNS
 from highline.errors import ValidityWarning, warn
 from highline.problem.problem import Problem
 from highline.results.comparison import Concentration

@@ -2,8 +2,7 @@
 
 import argparse
 
-from highline import checks
-from highline.analysis.compare import LEAST_RUNS, compare
+from highline.analysis.compare import compare
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
 from highline.cli.simulate import simulate_all
@@ -21,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output.check_paths(arguments)
-    checks.integer("--runs", arguments.runs, at_least=LEAST_RUNS)
     rules = options.rules_from(arguments)
     problems = problems_from(arguments, rules.values())
     cases = [(name, rule, problem) for name, rule in rules.items() for problem in problems]

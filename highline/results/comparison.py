@@ -1,5 +1,6 @@
 """The results of holding a prediction against real SGD."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,24 +9,30 @@ from highline.arrays import Array, Booleans, Floats, Integers
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
 from highline.results.curves import Prediction, Simulation
+from highline.results.fluctuations import Fluctuations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 class Comparison(Result):
-    """Whether the mean of a simulation's runs follows a prediction.
+    """Whether a simulation's runs follow a prediction, and how sharp the test was.
 
     Attributes:
-        agrees: Whether every gap is within its tolerance.
+        agrees: Whether no disagreement was found. `verdict` also says if that means anything.
         deviation: For each quantity compared, its largest relative gap.
         gap: For each quantity, mean/prediction − 1 at each time. It is 0 where part of a step
             explains it: before the first step, and at a schedule's jump or zero.
-        within: For each quantity, whether the gap is within its tolerance at each time.
-        tolerance: For each quantity, the largest |log(mean/prediction)| allowed at each time.
+        within: For each quantity, whether it passed at each time. Times that are each within the
+            tolerance can still fail together, if they all lean one way.
+        tolerance: For each quantity, how far the runs may be from where they are expected at any
+            one time, as a difference of logarithms.
         notes: What may explain a disagreement, or weakens an agreement.
         prediction: The prediction.
         simulation: The simulation.
+        fluctuations: The predicted spread and shift that the test used, or `None` if it used the
+            runs' own spread.
+        rtol: The coarsest resolution that counts as agreement.
     """
 
     agrees: bool
@@ -36,15 +43,46 @@ class Comparison(Result):
     notes: tuple[str, ...]
     prediction: Prediction
     simulation: Simulation
+    fluctuations: Fluctuations | None = None
+    rtol: float = 0.1
+    _resolution: float | None = None
+    _remedy: str = "compare its prediction and simulation again, to learn what would settle it"
 
     _shapes = "simulation.t prediction.t gap within tolerance: time"
 
     def __bool__(self) -> bool:
         return self.agrees
 
+    @property
+    def resolution(self) -> float:
+        """The least relative error that would have been caught 19 times in 20, wherever it was."""
+        if self._resolution is not None:
+            return self._resolution
+        # A file from the first release has only its tolerances, and twice those is surely caught.
+        return math.expm1(min(2 * max(map(np.max, self.tolerance.values())), 700.0))
+
+    @property
+    def verdict(self) -> str:
+        """`"disagrees"`, `"agrees"`, or `"inconclusive"` if `resolution` is coarser than `rtol`."""
+        if not self.agrees:
+            return "disagrees"
+        return "agrees" if self.resolution <= self.rtol else "inconclusive"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field by name, with copies of the arrays."""
+        return super().to_dict() | {"verdict": self.verdict, "resolution": self.resolution}
+
+    def _finding(self) -> str:
+        if not self.agrees:
+            first = min(self.simulation.t[~ok].min(initial=np.inf) for ok in self.within.values())
+            return f"The prediction DISAGREES with the runs, first at t = {first:.6g}."
+        error = _error_text(self.resolution)
+        if self.verdict == "agrees":
+            return f"The prediction agrees: {error} would have been caught."
+        return f"The test is inconclusive: {error} could have been missed, and {self._remedy}."
+
     def _summary(self) -> str:
         runs, t = self.simulation, self.simulation.t
-        verdict = "agrees with" if self.agrees else "DISAGREES with"
         worst = {name: int(np.argmax(np.abs(gap))) for name, gap in self.gap.items()}
         columns = {
             "quantity": list(worst),
@@ -54,12 +92,14 @@ class Comparison(Result):
                 f"{(~ok).sum()} of {len(t)}" for ok in self.within.values()
             ],
         }
-        title = (
-            f"The mean of {runs.runs} runs of {runs.rule!r} at d = {runs.problem.dimension} "
-            f"(seed {runs.seed}) {verdict} the prediction."
-        )
-        table = text.table({name: np.array(values) for name, values in columns.items()})
-        return "\n".join([title, table, *(f"Note: {note}" for note in self.notes)])
+        spread = "their own spread" if self.fluctuations is None else "the predicted spread"
+        lines = [
+            f"{runs.runs} run{'s' * (runs.runs > 1)} of {runs.rule!r} at "
+            f"d = {runs.problem.dimension} (seed {runs.seed}), tested with {spread}.",
+            self._finding(),
+            text.table({name: np.array(values) for name, values in columns.items()}),
+        ]
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def _table(self) -> dict[str, Array]:
         columns: dict[str, Array] = {"t": self.simulation.t}
@@ -79,11 +119,24 @@ class Comparison(Result):
         runs = self.simulation
         label = f"SGD, d = {runs.problem.dimension}" if label is None else label
         # A user's formula may give only the excess risk, and the runs must be drawn to match.
-        names = self.prediction._panel_curves()
-        curve_plots.draw(axes, runs.t, {name: getattr(runs, name) for name in names}, label, style)
-        named = "prediction" in axes[0].get_legend_handles_labels()[1]
-        dashes = {"color": "black", "linestyle": "--", "linewidth": 1.0, "zorder": 3}
-        self.prediction._draw(axes, None if named else "prediction", dashes)
+        curves = {name: getattr(runs, name) for name in self.prediction._panel_curves()}
+        curve_plots.draw(axes, runs.t, curves, label, style, shaded=self.fluctuations is None)
+        colour, solid = axes[0].lines[-1].get_color(), {"color": "grey"}
+        dashes = {"color": "black", "linestyle": "--", "linewidth": 1.0}
+        self.prediction._draw(axes, None, dashes | {"zorder": 3})
+        plotting.explain(axes[0], "prediction", dashes)
+        if self.fluctuations is not None:
+            for panel, values in zip(axes, curves.values(), strict=True):
+                curve_plots.outline(panel, runs.t, values, colour)
+            self.fluctuations._shade(axes, colour)
+        if runs.runs > 1:
+            plotting.explain(axes[0], f"mean of {runs.runs} runs", solid)
+            look = None if self.fluctuations is None else solid | curve_plots.OUTLINE
+            plotting.explain(axes[0], "middle 90% of the runs", look)
+        plotting.legend(axes[0])
+        figure = plotting.figure_of(axes[0])
+        if len(figure.axes) == len(axes) and not figure.get_suptitle():
+            figure.suptitle("Real SGD against its prediction")
 
 
 class Concentration(Result):
@@ -122,6 +175,7 @@ class Concentration(Result):
             "deviation": self.deviation,
             "standard_error": self.standard_error,
             "agrees": np.array([comparison.agrees for comparison in self.comparisons]),
+            "resolution": np.array([comparison.resolution for comparison in self.comparisons]),
         }
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
@@ -147,3 +201,12 @@ class Concentration(Result):
 def _gap_text(gap: float) -> str:
     """A percentage, or the ratio itself where that would run to thousands."""
     return f"×{1 + gap:.3g}" if gap >= 9 else f"{round(100 * gap, 8) + 0.0:+.3g}%"
+
+
+def _error_text(error: float) -> str:
+    """Rounded up to two digits, so that it never claims too much."""
+    if error > 1e6:
+        return "an error of any size"
+    unit = 10.0 ** (math.floor(math.log10(max(error, 1e-12))) - 1)
+    error = math.ceil(error / unit) * unit
+    return f"an error of {100 * error:.3g}%" if error < 2 else f"a factor of {1 + error:.3g}"

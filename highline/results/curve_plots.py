@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BAND = (0.05, 0.95)
+OUTLINE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
 # Values that span more than this ratio get a logarithmic axis.
 LONGEST_LINEAR_RATIO = 20.0
 # matplotlib's ticks overflow on an axis that reaches much further.
@@ -27,6 +28,7 @@ def draw(
     curves: Mapping[str, Floats | None],
     label: str | None,
     style: dict[str, Any],
+    shaded: bool = True,
 ) -> None:
     """One curve a panel. Several runs are drawn as their mean, in a band that holds 90% of them."""
     order = np.argsort(t, kind="stable")
@@ -49,13 +51,30 @@ def draw(
         positive = runs[(runs > 0) & (not linear)]
         if len(positive) and positive.max() > LONGEST_LINEAR_RATIO * np.quantile(positive, 0.02):
             panel.set_yscale("log", nonpositive="mask")
-        if len(runs) > 1:
+        if len(runs) > 1 and shaded:
             low, high = np.quantile(runs, BAND, axis=0)
-            # A corner at 0 would tear the band's outline on a logarithmic axis.
-            shown = (low > 0) | (panel.get_yscale() == "linear")
-            shown &= (t > 0) | (panel.get_xscale() == "linear")
-            panel.fill_between(t, low, high, shown, color=line.get_color(), alpha=0.2, linewidth=0)
+            shade(panel, t, low, high, line.get_color())
     plotting.legend(axes[0] if axes[0].lines else axes[1])
+
+
+def shade(panel: "Axes", t: Floats, low: Floats, high: Floats, colour: Any) -> None:
+    """A band, which lies under the lines."""
+    t, low, high = np.array([t, low, high])[:, np.argsort(t, kind="stable")]
+    # A corner at 0 would tear the band's outline on a logarithmic axis.
+    shown = (low > 0) | (panel.get_yscale() == "linear")
+    shown &= ((t > 0) | (panel.get_xscale() == "linear")) & (high <= LARGEST_DRAWN)
+    high = np.minimum(high, LARGEST_DRAWN)
+    panel.fill_between(t, low, high, shown, color=colour, alpha=plotting.SHADE, linewidth=0)
+
+
+def outline(panel: "Axes", t: Floats, runs: Floats, colour: Any) -> None:
+    """The edges of the band that holds 90% of the runs, to hold against a shaded one."""
+    order = np.argsort(t, kind="stable")
+    if len(runs) > 1:
+        runs = np.where(np.abs(runs) <= LARGEST_DRAWN, runs, np.nan)[:, order]
+        # Unlike the usual quantiles, these are not biased inward for a few runs.
+        edges = np.quantile(runs, BAND, axis=0, method="weibull")
+        panel.plot(t[order], edges.T, color=colour, **OUTLINE)
 
 
 def _with_zeros(rates: Floats) -> Floats:

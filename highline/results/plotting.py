@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which colour-blind readers can tell apart, without its yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 PANEL_INCHES = (4.2, 3.6)
+SHADE = 0.2  # the opacity of a band
+_EXPLANATION = "explanation"
 
 
 def panels(axes: Any, count: int) -> list["Axes"]:
@@ -44,10 +46,25 @@ def literal(text: object) -> str:
     return "\N{ZERO WIDTH SPACE}" + shown if shown.startswith("_") else shown
 
 
+def explain(panel: "Axes", meaning: str, line: dict[str, Any] | None = None) -> None:
+    """Add a legend entry that says what a style of `line`, or else a shaded band, stands for."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Rectangle
+
+    if meaning in panel.get_legend_handles_labels()[1]:
+        return
+    band = Rectangle((0, 0), 0, 0, color="grey", alpha=2 * SHADE, linewidth=0)
+    entry = band if line is None else Line2D([], [], **line)
+    entry.set(label=meaning, gid=_EXPLANATION)
+    panel.add_artist(entry)
+
+
 def legend(panel: "Axes") -> None:
-    """Show a legend, if anything on the panel has a label."""
-    if panel.get_legend_handles_labels()[0]:
-        panel.legend(frameon=False, fontsize="small")
+    """Show a legend, if anything on the panel has a label. What `explain` added comes last."""
+    entries = zip(*panel.get_legend_handles_labels(), strict=True)
+    last = [artist for artist in panel.get_children() if artist.get_gid() == _EXPLANATION]
+    if ordered := sorted(entries, key=lambda entry: entry[0] in last):
+        panel.legend(*zip(*ordered, strict=True), frameon=False, fontsize="small")
 
 
 def spelled_out(style: dict[str, Any]) -> dict[str, Any]:

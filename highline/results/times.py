@@ -76,6 +76,11 @@ def whole_steps(times: Floats, d: int) -> Floats:
     return np.where(nearest - steps <= 1e-14 * steps, nearest, nearest - 1)
 
 
+def last_steps(times: Floats, d: int) -> Floats:
+    """The time of the last whole step by each of `times`, and never past the last of them."""
+    return np.asarray(np.minimum(whole_steps(times, d) / d, times.max()))
+
+
 def steps_at(times: Floats, d: int) -> Integers:
     """`whole_steps` as integers, which end at 2⁶²."""
     return np.minimum(whole_steps(times, d), 2.0**62).astype(np.int64)

@@ -1,9 +1,14 @@
 """The rows of the validation report."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+import highline as hl
+
+PER_RUN = ("risk", "excess_risk", "learning_rate", "squared_distance", "covariance", "diverged_at")
 
 
 class Check(NamedTuple):
@@ -29,3 +34,11 @@ def worst_point(name: str, measured: ArrayLike, expected: ArrayLike, tolerance: 
     # argmax picks a NaN first, and a NaN never passes.
     k = np.argmax(np.where(measured == expected, 0.0, shares))
     return Check(name, float(measured.flat[k]), float(expected.flat[k]), float(tolerance.flat[k]))
+
+
+def split(pool: hl.Simulation, runs: int) -> list[hl.Simulation]:
+    """Independent simulations of `runs` runs each. Cutting them from one is quicker."""
+    return [
+        dataclasses.replace(pool, **{name: getattr(pool, name)[k : k + runs] for name in PER_RUN})
+        for k in range(0, pool.runs - runs + 1, runs)
+    ]

@@ -1,0 +1,85 @@
+"""Predicted error bands."""
+
+import statistics
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from highline import checks
+from highline.arrays import Array, Floats
+from highline.results import curve_plots, plotting, text
+from highline.results.base import Result
+from highline.results.curves import Prediction
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BAND_KEY = "predicted 90% band"
+
+
+class Fluctuations(Result):
+    """How single runs at a finite d spread about a prediction, to first order in 1/d.
+
+    Attributes:
+        prediction: The curves that the bands are about. From `fluctuations`, the limit of large d.
+        spread: For each quantity, the standard deviation of one run's logarithm at each time.
+        shift: For each quantity, the relative bias of the mean over runs. The mean is the
+            prediction times 1 + shift, or times e^shift once a long decay has made that large.
+        dimension: d.
+    """
+
+    prediction: Prediction
+    spread: dict[str, Floats]
+    shift: dict[str, Floats]
+    dimension: int
+
+    _shapes = "prediction.t spread shift: time"
+
+    def band(self, name: str, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of the range that holds a run, at each time.
+
+        Args:
+            name: `"risk"`, `"excess_risk"`, `"learning_rate"` or `"squared_distance"`.
+            level: The share of runs that lie inside at any one time.
+        """
+        spread = self.spread[checks.choice("name", name, tuple(self.spread))]
+        level = checks.number("level", level, above=0, below=1)
+        width = -statistics.NormalDist().inv_cdf((1 - level) / 2) * spread
+        with np.errstate(all="ignore"):
+            middle = np.log(getattr(self.prediction, name)) + self.shift[name] - spread**2 / 2
+            low, high = np.exp(middle - width), np.exp(middle + width)
+        return np.where(np.isinf(spread), 0.0, low), np.where(np.isinf(spread), np.inf, high)
+
+    def _summary(self) -> str:
+        curve, columns = self.prediction, self.prediction._clock()
+        for name in filter(self.spread.__contains__, curve._panel_curves()):
+            columns[name] = getattr(curve, name)
+            columns[f"{name}_spread"] = self.spread[name]
+            columns[f"{name}_shift"] = self.shift[name]
+        about = f" of {curve.rule!r} on {curve.problem!r}" if curve.rule else ""
+        batches = f", in batches of {curve.batch_size}" * (curve.batch_size > 1)
+        return f"Fluctuations{about}{batches}\n{text.table(columns)}"
+
+    def _table(self) -> dict[str, Array]:
+        columns = self.prediction._clock()
+        for name in self.spread:
+            low, high = self.band(name)
+            columns |= {
+                name: getattr(self.prediction, name),
+                f"{name}_spread": self.spread[name],
+                f"{name}_shift": self.shift[name],
+                f"{name}_low": low,
+                f"{name}_high": high,
+            }
+        return columns
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        self.prediction._draw(axes, f"d = {self.dimension}" if label is None else label, style)
+        self._shade(axes, next(panel for panel in axes if panel.lines).lines[-1].get_color())
+        plotting.legend(axes[0])
+
+    def _shade(self, axes: list["Axes"], colour: Any) -> None:
+        for panel, name in zip(axes, self.prediction._panel_curves(), strict=True):
+            if name in self.spread:
+                curve_plots.shade(panel, self.prediction.t, *self.band(name), colour)
+        plotting.explain(axes[0], BAND_KEY)

@@ -1,0 +1,124 @@
+"""Predicted error bands, against closed forms, the exact mean and real runs."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import highline as hl
+from highline.analysis.expectations import NUMERICAL_ERROR
+
+CLEAN, NOISY = hl.Problem(hl.Isotropic()), hl.Problem(hl.Isotropic(), noise_std=1)
+TWO = hl.Problem(hl.Eigenvalues([1.75, 0.25]), noise_std=0.5)
+D = 10_000
+
+
+class InverseRisk(hl.Rule):
+    def rate(self, now, memory):
+        return 1 / (1 + 2 * now.risk)
+
+
+@pytest.mark.parametrize("gamma", [0.5, 1.0, 1.5])
+def test_a_noiseless_decay_has_its_closed_form(gamma):
+    t, growth = np.array([0, 1, 4, 300]), gamma**2 - 2 * gamma
+    found = hl.fluctuations(CLEAN, hl.Constant(gamma), t, d=D)
+    assert_allclose(D * found.spread["risk"] ** 2, 2 * growth**2 * t, rtol=5e-3)
+    assert_allclose(D * found.shift["risk"], (2 * gamma**2 - growth**2 / 2) * t, rtol=5e-3)
+    assert not found.spread["learning_rate"].any()
+
+
+def test_the_noise_floor_has_its_closed_form():
+    found = hl.fluctuations(NOISY, hl.Constant(1), [30, 1e9], d=D)
+    assert_allclose(D * found.spread["excess_risk"] ** 2, 2, rtol=1e-3)
+    assert_allclose(D * found.shift["excess_risk"], 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize(
+    "rule", [hl.Constant(1.2), hl.Scaled(hl.Constant(1.2), hl.Cosine(20, warmup=2))], ids=repr
+)
+def test_the_shift_is_the_gap_to_the_exact_mean(rule, batch_size):
+    problem = hl.Problem(hl.PowerLaw(0.2), delta=0.5, noise_std=0.2).at_dimension(1024)
+    t = [0.5, 2, 8, 16]
+    found = hl.fluctuations(problem, rule, t, batch_size=batch_size)
+    exact = hl.predict(problem, rule, t, batch_size=batch_size, method="exact")
+    for name in "risk", "excess_risk", "squared_distance":
+        gap = getattr(exact, name) / getattr(found.prediction, name) - 1
+        assert_allclose(found.shift[name], gap, atol=NUMERICAL_ERROR * np.abs(gap).max())
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule", "d", "batch_size"),
+    [
+        (NOISY, hl.AdaGradNorm(b=0.5), 256, 1),
+        (TWO, hl.LineSearch(), 256, 4),
+        (TWO, InverseRisk(), 256, 1),
+        # The first order of this rate's variance nearly cancels, so the second shows at d = 256.
+        (hl.Problem(hl.Isotropic(), hl.Logistic()), hl.AdaGradNorm(), 1024, 1),
+    ],
+    ids=["adaptive", "batches", "a user's rule", "logistic"],
+)
+def test_real_runs_have_the_predicted_spread_and_shift(problem, rule, d, batch_size):
+    t, count, quantile = [0.25, 1], 3000, stats.norm.isf(1e-5)
+    found = hl.fluctuations(problem, rule, t, d=d, batch_size=batch_size)
+    runs = hl.simulate(problem, rule, t, d=d, batch_size=batch_size, runs=count, seed=0)
+    for name in "excess_risk", "learning_rate":
+        values, spread = getattr(runs, name), found.spread[name]
+        assert_allclose(np.log(values).std(axis=0), spread, rtol=quantile / math.sqrt(2 * count))
+        gap = values.mean(axis=0) / getattr(found.prediction, name) - 1
+        assert (np.abs(gap - found.shift[name]) < quantile * spread / math.sqrt(count)).all()
+        low, high = found.band(name, 0.8)
+        inside = ((low < values) & (values < high)).mean(axis=0)
+        assert_allclose(inside, 0.8, atol=quantile * math.sqrt(0.8 * 0.2 / count))
+
+
+def test_times_may_be_steps_and_in_any_order():
+    ordered = hl.fluctuations(TWO, hl.Constant(0.5), [0, 1, 2], d=100)
+    mixed = hl.fluctuations(TWO, hl.optim.SGD(lr=0.005), iterations=[200, 0, 100, 200], d=100)
+    assert_allclose(mixed.band("risk"), np.array(ordered.band("risk"))[:, [2, 0, 1, 2]])
+
+
+def test_a_schedule_that_has_changed_is_not_answered_from_memory():
+    level = [1.0]
+    rule = hl.Schedule(lambda t: level[0])
+    hl.fluctuations(CLEAN, rule, [1], d=D)
+    level[0] = 0.5
+    spread = hl.fluctuations(CLEAN, rule, [1], d=D).spread["risk"]
+    assert_allclose(D * spread**2, 2 * 0.75**2, rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule", "cause"),
+    [
+        (NOISY, hl.AdaGradNorm(), "d must be given"),
+        (NOISY.at_dimension(100), hl.Momentum(hl.Constant(0.5)), "Momentum"),
+        (hl.Problem.from_data(np.eye(30), np.ones(30)), hl.Constant(0.5), "real rows"),
+        (
+            hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=0.5).at_dimension(100),
+            hl.Constant(0.1),
+            "PhaseRetrieval",
+        ),
+    ],
+)
+def test_what_has_no_bands_is_refused_by_name(problem, rule, cause):
+    with pytest.raises(ValueError, match=cause):
+        hl.fluctuations(problem, rule, 1)
+
+
+@pytest.mark.parametrize(
+    ("d", "rule", "cause"),
+    [(20, hl.Constant(0.5), "intrinsic dimension"), (256, hl.AdaGradNorm(0.1, 0.1), "one sample")],
+)
+def test_a_condition_that_fails_is_named(d, rule, cause):
+    with pytest.warns(hl.ValidityWarning, match=cause):
+        hl.fluctuations(NOISY, rule, 1, d=d)
+
+
+def test_a_band_needs_a_known_name_and_a_share():
+    found = hl.fluctuations(NOISY, hl.Constant(1), [1], d=100)
+    with pytest.raises(ValueError, match="excess_risk"):
+        found.band("loss")
+    with pytest.raises(ValueError, match="level must be"):
+        found.band("risk", 90)
