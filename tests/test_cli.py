@@ -153,7 +153,7 @@ def test_files_give_the_problem(run, tmp_path):
         ("predict --data x.csv", "needs --label"),
         ("predict --data x.csv --label y --noise-std 1", "--noise-std has no meaning"),
         ("predict --out r.txt", "must end in .csv or .npz"),
-        ("compare --runs 2 --d 10", "at least 5"),
+        ("compare --runs 2 --d 20 --rule constant:gamma=0.1", "at least 5"),
         ("simulate --t-max 1e8 --d 10000", "HIGHLINE_MAX_SECONDS"),
         # The path is refused before the work would be.
         ("simulate --t-max 1e8 --d 10000 --plot no/such.png", "cannot be written"),
