@@ -23,7 +23,9 @@ def run(tmp_path, monkeypatch, capsys):
     for prefix, labels in ("", np.array(["cat", "dog", "eel"])[CLASSES]), ("numbered-", CLASSES):
         frame.assign(y=labels)[:30].to_csv(f"{prefix}train.csv", index=False)
         frame.assign(y=labels)[30:].to_csv(f"{prefix}test.csv", index=False)
-    pd.read_csv("test.csv")[["y", "c", "a", "b"]].to_csv("reordered.csv", sep=";", decimal=",")
+    pd.read_csv("test.csv")[["y", "c", "a", "b"]].assign(remark="checked").to_csv(
+        "reordered.csv", sep=";", decimal=","
+    )
     np.savez("split.npz", A=ROWS[:30], Y=OUTPUTS[:30], A_test=ROWS[30:], Y_test=OUTPUTS[30:])
     np.savetxt("x0.txt", START)
 
@@ -54,8 +56,8 @@ def test_a_probe_is_a_thin_layer(run, files, labels, x0):
 
 
 def test_a_test_file_keeps_the_signs_of_two_classes(run):
-    Path("two.csv").write_text("x,y\n1.5,bad\n2,good\n3,good\n")
-    Path("one.csv").write_text("x,y\n2.5,good\n")
+    Path("two.csv").write_text("x,y\n1.5,bad\n2,caf\u00e9\n3,caf\u00e9\n", encoding="utf-8")
+    Path("one.csv").write_text("x,y\n2.5,cafe\u0301\n", encoding="utf-8")
     files = "--data two.csv --label y --test one.csv"
     for flag, expected in ("", [1]), ("--one-hot", [[0], [1]]):
         run(f"predict {files} {flag} --t 0 --rule constant:gamma=0 --out r.npz")
@@ -68,7 +70,7 @@ def test_a_test_file_keeps_the_signs_of_two_classes(run):
         ("a,b,c,y\n1.5,2,3,fox\n", "", "t.csv: it has the label 'fox', but --data has only 'cat'"),
         ("a,b,c,y\n1.5,2,3,4\n", "", "the label '4', but"),
         ("a,b,y\n1.5,2,cat\n", "", "t.csv: it lacks 'c'"),
-        ("a,b,c,e,y\n1.5,2,3,4,cat\n", "", "it has 'e', unlike --data"),
+        ("a,b,c,c,y\n1.5,2,3,4,cat\n", "", "columns share a name"),
         ("a,b,c,y\n1.5,,3,cat\n", "", "t.csv, line 2: the value of 'b' is missing"),
         ("1.5,2,cat\n", "--test-label last", "test features must have 3 columns"),
         ("a,b,c,y\n1.5,2,3,cat\n", "--out t.csv", "would overwrite an input"),

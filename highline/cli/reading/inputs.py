@@ -12,7 +12,7 @@ import numpy as np
 
 from highline.cli.reading import formats
 from highline.cli.reading.columns import select
-from highline.cli.reading.labels import classes_of, encoded, written_labels
+from highline.cli.reading.labels import classes_of, encoded, normalised, written_labels
 from highline.cli.reading.rounding import without_rounding
 from highline.cli.reading.source import Source, opened, quoted
 from highline.cli.reading.table import Table
@@ -59,12 +59,8 @@ def read_data(
     if test is None:
         return training
     with opened(test[0], label=test[1].strip(), **flags) as held_out:
-        features, test_names, test_labels = _examples(held_out, test[1].strip())
-        return (
-            *training,
-            _in_order(features, test_names, names),
-            encoded(test_labels, classes, one_hot),
-        )
+        features, _, labels = _examples(held_out, test[1].strip(), names)
+        return *training, features, encoded(labels, classes, one_hot)
 
 
 def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any:
@@ -77,8 +73,13 @@ def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any
     return np.ravel(values) if 1 in values.shape else values
 
 
-def _examples(source: Source, label: str) -> tuple[Any, list[str] | None, Any]:
-    """The features, their names if they have any, and the labels as they were written."""
+def _examples(
+    source: Source, label: str, wanted: list[str] | None = None
+) -> tuple[Any, list[str] | None, Any]:
+    """The features, their names if they have any, and the labels as they were written.
+
+    Where the file names its columns, the features are the `wanted` ones, if those are given.
+    """
     tables = formats.members(source)
     if label in tables and len(tables) > 1:
         if source.member == label:
@@ -93,7 +94,7 @@ def _examples(source: Source, label: str) -> tuple[Any, list[str] | None, Any]:
             )
         outputs = frame.shape[1]
         written = written_labels(Table(source, frame, [label] * outputs), [*range(outputs)])
-        return table.numbers(kept), _names(table, kept), written
+        return *_features(table, kept, wanted), written
 
     table, columns, kept = select(formats.choose(tables, source.member), lambda n, m: m > 1)
     if len(kept) < 2:
@@ -105,25 +106,24 @@ def _examples(source: Source, label: str) -> tuple[Any, list[str] | None, Any]:
     if not table.find(label):
         start = quoted(*table.frame.iloc[:3, column])
         source.note(f"took the labels from position {columns.index(column)}; they start {start}")
-    kept = [i for i in kept if i != column]
-    return table.numbers(kept), _names(table, kept), written_labels(table, [column])
+    return *_features(table, [i for i in kept if i != column], wanted), written_labels(
+        table, [column]
+    )
 
 
-def _names(table: Table, columns: list[int]) -> list[str] | None:
-    return table.names and [table.name(column).casefold() for column in columns]
-
-
-def _in_order(features: Any, names: list[str] | None, wanted: list[str] | None) -> Any:
-    """Test features in the order of the training ones, where both files name their columns."""
-    if not (names and wanted) or names == wanted:
-        return features
-    if lacking := [name for name in wanted if name not in names]:
-        raise ValueError(f"it lacks {quoted(*lacking)}, among the columns of --data")
-    if extra := [name for name in names if name not in wanted]:
-        raise ValueError(f"it has {quoted(*extra)}, unlike --data; delete or rename that")
-    if len(set(names)) < max(len(names), len(wanted)):
-        raise ValueError("its columns repeat a name, so they must be in the order of --data")
-    return np.asarray(features)[:, [names.index(name) for name in wanted]]
+def _features(
+    table: Table, kept: list[int], wanted: list[str] | None
+) -> tuple[Any, list[str] | None]:
+    names = table.names and [normalised(table.name(column)).casefold() for column in kept]
+    if names and wanted and names != wanted:
+        if lacking := [name for name in wanted if name not in names]:
+            raise ValueError(f"it lacks {quoted(*lacking)}, among the columns of --data")
+        if len(set(names)) < len(names) or len(set(wanted)) < len(wanted):
+            raise ValueError("columns share a name, so they must be those of --data, in order")
+        if extra := [name for name in names if name not in wanted]:
+            table.source.note(f"set aside {quoted(*extra)}, which --data lacks")
+        kept = [kept[names.index(name)] for name in wanted]
+    return table.numbers(kept), names
 
 
 def _shape(shape: tuple[int, ...]) -> str:

@@ -1,5 +1,6 @@
 """From labels as they were written to the numbers that least squares fits."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,18 @@ from highline.cli.reading.table import Table
 FEW_CLASSES = 20
 
 
+def normalised(text: str) -> str:
+    """Systems differ in whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
 def written_labels(table: Table, columns: list[int]) -> Any:
     """Numbers, with a column for each output if there are several, or else one column of text."""
     words = table.words(columns[0]) if len(columns) == 1 else []
     if missing := set(filter(cells.MISSING.match, set(words))):
         raise table.cell_error(min(map(words.index, missing)), columns[0])
     if words:
-        return np.array(words)
+        return np.array([*map(normalised, words)])
     numbers = np.asarray(table.numbers(columns))
     return numbers[:, 0] if len(columns) == 1 else numbers
 
