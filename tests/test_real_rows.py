@@ -196,6 +196,40 @@ def test_each_shortcut_of_the_solver_costs_under_half_a_percent(shortcut, monkey
     assert_allclose([usual.risk, usual.test_risk], [other.risk, other.test_risk], rtol=0.005)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        hl.optim.AdamW(0.02, weight_decay=0.5, schedule=hl.Cosine(30), eps=0),
+        hl.optim.RMSprop(0.002, eps=0),
+        hl.optim.Adagrad(0.02, eps=0),
+    ],
+    ids=repr,
+)
+def test_adams_stand_in_is_exact_where_one_scale_fits_every_weight(rule):
+    """The features are multiples of one, each batch is all the rows, and two outputs are alike."""
+    rows, start = np.outer(ROWS[:, 0], [1, -3, 0.2, 0]), np.tile(START[0, :4], (2, 1))
+    labels, test = LABELS[:, [0, 0]], (TEST[0][:, :4], TEST[1][:, :2])
+    problem = hl.Problem.from_data(rows, labels, start, test=test)
+    options = {"iterations": [0, 1, 2, 30], "batch_size": 23, "shuffle": True}
+    options["statistics"] = {"q": np.cos}
+    with pytest.warns(hl.ValidityWarning, match="rough"):
+        curve = hl.predict(problem, rule, **options)
+    run = hl.simulate(problem, rule, **options)
+    for name in CURVES:
+        assert_allclose(getattr(curve, name), getattr(run, name)[0], rtol=1e-6, err_msg=name)
+    assert_allclose(curve.statistics["q"], run.statistics["q"][0], rtol=1e-6)
+
+
+def test_adam_on_digits_is_rough_and_says_when_it_is_worse():
+    problem, options = digits(), {"iterations": [15, 60, 300], "batch_size": 64, "shuffle": True}
+    with pytest.warns(hl.ValidityWarning, match="few features. Confirm"):
+        curve = hl.predict(problem, hl.optim.AdamW(), **options)
+    runs = hl.simulate(problem, curve.rule, runs=5, seed=0, **options)
+    assert_allclose(curve.test_risk, runs.test_risk.mean(axis=0), rtol=0.15)
+    with pytest.warns(hl.ValidityWarning, match="off by any factor"):
+        hl.predict(problem, hl.optim.AdamW(0.1), **options)
+
+
 def test_the_tables_are_built_once(monkeypatch):
     problem = digits()
     first = hl.predict(problem, hl.Constant(0.3), 5)
@@ -319,6 +353,9 @@ class Negative(hl.Rule):
         ),
         (hl.predict, PROBE, hl.Constant(0.1), {"t": 1e9}, "at most 1e\\+09"),
         (hl.predict, PROBE, hl.SignSGD(0.1), {}, "use simulate"),
+        (hl.predict, PROBE, hl.AdaGrad(gamma=0.1), {}, "use simulate"),
+        (hl.predict, PROBE, hl.optim.Adam(weight_decay=0.1), {}, "decoupled weight decay"),
+        (hl.predict, PROBE, hl.optim.Adam(), {"method": "eigen"}, "use method='discrete'"),
         (hl.predict, PROBE, Negative(), {}, "returned the rate -0.04.* at t = 0.142857"),
         (hl.predict, hl.Problem(hl.Isotropic()), hl.DoG(), {"shuffle": True}, "needs a data set"),
         (hl.simulate, PROBE, hl.BCOS(0.1, "conceptual"), {}, "cannot run on real rows"),

@@ -22,24 +22,21 @@ def checked_method(method: object, training: Training, reads: set[str]) -> str:
     )
     has_map = all(update._isotropic for update in updates)
     has_contour = all(update._analytic for update in updates)
-    if isinstance(problem.spectrum, Data) and not has_map:
-        raise ValueError(
-            f"{type(training.rule._core()).__name__} needs Gaussian samples with a diagonal "
-            "covariance to be predicted, since it acts on each coordinate; on a data set, use "
-            "simulate"
-        )
-    if training.shuffle and chosen not in ("auto", "discrete"):
-        raise ValueError(
-            f"method={chosen!r} treats the rows as fresh Gaussian samples, so it cannot shuffle "
-            "them; use method='discrete'"
-        )
     if isinstance(problem.spectrum, Data) and factor_among(updates):
         raise ValueError(
             f"no equations are known for {training.rule!r} on real rows, where its step depends on "
             "each row's own length and residual; use simulate"
         )
+    if isinstance(problem.spectrum, Data) and (training.shuffle or not has_map):
+        if chosen in ("auto", "discrete"):
+            return "discrete"
+        beyond = "shuffle them" if training.shuffle else f"serve {training.rule!r}"
+        raise ValueError(
+            f"method={chosen!r} treats the rows as fresh Gaussian samples, so it cannot {beyond}; "
+            "use method='discrete'"
+        )
     if chosen == "auto":
-        if training.shuffle or training.has_test_rows:
+        if training.has_test_rows:
             return "discrete"
         if (training.counts_steps or training.batch_size > 1) and problem.dimension and has_map:
             return "discrete"

@@ -3,12 +3,27 @@
 from highline.problem.data import Data
 from highline.solver.rows.tables import tables_of
 from highline.training import Training
+from highline.updates.shared_scale import StandIn
 
 MOST_NAMED = 5
 # The equations of shuffling are of first order in the gain's distance from 1, and give it no
 # memory. Past these distances, gaps above 8% were measured. The second is for a momentum that
 # remembers more than an epoch.
 LARGEST_GAIN, LARGEST_GAIN_WITH_MEMORY = 0.15, 0.03
+
+
+def stand_in_caution(training: Training, stand_in: StandIn, mean: float) -> str:
+    """`mean` is that of √K_ii over the coordinates."""
+    text = (
+        f"the prediction for {training.rule!r} on real rows is rough, since it gives all weights "
+        "one scale: expect it to be off by about 15%, and by 40% with few rows or few features"
+    )
+    if (move := stand_in.first_step * stand_in.gamma * mean) > 1:
+        text += (
+            f". Here a first step at the full rate can move an output by about {move:.2g}, so the "
+            "early epochs may be off by any factor"
+        )
+    return f"{text}. Confirm it with simulate"
 
 
 def shuffle_caution(training: Training, data: Data, gain: float, steps: int) -> str | None:

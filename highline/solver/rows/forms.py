@@ -31,6 +31,20 @@ class Form(NamedTuple):
         return np.asarray(total)
 
 
+class Quadratic(NamedTuple):
+    """A form in u, plus a linear term and a constant. u is X − X*, or else X − X₀."""
+
+    form: Form
+    slope: Floats | float = 0.0
+    constant: float = 0.0
+    about_start: bool = False
+
+    def at(self, means: Floats, variances: Floats) -> Floats:
+        means = means - self.about_start * np.eye(means.shape[1], 1)
+        linear = (means * self.slope).sum(axis=(1, 2))
+        return np.asarray(self.constant + linear + self.form.at(means, variances))
+
+
 def form_of(matrix: Floats, nodes: Nodes, directions: Floats) -> Form:
     """`matrix` is H in the basis of the modes, or its diagonal if that is all of it.
 

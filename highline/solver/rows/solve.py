@@ -11,6 +11,7 @@ from highline.numerics.evaluation import on_array
 from highline.problem.data import Data
 from highline.results.curves import flushed
 from highline.results.times import times_at
+from highline.rules.compiled import compiled_with_reads
 from highline.rules.stepping import rule_failure, rule_state
 from highline.solver.refinement import Answer
 from highline.solver.request import (
@@ -23,17 +24,18 @@ from highline.solver.request import (
     RATE,
     RUNNING,
     STALLED,
-    STATISTICS,
     VARIANCE,
     Request,
     Solution,
 )
-from highline.solver.rows.cautions import echo_caution, shuffle_caution
-from highline.solver.rows.forms import Form, form_of
+from highline.solver.rows.cautions import echo_caution, shuffle_caution, stand_in_caution
+from highline.solver.rows.forms import Quadratic
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
-from highline.solver.rows.tables import Tables, tables_of
-from highline.updates.base import Coefficients
+from highline.solver.rows.tables import Tables, statistic_of, tables_of
+from highline.training import Training
+from highline.updates.base import Coefficients, updates_of
 from highline.updates.compiled import Stack, compile_chain, stack_of
+from highline.updates.shared_scale import StandIn, stand_in_for
 
 # Every step is taken, at about a microsecond each.
 MOST_STEPS = 10**9
@@ -51,26 +53,30 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     assert isinstance(data, Data)
     _require_few_steps(request.times[-1])
     steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
-    d, tables, stack = data.dimension, tables_of(data), stack_of(training.updates)
-    model, k = _model(request, data, tables, stack), len(stack.start)
-    state = _first_state(model)
+    d, stand_in = data.dimension, _stand_in(training, data)
+    tables, solved = tables_of(data, bool(stand_in)), stand_in.rule if stand_in else training.rule
+    updates = updates_of(solved, training.batch_size)
+    stack = stack_of(updates)
+    model, k = _model(training, data, tables, stack, stand_in), len(stack.start)
+    state, readouts = _first_state(model), _readouts(request, data, tables)
     rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
-    updates = compile_chain(training.updates, stack, "_matrices", rows)
-    rule = rule_state(request.rule, request.reads, model.mean, float(np.sum(tables.values**2)) / d)
-    forms = _statistics(request, tables)
+    chain = compile_chain(updates, stack, "_matrices", rows)
+    rule = rule_state(
+        *compiled_with_reads(solved), model.mean, float(np.sum(tables.modes.values**2)) / d
+    )
 
-    table = np.full((STATISTICS + len(forms) + training.has_test_rows, len(steps)), np.inf)
+    table = np.full((DISTANCE + len(readouts), len(steps)), np.inf)
     clock, done, horizon = state.clock[0], 0, float(training.times.max())
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
         times = times_at(np.arange(first, min(first + SLICE_STEPS, due[-1] + 1)), d, horizon)
         record = Record(due, np.empty((len(due), len(state.seen))), np.empty(len(due)))
         clock["recorded"] = 0
-        take_steps(model, state, rule, updates, rows, record, training.timetable.over(times))
+        take_steps(model, state, rule, chain, rows, record, training.timetable.over(times))
         count = int(clock["recorded"])
         out = table[:, done : done + count]
-        out[RATE] = record.rates[:count]
-        _describe(*_moments(model, record.columns[:count]), tables, forms, out)
+        out[RATE] = stand_in.gamma if stand_in else record.rates[:count]
+        _describe(*_moments(model, record.columns[:count]), tables, readouts, out)
         done += count
         report(int(clock["step"]) / d)
 
@@ -81,7 +87,9 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     rate = clock["largest_total"] / max(min(-(-model.rows // model.batch_size), step), 1)
     taken, b22 = min(step, int(steps[-1])), float(data.values @ data.star**2)
     cautions = (
-        echo_caution(training, data, rate),
+        stand_in_caution(training, stand_in, model.mean)
+        if stand_in
+        else echo_caution(training, data, rate),
         shuffle_caution(training, data, clock["gain"], taken),
     )
     solution = Solution(flushed(table[:, index]), status, step / d, taken, 0.0, cautions=cautions)
@@ -98,23 +106,39 @@ def _require_few_steps(steps: float) -> None:
     limits.require_time(STEP_COST * steps, f"predicting {steps:.3g} steps on real rows")
 
 
-def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
+def _stand_in(training: Training, data: Data) -> StandIn | None:
+    """What is solved in place of a coordinate-wise rule."""
+    if all(update._isotropic for update in training.updates):
+        return None
+    if stand_in := stand_in_for(training.rule, data.dimension, len(data._fit.star)):
+        return stand_in
+    raise ValueError(
+        f"no equations are known for {training.rule!r} on real rows. Of the rules that act on each "
+        "coordinate, only Adam, RMSprop and an AdaGrad that starts from 0 have any, and only with "
+        "decoupled weight decay, as in AdamW; use simulate"
+    )
+
+
+def _model(
+    training: Training, data: Data, tables: Tables, stack: Stack, stand_in: StandIn | None
+) -> Model:
     nodes, floor = tables.nodes, data.residual_std**2
     start = np.repeat(np.eye(len(tables.directions))[0], len(nodes.values))
     return Model(
         values=nodes.values,
         masses=nodes.values * nodes.weights.sum(axis=1),
-        mean=float(tables.values.sum()) / data.dimension,
+        mean=float(tables.modes.values.sum()) / data.dimension,
         noise=tables.noise,
         energy=tables.energy,
-        distance=tables.distance,
+        distance=tables.distance.form,
         floor=floor,
         least_seen=LEAST_SEEN * (floor + float(tables.energy.alone[0, 0].sum())),
         staleness=STALENESS * (len(nodes.values) > FEW_NODES),
         dimension=float(data.dimension),
         rows=len(data.features),
-        batch_size=request.training.batch_size,
-        shuffle=request.training.shuffle,
+        batch_size=training.batch_size,
+        shuffle=training.shuffle,
+        shrinking=stand_in.gamma * stand_in.weight_decay / data.dimension if stand_in else 0.0,
         positions=stack.start,
         reported=stack.reported,
         optimum=0 * start,
@@ -151,24 +175,22 @@ def _moments(model: Model, columns: Floats) -> tuple[Floats, Floats]:
     return blocks[:, k : k + len(model.start) // count], variances
 
 
-def _statistics(request: Request, tables: Tables) -> list[Form]:
-    return [
-        form_of(
-            on_array(f"statistics[{name!r}]", q, tables.values), tables.nodes, tables.directions
-        )
-        for name, q in request.statistics.items()
-    ]
+def _readouts(request: Request, data: Data, tables: Tables) -> list[Quadratic]:
+    """The table's rows from the distance on."""
+    readouts, values = [tables.distance], data._fit.values
+    points = np.append(values, data.values.min())  # The last is 0 if there is a null space.
+    for name, q in request.statistics.items():
+        weights = on_array(f"statistics[{name!r}]", q, points)
+        readouts.append(statistic_of(data, *tables[:3], weights[:-1], weights[-1]))
+    return readouts + ([tables.test] if tables.test else [])
 
 
 def _describe(
-    means: Floats, variances: Floats, tables: Tables, forms: list[Form], out: Floats
+    means: Floats, variances: Floats, tables: Tables, readouts: list[Quadratic], out: Floats
 ) -> None:
     """Write some columns of the table."""
     out[VARIANCE] = tables.energy.at(means, variances)
     out[EXCESS], out[CROSS] = out[VARIANCE] / 2, (means * tables.cross).sum(axis=(1, 2))
-    for row, form in enumerate([tables.distance, *forms], DISTANCE):
-        out[row] = form.at(means, variances)
+    out[DISTANCE:] = [readout.at(means, variances) for readout in readouts]
     if tables.test:
-        (first, slope, bend), moves = tables.test, means - np.eye(means.shape[1], 1)
-        change = (moves * slope).sum(axis=(1, 2)) + bend.at(moves, variances)
-        out[-1] = np.maximum(first + change, 0.0)
+        out[-1] = np.maximum(out[-1], 0.0)

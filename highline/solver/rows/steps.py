@@ -62,6 +62,7 @@ class Model(NamedTuple):
     rows: int
     batch_size: int
     shuffle: bool
+    shrinking: float  # A step also takes this share of X, times the schedule.
     positions: Floats  # e
     reported: int
     # Flattened means that stand for X* and for X₀:
@@ -146,6 +147,7 @@ def take_steps(
             rows.direction[c] = c == k
         apply(updates, Instant(t, h, rate, float(model.batch_size), loss / model.batch_size), rows)
         assign(rows.slopes[0], -rate, rows.direction)
+        rows.slopes[0, 0] -= factor * model.shrinking / h
         _advance(model, state, rows, gain, size)
         clock.step += 1
         for a in range(0 if clock.step % FLUSH_STEPS else k):
