@@ -4,7 +4,7 @@ The images are Fashion-MNIST (Han Xiao, Kashif Rasul and Roland Vollgraf, arXiv 
 licence, © Zalando SE). With --quick, they are scikit-learn's digits.
 """
 
-import warnings
+import itertools
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,6 +14,11 @@ from figures.common import COLOURS, WIDTH, fashion_mnist, main
 
 T_SHIRT, SHIRT = 0, 6
 RULE = hl.AdaGradNorm(eta=5, b=0.1)
+SIZES, DIMENSION = (2048, 4096, 8192, 12000), 2000
+# Early runs scatter widely and are cheap, so each later stretch of time has fewer of them.
+RUNS_UP_TO = {10: 800, 100: 60, 1000: 4}
+# Each risk is a mean over these multiples of its time, since one eigenvector makes it flicker.
+WINDOW = np.linspace(0.95, 1.05, 21)
 
 
 def shirts():
@@ -38,35 +43,47 @@ def relu_problem(images, labels, n, d):
     return hl.Problem.from_data(features, labels[:n])
 
 
+def risks(problem, times, runs_up_to=RUNS_UP_TO):
+    """The prediction for the real rows, the mean of real runs, and its standard error."""
+
+    def windowed(engine, times, **options):
+        risk = engine(problem, RULE, np.outer(times, WINDOW).ravel(), **options).risk
+        return risk.reshape(-1, len(times), len(WINDOW)).mean(axis=2)
+
+    means, errors = [], []
+    for (start, end), count in zip(
+        itertools.pairwise([0, *runs_up_to]), runs_up_to.values(), strict=True
+    ):
+        runs = windowed(hl.simulate, times[(times > start) & (times <= end)], runs=count, seed=0)
+        means += list(runs.mean(axis=0))
+        errors += list(runs.std(axis=0, ddof=1) / count**0.5)
+    return windowed(hl.predict, times, method="discrete")[0], np.array(means), np.array(errors)
+
+
 def draw(quick):
-    """Multi-pass AdaGrad-Norm on real data, against the prediction for Gaussian rows."""
+    """Multi-pass AdaGrad-Norm on real data, against the prediction for its rows."""
     if quick:
         name, data = "digits 0–4 against 5–9 (--quick uses scikit-learn's digits)", digits()
-        d, sizes, decades = 200, (256, 512, 1024, 1797), 2
+        d, sizes, decades, runs = 200, (256, 512, 1024, 1797), 2, {10: 30, 100: 5}
     else:
         name, data = "Fashion-MNIST, T-shirts against shirts", shirts()
-        d, sizes, decades = 2000, (2048, 4096, 8192, 12000), 3
-    times, runs = np.logspace(-1, decades, 4 * decades + 5), 5
+        d, sizes, decades, runs = DIMENSION, SIZES, 3, RUNS_UP_TO
+    times = np.logspace(-1, decades, 4 * decades + 5)
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.2))
     for n, colour in zip(sizes, COLOURS, strict=False):
-        problem = relu_problem(*data, n, d)
-        risks = hl.simulate(problem, RULE, times, runs=runs, seed=0).risk
-        # The first steps are far too long for the equations. The right panel shows the effect.
-        with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
-            predicted = hl.predict(problem, RULE, times).risk
+        predicted, mean, error = risks(relu_problem(*data, n, d), times, runs)
         left.loglog(times, predicted, color=colour, label=f"$n$ = {n}")
-        left.plot(times, risks.mean(axis=0), "o", color=colour, markersize=2.5)
-        ratios = risks / predicted
-        mean = ratios.mean(axis=0)
-        right.semilogx(times, mean, "o:", color=colour, markersize=2.5, linewidth=0.8)
-        right.fill_between(times, ratios.min(0), ratios.max(0), color=colour, alpha=0.15, lw=0)
-        print(f"n = {n}: mean risk over prediction at t = 0.1, 1, …:", mean[::4].round(2))
+        left.plot(times, mean, "o", color=colour, markersize=2.5)
+        right.semilogx(times, predicted / mean, "o:", color=colour, markersize=2.5, linewidth=0.8)
+        band = predicted / (mean + 2 * error), predicted / (mean - 2 * error)
+        right.fill_between(times, *band, color=colour, alpha=0.15, lw=0)
+        print(f"n = {n}: prediction over mean risk:", (predicted / mean).round(3), flush=True)
     right.axhline(1, color="black", linewidth=0.6)
     left.set(xlabel="time $t$ = steps / $d$", ylabel="training risk")
-    right.set(xlabel="time $t$ = steps / $d$", ylabel="risk of SGD / prediction", ylim=(0, None))
+    right.set(xlabel="time $t$ = steps / $d$", ylabel="prediction / mean of SGD", ylim=(0.6, 1.2))
     left.legend(loc="upper right")
     figure.suptitle(f"{name}, $d$ = {d}")
-    key = f"Lines: prediction. Dots: mean of {runs} SGD runs. Bands: least to greatest run."
+    key = "Lines: prediction. Dots: mean of SGD runs. Bands: two standard errors."
     figure.supxlabel(key, size=8)
     return figure
 

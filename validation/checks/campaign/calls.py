@@ -22,6 +22,8 @@ CHOICES = {
         "{law}.at_dimension({d})  # +finite",
         "hl.Problem.from_arrays({decay}, {signal} * {decay}, loss={loss}{noise})  # +finite +at_0",
         "hl.Problem.from_data({signal} * {rows}, np.cos(np.arange(60)))  # +finite +squares +dense",
+        "hl.Problem.from_data({signal} * {rows}, {outputs}{x0}, test=({rows}, {outputs}))"
+        "  # +squares +dense +probe",
         "hl.Problem.random_features({decay}, {decay}, d={features}{noise})"
         "  # +squares +dense +contour",
         "hl.Problem.scaling_law({features}, {powers}{noise})  # +finite +squares",
@@ -57,6 +59,8 @@ CHOICES = {
     "noise": ["", ", noise_std={size}"],
     "decay": ["np.arange(1, 201.0) ** -{exponent}"],
     "rows": ["np.random.default_rng({seed}).standard_normal((60, 20))"],
+    "outputs": ["np.eye(3)[np.arange(60) % 3]"],
+    "x0": ["", ", {size} * np.cos(np.arange(60)).reshape(3, 20)"],
     "rule": [
         "{scalar}",
         "{scalar}",
@@ -80,14 +84,21 @@ CHOICES = {
     "coordinatewise": ["hl.SignSGD({rate})", "hl.BCOS({rate}, '{mode}', 0.9, {weight_decay})"],
     "mode": ["conceptual", "g", "m", "c", "c-simple"],
     "weight_decay": ["0", "{size}"],
-    "times": ["{size}  # +short", "{horizon}", "{horizon}", "[{horizon}, {size}, 0, {horizon}]"],
+    "times": [
+        "{size}  # +short",
+        "{horizon}  # -probe",
+        "{horizon}  # -probe",
+        "[{horizon}, {size}, 0, {horizon}]  # -probe",
+        "iterations={steps}, batch_size={batch}  # probe",
+        "iterations={steps}, batch_size={batch}, shuffle=True  # probe",
+    ],
     "rtol": ["1e-4", "1e-6", "1e-8", "1e-8", "1e-9"],
     "option": [
         "",
         "",
         ", statistics=dict(gradient=np.square)",
-        ", method='contour'  # -coordinatewise",
-        ", method='eigen'  # dense",
+        ", method='contour'  # -coordinatewise -probe",
+        ", method='eigen'  # dense -probe",
         ", method='exact'  # finite squares fixed short",
     ],
 }
@@ -119,6 +130,8 @@ NUMBERS = {
     "horizon": (decades(0, 6), decades(-6, 14)),
     "d": (whole(2, 6), whole(0, 6)),
     "features": (whole(1.3, 2.2), whole(0, 3)),
+    "steps": (whole(0, 4), whole(0, 5.5)),
+    "batch": (whole(0, 1.5), whole(0, 6)),
     "seed": (whole(0, 6), whole(0, 6)),
 }
 # The share of the calls that are extreme, and the share of their numbers that are.

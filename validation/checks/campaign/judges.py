@@ -58,6 +58,8 @@ def invariants(curve, repeat) -> Iterator[Expectation]:
     for name in "risk", "excess_risk", "learning_rate", "squared_distance":
         values = getattr(curve, name)
         yield Expectation(f"the sign of {name}", curve.t, values, np.abs(values))
+    if curve.test_risk is not None:
+        yield Expectation("the sign of test_risk", curve.t, curve.test_risk, abs(curve.test_risk))
     ended = curve.t >= (math.inf if curve.diverged_at is None else curve.diverged_at)
     yield Expectation("whether the risk is infinite", curve.t, 1.0 * ~live, 1.0 * ended)
     if not live.any():
