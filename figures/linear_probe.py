@@ -5,6 +5,7 @@ features come from timm's ResNet-18 `a1_in1k` (Ross Wightman, Hugo Touvron and H
 2110.00476; Apache 2.0 licence). With --quick, they are the pixels of scikit-learn's digits.
 """
 
+import copy
 import sys
 
 import matplotlib.pyplot as plt
@@ -21,7 +22,7 @@ except ImportError:
 
 MODEL, SIDE, TRAINING_IMAGES = "timm/resnet18.a1_in1k", 64, 20000
 CACHE = QUICK_FOLDER.parent / "fashion_features.pt"
-CLASSES, BATCH, EPOCHS, MOMENTUM = 10, 128, 20, 0.9
+CLASSES, BATCH, EPOCHS, MOMENTUM, RUNS = 10, 128, 20, 0.9, 10
 
 
 # --8<-- [start:problem]
@@ -145,11 +146,15 @@ def draw(quick):
     best = tuned(problem, steps)
     curve = hl.predict(problem, best.rule, iterations=ends, batch_size=BATCH, shuffle=True)
     predicted = 2 / CLASSES * np.array([curve.risk, curve.test_risk])
-    real = trained(layer, train, test, best.settings, steps)
-    accuracy = (layer(test[0]).argmax(dim=1) == test[1].argmax(dim=1)).float().mean()
+    layers = [copy.deepcopy(layer) for _ in range(2 if quick else RUNS)]
+    runs = np.array([trained(each, train, test, best.settings, steps) for each in layers])
+    real = runs.mean(axis=0)
+    accuracy = (layers[0](test[0]).argmax(dim=1) == test[1].argmax(dim=1)).float().mean()
     print(best)
     print(f"Last losses: {real[:, -1]} in PyTorch, and {predicted[:, -1]} predicted.")
-    print(f"Largest gap: {np.abs(real / predicted - 1).max():.2%}. Test accuracy: {accuracy:.1%}.")
+    gaps = (np.abs(losses / predicted - 1).max() for losses in (real, runs[0]))
+    print("Largest gap: {:.1%} for the mean, and {:.1%} for the first run.".format(*gaps))
+    print(f"Test accuracy: {accuracy:.1%}.")
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3))
     on_slice = best.trials["weight_decay"] == best.settings["weight_decay"]
@@ -170,7 +175,7 @@ def draw(quick):
     figure.suptitle(
         "Pixels of digits (--quick)" if quick else "ResNet-18 features of Fashion-MNIST"
     )
-    figure.supxlabel("Lines: prediction. Dots: one run of PyTorch.", size=8)
+    figure.supxlabel(f"Lines: prediction. Dots: mean of {len(runs)} runs of PyTorch.", size=8)
     return figure
 
 
