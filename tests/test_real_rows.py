@@ -369,7 +369,11 @@ def test_refusals(engine, problem, rule, options, message):
 @pytest.mark.parametrize("kind", ["prediction", "simulation"])
 def test_a_saved_probe_opens_and_repeats(kind):
     old = hl.load(Path(__file__).parent / f"fixtures/saved/probe_{kind}.npz")
-    assert (old.problem, old.shuffle) == (PROBE, True)
+    assert old.shuffle
+    # The last bits of the fit differ between processors, so the problems need not be equal.
+    for name in "features", "labels", "x0", "test_features", "test_labels", "values":
+        saved, fresh = (getattr(problem.spectrum, name) for problem in (old.problem, PROBE))
+        assert_allclose(saved, fresh, atol=1e-12)
     options = {"iterations": old.iterations, "batch_size": old.batch_size, "shuffle": True}
     if kind == "simulation":
         again = hl.simulate(old.problem, old.rule, runs=old.runs, seed=old.seed, **options)
