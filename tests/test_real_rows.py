@@ -353,6 +353,7 @@ class Negative(hl.Rule):
         ),
         (hl.predict, PROBE, hl.Constant(0.1), {"t": 1e9}, "at most 1e\\+09"),
         (hl.predict, PROBE, hl.SignSGD(0.1), {}, "use simulate"),
+        (hl.predict, PROBE, hl.Normalised(0.1), {"shuffle": True}, "use simulate"),
         (hl.predict, PROBE, hl.AdaGrad(gamma=0.1), {}, "use simulate"),
         (hl.predict, PROBE, hl.optim.Adam(weight_decay=0.1), {}, "decoupled weight decay"),
         (hl.predict, PROBE, hl.optim.Adam(), {"method": "eigen"}, "use method='discrete'"),

@@ -73,7 +73,8 @@ def _failed_conditions(
         yield (
             echo and f"{echo}. This method takes the rows for Gaussian; method='discrete' does not"
         )
-    for update in training.updates:
+    # On real rows, a coordinate-wise update has a stand-in, which gives its own caution.
+    for update in (u for u in training.updates if u._isotropic or not isinstance(data, Data)):
         course = course_of(request, live[RATE], answer.minimum + live[EXCESS])
         if caution := update._caution(request.setting, course):
             yield f"the prediction for {rule!r} may be far off: {caution}"
