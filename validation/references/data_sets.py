@@ -18,9 +18,9 @@ def digits():
 
 
 def fashion():
-    """The first 10,000 images, with 2 × 2 pixels averaged, and ten classes."""
-    images, classes = (part[:10000] for part in fashion_mnist("train"))
-    pixels = images.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(len(images), -1)
+    """The first 3,000 images, with 4 × 4 pixels averaged, and ten classes."""
+    images, classes = (part[:3000] for part in fashion_mnist("train"))
+    pixels = images.reshape(-1, 7, 4, 7, 4).mean(axis=(2, 4)).reshape(len(images), -1)
     return _split(pixels / 255, np.eye(10)[classes])
 
 
