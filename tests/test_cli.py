@@ -1,14 +1,12 @@
 """The commands predict, simulate and compare."""
 
 import csv
-import shlex
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
-from highline.cli.main import main
 
 OWN_CODE = """
 import highline as hl
@@ -22,17 +20,6 @@ class Decaying(hl.Rule):
 def halving(t):
     return 0.5**t
 """
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status
-        return capsys.readouterr()
-
-    return run
 
 
 def saved(run, line):

@@ -1,6 +1,5 @@
 """Test files, classes and shuffling on the command line, and the command fit."""
 
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,6 @@ import pandas as pd
 import pytest
 
 import highline as hl
-from highline.cli.main import main
 
 ROWS = np.random.default_rng(0).integers(-9, 9, (40, 3)) / 8
 CLASSES = np.r_[np.arange(30) % 3, np.arange(10) % 2 * 2]  # The test rows lack a class.
@@ -17,8 +15,7 @@ TRAINING = "--rule sgd:lr=0.1,momentum=0.5 --iterations 3 20 --batch-size 8 --sh
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     frame = pd.DataFrame(ROWS, columns=["a", "b", "c"])
     for prefix, labels in ("", np.array(["cat", "dog", "eel"])[CLASSES]), ("numbered-", CLASSES):
         frame.assign(y=labels)[:30].to_csv(f"{prefix}train.csv", index=False)
@@ -28,11 +25,6 @@ def run(tmp_path, monkeypatch, capsys):
     )
     np.savez("split.npz", A=ROWS[:30], Y=OUTPUTS[:30], A_test=ROWS[30:], Y_test=OUTPUTS[30:])
     np.savetxt("x0.txt", START)
-
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status
-        return capsys.readouterr()
-
     return run
 
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from highline.cli import compare, fit, phase, predict, simulate
+from highline.cli import compare, fit, frontier, phase, predict, simulate, tune
 from highline.cli.output import say
 from highline.errors import SolverError
 from highline.version import __version__
@@ -21,6 +21,8 @@ COMMANDS = {
     "compare": compare,
     "phase": phase,
     "fit": fit,
+    "tune": tune,
+    "frontier": frontier,
 }
 BAD_INPUT, SOLVER_FAILED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 

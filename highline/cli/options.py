@@ -16,13 +16,14 @@ from highline.updates.optim import Optimiser
 CONNECTION_SECONDS = 10
 
 
-def add_rules(parser: argparse.ArgumentParser) -> None:
+def add_rules(parser: argparse.ArgumentParser, default: str = "adagrad-norm") -> None:
+    parser.set_defaults(default_rule=default)
     parser.add_argument(
         "--rule",
         action="append",
         metavar="NAME:KEY=VALUE,...",
         help=f"{', '.join(specs.RULES)}, or your own as FILE.py:NAME; may be repeated (default: "
-        f"adagrad-norm). Join to it, with +, a schedule or any of {', '.join(specs.WRAPPERS)}, as "
+        f"{default}). Join to it, with +, a schedule or any of {', '.join(specs.WRAPPERS)}, as "
         "in constant:gamma=1+momentum:friction=0.5",
     )
     parser.add_argument(
@@ -38,12 +39,16 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
 
 def rules_from(arguments: argparse.Namespace) -> dict[str, Rule]:
     """Each rule, under the text that spelled it and its schedules."""
+    return {"+".join(texts): rule_of(*texts) for texts in rule_texts(arguments)}
+
+
+def rule_texts(arguments: argparse.Namespace) -> list[list[str]]:
+    """For each rule, its text and then those of the schedules."""
     schedules = arguments.schedule or []
-    texts = arguments.rule or ["adagrad-norm"]
-    return {"+".join([text, *schedules]): _rule(text, schedules) for text in texts}
+    return [[text, *schedules] for text in arguments.rule or [arguments.default_rule]]
 
 
-def _rule(text: str, schedules: list[str]) -> Any:
+def rule_of(text: str, *schedules: str) -> Any:
     # A plus also turns up in numbers and in the names of files.
     parts: list[str] = []
     joined = {**specs.WRAPPERS, **specs.SCHEDULES}

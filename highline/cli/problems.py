@@ -1,8 +1,9 @@
 """The flags that describe a problem."""
 
 import argparse
+import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,14 +31,23 @@ _SIGNAL = {
 }
 
 
-def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ()) -> None:
+# One problem, or a function that builds one for each d.
+Source = Problem | Callable[[int], Problem]
+
+
+def add_problem(
+    parser: argparse.ArgumentParser,
+    dimensions: Sequence[int] = (),
+    spectrum: str = EXAMPLE_SPECTRUM,
+) -> None:
     group = parser.add_argument_group("the problem")
     add = group.add_argument
     add(
         "--spectrum",
         metavar="LAW|FILE",
-        help="power-law:beta=B, isotropic, marchenko-pastur:ratio=R, eigenvalues:values=1,0.25, or "
-        f"a file of eigenvalues or of a covariance (default: {EXAMPLE_SPECTRUM})",
+        help="power-law:beta=B, isotropic, marchenko-pastur:ratio=R, eigenvalues:values=1,0.25, "
+        "scaling-law:eigenvalue_exponent=A,target_exponent=B, random-features with the same "
+        f"settings, or a file of eigenvalues or of a covariance (default: {spectrum})",
     )
     add("--loss", help=f"{', '.join(specs.LOSSES)}, or FILE.py:NAME (default: least-squares)")
     for name, text in _SIGNAL.items():
@@ -46,10 +56,16 @@ def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ())
     add("--noise-dof", type=float, metavar="NU", help="make it Student-t (default: Gaussian)")
     default = " ".join(map(str, dimensions)) or "none, for the limit of large d"
     add("--d", type=float, nargs="+", help=f"dimensions, for a law (default: {default})")
-    parser.set_defaults(default_dimensions=dimensions)
+    parser.set_defaults(default_dimensions=dimensions, default_spectrum=spectrum)
 
     add = parser.add_argument_group("your own files").add_argument
     add("--x-star", metavar="FILE", help="X*, which makes a finite problem of --spectrum FILE")
+    add(
+        "--random-features",
+        action="store_true",
+        default=None,
+        help="fit --d random features of the data that --spectrum FILE and --x-star describe",
+    )
     add("--x0", metavar="FILE", help="X₀, with --x-star or --data")
     add("--data", metavar="FILE", help="a table, for multi-pass least squares on its rows")
     add("--label", metavar="COLUMN", help="its label: a name, first, last, or a position from 0")
@@ -70,14 +86,29 @@ def add_problem(parser: argparse.ArgumentParser, dimensions: Sequence[int] = ())
 
 def problems_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> list[Problem]:
     """The problem at each dimension asked for."""
-    problem = _problem(arguments, rules)
-    sizes = arguments.d or (() if problem.dimension else arguments.default_dimensions)
-    return [problem.at_dimension(checks.integer("--d", d)) for d in sizes] or [problem]
+    source = _problem(arguments, rules)
+    sizes = arguments.d or arguments.default_dimensions
+    if isinstance(source, Problem) and (not sizes or (source.dimension and not arguments.d)):
+        return [source]
+    if not sizes:
+        raise ValueError("this problem has no limit of large d, so give a size, as in --d 1000")
+    return [_family_of(source)(checks.integer("--d", d)) for d in sizes]
 
 
-def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Problem:
+def family_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Callable[[int], Problem]:
+    """The function from d to the problem."""
+    return _family_of(_problem(arguments, rules))
+
+
+def _family_of(source: Source) -> Callable[[int], Problem]:
+    return source.at_dimension if isinstance(source, Problem) else source
+
+
+def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Source:
     settings = {name: getattr(arguments, name) for name in (*_SIGNAL, *_NOISE)}
     settings = {name: value for name, value in settings.items() if value is not None}
+    if arguments.x_star is None:
+        _refuse(arguments, ["random_features"], "without --spectrum FILE and --x-star FILE")
     if arguments.data is not None:
         _refuse(arguments, ["spectrum", "loss", *_NOISE, "x_star", *_SIGNAL], "with --data")
         if arguments.label is None:
@@ -87,20 +118,26 @@ def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Problem:
     _refuse(arguments, ["label", "one_hot", "test", "test_label"], "without --data")
     if arguments.loss is not None:
         settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
-    text = EXAMPLE_SPECTRUM if arguments.spectrum is None else arguments.spectrum
+    text = arguments.default_spectrum if arguments.spectrum is None else arguments.spectrum
     if not _is_file(text):
         _refuse(arguments, ["x_star", "x0", "drop", *_READING], "unless --spectrum is a file")
-        return Problem(specs.build("--spectrum", text, specs.SPECTRA), **settings)
+        law = specs.build("--spectrum", text, specs.SPECTRA)
+        if not isinstance(law, functools.partial):
+            return Problem(law, **settings)
+        _refuse(arguments, ["loss", *_SIGNAL], f"with --spectrum {text.partition(':')[0]}")
+        return functools.partial(law, **settings)
     if arguments.x_star is None:
         _refuse(arguments, ["x0"], "without --x-star or --data")
     else:
         _refuse(arguments, _SIGNAL, "with --x-star")
+    if arguments.random_features:
+        _refuse(arguments, ["loss", "x0"], "with --random-features")
     return _from_files(arguments, rules, settings)
 
 
 def _from_files(
     arguments: argparse.Namespace, rules: Iterable[Rule], settings: dict[str, Any]
-) -> Problem:
+) -> Source:
     # pandas is slow to import, so only a command that reads a file pays for it.
     from highline.cli.reading import read_data, read_spectrum, read_vector, read_weights
 
@@ -138,6 +175,8 @@ def _from_files(
     with _about(arguments.spectrum, "covariance"):
         if x_star is None:
             return Problem(_law_of(covariance, rules), **settings)
+        if arguments.random_features:
+            return lambda d: Problem.random_features(covariance, x_star, d=d, **settings)
         return Problem.from_arrays(covariance, x_star, x0, **settings)
 
 

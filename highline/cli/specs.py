@@ -1,5 +1,6 @@
 """Objects spelled as text: `name:key=value,key=value`, or `file.py:Name:key=value`."""
 
+import functools
 import inspect
 import math
 import re
@@ -14,6 +15,7 @@ from highline.compilation.members import signature_of
 from highline.losses.least_squares import LeastSquares
 from highline.losses.logistic import Logistic
 from highline.losses.phase_retrieval import PhaseRetrieval
+from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Eigenvalues, Isotropic
 from highline.problem.spectra.marchenko_pastur import MarchenkoPastur
 from highline.problem.spectra.power_law import PowerLaw
@@ -45,6 +47,32 @@ def _eigenvalues(values: Any, multiplicities: Any = None) -> Eigenvalues:
     return Eigenvalues(listed(values), multiplicities=listed(multiplicities))
 
 
+def _scaling_law(eigenvalue_exponent: float, target_exponent: float) -> Callable[..., Problem]:
+    return functools.partial(
+        Problem.scaling_law,
+        eigenvalue_exponent=eigenvalue_exponent,
+        target_exponent=target_exponent,
+    )
+
+
+def _random_features(
+    eigenvalue_exponent: float,
+    target_exponent: float,
+    latent_dimension: int | None = None,
+    latent_ratio: float | None = None,
+) -> Callable[..., Problem]:
+    """The data have `latent_dimension` directions, or else `latent_ratio` times d."""
+    if latent_dimension is not None and latent_ratio is not None:
+        raise ValueError("give latent_dimension or latent_ratio, but not both")
+    ratio = 4.0 if latent_ratio is None else checks.number("latent_ratio", latent_ratio, above=0)
+
+    def at_dimension(law: Callable[..., Problem], d: int, **noise: float) -> Problem:
+        latent = math.ceil(ratio * d) if latent_dimension is None else latent_dimension
+        return law(d, latent_dimension=latent, **noise)
+
+    return functools.partial(at_dimension, _scaling_law(eigenvalue_exponent, target_exponent))
+
+
 def _warm_up(until: float) -> Callable[[float], float]:
     checks.number("until", until, above=0)
     return lambda t: min(t / until, 1.0)
@@ -60,6 +88,9 @@ SPECTRA: Table = {
     "isotropic": Isotropic,
     "marchenko-pastur": MarchenkoPastur,
     "eigenvalues": _eigenvalues,
+    # These have no limit of large d, so they are partial functions of d that give a whole problem.
+    "scaling-law": _scaling_law,
+    "random-features": _random_features,
 }
 LOSSES: Table = {
     "least-squares": LeastSquares,

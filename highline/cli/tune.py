@@ -1,0 +1,100 @@
+"""Find a rule's best settings, each given as a range like eta=0.01..100, or the best schedule."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from highline.analysis.optimal_schedule import optimal_schedule
+from highline.analysis.tuning import QUANTITIES, tune
+from highline.cli import options, output
+from highline.cli.problems import add_problem, problems_from
+from highline.rules.base import Rule
+
+EXAMPLE_RULE = "adagrad-norm:eta=0.01..100,b=0.01..100"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+_RANGE = re.compile(rf"([\w-]+)\s*=\s*({_NUMBER})\.\.({_NUMBER})")
+
+
+class Family(NamedTuple):
+    """A rule with ranges in place of some of its settings."""
+
+    build: Callable[..., Rule]
+    bounds: dict[str, tuple[float, float]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_rules(parser, EXAMPLE_RULE)
+    options.add_times(parser, horizon=100)
+    add = parser.add_argument
+    add("--quantity", choices=QUANTITIES, help="what to minimise (default: excess_risk)")
+    add("--optimal-schedule", action="store_true", help="find plain SGD's best schedule instead")
+    add(
+        "--max-rate",
+        type=float,
+        metavar="GAMMA",
+        help="its cap, or inf (default: 0.9 of the stability threshold)",
+    )
+    options.add_solver(parser)
+    add_problem(parser)
+    output.add_output(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    output.check_paths(arguments)
+    settings = options.training_from(arguments) | options.solver_from(arguments)
+    find = _schedules if arguments.optimal_schedule else _tunings
+    output.deliver(arguments, find(arguments, settings))
+    return 0
+
+
+def _schedules(arguments: argparse.Namespace, settings: dict[str, Any]) -> list[output.Entry]:
+    for name in "rule", "schedule", "quantity", "shuffle", "t":
+        if getattr(arguments, name):
+            advice = "use --t-max" if name == "t" else "leave it out"
+            raise ValueError(f"--{name} has no meaning with --optimal-schedule; {advice}")
+    del settings["shuffle"]
+    return [
+        ({"d": p.dimension}, optimal_schedule(p, max_rate=arguments.max_rate, **settings))
+        for p in problems_from(arguments, ())
+    ]
+
+
+def _tunings(arguments: argparse.Namespace, settings: dict[str, Any]) -> list[output.Entry]:
+    if arguments.max_rate is not None:
+        raise ValueError("--max-rate has no meaning without --optimal-schedule; leave it out")
+    families = {"+".join(texts): _family(texts) for texts in options.rule_texts(arguments)}
+    is_table = arguments.out is not None and arguments.out.suffix.lower() == ".csv"
+    if (is_table or arguments.plot) and len({tuple(f.bounds) for f in families.values()}) > 1:
+        raise ValueError(
+            "rules with different ranges cannot share a plot or a .csv; tune one at a time, or "
+            "write a .npz"
+        )
+    settings["quantity"] = arguments.quantity or "excess_risk"
+    examples = [
+        build(**{name: (low + high) / 2 for name, (low, high) in bounds.items()})
+        for build, bounds in families.values()
+    ]
+    problems = problems_from(arguments, examples)
+    return [
+        ({"rule": name, "d": problem.dimension}, tune(problem, build, bounds=bounds, **settings))
+        for name, (build, bounds) in families.items()
+        for problem in problems
+    ]
+
+
+def _family(texts: list[str]) -> Family:
+    """The texts are those of a rule and of its schedules. A second `strength` is `strength_2`."""
+    bounds: dict[str, tuple[float, float]] = {}
+    for key, low, high in (found for text in texts for found in _RANGE.findall(text)):
+        name = key.replace("-", "_")
+        bounds[f"{name}_{len(bounds) + 1}" if name in bounds else name] = float(low), float(high)
+    if not bounds:
+        raise ValueError(f"--rule {texts[0]} has no range to search, as in {EXAMPLE_RULE}")
+
+    def build(**settings: float) -> Any:
+        values = (settings[name] for name in bounds)
+        return options.rule_of(*(_RANGE.sub(lambda m: f"{m[1]}={next(values)}", t) for t in texts))
+
+    build.__name__ = "+".join(texts)
+    return Family(build, bounds)
