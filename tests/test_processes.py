@@ -59,6 +59,20 @@ def test_editing_a_callee_in_another_file_does_not_leave_a_stale_cache(tmp_path)
     assert list(tmp_path.glob("__pycache__/*.nbc"))
 
 
+@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0)])
+def test_a_damaged_cache_file_is_compiled_again_with_a_notice(tmp_path, suffix, kept):
+    (tmp_path / "caller.py").write_text(KERNEL.replace("from callee import factor", "factor = int"))
+    code = """import io, sys, caller
+sys.stderr = io.StringIO()
+sys.stderr.isatty = lambda: True
+print(caller.scale(1.0), caller.scale(2), sys.stderr.getvalue().count("compiling"))
+"""
+    python(code, tmp_path)
+    for path in tmp_path.glob(f"__pycache__/*.{suffix}"):
+        path.write_bytes(path.read_bytes()[:kept])
+    assert [python(code, tmp_path) for _ in range(2)] == ["0.0 0 1", "0.0 0 0"]
+
+
 def test_an_install_with_no_writable_folder(tmp_path):
     # Permissions do not bind root, so files stand where each cache folder would go.
     shutil.copytree(
@@ -68,7 +82,7 @@ def test_an_install_with_no_writable_folder(tmp_path):
         (package.parent / "__pycache__").touch()
     (tmp_path / "home").touch()
     blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
-    work = "hl.predict(problem.at_dimension(8), hl.Constant(1), 1, method='exact').risk[-1]"
+    work = "hl.simulate(problem, rule, 1, d=8, runs=1, seed=0).risk[0, -1]"
     scope = {}
     exec(SETUP, scope)
     printed = python(f"{SETUP}print(hl.__file__, {work})", tmp_path, **blocked)

@@ -1,0 +1,114 @@
+"""Calls at the edges of what the solver takes, which are easy to get silently wrong."""
+
+import re
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+import highline as hl
+from highline.cli.main import main
+
+ISOTROPIC = hl.Problem(hl.Isotropic())
+
+
+@pytest.mark.parametrize("rule", [hl.RMSpropNorm(), hl.Constant(1), hl.Momentum(hl.DoG())], ids=repr)
+def test_phase_retrieval_stays_at_the_origin_and_says_how_to_leave(rule):
+    problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), signal_scale=3)
+    with pytest.warns(hl.ValidityWarning, match="overlap"):
+        curve = hl.predict(problem, rule, 100)
+    np.testing.assert_allclose(curve.risk, 3 * 3**4 / 4, rtol=1e-12)
+
+
+@pytest.mark.parametrize("overlap", [1e-3, 1e-9])
+def test_phase_retrieval_leaves_the_origin_at_the_rate_of_its_saddle(overlap):
+    """At a small rate, ⟨X, X*⟩ grows by the factor e^(3γt) while it is small."""
+    problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=overlap)
+    cross = hl.predict(problem, hl.Constant(1e-4), [0, 1e4]).covariance[:, 0, 1]
+    assert cross == pytest.approx(overlap * np.exp([0, 3]), rel=1e-3)
+
+
+def test_phase_retrieval_on_the_command_line(capsys):
+    assert main(["predict", "--loss", "phase-retrieval"]) == 0
+    assert "overlap" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("rule", "rate"),
+    [
+        (hl.DoG(1e-10), 2.280491945e-9),
+        (hl.DoG(1e-12), 2.280491956e-11),
+        (hl.DAdaptation(1e-10), 9.698848662e-11),
+    ],
+    ids=repr,
+)
+def test_a_tiny_first_radius(rule, rate):
+    found = hl.predict(ISOTROPIC, rule, 10).learning_rate[-1]
+    assert found == pytest.approx(rate, rel=1e-8, abs=0)
+
+
+def test_the_logistic_loss_with_a_large_signal():
+    problem = hl.Problem(hl.PowerLaw(-0.238), hl.Logistic(), signal_scale=529)
+    loose, tight = (hl.predict(problem, hl.DoG(7.53e-8, 0.457), 2.28e9, rtol=r) for r in (1e-6, 1e-8))
+    np.testing.assert_allclose(loose.risk, tight.risk, rtol=1e-6)
+    assert tight.steps < 2000
+
+
+def test_a_huge_logistic_signal_gives_the_same_early_curve_as_hard_signs():
+    """Labels differ from signs only where |x*| is of order 1, so the gap falls as 1/scale²."""
+    near, far = (
+        hl.predict(hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=scale), hl.Constant(1), 5)
+        for scale in (1e5, 1e6)
+    )
+    np.testing.assert_allclose(near.risk, far.risk, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rule", "signal", "message"),
+    [(hl.BCOS(0.3, mode="g", beta=0.999), 1, "1 − "), (hl.BCOS(1e-6, mode="g"), 1e-5, "eps")],
+)
+def test_a_stated_condition_of_bcos_that_fails(rule, signal, message):
+    problem = hl.Problem(hl.Isotropic(), signal_scale=signal).at_dimension(200)
+    with pytest.warns(hl.ValidityWarning, match=message):
+        hl.predict(problem, rule, 1, rtol=1e-4)
+
+
+POWERS = np.arange(1, 201.0) ** -2
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [hl.Problem.from_arrays(POWERS, POWERS), hl.Problem.random_features(POWERS, POWERS, d=50)],
+    ids=["arrays", "random features"],
+)
+@pytest.mark.parametrize("rule", [hl.Constant(10), hl.AdaGradNorm(10)], ids=repr)
+def test_the_advice_about_a_large_step_can_be_followed(problem, rule):
+    with pytest.warns(hl.ValidityWarning, match="λ_max/d") as caught:
+        hl.predict(problem, rule, 1)
+    method = re.search(r"method='(\w+)'", str(caught[0].message))[1]
+    assert hl.predict(problem, rule, 1, method=method).method == method
+
+
+def test_a_disabled_compiler_is_named(monkeypatch):
+    class Fresh(hl.Rule):
+        def rate(self, now, memory):
+            return 0.25
+
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    with pytest.raises(ValueError, match="NUMBA_DISABLE_JIT"):
+        hl.predict(ISOTROPIC, Fresh(), 1)
+
+
+def test_annotations_that_cannot_be_resolved():
+    """From Python 3.14 on, they need no quotes, and the quotes are dropped here."""
+    source = """
+class Annotated(hl.Rule):
+    gamma: "Unknown" = 0.5
+
+    def rate(self, now: "Missing", memory: "Absent") -> "Lost":
+        return self.gamma
+"""
+    scope = {"hl": hl, "__name__": __name__}
+    exec(source.replace('"', "") if sys.version_info >= (3, 14) else source, scope)
+    assert hl.predict(ISOTROPIC, scope["Annotated"](), 1).learning_rate[-1] == 0.5

@@ -1,0 +1,61 @@
+"""The two ways of solving plain SGD on least squares, against each other."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import highline as hl
+from highline.solver import refinement
+
+RULES = [
+    hl.Constant(0.7),
+    hl.AdaGradNorm(),
+    hl.RMSpropNorm(),
+    hl.Polyak(),
+    hl.LineSearch(),
+    hl.Implicit(3),
+]
+SPECTRA = [
+    (hl.PowerLaw(0.2), 1.3, 1e8),
+    (hl.PowerLaw(-1), 0, 1e5),
+    (hl.Eigenvalues([0.3, 1, 2]), 0.5, 300),
+    (hl.MarchenkoPastur(0.3), 0, 500),
+    (hl.MarchenkoPastur(2), 0, 30),
+]
+NAMES = "excess_risk", "learning_rate", "squared_distance"
+
+
+@given(
+    st.sampled_from(RULES),
+    st.sampled_from(SPECTRA),
+    st.sampled_from([0, 0.3]),
+    st.sampled_from([1, 16]),
+    st.sampled_from(["eigen", "contour"]),
+    st.sampled_from([1e-2, 1e-5, 1e-8, 1e-9]),
+)
+def test_the_fast_path_is_within_rtol_of_the_general_one(rule, case, noise, batch, method, rtol):
+    spectrum, delta, horizon = case
+    problem = hl.Problem(spectrum, delta=delta, noise_std=noise, init_norm=0.5)
+    options = {"t": horizon / batch, "batch_size": batch, "statistics": {"gradient": np.square}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(refinement, "integrate")
+        fast = hl.predict(problem, rule, **options, method=method, rtol=rtol)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(refinement, "can_eliminate", lambda request: False)
+        general = hl.predict(problem, rule, **options, rtol=1e-11)
+    for name in NAMES:
+        np.testing.assert_allclose(getattr(fast, name), getattr(general, name), rtol, 1e-280)
+    np.testing.assert_allclose(fast.covariance, general.covariance, rtol, rtol)
+    gradients = [curve.statistics["gradient"] for curve in (fast, general)]
+    np.testing.assert_allclose(*gradients, rtol, 1e-280)
+
+
+def test_both_paths_find_a_divergence_at_the_same_time(monkeypatch):
+    def diverged_at():
+        with pytest.warns(hl.DivergenceWarning):
+            return hl.predict(hl.Problem(hl.PowerLaw(0.2)), hl.Constant(6), 1e4).diverged_at
+
+    fast = diverged_at()
+    monkeypatch.setattr(refinement, "can_eliminate", lambda request: False)
+    assert fast == pytest.approx(diverged_at(), rel=1e-6)
