@@ -203,8 +203,8 @@ def test_reading_flags_need_a_file(run):
 
 def test_a_chain_of_wrappers_and_a_schedule(run):
     chain = "adagrad-norm+momentum:friction=0.5+averaged+cosine:until=10,warmup=1"
-    curve = saved(run, f"predict --rule {chain} --batch-size 4 -t 10")
-    rule = hl.Scaled(hl.Averaged(hl.Momentum(hl.AdaGradNorm(), 0.5)), hl.Cosine(10, warmup=1))
+    curve = saved(run, f"predict --rule {chain} --batch-size 4 --t-max 10")
+    rule = hl.Averaged(hl.Momentum(hl.Scaled(hl.AdaGradNorm(), hl.Cosine(10, warmup=1)), 0.5))
     assert curve.rule == rule
     assert_array_equal(curve.risk, hl.predict(curve.problem, rule, 10, batch_size=4).risk)
 
@@ -212,6 +212,6 @@ def test_a_chain_of_wrappers_and_a_schedule(run):
 @pytest.mark.parametrize("command", ["predict", "simulate --seed 0"])
 def test_pytorchs_units(run, command):
     rule = "sgd:lr=0.001,momentum=0.9+linear:until=300"
-    curves = saved(run, f"{command} -d 100 --rule {rule} --iterations 300 --batch-size 8")
+    curves = saved(run, f"{command} --d 100 --rule {rule} --iterations 300 --batch-size 8")
     assert curves.rule == hl.optim.SGD(0.001, 0.9, schedule=hl.Linear(300))
     assert (curves.iterations[-1], curves.batch_size) == (300, 8)

@@ -55,18 +55,17 @@ def test_the_logistic_loss_with_a_large_signal():
     assert tight.steps < 2000
 
 
-def test_a_huge_logistic_signal_gives_the_same_early_curve_as_hard_signs():
-    """Labels differ from signs only where |x*| is of order 1, so the gap falls as 1/scale²."""
-    near, far = (
-        hl.predict(hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=scale), hl.Constant(1), 5)
-        for scale in (1e5, 1e6)
-    )
-    np.testing.assert_allclose(near.risk, far.risk, rtol=1e-8)
+def test_a_huge_logistic_signal_nears_its_limit_as_one_over_the_scale():
+    """Labels differ from signs only where |x*| is of order 1."""
+    problems = [hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=s) for s in (2.5e5, 5e5, 1e6)]
+    first, second, third = (hl.predict(p, hl.Constant(1), 5).risk for p in problems)
+    np.testing.assert_allclose(third, second + (second - first) / 2, rtol=1e-8)
+    assert second[-1] / third[-1] - 1 != pytest.approx(0, abs=1e-7)
 
 
 @pytest.mark.parametrize(
     ("rule", "signal", "message"),
-    [(hl.BCOS(0.3, mode="g", beta=0.999), 1, "1 − "), (hl.BCOS(1e-6, mode="g"), 1e-5, "eps")],
+    [(hl.BCOS(0.3, mode="g", beta=0.999), 1, "1 − "), (hl.BCOS(1e-6, mode="g"), 1e-5, "ε")],
 )
 def test_a_stated_condition_of_bcos_that_fails(rule, signal, message):
     problem = hl.Problem(hl.Isotropic(), signal_scale=signal).at_dimension(200)
@@ -82,7 +81,7 @@ POWERS = np.arange(1, 201.0) ** -2
     [hl.Problem.from_arrays(POWERS, POWERS), hl.Problem.random_features(POWERS, POWERS, d=50)],
     ids=["arrays", "random features"],
 )
-@pytest.mark.parametrize("rule", [hl.Constant(10), hl.AdaGradNorm(10)], ids=repr)
+@pytest.mark.parametrize("rule", [hl.Constant(20), hl.AdaGradNorm(20)], ids=repr)
 def test_the_advice_about_a_large_step_can_be_followed(problem, rule):
     with pytest.warns(hl.ValidityWarning, match="λ_max/d") as caught:
         hl.predict(problem, rule, 1)

@@ -13,6 +13,7 @@ import highline as hl
 
 ROOT = Path(hl.__file__).parent.parent
 SETUP = "import highline as hl; problem = hl.Problem(hl.PowerLaw(0.2)); rule = hl.AdaGradNorm()\n"
+CALLEE = "from highline.compilation.jit import jit\n@jit\ndef factor(): return {}"
 KERNEL = """
 from highline.compilation.jit import kernel
 from callee import factor
@@ -53,15 +54,15 @@ print(len(compiled.buffer), [name for name in ("matplotlib", "scipy.stats") if n
 def test_editing_a_callee_in_another_file_does_not_leave_a_stale_cache(tmp_path):
     (tmp_path / "caller.py").write_text(KERNEL)
     for value in 2.0, 3.0:
-        callee = f"from highline.compilation.jit import jit\n@jit\ndef factor(): return {value}"
-        (tmp_path / "callee.py").write_text(callee)
+        (tmp_path / "callee.py").write_text(CALLEE.format(value))
         assert python("import caller; print(caller.scale(1.0))", tmp_path) == str(value)
     assert list(tmp_path.glob("__pycache__/*.nbc"))
 
 
 @pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0)])
 def test_a_damaged_cache_file_is_compiled_again_with_a_notice(tmp_path, suffix, kept):
-    (tmp_path / "caller.py").write_text(KERNEL.replace("from callee import factor", "factor = int"))
+    (tmp_path / "caller.py").write_text(KERNEL)
+    (tmp_path / "callee.py").write_text(CALLEE.format(2.0))
     code = """import io, sys, caller
 sys.stderr = io.StringIO()
 sys.stderr.isatty = lambda: True
@@ -70,7 +71,7 @@ print(caller.scale(1.0), caller.scale(2), sys.stderr.getvalue().count("compiling
     python(code, tmp_path)
     for path in tmp_path.glob(f"__pycache__/*.{suffix}"):
         path.write_bytes(path.read_bytes()[:kept])
-    assert [python(code, tmp_path) for _ in range(2)] == ["0.0 0 1", "0.0 0 0"]
+    assert [python(code, tmp_path) for _ in range(2)] == ["2.0 4.0 1", "2.0 4.0 0"]
 
 
 def test_an_install_with_no_writable_folder(tmp_path):
