@@ -13,7 +13,9 @@ from highline.cli.main import main
 ISOTROPIC = hl.Problem(hl.Isotropic())
 
 
-@pytest.mark.parametrize("rule", [hl.RMSpropNorm(), hl.Constant(1), hl.Momentum(hl.DoG())], ids=repr)
+@pytest.mark.parametrize(
+    "rule", [hl.RMSpropNorm(), hl.Constant(1), hl.Momentum(hl.DoG())], ids=repr
+)
 def test_phase_retrieval_stays_at_the_origin_and_says_how_to_leave(rule):
     problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), signal_scale=3)
     with pytest.warns(hl.ValidityWarning, match="overlap"):
@@ -50,14 +52,18 @@ def test_a_tiny_first_radius(rule, rate):
 
 def test_the_logistic_loss_with_a_large_signal():
     problem = hl.Problem(hl.PowerLaw(-0.238), hl.Logistic(), signal_scale=529)
-    loose, tight = (hl.predict(problem, hl.DoG(7.53e-8, 0.457), 2.28e9, rtol=r) for r in (1e-6, 1e-8))
+    loose, tight = (
+        hl.predict(problem, hl.DoG(7.53e-8, 0.457), 2.28e9, rtol=r) for r in (1e-6, 1e-8)
+    )
     np.testing.assert_allclose(loose.risk, tight.risk, rtol=1e-6)
     assert tight.steps < 2000
 
 
 def test_a_huge_logistic_signal_nears_its_limit_as_one_over_the_scale():
     """Labels differ from signs only where |x*| is of order 1."""
-    problems = [hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=s) for s in (2.5e5, 5e5, 1e6)]
+    problems = [
+        hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=s) for s in (2.5e5, 5e5, 1e6)
+    ]
     first, second, third = (hl.predict(p, hl.Constant(1), 5).risk for p in problems)
     np.testing.assert_allclose(third, second + (second - first) / 2, rtol=1e-8)
     assert second[-1] / third[-1] - 1 != pytest.approx(0, abs=1e-7)

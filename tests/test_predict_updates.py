@@ -35,7 +35,9 @@ VALUES = [
 def test_known_values_in_the_limit_and_at_a_finite_dimension(wrap, limit, discrete):
     law = hl.Problem(hl.Eigenvalues(SPECTRUM), noise_std=0.5)
     assert hl.predict(law, wrap(hl.Constant(0.8), 1), 8).risk[-1] == pytest.approx(limit, rel=2e-8)
-    finite = hl.Problem.from_arrays(np.repeat(SPECTRUM, 250), np.full(1000, 1000**-0.5), noise_std=0.5)
+    finite = hl.Problem.from_arrays(
+        np.repeat(SPECTRUM, 250), np.full(1000, 1000**-0.5), noise_std=0.5
+    )
     steps = hl.predict(finite, wrap(hl.Constant(200), 250), iterations=32, batch_size=250)
     assert (steps.method, steps.iterations[-1], steps.batch_size) == ("discrete", 32, 250)
     assert steps.risk[-1] == pytest.approx(discrete, rel=2e-8)
@@ -73,7 +75,9 @@ def test_known_values_on_random_features(batch, lr, sgd, dana):
         assert curve.risk[-1] == pytest.approx(risk, rel=1e-6)
 
 
-def step_matrices(value, t, h, gamma, momentum=None, coupled=0, decoupled=0, forgetting=None, share=0):
+def step_matrices(
+    value, t, h, gamma, momentum=None, coupled=0, decoupled=0, forgetting=None, share=0
+):
     """One noiseless step on (x, y, x̄, x*), the effect of a unit of noise, and the row of Y − X*."""
     friction, direct, carried = momentum(t, h) if momentum else (0, 1, 0)
     x, y, average, star, noise = np.eye(5)
@@ -91,11 +95,15 @@ def naive_risks(values, star, start, noise_std, gamma, batch, steps, **settings)
     d, report = len(values), np.array([0, 0, 1, -1])
     moments = [np.outer(z, z) for z in np.array([start, 0 * start, start, star]).T]
     for k in range(steps + 1):
-        yield (noise_std**2 + sum(v * report @ s @ report for v, s in zip(values, moments, strict=True))) / 2
+        yield (
+            noise_std**2
+            + sum(v * report @ s @ report for v, s in zip(values, moments, strict=True))
+        ) / 2
         maps = [step_matrices(v, k / d, 1 / d, gamma(k / d), **settings) for v in values]
         errors = [v * q @ s @ q for v, s, (_, _, q) in zip(values, moments, maps, strict=True)]
         moments = [
-            step @ s @ step.T + v * (sum(errors) + noise_std**2 + own) / batch * np.outer(kick, kick)
+            step @ s @ step.T
+            + v * (sum(errors) + noise_std**2 + own) / batch * np.outer(kick, kick)
             for v, s, own, (step, kick, _) in zip(values, moments, errors, maps, strict=True)
         ]
 
@@ -152,7 +160,9 @@ def test_an_adaptive_rule_with_ringing_momentum_against_scipy():
         moments, total = state[:-1].reshape(4, 3, 3), state[-1]
         gamma, query, forgetting = 1 / np.sqrt(total), np.array([1 - share, 0, share]), 1 / t
         heat = (SPECTRUM @ (moments @ query @ query) + 0.25) / 4
-        drift = np.array([[0, -gamma * friction, 0], [0, -friction, 0], [forgetting, 0, -forgetting]])
+        drift = np.array(
+            [[0, -gamma * friction, 0], [0, -friction, 0], [forgetting, 0, -forgetting]]
+        )
         drift = drift + SPECTRUM[:, None, None] * np.outer([0, 1, 0], query)
         change = drift @ moments
         change = change + change.transpose(0, 2, 1)
@@ -181,7 +191,9 @@ def test_the_plateau_is_set_by_the_share_of_the_risk_that_noise_gives_back(wrap,
     plateau = 0.25 / (2 - 2 * share)
     curve = hl.predict(law, rule, [1e9], batch_size=2, rtol=1e-6)
     assert curve.risk[0] == pytest.approx(plateau, rel=1e-6)
-    assert hl.asymptotics(law, rule, batch_size=2).excess_risk_limit == pytest.approx(plateau - 0.125)
+    assert hl.asymptotics(law, rule, batch_size=2).excess_risk_limit == pytest.approx(
+        plateau - 0.125
+    )
 
 
 @pytest.mark.parametrize(("beta", "power"), [(0, 0), (0, 2), (0.5, 1)])
@@ -212,7 +224,9 @@ def test_a_batch_divides_the_noise_and_lifts_the_idealised_rates():
     curve = hl.predict(law, hl.Constant(3), 2, batch_size=4)
     np.testing.assert_allclose(curve.risk, np.exp((-6 + 9 / 4) * curve.t) / 2, rtol=1e-8)
     for rule in hl.Polyak(), hl.LineSearch():
-        np.testing.assert_allclose(hl.predict(law, rule, 2, batch_size=4).learning_rate, 4, rtol=1e-8)
+        np.testing.assert_allclose(
+            hl.predict(law, rule, 2, batch_size=4).learning_rate, 4, rtol=1e-8
+        )
 
 
 def test_a_phase_diagram_of_dana_has_its_theory():

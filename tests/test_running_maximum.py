@@ -35,3 +35,12 @@ def test_an_error_at_a_kink_is_not_multiplied_along_an_exponential_decay(radius)
     curve, tight = (hl.predict(problem, hl.DoG(radius), t, rtol=rtol) for rtol in (1e-8, 1e-12))
     assert tight.risk[-1] == 0
     assert_allclose(curve.risk, tight.risk, rtol=1e-8, atol=1e-288)
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 1e-10])
+def test_real_steps_report_the_maximum_that_a_run_would(rtol):
+    """Whether the solver takes a step alone or in a stride, the maximum includes that step."""
+    problem, steps = hl.Problem(hl.Isotropic(), noise_std=1).at_dimension(100), np.arange(700)
+    curve = hl.predict(problem, Wave(0.0, 0.05), iterations=steps, rtol=rtol)
+    watched = 1 + 0.1 * np.sin(steps / 100) + 0.05 * steps / 100
+    assert_allclose(curve.learning_rate, np.maximum.accumulate(watched), rtol=rtol)

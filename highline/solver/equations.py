@@ -118,7 +118,9 @@ class Equations(NamedTuple):
         averages, mean_factor = _with_factor(self, averages, values, root)
 
         probes[WATCHED] = watched_by(rule, now, memory) if rule.watch else 0.0
-        now[PEAK] = probes[WATCHED] if state.rising else state.peak
+        # Between real steps, `state.peak` has not yet seen the present state.
+        is_higher = state.rising or (h and probes[WATCHED] > state.peak)
+        now[PEAK] = probes[WATCHED] if is_higher else state.peak
         own_rate = probes[RATE] = rate_of(rule, now, memory)
         if h and rule.memory_size:
             own_rate = _rate_of_real_step(self, memory, h, probes)

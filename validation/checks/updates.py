@@ -18,7 +18,9 @@ METHODS = {
     "heavy ball": lambda rule, unit: hl.Momentum(rule, 0.5 * unit),
     "Nesterov": lambda rule, unit: hl.Momentum(rule, 0.5 * unit, nesterov=True),
     "coupled decay": lambda rule, unit: hl.WeightDecay(hl.Momentum(rule, unit), 0.3),
-    "decoupled decay": lambda rule, unit: hl.WeightDecay(hl.Momentum(rule, unit), 0.3, decoupled=True),
+    "decoupled decay": lambda rule, unit: hl.WeightDecay(
+        hl.Momentum(rule, unit), 0.3, decoupled=True
+    ),
     "DANA": lambda rule, unit: hl.DANA(rule, 0.3 * unit, tau=1 / unit),
     "uniform average": lambda rule, unit: hl.Averaged(rule),
     "moving average": lambda rule, unit: hl.Averaged(rule, forgetting_rate=0.5 * unit),

@@ -84,7 +84,8 @@ CHOICES = {
         "hl.Scaled({scalar}, lambda t: {factor})",
         "hl.Scaled({scalar}, hl.{shape}(10 + {horizon}, warmup={share}))",
         "hl.Momentum({scalar}, {size})  # +momentum -transform",
-        "hl.Momentum(hl.WeightDecay({scalar}, {size}), {size}, nesterov=True)  # +momentum -transform",
+        "hl.Momentum(hl.WeightDecay({scalar}, {size}), {size}, nesterov=True)"
+        "  # +momentum -transform",
         "hl.DANA({scalar}, {share}, decay={share})  # +momentum -transform",
         "hl.WeightDecay({scalar}, {size}, decoupled=True)",
         "hl.Averaged({scalar}, power={size})",
