@@ -7,7 +7,13 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Predicting a curve: predicting.md
-      - Phases and long-time laws: phases.md
+      - Coming from PyTorch: pytorch.md
+      - Batches, momentum and averaging: momentum.md
+      - Phase diagrams: phases.md
+      - Long-time laws: laws.md
+      - Finite dimension: finite-dimension.md
+      - More cores and machines: parallel.md
+      - Reference for your own code: own-code.md
       - Checking against SGD: simulating.md
       - Your own rule or loss: extending.md
       - Your own data: data.md
