@@ -10,7 +10,7 @@ from types import FrameType
 # A risk above this counts as infinite.
 DIVERGED = 1e300
 
-_is_muted = ContextVar("is_muted", default=False)
+_withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
 
 
 class SolverError(RuntimeError):
@@ -35,7 +35,8 @@ class ValidityWarning(RuntimeWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line of the user's program that called into the package."""
-    if _is_muted.get():
+    if (withheld := _withheld.get()) is not None:
+        withheld.append(message)
         return
     level = 2
     frame: FrameType | None = sys._getframe(1)
@@ -45,10 +46,11 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 @contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """Drop the package's warnings. Unlike `warnings.catch_warnings`, it spares other threads."""
-    token = _is_muted.set(True)
+def muted() -> Iterator[list[str]]:
+    """Gather the package's warnings unshown. Unlike `catch_warnings`, it spares other threads."""
+    withheld: list[str] = []
+    token = _withheld.set(withheld)
     try:
-        yield
+        yield withheld
     finally:
-        _is_muted.reset(token)
+        _withheld.reset(token)

@@ -1,12 +1,31 @@
 """Progress bars that stay out of the way of short calls."""
 
+import contextlib
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Self
 
 QUIET_SECONDS = 0.5
 _FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
+
+Observer = Callable[[str, float], None]
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """Send the progress of this thread's calls to `observer(title, share)`, and show no bar.
+
+    The observer may raise, which ends the call.
+    """
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 class Progress:
@@ -19,7 +38,8 @@ class Progress:
         if show is not None and not isinstance(show, bool):
             raise TypeError(f"progress must be True, False or None, but got {show!r}")
         self._total, self._title, self._done = total, title, 0.0
-        self._shown = is_watched() if show is None else show
+        self._observer = _observer.get()
+        self._shown = bool(self._observer) or (is_watched() if show is None else show)
         self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
         self._bar: Any = None
         self._lock = threading.Lock()
@@ -29,7 +49,9 @@ class Progress:
             return
         with self._lock:
             self._done = min(self._done + amount, self._total)
-            if self._bar is None and time.monotonic() >= self._due:
+            if self._observer:
+                self._observer(self._title, self._done / (self._total or 1))
+            elif self._bar is None and time.monotonic() >= self._due:
                 from tqdm import tqdm
 
                 self._bar = tqdm(total=1000, desc=self._title, bar_format=_FORMAT, leave=False)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from highline.cli import compare, fit, frontier, phase, predict, simulate, tune
+from highline.cli import compare, explore, fit, frontier, phase, predict, simulate, tune
 from highline.cli.output import say
 from highline.errors import SolverError
 from highline.version import __version__
@@ -23,6 +23,7 @@ COMMANDS = {
     "fit": fit,
     "tune": tune,
     "frontier": frontier,
+    "explore": explore,
 }
 BAD_INPUT, SOLVER_FAILED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 

@@ -122,7 +122,8 @@ class Asymptotics(Result):
     def _unknown(self, what: str, why: str) -> ValueError:
         return ValueError(f"{what} is known for {self.rule!r} on {self.problem!r}. {why}".strip())
 
-    def _summary(self) -> str:
+    def _sentences(self) -> list[str]:
+        """What becomes of the excess risk, and of the learning rate."""
         risk = f"~ {_formula(self._risk)}" if self._risk else "is not known"
         if self.exponential_rate is not None:
             risk = f"falls as exp(-{self.exponential_rate:.6g}·t)"
@@ -133,12 +134,11 @@ class Asymptotics(Result):
         rate = f"~ {_formula(self._rate)}" if self._rate else "is not known"
         if not self._rate and self.learning_rate_limit is not None:
             rate = f"tends to {self.learning_rate_limit:.6g}"
-        lines = [
-            f"Asymptotics of {self.rule!r} on {self.problem!r}",
-            f"Phase: {self.phase}.",
-            f"The excess risk {risk}.",
-            f"The learning rate {rate}.",
-        ]
+        return [f"The excess risk {risk}.", f"The learning rate {rate}."]
+
+    def _summary(self) -> str:
+        title = f"Asymptotics of {self.rule!r} on {self.problem!r}"
+        lines = [title, f"Phase: {self.phase}.", *self._sentences()]
         if self.stability_threshold is not None:
             lines.append(f"A constant rate is stable below γ = {self.stability_threshold:.6g}.")
         return "\n".join([*lines, self.note]).strip()

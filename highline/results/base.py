@@ -11,6 +11,7 @@ from highline.frozen import Frozen
 from highline.results import archive, files, plotting, text
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -53,6 +54,12 @@ class Result(Frozen):
     def to_dict(self) -> dict[str, Any]:
         """Return every field by name, with copies of the arrays."""
         return {name: _copied(value) for name, value in self._fields().items() if name[0] != "_"}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the result as a pandas table, with the columns of its `.csv` file."""
+        import pandas as pd
+
+        return pd.DataFrame(self._table(), copy=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz`, which `highline.load` reads back whole, or a `.csv` of the table."""

@@ -1,0 +1,183 @@
+"""One tab: its state, its results, and what each action does to them."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import highline as hl
+from highline.explorer import address, work
+from highline.explorer.controls import NUMBERS, RUNS
+from highline.explorer.lanes import Job, Lane, Post
+from highline.explorer.plane import Plane, planes_of, subject_of
+from highline.explorer.script import script_of
+from highline.explorer.state import State, literal, names_of
+
+# The plane waits until a slider rests, so that the curve has the processor to itself.
+PLANE_DELAY = 0.25
+PATIENCE = 0.4
+COMPILING = "The first use of an algorithm compiles it, which can take up to a minute."
+
+
+class Message(NamedTuple):
+    kind: str  # "note", "warning", or the verdict of a comparison
+    text: str
+
+
+class Session:
+    """`post` runs a function on the thread that owns the session, and then redraws the page."""
+
+    def __init__(self, query: Iterable[tuple[str, str]], post: Post) -> None:
+        self.state, pinned, complaints = address.read(query)
+        self.curve = work.Curve(self.state)
+        self.pins = [work.Curve(state) for state in pinned]
+        self.plane: Plane | None = None
+        self.comparison: hl.Comparison | None = None
+        self.tuned = False
+        self._said = [Message("warning", text) for text in complaints]
+        self._plane_subject: State | None = None
+        self._plane_failure = ""
+        self.lanes = {name: Lane(post) for name in ("pins", "plane", "button")}
+        self.lanes["curve"] = Lane(post, PATIENCE)
+
+    def start(self) -> None:
+        self._solve_curve()
+        self._fill_plane()
+        self._solve_pins([pin.state for pin in self.pins])
+
+    def change(self, **values: Any) -> None:
+        before, self.state = self.state, self.state.but(**values)
+        moved = self.state.of_curve() != before.of_curve()
+        if moved or any(self.state[name] != before[name] for name in RUNS):
+            self.lanes["button"].cancel()
+            self.comparison, self.tuned, self._said = None, False, []
+        if moved:
+            self._solve_curve()
+        self._fill_plane()
+
+    def pin(self) -> None:
+        """Keep the curve on the screen, in place of the oldest pin if there are too many."""
+        own = self.curve.state.of_curve()
+        if self.curve.prediction and all(pin.state.of_curve() != own for pin in self.pins):
+            self.pins = [*self.pins, self.curve][-address.MOST_PINS :]
+
+    def unpin(self) -> None:
+        self.lanes["pins"].cancel()
+        self.pins = []
+
+    def run(self) -> None:
+        def done(comparison: hl.Comparison, warnings: list[str]) -> None:
+            self.comparison, runs = comparison, comparison.simulation
+            title = f"{runs.runs} runs at d = {runs.problem.dimension}, to t = {runs.t[-1]:g}."
+            self._said = [Message(comparison.verdict, f"{title} {comparison._finding()}")]
+            self._said += [Message("warning", text) for text in warnings]
+            self._said += [Message("note", text) for text in comparison.notes]
+
+        self._press(work.comparison_of, done, "simulate", "SGD could not be run")
+
+    def tune(self) -> None:
+        def done(tuning: hl.Tuning, warnings: list[str]) -> None:
+            best = {name: NUMBERS[name].nearest(value) for name, value in tuning.settings.items()}
+            self.change(**best)
+            found = ", ".join(f"{name} = {literal(value)}" for name, value in best.items())
+            text = f"Tuned to {found}, for an excess risk of {tuning.value:.3g} at the horizon."
+            self._said = [Message("note", text), *(Message("warning", each) for each in warnings)]
+            self.tuned = True
+
+        self._press(work.tuning_of, done, "tune", "The rule could not be tuned")
+
+    def cancel(self) -> None:
+        if self.lanes["button"].job:
+            self.lanes["button"].cancel()
+            self._said = [Message("note", "Cancelled.")]
+
+    def tick(self) -> None:
+        for lane in self.lanes.values():
+            lane.tick()
+
+    def close(self) -> None:
+        for lane in self.lanes.values():
+            lane.cancel()
+
+    def query(self) -> str:
+        return address.query_of(self.state, [pin.state for pin in self.pins])
+
+    def names(self) -> list[str]:
+        """Those of the curve and of each pin."""
+        return names_of([curve.state for curve in (self.curve, *self.pins)])
+
+    def script(self) -> str:
+        curve = self.curve._replace(state=self.state)
+        return script_of(curve, self.pins, self.plane, self.comparison is not None, self.tuned)
+
+    def table(self) -> str:
+        """Every curve on the screen, one below another, as CSV."""
+        curves = (curve.prediction for curve in (self.curve, *self.pins))
+        results: list[tuple[str, Any]] = list(zip(self.names(), curves, strict=True))
+        if self.comparison is not None:
+            d, shown = self.state["d"], self.comparison
+            results.append((f"Prediction at d = {d}", shown.fluctuations or shown.prediction))
+            results.append((f"SGD at d = {d}", shown.simulation))
+        frames = [result.to_frame().assign(curve=name) for name, result in results if result]
+        table = pd.concat([pd.DataFrame({"curve": []}), *frames])
+        return str(table.to_csv(index=False, lineterminator="\n"))
+
+    def messages(self) -> list[Message]:
+        warnings = [*self.curve.notes, self._plane_failure]
+        warnings += [f"Pin {k}: {note}" for k, pin in enumerate(self.pins, 1) for note in pin.notes]
+        return [*self._said, *(Message("warning", text) for text in warnings if text)]
+
+    def progress(self) -> tuple[str, float] | None:
+        """What the page is waiting for, and how much of that is done."""
+        verbs = {"simulate": "Running SGD.", "tune": "Tuning.", "predict": "Solving."}
+        for name, quiet in ("button", 0.0), ("curve", PATIENCE):
+            if (job := self.lanes[name].job) and (age := time.monotonic() - job.started) >= quiet:
+                stalled = not job.share and age > PATIENCE
+                return f"{verbs[job.title]} {COMPILING * stalled}".strip(), job.share
+        return None
+
+    def _press(self, compute: Any, done: Any, title: str, failure: str) -> None:
+        def failed(reason: str) -> None:
+            self._said = [Message("warning", f"{failure}: {reason}")]
+
+        state, self._said = self.state, []
+        self.lanes["button"].submit(Job(lambda _: [compute(state)], done, failed, title))
+
+    def _solve_curve(self) -> None:
+        def done(curve: work.Curve, _: object = None) -> None:
+            self.curve = curve
+
+        def failed(reason: str) -> None:
+            done(work.Curve(state, notes=(f"There is no curve: {reason}",)))
+
+        state = self.state
+        self.lanes["curve"].submit(Job(lambda _: [work.curve_of(state)], done, failed, "predict"))
+
+    def _solve_pins(self, states: list[State]) -> None:
+        def done(curve: work.Curve, _: object) -> None:
+            self.pins = [curve if pin.state == curve.state else pin for pin in self.pins]
+
+        def failed(reason: str) -> None:
+            self._said.append(Message("warning", f"A pinned curve is missing: {reason}"))
+
+        self.lanes["pins"].submit(Job(lambda _: map(work.curve_of, states), done, failed))
+
+    def _fill_plane(self) -> None:
+        def done(plane: Plane, _: object) -> None:
+            self.plane = plane
+
+        def failed(reason: str) -> None:
+            # A refused algorithm has no curve either, and that says why.
+            self.plane = None
+            self._plane_failure = f"There is no plane: {reason}" * bool(self.curve.prediction)
+
+        subject, last = subject_of(self.state), self._plane_subject
+        if last and self.plane and self.plane.state == last and not self.plane.measured:
+            subject_if_theory = subject.but(horizon=last["horizon"])
+            subject = last if subject_if_theory == last else subject
+        if subject != last:
+            self._plane_subject, self._plane_failure = subject, ""
+            job = Job(lambda job: planes_of(subject, job.heartbeat), done, failed)
+            job.delay, job.gives_way_to = PLANE_DELAY, self.lanes["curve"]
+            self.lanes["plane"].submit(job)
