@@ -18,7 +18,8 @@ nav:
       - Your own rule or loss: extending.md
       - Your own data: data.md
       - Contours and random features: contours.md
-      - Finite data sets: minibatch.md
+      - Optimisers on finite data sets: minibatch.md
+      - Mini-batch samplers: samplers.md
   - Look-up:
       - Problems: problems.md
       - Translating exponents: exponents.md

@@ -15,7 +15,7 @@ from highline.arrays import Floats, Integers
 from highline.minibatch.batches import Batches, batch, period
 from highline.minibatch.objectives import LeastSquares
 from highline.minibatch.optimisers.balanced import Balanced
-from highline.minibatch.optimisers.base import WORK_ROWS, Optimiser
+from highline.minibatch.optimisers.base import Optimiser, Run, new_run
 from highline.minibatch.optimisers.implicit import Implicit
 
 # One random draw's equally likely maps. Calling it yields them, in stacks of a bounded size.
@@ -54,9 +54,7 @@ class AffineSteps:
             self._minimiser = minimiser
         self._shape = rest.shape
         self._identity = np.eye(rest.size + 1)
-        self._opening = self._matrix(
-            lambda state, work: type(method)._open_epoch(self, batches, self._tuning, state)
-        )
+        self._opening = self._matrix(type(method)._open_epoch)
         read = self._opening.any(axis=0) | (order == "replacement")
         self.carried = np.flatnonzero(read)
         self.start = np.append(method._start(objective, batches, x0) - rest, 1)[self.carried]
@@ -108,10 +106,7 @@ class AffineSteps:
     def _step(self, i: int, count: float) -> Floats:
         if isinstance(self._method, Implicit):
             return self._implicit_step(i)
-        visit = type(self._method)._visit
-        return self._matrix(
-            lambda state, work: visit(self, self._batches, self._tuning, state, work, i, count)
-        )
+        return self._matrix(lambda run: type(self._method)._visit(run, i, count))
 
     def _implicit_step(self, i: int) -> Floats:
         """The inverse of the explicit step that runs time backwards."""
@@ -119,10 +114,10 @@ class AffineSteps:
         self.gradient(*batch(self._batches, i), self._identity[:-1], backwards[:-1])
         return np.asarray(np.linalg.inv(self._identity + self._method.step * backwards))
 
-    def _matrix(self, update: Callable[[Floats, Floats], object]) -> Floats:
+    def _matrix(self, update: Callable[[Run], object]) -> Floats:
         matrix = self._identity.copy()
         state = matrix[:-1].reshape(*self._shape, -1)
-        update(state, np.zeros((WORK_ROWS, *state.shape[1:])))
+        update(new_run(self, self._batches, self._tuning, state))
         return matrix
 
 

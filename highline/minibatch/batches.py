@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from highline import checks, limits
-from highline.arrays import Floats, Integers
+from highline.arrays import Integers
 from highline.compilation.jit import jit
-from highline.minibatch.oracle import Oracle, mean_gradient
 
 ORDERS = ("cyclic", "replacement", "reshuffled", "symmetric")
 # Visits are drawn about this many at a time, so that memory does not grow with the steps.
@@ -48,13 +47,6 @@ def batch(batches: Batches, i: int) -> tuple[Integers, float]:
     return rows, len(rows) * batches.number / len(batches.rows)
 
 
-@jit
-def batch_gradient(oracle: Oracle, batches: Batches, i: int, x: Floats, out: Floats) -> None:
-    """Set `out` to ∇f_i(x)."""
-    rows, weight = batch(batches, i)
-    mean_gradient(oracle, rows, weight, x, out)
-
-
 def period(order: str) -> int:
     """The number of epochs after which an order starts afresh."""
     return 2 if order == "symmetric" else 1
@@ -77,7 +69,8 @@ def visits(order: str, number: int, epochs: int, rng: np.random.Generator) -> It
 
 
 def recorded_epochs(epochs: object, order: str) -> Integers:
-    """The epochs asked for, or a grid from 0 to a horizon."""
+    """The epochs asked for, or a grid from 0 to a horizon. The order is checked too."""
+    checks.choice("order", order, ORDERS)
     asked = checks.integers("epochs", epochs, at_least=0)
     length = period(order)
     if (odd := asked[asked % length != 0]).size:

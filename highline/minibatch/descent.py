@@ -12,16 +12,11 @@ from highline import checks, limits
 from highline.arrays import Floats, Integers
 from highline.errors import DIVERGED, SolverError
 from highline.minibatch import runs as repeats
-from highline.minibatch.batches import ORDERS, Batches, batch, cut, recorded_epochs, visits
+from highline.minibatch.batches import Batches, batch, cut, recorded_epochs, visits
 from highline.minibatch.loop import Log, loop_of
 from highline.minibatch.objectives import FiniteSum, LinearModel, finite_sum, point
-from highline.minibatch.optimisers.base import WORK_ROWS, Optimiser
-from highline.minibatch.oracle import (
-    Oracle,
-    Rows,
-    oracle_of,
-    seconds_per_batch,
-)
+from highline.minibatch.optimisers.base import Optimiser, Run, new_run
+from highline.minibatch.oracle import Rows, oracle_of, seconds_per_batch
 from highline.minibatch.results import Optimisation
 from highline.parallel import Report
 
@@ -65,7 +60,6 @@ def optimise(
     """
     objective = finite_sum(objective)
     checks.instance("method", method, Optimiser, "SGD(0.01)")
-    checks.choice("order", order, ORDERS)
     asked = recorded_epochs(epochs, order)
     batches = cut(objective.size, batch_size)
     x0 = point("x0", x0, objective.dimension)
@@ -77,8 +71,8 @@ def optimise(
     _require_finite_start(objective, batches, x0)
 
     per_step = seconds_per_batch(objective, batches.size, x0) * method._cost
-    start = method._start(objective, batches, x0)
-    job = (oracle_of(objective), batches, method, tuning, start, order, distinct)
+    start = new_run(oracle_of(objective), batches, tuning, method._start(objective, batches, x0))
+    job = (start, method, order, distinct)
     logs, ends = zip(
         *repeats.repeat(
             functools.partial(_run, *job, repeats.steps_per_slice(per_step)),
@@ -131,11 +125,8 @@ def _require_finite_start(objective: FiniteSum, batches: Batches, x0: Floats) ->
 
 
 def _run(
-    oracle: Oracle,
-    batches: Batches,
+    start: Run,
     method: Optimiser,
-    tuning: Any,
-    start: Floats,
     order: str,
     epochs: Integers,
     slice_steps: int,
@@ -144,10 +135,11 @@ def _run(
     report: Report,
 ) -> tuple[Log, float]:
     """One run's records, and the epoch at which it diverged."""
-    state, work = start.copy(), np.zeros((WORK_ROWS, start.shape[1]))
+    run = start._replace(state=start.state.copy(), work=start.work.copy())
+    batches, dimension = run.batches, run.state.shape[1]
     blank = functools.partial(np.full, fill_value=np.inf)
-    log = Log(epochs, blank((len(epochs), start.shape[1])), blank(len(epochs)), blank(len(epochs)))
-    advance = loop_of(method, isinstance(oracle, Rows))
+    log = Log(epochs, blank((len(epochs), dimension)), blank(len(epochs)), blank(len(epochs)))
+    advance = loop_of(method, isinstance(run.oracle, Rows))
     horizon, done, recorded = int(epochs[-1]), 0, 0
     # With a horizon of 0, an empty block still records the start.
     blocks = visits(order, batches.number, horizon, np.random.default_rng(seed))
@@ -155,9 +147,7 @@ def _run(
         for first in range(0, max(1, len(block)), slice_steps):
             piece = block[first : first + slice_steps]
             try:
-                sound, done, recorded = advance(
-                    oracle, batches, tuning, state, work, piece, log, done, recorded
-                )
+                sound, done, recorded = advance(run, piece, log, done, recorded)
             except SolverError as error:
                 raise SolverError(
                     f"{error} soon after epoch {done / batches.number:g}; it needs a smooth "

@@ -14,7 +14,7 @@ from highline import checks, errors, limits
 from highline.arrays import Floats, Integers
 from highline.errors import DIVERGED
 from highline.minibatch.affine import AffineSteps, Draw, outcomes
-from highline.minibatch.batches import ORDERS, cut, period, recorded_epochs
+from highline.minibatch.batches import cut, period, recorded_epochs
 from highline.minibatch.objectives import LeastSquares, point
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.results import Prediction
@@ -85,7 +85,6 @@ def predict(
             f"method must be affine on quadratics, but {type(method).__name__} is not; average "
             "runs of optimise instead"
         )
-    checks.choice("order", order, ORDERS)
     asked = recorded_epochs(epochs, order)
     batches = cut(objective.size, batch_size)
     x0 = point("x0", x0, objective.dimension)

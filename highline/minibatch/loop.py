@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from highline.arrays import Floats, Integers
 from highline.compilation.jit import copy_function, jit, kernel
 from highline.errors import DIVERGED
-from highline.minibatch.batches import Batches, batch
-from highline.minibatch.optimisers.base import Optimiser, do_nothing
-from highline.minibatch.oracle import Oracle, mean_gradient, mean_loss
+from highline.minibatch.batches import batch
+from highline.minibatch.optimisers.base import Optimiser, Run, do_nothing
+from highline.minibatch.oracle import mean_gradient, mean_loss
 from highline.minibatch.twins import assign, coordinates, dot
 
 # Each method's copy of the loop has these two bound to its own functions.
@@ -39,29 +39,21 @@ def _bound_loop(opening: object, step: object, compiled: bool) -> Callable[..., 
 
 
 def _advance(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Any,
-    state: Floats,
-    work: Floats,
-    piece: Integers,
-    log: Log,
-    done: int,
-    recorded: int,
+    run: Run, piece: Integers, log: Log, done: int, recorded: int
 ) -> tuple[bool, int, int]:
     """Visit the batches in `piece`. Return whether all went well, and the new counts."""
-    x = state[0]
+    x, batches = run.state[0], run.batches
     epoch, place = divmod(done, batches.number)
     for k in range(len(piece) + 1):
         if place == 0 and log.epochs[recorded] == epoch:
-            if not _record(oracle, batches, x, work, log, recorded):
+            if not _record(run, log, recorded):
                 return False, done, recorded
             recorded += 1
         if k == len(piece):
             break
         if place == 0:
-            open_epoch(oracle, batches, tuning, state)
-        visit(oracle, batches, tuning, state, work, piece[k], done + 1)
+            open_epoch(run)
+        visit(run, piece[k], done + 1)
         done, place = done + 1, place + 1
         if not dot(x, x) <= DIVERGED:
             return False, done, recorded
@@ -71,9 +63,10 @@ def _advance(
 
 
 @jit
-def _record(oracle: Oracle, batches: Batches, x: Floats, work: Floats, log: Log, k: int) -> bool:
+def _record(run: Run, log: Log, k: int) -> bool:
     """Fill record k, batch by batch as the objective expects. Return False on a NaN gradient."""
-    total, gradient, loss = work[0], work[1], 0.0
+    oracle, batches, _, state, work = run
+    x, total, gradient, loss = state[0], work[0], work[1], 0.0
     for j in coordinates(x):
         total[j] = 0.0
     for i in range(batches.number):

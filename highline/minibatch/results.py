@@ -88,7 +88,7 @@ class Optimisation(Result):
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         known = self.squared_distance is not None
         values = self._curves()["squared_distance" if known else "squared_gradient"]
-        values = np.where(values <= LARGEST_DRAWN, values, np.nan)[:, np.argsort(self.epochs)]
+        values = _drawable(values)[:, np.argsort(self.epochs)]
         epochs = np.sort(self.epochs)
         (line,) = axes[0].plot(epochs, values.mean(axis=0), label=label, **style)
         name = DISTANCE if known else GRADIENT
@@ -138,10 +138,8 @@ class Prediction(Result):
         return {"epoch": self.epochs, "squared_distance": self.squared_distance}
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        values = self.squared_distance[np.argsort(self.epochs)]
-        values = np.where(values <= LARGEST_DRAWN, values, np.nan)
-        style = style if "ls" in style else {"linestyle": "--", **style}
-        axes[0].plot(np.sort(self.epochs), values, label=label, **style)
+        values = _drawable(self.squared_distance)[np.argsort(self.epochs)]
+        axes[0].plot(np.sort(self.epochs), values, label=label, **{"linestyle": "--"} | style)
         _label_errors(axes[0], axes[0].get_ylabel() or f"mean of {DISTANCE}", values)
 
 
@@ -193,18 +191,20 @@ class Chains(Result):
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         trace, law = axes
-        first = self.draws[:, :, 0]
-        first = np.where(np.abs(first) <= LARGEST_DRAWN, first, np.nan)
+        first = _drawable(self.draws[:, :, 0])
         finite = first[np.isfinite(first)]
         density, edges = np.histogram(finite, bins=60, density=finite.size > 0)
         middles = (edges[1:] + edges[:-1]) / 2
-        style = style if "ds" in style else {"drawstyle": "steps-mid", **style}
-        (line,) = law.plot(middles, density, label=label, **style)
+        (line,) = law.plot(middles, density, label=label, **{"drawstyle": "steps-mid"} | style)
         shown = np.arange(0, first.shape[1], -(-first.shape[1] // TRACE_POINTS))
         trace.plot(shown, first[:, shown].T, color=line.get_color(), alpha=0.6, linewidth=0.5)
         trace.set(xlabel="draw", ylabel=r"$\theta_0$")
         law.set(xlabel=r"$\theta_0$", ylabel="density")
         plotting.legend(law)
+
+
+def _drawable(values: Floats) -> Floats:
+    return np.where(np.abs(values) <= LARGEST_DRAWN, values, np.nan)
 
 
 def _label_errors(panel: "Axes", name: str, values: Floats) -> None:

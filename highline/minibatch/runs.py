@@ -11,7 +11,7 @@ from highline.arrays import Floats
 
 T = TypeVar("T")
 # Called with the run's number, its own seed, and a way to report its progress.
-Run: TypeAlias = Callable[[int, np.random.SeedSequence, parallel.Report], T]
+Repeat: TypeAlias = Callable[[int, np.random.SeedSequence, parallel.Report], T]
 
 # Compiled code returns to Python about this often, for the progress bar and for Ctrl-C.
 SLICE_SECONDS = 0.02
@@ -25,7 +25,7 @@ def steps_per_slice(seconds_per_step: float) -> int:
 
 
 def repeat(
-    run: Run[T],
+    run: Repeat[T],
     *,
     runs: int,
     seed: int,
@@ -44,12 +44,7 @@ def repeat(
     )
 
 
-def _run_group(
-    run: Run[T],
-    seed: int,
-    group: range,
-    report: parallel.Report,
-) -> list[T]:
+def _run_group(run: Repeat[T], seed: int, group: range, report: parallel.Report) -> list[T]:
     def scaled(share: float) -> None:
         report(share / len(group))
 

@@ -41,6 +41,17 @@ class Plan(NamedTuple):
     thin: int
 
 
+class Chain(NamedTuple):
+    """All that lasts from one slice of steps to the next."""
+
+    proposal: Proposal
+    plan: Plan
+    current: Site
+    candidate: Site
+    work: Floats
+    kept: Floats  # the draws
+
+
 class Randomness(NamedTuple):
     """A row for each step: its batch, its Z, and uniforms for its coin and its acceptance."""
 
@@ -187,7 +198,8 @@ def _run(
             )
 
     advance = _compiled_advance if compiled else _advance
-    kept, work = np.full((plan.draws, d), np.inf), np.zeros(d)
+    kept = np.full((plan.draws, d), np.inf)
+    chain = Chain(proposal, plan, current, candidate, np.zeros(d), kept)
     steps, done, accepted = plan.burn_in + plan.draws * plan.thin, 0, 0
     while done < steps:
         count = min(slice_steps, steps - done)
@@ -195,9 +207,7 @@ def _run(
         luck = Randomness(
             rows, for_normals.standard_normal((count, d)), for_uniforms.random((count, 2))
         )
-        sound, done, accepted = advance(
-            oracle, proposal, plan, luck, current, candidate, work, kept, done, accepted
-        )
+        sound, done, accepted = advance(oracle, chain, luck, done, accepted)
         if not sound:
             return kept, accepted / max(1, done - plan.burn_in), float(done)
         report(count / steps)
@@ -209,18 +219,10 @@ def _begin(oracle: Oracle, proposal: Proposal, rows: Integers, site: Site) -> No
 
 
 def _advance(
-    oracle: Oracle,
-    proposal: Proposal,
-    plan: Plan,
-    luck: Randomness,
-    current: Site,
-    candidate: Site,
-    work: Floats,
-    kept: Floats,
-    done: int,
-    accepted: int,
+    oracle: Oracle, chain: Chain, luck: Randomness, done: int, accepted: int
 ) -> tuple[bool, int, int]:
     """Take a step for each row of `luck`. Return whether all were sound, and the new counts."""
+    proposal, plan, current, candidate, work, kept = chain
     for k in range(len(luck.rows)):
         done += 1
         propose(proposal, current, luck.normals[k], luck.uniforms[k, 0], candidate.theta)

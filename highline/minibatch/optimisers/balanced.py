@@ -12,10 +12,10 @@ import numpy as np
 from highline import checks
 from highline.arrays import Floats
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch, batch_gradient
+from highline.minibatch.batches import Batches, batch
 from highline.minibatch.objectives import FiniteSum, Objective
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle, UserOracle
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
+from highline.minibatch.oracle import UserOracle
 from highline.minibatch.twins import assign, coordinates
 
 TIMINGS = ("rebalanced", "running", "anchored")
@@ -29,15 +29,16 @@ class Tuning(NamedTuple):
 
 
 @jit
-def balance(oracle: Oracle, batches: Batches, tuning: Tuning, state: Floats) -> None:
+def balance(run: Run) -> None:
     """Begin an epoch. The mean is summed afresh each time, so that its rounding cannot drift."""
+    _, batches, tuning, state, _ = run
     x, mean = state[0], state[MEAN]
     for j in coordinates(x):
         mean[j] = 0.0
     for i in range(batches.number):
         entry = state[TABLE + i]
         if tuning.timing == ANCHORED:
-            batch_gradient(oracle, batches, i, x, entry)
+            batch_gradient(run, i, x, entry)
         elif tuning.timing == REBALANCED:
             assign(entry, state[TABLE + batches.number + i])
         for j in coordinates(x):
@@ -45,17 +46,10 @@ def balance(oracle: Oracle, batches: Batches, tuning: Tuning, state: Floats) -> 
 
 
 @jit
-def balanced_step(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Tuning,
-    state: Floats,
-    work: Floats,
-    i: int,
-    count: float,
-) -> None:
+def balanced_step(run: Run, i: int, count: float) -> None:
+    _, batches, tuning, state, work = run
     x, mean, entry, g = state[0], state[MEAN], state[TABLE + i], work[0]
-    batch_gradient(oracle, batches, i, x, g)
+    batch_gradient(run, i, x, g)
     for j in coordinates(x):
         x[j] -= tuning.step * (g[j] - entry[j] + mean[j])
     if tuning.timing == REBALANCED:

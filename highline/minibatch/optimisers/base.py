@@ -1,30 +1,51 @@
 """What the optimisers share.
 
 An optimiser's file holds its frozen settings, a named tuple of them for compiled code (its tuning),
-and its step, `step(oracle, batches, tuning, state, work, i, count)`. The step visits batch `i` and
-updates `state` in place: x in row 0, the method's memory below it. `work` is scratch space, and
+and its step, `step(run, i, count)`. The step visits batch `i` and updates `run.state` in place.
 `count` numbers the run's steps from 1.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from highline import checks
 from highline.arrays import Floats
-from highline.compilation.jit import jit
+from highline.compilation.jit import inlined, jit
 from highline.frozen import Frozen
-from highline.minibatch.batches import Batches
+from highline.minibatch.batches import Batches, batch
 from highline.minibatch.objectives import FiniteSum
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.oracle import Oracle, mean_gradient
 
 # The number of scratch vectors in `work`.
 WORK_ROWS = 5
 
 
+class Run(NamedTuple):
+    """All that a step reads and writes."""
+
+    oracle: Oracle
+    batches: Batches
+    tuning: Any
+    state: Floats  # x in row 0, and the method's memory below it
+    work: Floats  # scratch space
+
+
+def new_run(oracle: Oracle, batches: Batches, tuning: Any, state: Floats) -> Run:
+    """A run that works on `state` in place, with scratch space of its own."""
+    return Run(oracle, batches, tuning, state, np.zeros((WORK_ROWS, *state.shape[1:])))
+
+
+@inlined
+def batch_gradient(run: Run, i: int, x: Floats, out: Floats) -> None:
+    """Set `out` to ∇f_i(x)."""
+    rows, weight = batch(run.batches, i)
+    mean_gradient(run.oracle, rows, weight, x, out)
+
+
 @jit
-def do_nothing(oracle: Oracle, batches: Batches, tuning: Any, state: Floats) -> None:
+def do_nothing(run: Run) -> None:
     pass
 
 

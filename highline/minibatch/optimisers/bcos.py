@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from highline import checks
-from highline.arrays import Floats, Integers
+from highline.arrays import Integers
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch_gradient
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.batches import Batches
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates, mean
 from highline.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
 
@@ -26,17 +25,9 @@ class Tuning(NamedTuple):
 
 
 @jit
-def bcos_step(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Tuning,
-    state: Floats,
-    work: Floats,
-    i: int,
-    count: float,
-) -> None:
-    x, m, v, g = state[0], state[1], state[2], work[0]
-    batch_gradient(oracle, batches, i, x, g)
+def bcos_step(run: Run, i: int, count: float) -> None:
+    x, m, v, g, tuning = run.state[0], run.state[1], run.state[2], run.work[0], run.tuning
+    batch_gradient(run, i, x, g)
     if count == 1:
         for j in coordinates(x):
             m[j], v[j] = g[j], g[j] * g[j]

@@ -4,11 +4,9 @@ import math
 from typing import NamedTuple
 
 from highline import checks
-from highline.arrays import Floats
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch_gradient
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.batches import Batches
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
 
@@ -18,20 +16,12 @@ class Tuning(NamedTuple):
 
 
 @jit
-def heavy_ball_step(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Tuning,
-    state: Floats,
-    work: Floats,
-    i: int,
-    count: float,
-) -> None:
-    x, v, g = state[0], state[1], work[0]
-    batch_gradient(oracle, batches, i, x, g)
+def heavy_ball_step(run: Run, i: int, count: float) -> None:
+    x, v, g, (h, decay) = run.state[0], run.state[1], run.work[0], run.tuning
+    batch_gradient(run, i, x, g)
     for j in coordinates(x):
-        v[j] = tuning.decay * v[j] - tuning.step * g[j]
-        x[j] += tuning.step * v[j]
+        v[j] = decay * v[j] - h * g[j]
+        x[j] += h * v[j]
 
 
 class HeavyBall(Optimiser):

@@ -8,10 +8,9 @@ import numpy as np
 from highline import checks
 from highline.arrays import Floats
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch_gradient
+from highline.minibatch.batches import Batches
 from highline.minibatch.objectives import FiniteSum
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
 SCHEMES = ("euler", "trapezoidal")
@@ -26,28 +25,20 @@ class Tuning(NamedTuple):
 
 
 @jit
-def imex_adam_step(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Tuning,
-    state: Floats,
-    work: Floats,
-    i: int,
-    count: float,
-) -> None:
-    x, m, v, g = state[0], state[1], state[2], work[0]
-    h, trapezoidal, a, b, epsilon = tuning
+def imex_adam_step(run: Run, i: int, count: float) -> None:
+    x, m, v, g = run.state[0], run.state[1], run.state[2], run.work[0]
+    h, trapezoidal, a, b, epsilon = run.tuning
     # Euler's step is the whole of one scheme, and the predictor of the other.
-    euler = work[1:] if trapezoidal else state
+    euler = run.work[1:] if trapezoidal else run.state
     x1, m1, v1 = euler[0], euler[1], euler[2]
-    batch_gradient(oracle, batches, i, x, g)
+    batch_gradient(run, i, x, g)
     for j in coordinates(x):
         m1[j] = m[j] + a * (g[j] - m[j])
         v1[j] = v[j] + b * (g[j] * g[j] - v[j])
         x1[j] = x[j] - h * m1[j] / np.sqrt(v1[j] + epsilon)
     if not trapezoidal:
         return
-    batch_gradient(oracle, batches, i, x1, g)
+    batch_gradient(run, i, x1, g)
     for j in coordinates(x):
         before = m[j] / np.sqrt(v[j] + epsilon)
         m[j] = (m[j] + m1[j] + a * (g[j] - m1[j])) / 2

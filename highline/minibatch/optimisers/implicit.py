@@ -7,12 +7,9 @@ the first secant of each line search is exact, so one row of least squares takes
 
 import math
 
-from highline.arrays import Floats
 from highline.compilation.jit import jit
 from highline.errors import SolverError
-from highline.minibatch.batches import Batches, batch_gradient
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import assign, coordinates, dot
 
 # The solve ends when the residual, or a move along it, is this small beside x and y.
@@ -21,17 +18,18 @@ MOST_ITERATIONS = 2000
 # A line search ends when the slope has shrunk by this factor.
 SLOPE_SHRINK = 1e-3
 MOST_TRIALS = 200
+# The rows of the scratch space: x, the direction, the last two residuals, and the line's origin.
+START, DIRECTION, RESIDUAL, PREVIOUS, ORIGIN = range(5)
 
 
 @jit
-def implicit_step(
-    oracle: Oracle, batches: Batches, h: float, state: Floats, work: Floats, i: int, count: float
-) -> None:
-    y, x, direction, residual, previous = state[0], work[0], work[1], work[2], work[3]
+def implicit_step(run: Run, i: int, count: float) -> None:
+    y, x, direction = run.state[0], run.work[START], run.work[DIRECTION]
+    residual, previous = run.work[RESIDUAL], run.work[PREVIOUS]
     assign(x, y)
     for j in coordinates(x):
         direction[j] = 0.0
-    _move(oracle, batches, h, state, work, i, 0.0)
+    _move(run, i, 0.0)
     size, conjugacy = dot(residual, residual), 0.0
     for _ in range(MOST_ITERATIONS):
         floor = TOLERANCE**2 * (dot(x, x) + dot(y, y))
@@ -47,7 +45,7 @@ def implicit_step(
         for j in coordinates(x):
             direction[j] = conjugacy * direction[j] - residual[j]
             previous[j] = residual[j]
-        moved = _line_search(oracle, batches, h, state, work, i, floor)
+        moved = _line_search(run, i, floor)
         last, size = size, dot(residual, residual)
         if not moved and conjugacy == 0 and math.isfinite(size):
             return
@@ -56,19 +54,17 @@ def implicit_step(
 
 
 @jit
-def _line_search(
-    oracle: Oracle, batches: Batches, h: float, state: Floats, work: Floats, i: int, floor: float
-) -> bool:
+def _line_search(run: Run, i: int, floor: float) -> bool:
     """Move y to where the slope along the direction vanishes. Return whether it went anywhere."""
-    direction, residual = work[1], work[2]
-    assign(work[4], state[0])
+    direction, residual = run.work[DIRECTION], run.work[RESIDUAL]
+    assign(run.work[ORIGIN], run.state[0])
     start, norm = dot(residual, direction), dot(direction, direction)
     resolution = math.sqrt(floor / norm)
     # On a convex loss the slope grows at least at the rate `norm`, so this brackets its root.
     low, low_slope, high = 0.0, start, -start / norm
     length, high_slope = high, math.inf
     for trial in range(MOST_TRIALS):
-        slope = _move(oracle, batches, h, state, work, i, length)
+        slope = _move(run, i, length)
         if slope <= 0:
             low, low_slope = length, slope
         else:
@@ -83,21 +79,14 @@ def _line_search(
 
 
 @jit
-def _move(
-    oracle: Oracle,
-    batches: Batches,
-    h: float,
-    state: Floats,
-    work: Floats,
-    i: int,
-    length: float,
-) -> float:
+def _move(run: Run, i: int, length: float) -> float:
     """Put y at `length` along the line searched, update its residual, and return the slope."""
-    y, x, direction, residual, origin = state[0], work[0], work[1], work[2], work[4]
+    y, x, direction = run.state[0], run.work[START], run.work[DIRECTION]
+    residual, origin, h = run.work[RESIDUAL], run.work[ORIGIN], run.tuning
     if length != 0:
         for j in coordinates(x):
             y[j] = origin[j] + length * direction[j]
-    batch_gradient(oracle, batches, i, y, residual)
+    batch_gradient(run, i, y, residual)
     for j in coordinates(x):
         residual[j] = y[j] - x[j] + h * residual[j]
     return dot(residual, direction)

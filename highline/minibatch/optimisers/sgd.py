@@ -1,19 +1,14 @@
 """Plain SGD."""
 
-from highline.arrays import Floats
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch_gradient
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
 
 @jit
-def sgd_step(
-    oracle: Oracle, batches: Batches, h: float, state: Floats, work: Floats, i: int, count: float
-) -> None:
-    x, g = state[0], work[0]
-    batch_gradient(oracle, batches, i, x, g)
+def sgd_step(run: Run, i: int, count: float) -> None:
+    x, g, h = run.state[0], run.work[0], run.tuning
+    batch_gradient(run, i, x, g)
     for j in coordinates(x):
         x[j] -= h * g[j]
 

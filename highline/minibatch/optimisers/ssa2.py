@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 from highline import checks
-from highline.arrays import Floats
 from highline.compilation.jit import jit
-from highline.minibatch.batches import Batches, batch_gradient
-from highline.minibatch.optimisers.base import Optimiser
-from highline.minibatch.oracle import Oracle
+from highline.minibatch.batches import Batches
+from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
 
@@ -17,22 +15,15 @@ class Tuning(NamedTuple):
 
 
 @jit
-def ssa2_step(
-    oracle: Oracle,
-    batches: Batches,
-    tuning: Tuning,
-    state: Floats,
-    work: Floats,
-    i: int,
-    count: float,
-) -> None:
-    x, v, g, ahead, h = state[0], state[1], work[0], work[1], tuning.step
+def ssa2_step(run: Run, i: int, count: float) -> None:
+    x, v, g, ahead = run.state[0], run.state[1], run.work[0], run.work[1]
+    h, power = run.tuning
     # In this form an infinite count gives the limiting map.
     beta = 1 / (1 + 4 / count)
-    kept, damping = 1 - h * beta, beta**tuning.power
+    kept, damping = 1 - h * beta, beta**power
     for j in coordinates(x):
         ahead[j] = x[j] + h * beta * v[j]
-    batch_gradient(oracle, batches, i, ahead, g)
+    batch_gradient(run, i, ahead, g)
     for j in coordinates(x):
         x[j] += h * kept * v[j]
         v[j] = damping * (kept * v[j] - h * g[j])
