@@ -10,6 +10,7 @@ nav:
       - Coming from PyTorch: pytorch.md
       - Batches, momentum and averaging: momentum.md
       - Phase diagrams: phases.md
+      - Exploring in the browser: explorer.md
       - Long-time laws: laws.md
       - Finite dimension: finite-dimension.md
       - More cores and machines: parallel.md

@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -76,7 +77,9 @@ def test_a_rule_without_a_theory_is_still_measured():
     assert diagram.excess_risk_exponent[0] == pytest.approx([-1.125, -0.375], abs=1e-3)
     assert np.isnan(diagram.theory_excess_risk_exponent).all()
     assert (diagram.phase == "unknown").all()
-    assert diagram.plot().axes[2].texts[0].get_text() == "no theory to compare with"
+    assert [panel.get_title() for panel in diagram.plot().axes] == ["excess risk", "learning rate"]
+    four = diagram.plot(plt.subplots(2, 2)[1]).axes
+    assert [panel.axison for panel in four] == [True, True, False, False]
 
 
 def test_cells_that_diverge_or_fail_are_marked_and_the_rest_go_on(marked):

@@ -121,7 +121,7 @@ def test_results_overlay(results):
     assert_array_equal(axes[0].lines[1].get_ydata(), results["prediction"].risk)
     assert axes[1].lines[1].get_color() == "black"
     with pytest.raises(ValueError, match="2 matplotlib Axes"):
-        results["prediction"].plot(axes[0])
+        results["prediction"].plot([*axes, axes[0]])
 
 
 @pytest.mark.filterwarnings("ignore::highline.DivergenceWarning")

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 # A cold cache compiles for this long on a busy machine.
-expect.set_options(timeout=180_000)
+expect.set_options(timeout=120_000)
 # Keep the browser itself from calling its makers.
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -49,12 +49,13 @@ def tab(browser, url):
     context = browser.new_context(viewport={"width": 1280, "height": 720})
     errors, requests = [], []
     context.on("weberror", lambda error: errors.append(error.error.stack))
+    context.on("console", lambda line: line.type == "error" and errors.append(line.text))
     context.on("request", lambda request: requests.append(request.url))
 
     def open_tab(query=""):
         page = context.new_page()
         page.goto(url + query)
-        expect(page.locator("#script")).to_contain_text("import highline")
+        expect(page.locator("#script")).to_contain_text("import highline", timeout=60_000)
         return page
 
     yield open_tab

@@ -105,6 +105,8 @@ MENUS = {
             "dog": _option("DoG", "DoG", "radius", "b"),
             "d-adaptation": _option("D-Adaptation", "DAdaptation", "radius", "b"),
             "implicit": _option("Implicit SGD", "Implicit", "gamma"),
+            "adam": _option("Adam", "Adam", "gamma"),
+            "normalised": _option("Normalised SGD", "Normalised", "gamma"),
             "sign-sgd": _option("Sign SGD", "SignSGD", "gamma"),
         },
     ),

@@ -126,7 +126,7 @@ class CurveFigure:
             min_border_right=20,
         )
         if not x_label:
-            figure.xaxis.major_label_text_font_size = "0px"
+            figure.xaxis.formatter = models.PrintfTickFormatter(format=" ")
         figure.toolbar.autohide, figure.toolbar_inner = True, True
         self._quantity, self._ends = quantity, dict[str, tuple[float, float]]()
         self._band = _source("x", "y1", "y2")

@@ -112,7 +112,7 @@ def _with_phases(plane: Plane, phase_of: Callable[[float, float], str]) -> Plane
     phases = np.array([[phase_at(node) for node in row] for row in nodes])
     finite, names = (nodes * spacing).sum(axis=-1) < 2, np.unique(phases).tolist()
     boundaries = tuple(
-        np.array([crossing(np.round(2 * point) / 2) for point in line])
+        np.array([crossing(np.round(2 * np.asarray(point)) / 2) for point in line])
         for name in names[1:]
         for line in contour_generator(z=1.0 * (phases == name), line_type="Separate").lines(0.5)
     )

@@ -139,7 +139,8 @@ class Prediction(Result):
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         values = _drawable(self.squared_distance)[np.argsort(self.epochs)]
-        axes[0].plot(np.sort(self.epochs), values, label=label, **{"linestyle": "--"} | style)
+        style = {"linestyle": "--"} | style
+        axes[0].plot(np.sort(self.epochs), values, label=label, **style)
         _label_errors(axes[0], axes[0].get_ylabel() or f"mean of {DISTANCE}", values)
 
 
@@ -195,7 +196,8 @@ class Chains(Result):
         finite = first[np.isfinite(first)]
         density, edges = np.histogram(finite, bins=60, density=finite.size > 0)
         middles = (edges[1:] + edges[:-1]) / 2
-        (line,) = law.plot(middles, density, label=label, **{"drawstyle": "steps-mid"} | style)
+        style = {"drawstyle": "steps-mid"} | style
+        (line,) = law.plot(middles, density, label=label, **style)
         shown = np.arange(0, first.shape[1], -(-first.shape[1] // TRACE_POINTS))
         trace.plot(shown, first[:, shown].T, color=line.get_color(), alpha=0.6, linewidth=0.5)
         trace.set(xlabel="draw", ylabel=r"$\theta_0$")

@@ -153,28 +153,27 @@ class Asymptotics(Result):
             "excess_risk": self.excess_risk(t) if self._risk else None,
             "learning_rate": self.learning_rate(t) if self._rate else None,
         }
-        dashed = {} if {"ls", "linestyle"} & style.keys() else {"linestyle": "--"}
-        curve_plots.draw(axes, t, laws, label, dashed | style)
+        curve_plots.draw(axes, t, laws, label, {"linestyle": "--"} | style)
         for panel, law in zip(axes, laws.values(), strict=True):
             if law is None and not panel.lines:
                 panel.text(0.5, 0.5, "no law is known", ha="center", transform=panel.transAxes)
 
-    def _lines_over(self, curve: Prediction) -> list[tuple[Floats, Floats]]:
-        """The times and values of a line for each panel of `curve`, empty where none is known."""
-        t, lines = np.unique(curve.t[curve.t >= min(LATE, curve.t.max() / LATE)]), []
-        for terms in self._risk, self._rate:
-            times = t[t > _earliest(terms)] if terms else t[:0]
-            lines.append((times, _sum_at(terms, times)))
-        risk = curve.excess_risk if curve.risk is None else curve.risk
-        if self.exponential_rate is None:
-            floor = 0.0 if curve.risk is None else self.problem._noise_variance() / 2
-            lines[0] = lines[0][0], floor + lines[0][1]
-        elif risk is not None and (alive := (risk > 0) & (risk < math.inf)).any():
-            # Only the slope is known, so the line goes through the curve's last positive value.
-            last = np.argmax(np.where(alive, curve.t, -1.0))
-            with np.errstate(over="ignore"):
-                lines[0] = t, risk[last] * np.exp(self.exponential_rate * (curve.t[last] - t))
-        return lines
+    def _line_over(self, curve: Prediction, name: str) -> tuple[Floats, Floats]:
+        """The times and values of the law for one of `curve`'s quantities, if that is known."""
+        t, values = np.unique(curve.t[curve.t >= min(LATE, curve.t.max() / LATE)]), None
+        if name in ("risk", "excess_risk"):
+            terms, values = self._risk, getattr(curve, name)
+        else:
+            terms = self._rate if name == "learning_rate" else ()
+        if self.exponential_rate is None or values is None:
+            t = t[t > _earliest(terms)] if terms else t[:0]
+            return t, _sum_at(terms, t) + (name == "risk") * self.problem._noise_variance() / 2
+        if not (alive := (values > 0) & (values < math.inf)).any():
+            return t[:0], t[:0]
+        # Only the slope is known, so the line goes through the curve's last positive value.
+        last = np.argmax(np.where(alive, curve.t, -1.0))
+        with np.errstate(over="ignore"):
+            return t, values[last] * np.exp(self.exponential_rate * (curve.t[last] - t))
 
 
 def _earliest(terms: tuple[PowerTerm, ...]) -> float:

@@ -36,19 +36,25 @@ class Result(Frozen):
         """Draw on one Axes for each panel. `label` is safe to hand to matplotlib."""
         raise NotImplementedError
 
+    def _axes(self, axes: Any) -> list["Axes"]:
+        return plotting.panels(axes, self._panels)
+
     def __repr__(self) -> str:
         return text.printable(self._summary())
 
-    def plot(self, axes: Any = None, *, label: str | None = None, **style: Any) -> "Figure":
+    def plot(
+        self, axes: Any = None, *, label: str | None = None, latex: bool = False, **style: Any
+    ) -> "Figure":
         """Draw the result, and return the figure.
 
         Args:
             axes: One Axes for each panel. Pass `figure.axes` to lay one result over another.
             label: The legend entry, shown exactly as written.
+            latex: Whether to typeset the parts of `label` between dollar signs as mathematics.
             **style: Passed to matplotlib, as in `color="black"`.
         """
-        panels, style = plotting.panels(axes, self._panels), plotting.spelled_out(style)
-        self._draw(panels, None if label is None else plotting.literal(label), style)
+        label, panels = plotting.label_of(label, latex), self._axes(axes)
+        self._draw(panels, label, plotting.spelled_out(style))
         return plotting.figure_of(panels[0])
 
     def to_dict(self) -> dict[str, Any]:

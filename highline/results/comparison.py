@@ -8,14 +8,16 @@ import numpy as np
 from highline.arrays import Array, Booleans, Floats, Integers
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
+from highline.results.curve_plots import View
 from highline.results.curves import Prediction, Simulation
 from highline.results.fluctuations import Fluctuations
+from highline.results.views import InTime
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Comparison(Result):
+class Comparison(InTime):
     """Whether a simulation's runs follow a prediction, and how sharp the test was.
 
     Attributes:
@@ -115,20 +117,26 @@ class Comparison(Result):
             }
         return columns
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _shown(self) -> tuple[Any, Any, int | None]:
+        # A user's formula may give only the excess risk, and the runs must be drawn to match.
+        return self.prediction, self.simulation, self.simulation.problem.dimension
+
+    def _draw_view(
+        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
+    ) -> None:
         runs = self.simulation
         label = f"SGD, d = {runs.problem.dimension}" if label is None else label
-        # A user's formula may give only the excess risk, and the runs must be drawn to match.
-        curves = {name: getattr(runs, name) for name in self.prediction._panel_curves()}
-        curve_plots.draw(axes, runs.t, curves, label, style, shaded=self.fluctuations is None)
+        curves, shaded = runs._in(view), self.fluctuations is None
+        curve_plots.draw(axes, runs.t, curves, label, style, view.clock, shaded)
         colour, solid = axes[0].lines[-1].get_color(), {"color": "grey"}
         dashes = {"color": "black", "linestyle": "--", "linewidth": 1.0}
-        self.prediction._draw(axes, None, dashes | {"zorder": 3})
+        self.prediction._draw_view(axes, view, None, dashes | {"zorder": 3})
         plotting.explain(axes[0], "prediction", dashes)
         if self.fluctuations is not None:
             for panel, values in zip(axes, curves.values(), strict=True):
-                curve_plots.outline(panel, runs.t, values, colour)
-            self.fluctuations._shade(axes, colour)
+                assert values is not None
+                curve_plots.outline(panel, view.clock.place(runs.t), values, colour)
+            self.fluctuations._shade(axes, view, colour)
         if runs.runs > 1:
             plotting.explain(axes[0], f"mean of {runs.runs} runs", solid)
             look = None if self.fluctuations is None else solid | curve_plots.OUTLINE

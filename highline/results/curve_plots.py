@@ -1,13 +1,13 @@
 """Drawing curves in time."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from highline.arrays import Floats
 from highline.results import plotting
-from highline.results.times import GRID_POINTS, LONGEST_LINEAR
+from highline.results.times import GRID_POINTS, LONGEST_LINEAR, PHASE_POINTS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,39 +22,60 @@ LARGEST_DRAWN = 1e200
 ROUNDED_ZERO = 1e-12
 
 
+class Clock(NamedTuple):
+    """The horizontal axis: its label, and the place on it of each time."""
+
+    label: str
+    place: Callable[[Floats], Floats]
+
+
+IN_T = Clock("t = steps / d", lambda t: t)
+
+
+class View(NamedTuple):
+    """The quantity in each panel, and the clock."""
+
+    names: tuple[str, ...]
+    clock: Clock
+    adds_test_risk: bool  # to the panel of the risk
+
+
 def draw(
     axes: list["Axes"],
     t: Floats,
     curves: Mapping[str, Floats | None],
     label: str | None,
     style: dict[str, Any],
+    clock: Clock = IN_T,
     shaded: bool = True,
 ) -> None:
     """One curve a panel. Several runs are drawn as their mean, in a band that holds 90% of them."""
     order = np.argsort(t, kind="stable")
-    t = t[order]
+    t, x = t[order], clock.place(t[order])
+    # A grid of iterations can be logarithmic although its times are short.
+    long = t.max() > LONGEST_LINEAR or (len(t) >= PHASE_POINTS and np.median(t) < t.max() / 100)
     if t[0] == t[-1] and "marker" not in style:
         style = style | {"marker": "o"}  # A line through one point is invisible.
     for panel, (name, values) in zip(axes, curves.items(), strict=True):
-        panel.set(xlabel="t = steps / d", ylabel=name.replace("_", " "))
+        panel.set(xlabel=clock.label, ylabel=plotting.literal(name.replace("_", " ")))
         if values is None:
             continue
         runs = np.atleast_2d(values)[:, order]
         runs = np.where(np.abs(runs) <= LARGEST_DRAWN, runs, np.nan)
         if name == "learning_rate" and len(t) >= GRID_POINTS:
             runs = _with_zeros(runs)
-        (line,) = panel.plot(t, runs.mean(axis=0), label=label, **style)
-        if t.max() > LONGEST_LINEAR:
+        (line,) = panel.plot(x, runs.mean(axis=0), label=label, **style)
+        if long:
             panel.set_xscale("log", nonpositive="mask")
         # A warm-up or a decay to 0 has its usual shape only on linear axes.
-        linear = name == "learning_rate" and t.max() <= LONGEST_LINEAR and (runs == 0).any()
+        linear = name == "learning_rate" and not long and (runs == 0).any()
         positive = runs[(runs > 0) & (not linear)]
         if len(positive) and positive.max() > LONGEST_LINEAR_RATIO * np.quantile(positive, 0.02):
             panel.set_yscale("log", nonpositive="mask")
         if len(runs) > 1 and shaded:
             low, high = np.quantile(runs, BAND, axis=0)
-            shade(panel, t, low, high, line.get_color())
-    plotting.legend(axes[0] if axes[0].lines else axes[1])
+            shade(panel, x, low, high, line.get_color())
+    plotting.legend(axes[0] if axes[0].lines else axes[-1])
 
 
 def shade(panel: "Axes", t: Floats, low: Floats, high: Floats, colour: Any) -> None:
@@ -82,20 +103,20 @@ def _with_zeros(rates: Floats) -> Floats:
     return np.where(rates < ROUNDED_ZERO * np.fmax(beside[:, :-2], beside[:, 2:]), 0.0, rates)
 
 
-def draw_asymptotes(axes: Any, curve: Any, laws: Any) -> None:
+def draw_asymptotes(axes: list["Axes"], view: View, curve: Any, laws: Any) -> None:
     """Dash each law that is known over the curve that was drawn last, in that curve's colour."""
     from matplotlib.lines import Line2D
 
-    if not hasattr(laws, "_lines_over"):
+    if not hasattr(laws, "_line_over"):
         raise TypeError(
             f"asymptotes must be what asymptotics(problem, rule) returned, but got {laws!r}"
         )
-    drawn = curve._panel_curves().values()
-    for panel, values, (t, law) in zip(
-        plotting.panels(axes, 2), drawn, laws._lines_over(curve), strict=True
-    ):
+    for panel, (name, values) in zip(axes, curve._in(view).items(), strict=True):
+        t, law = laws._line_over(curve, name)
         if values is not None and len(t):
             law = np.where(law <= LARGEST_DRAWN, law, np.nan)
             colour = panel.lines[-1].get_color()
             # Added, not plotted: a law is far off at early times, and must not stretch the axes.
-            panel.add_artist(Line2D(t, law, color=colour, linestyle="--", linewidth=0.9))
+            panel.add_artist(
+                Line2D(view.clock.place(t), law, color=colour, linestyle="--", linewidth=0.9)
+            )

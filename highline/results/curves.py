@@ -1,6 +1,7 @@
 """Curves in time: predicted ones, and simulated ones."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import ArrayLike
 from highline import checks
 from highline.arrays import Array, Floats
 from highline.problem.problem import Problem
-from highline.results import curve_plots, text
-from highline.results.base import Result
+from highline.results import curve_plots, plotting, text
+from highline.results.curve_plots import View
 from highline.results.times import whole_steps
+from highline.results.views import InTime
 from highline.rules.base import Rule
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _CURVES = " ".join([*QUANTITIES, "statistics"])
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
-class Curves(Result):
+class Curves(InTime):
     """The arrays that both engines give. A simulation's have a leading axis of runs."""
 
     t: Floats
@@ -68,19 +70,26 @@ class Curves(Result):
                 columns[f"b{i + 1}{j + 1}"] = self.covariance[..., i, j]
         return columns | {f"statistic:{name}": v for name, v in self.statistics.items()}
 
-    def _panel_curves(self) -> dict[str, Floats | None]:
-        name = "risk" if self.risk is not None else "excess_risk"
-        return {name: getattr(self, name), "learning_rate": self.learning_rate}
+    def _usual_panels(self) -> tuple[str, ...]:
+        return "risk" if self.risk is not None else "excess_risk", "learning_rate"
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        curves = self._panel_curves()
-        if self.test_risk is None:
-            curve_plots.draw(axes, self.t, curves, label, style)
+    def _in(self, view: View) -> dict[str, Floats | None]:
+        curves = self.statistics | self._given()
+        return {name: curves.get(name) for name in view.names}
+
+    def _shown(self) -> tuple[Any, Any, int | None]:
+        return self, self, self.problem.dimension if self.problem else None
+
+    def _draw_view(
+        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
+    ) -> None:
+        if self.test_risk is None or not view.adds_test_risk:
+            curve_plots.draw(axes, self.t, self._in(view), label, style, view.clock)
             return
         train, test = (", ".join(filter(None, [label, part])) for part in ("train", "test"))
-        curve_plots.draw(axes, self.t, curves, train, style)
+        curve_plots.draw(axes, self.t, self._in(view), train, style, view.clock)
         dashed = style | {"color": axes[0].lines[-1].get_color(), "linestyle": "--"}
-        curve_plots.draw(axes[:1], self.t, {"risk": self.test_risk}, test, dashed)
+        curve_plots.draw(axes[:1], self.t, {"risk": self.test_risk}, test, dashed, view.clock)
 
 
 class Prediction(Curves):
@@ -144,20 +153,27 @@ class Prediction(Curves):
         return cls(t=times, statistics={}, **fields, **own)  # type: ignore[arg-type]
 
     def plot(
-        self, axes: Any = None, *, label: str | None = None, asymptotes: Any = None, **style: Any
+        self,
+        axes: Any = None,
+        *,
+        quantities: str | Sequence[str] | None = None,
+        x: str = "t",
+        label: str | None = None,
+        latex: bool = False,
+        asymptotes: Any = None,
+        **style: Any,
     ) -> Any:
-        """Draw the risk and the learning rate, and return the figure.
+        """Draw one quantity in each panel, and return the figure.
+
+        It takes the arguments of `Simulation.plot`, and one more.
 
         Args:
-            axes: Two Axes. Pass `figure.axes` to lay one result over another.
-            label: The legend entry, shown exactly as written.
             asymptotes: What `asymptotics` returned, to draw as dashed lines.
-            **style: Passed to matplotlib, as in `color="black"`.
         """
-        figure = super().plot(axes, label=label, **style)
+        panels, view = self._plot(axes, quantities, x, label, latex, style)
         if asymptotes is not None:
-            curve_plots.draw_asymptotes(figure.axes if axes is None else axes, self, asymptotes)
-        return figure
+            curve_plots.draw_asymptotes(panels, view, self, asymptotes)
+        return plotting.figure_of(panels[0])
 
     def _may_lack(self, name: str) -> bool:
         return self.method == "given" and name in (*QUANTITIES, "covariance", "problem", "rule")

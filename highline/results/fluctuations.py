@@ -8,8 +8,9 @@ import numpy as np
 from highline import checks
 from highline.arrays import Array, Floats
 from highline.results import curve_plots, plotting, text
-from highline.results.base import Result
+from highline.results.curve_plots import View
 from highline.results.curves import Prediction
+from highline.results.views import InTime
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 BAND_KEY = "predicted 90% band"
 
 
-class Fluctuations(Result):
+class Fluctuations(InTime):
     """How single runs at a finite d spread about a prediction, to first order in 1/d.
 
     Attributes:
@@ -52,7 +53,7 @@ class Fluctuations(Result):
 
     def _summary(self) -> str:
         curve, columns = self.prediction, self.prediction._clock()
-        for name in filter(self.spread.__contains__, curve._panel_curves()):
+        for name in filter(self.spread.__contains__, curve._usual_panels()):
             columns[name] = getattr(curve, name)
             columns[f"{name}_spread"] = self.spread[name]
             columns[f"{name}_shift"] = self.shift[name]
@@ -73,13 +74,21 @@ class Fluctuations(Result):
             }
         return columns
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        self.prediction._draw(axes, f"d = {self.dimension}" if label is None else label, style)
-        self._shade(axes, next(panel for panel in axes if panel.lines).lines[-1].get_color())
+    def _shown(self) -> tuple[Any, Any, int | None]:
+        return self.prediction, self.prediction, self.dimension
+
+    def _draw_view(
+        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
+    ) -> None:
+        label = f"d = {self.dimension}" if label is None else label
+        self.prediction._draw_view(axes, view, label, style)
+        self._shade(axes, view, next(panel for panel in axes if panel.lines).lines[-1].get_color())
         plotting.legend(axes[0])
 
-    def _shade(self, axes: list["Axes"], colour: Any) -> None:
-        for panel, name in zip(axes, self.prediction._panel_curves(), strict=True):
+    def _shade(self, axes: list["Axes"], view: View, colour: Any) -> None:
+        x = view.clock.place(self.prediction.t)
+        for panel, name in zip(axes, view.names, strict=True):
             if name in self.spread:
-                curve_plots.shade(panel, self.prediction.t, *self.band(name), colour)
-        plotting.explain(axes[0], BAND_KEY)
+                curve_plots.shade(panel, x, *self.band(name), colour)
+        if self.spread.keys() & view.names:
+            plotting.explain(axes[0], BAND_KEY)

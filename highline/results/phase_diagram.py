@@ -8,7 +8,7 @@ import numpy as np
 from highline.arrays import Array, Floats, Strings
 from highline.frozen import brief
 from highline.problem.problem import Problem
-from highline.results import phase_plots, text
+from highline.results import phase_plots, plotting, text
 from highline.results.base import Result
 from highline.rules.base import Rule
 
@@ -22,7 +22,7 @@ QUANTITIES = ("excess_risk", "learning_rate")
 class PhaseDiagram(Result):
     """Measured and theoretical exponents, in arrays of shape (len(beta), len(delta)).
 
-    `plot` takes four Axes: for the two measured exponents, and then for the gap of each to theory.
+    `plot` takes two Axes for the measured exponents, and then one for each gap to a known theory.
     Its style goes to `pcolormesh` in the first two, as in `cmap="magma"`.
 
     Attributes:
@@ -60,7 +60,20 @@ class PhaseDiagram(Result):
         "beta: beta; delta: delta; phase excess_risk_exponent learning_rate_exponent "
         "theory_excess_risk_exponent theory_learning_rate_exponent: beta delta"
     )
-    _panels = 4
+
+    @property
+    def _with_theory(self) -> list[str]:
+        return [quantity for quantity in QUANTITIES if np.isfinite(self._gap(quantity)).any()]
+
+    def _axes(self, axes: Any) -> list["Axes"]:
+        count = 2 + len(self._with_theory)
+        if axes is None or np.size(np.array(axes, dtype=object)) != 4:
+            return plotting.panels(axes, count)
+        # Four will always do, so that a script need not know whether there is a theory.
+        panels = plotting.panels(axes, 4)
+        for spare in panels[count:]:
+            spare.set_axis_off()
+        return panels[:count]
 
     def _measured(self, quantity: str) -> Floats:
         return np.asarray(getattr(self, f"{quantity}_exponent"))
@@ -110,14 +123,14 @@ class PhaseDiagram(Result):
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         marked = {name: self.phase == name for name in (INFINITE_RISK, DIVERGED, FAILED)}
         plane = phase_plots.Plane(self.beta, self.delta, marked)
-        for k, quantity in enumerate(QUANTITIES):
+        for panel, quantity in zip(axes, QUANTITIES, strict=False):
             name = quantity.replace("_", " ")
-            title = name if label is None else f"{label}: {name}"
-            plane.draw_exponent(axes[k], self._measured(quantity), self.t_max, style)
-            plane.draw_gap(axes[2 + k], self._gap(quantity))
-            axes[k].set_title(title)
-            axes[2 + k].set_title(f"{name}, gap to theory")
-        plane.legend(axes[2])
+            plane.draw_exponent(panel, self._measured(quantity), self.t_max, style)
+            panel.set_title(name if label is None else f"{label}: {name}")
+        for panel, quantity in zip(axes[2:], self._with_theory, strict=True):
+            plane.draw_gap(panel, self._gap(quantity))
+            panel.set_title(f"{quantity.replace('_', ' ')}, gap to theory")
+        plane.legend(axes[2 if len(axes) == 4 else 0])
 
 
 def _span(values: Floats) -> str:

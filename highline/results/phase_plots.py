@@ -40,14 +40,12 @@ class Plane:
         if len(known) and np.ptp(known) < LEAST_SPAN and "norm" not in style:
             centre = known.mean().round(3)
             look |= {"vmin": centre - LEAST_SPAN, "vmax": centre + LEAST_SPAN}
-        self._draw(
-            panel, values, f"exponent at t = {t:g}", "no cell has a value", look | dict(style)
-        )
+        self._draw(panel, values, f"exponent at t = {t:g}", look | dict(style))
 
     def draw_gap(self, panel: "Axes", values: Floats) -> None:
         reach = np.abs(values).max(where=np.isfinite(values), initial=LEAST_SPAN / 2)
         look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
-        self._draw(panel, values, "measured − theory", "no theory to compare with", look)
+        self._draw(panel, values, "measured − theory", look)
 
     def legend(self, panel: "Axes") -> None:
         """Name the boundaries and the marked cells, below `panel`."""
@@ -67,9 +65,7 @@ class Plane:
             borderaxespad=0,
         )
 
-    def _draw(
-        self, panel: "Axes", values: Floats, meaning: str, absence: str, look: dict[str, Any]
-    ) -> None:
+    def _draw(self, panel: "Axes", values: Floats, meaning: str, look: dict[str, Any]) -> None:
         from matplotlib.colors import ListedColormap
         from matplotlib.patheffects import withStroke
 
@@ -83,7 +79,9 @@ class Plane:
             panel.figure.colorbar(mesh, panel.inset_axes((1.03, 0, 0.05, 1)), label=meaning)
         else:
             box = {"facecolor": "white", "edgecolor": "none"}
-            panel.text(0.5, 0.5, absence, ha="center", transform=panel.transAxes, bbox=box)
+            panel.text(
+                0.5, 0.5, "no cell has a value", ha="center", transform=panel.transAxes, bbox=box
+            )
         across, up = (edges[[0, -1]] for edges in self._edges)
         halo = [withStroke(linewidth=2.2, foreground="white")]
         for total, dashes in BOUNDARIES.items():

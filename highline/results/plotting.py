@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from highline import checks
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -41,9 +43,28 @@ def figure_of(panel: "Axes") -> "Figure":
 
 def literal(text: object) -> str:
     """`text` in a form that matplotlib shows as written, not as mathematics or not at all."""
-    shown = str(text).replace("$", r"\$")
-    # A leading underscore would hide the entry from the legend.
-    return "\N{ZERO WIDTH SPACE}" + shown if shown.startswith("_") else shown
+    return _unhidden(str(text).replace("$", r"\$"))
+
+
+def label_of(label: object, latex: bool) -> str | None:
+    """A user's label, for matplotlib. Faulty mathematics is refused now, and not at the drawing."""
+    if not checks.flag("latex", latex) or label is None:
+        return None if label is None else literal(label)
+    from matplotlib import cbook, mathtext, rcParams
+
+    if cbook.is_math_text(text := str(label)) and not rcParams["text.usetex"]:
+        try:
+            mathtext.MathTextParser("path").parse(text)
+        except ValueError as error:
+            raise ValueError(
+                f"label cannot be typeset, so mend it or drop latex=True:{error}"
+            ) from None
+    return _unhidden(text)
+
+
+def _unhidden(label: str) -> str:
+    """A leading underscore would hide the entry from the legend."""
+    return "\N{ZERO WIDTH SPACE}" + label if label.startswith("_") else label
 
 
 def explain(panel: "Axes", meaning: str, line: dict[str, Any] | None = None) -> None:
