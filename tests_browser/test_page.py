@@ -17,7 +17,7 @@ FIGURE = "name => Bokeh.documents[0].get_model_by_name(name)"
 
 
 def drawn(page, quantity="excess_risk"):
-    """The values of each line in a plot. The curve is the last but one, before its asymptote."""
+    """The values of each line in a plot. The order is pins, curve, asymptote and runs."""
     source = f"({FIGURE})(name).renderers.at(-1).data_source"
     return page.evaluate(f"name => {source}.data.ys.map(line => Array.from(line))", quantity)
 
@@ -120,9 +120,10 @@ def test_runs_can_be_cancelled_and_then_lie_in_their_band(tab):
     press(page, "Run SGD")
     shows(page, "#messages .agrees", "20 runs at d = 1000, to t = 1.")
     shows(page, "#script", "hl.simulate(problem, rule, 1, d=1000, runs=20, seed=0)")
-    band = f"({FIGURE})('excess_risk').renderers[0].data_source.data"
+    expect(page.locator("#ratio")).to_be_visible()
+    band = f"({FIGURE})('ratio').renderers[0].data_source.data"
     low, high = (page.evaluate(f"Array.from({band}.{edge})") for edge in ("y1", "y2"))
-    runs = np.array(drawn(page)[:20])
+    runs = np.array(drawn(page, "ratio")[:20])
     assert 0.75 < np.mean((low < runs) & (runs < high)) < 1
 
 

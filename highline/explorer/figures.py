@@ -1,8 +1,8 @@
-"""The plane and the two plots of curves, in Bokeh."""
+"""The plane and the plots of curves, in Bokeh."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from bokeh import events, models, palettes, plotting
@@ -28,6 +28,15 @@ _AXIS = {
     "major_tick_in": 0,
     "minor_tick_line_color": None,
 }
+
+
+class Line(NamedTuple):
+    xs: Floats
+    ys: Floats
+    colour: str
+    width: float = 1.5
+    alpha: float = 1.0
+    dash: tuple[int, ...] = ()
 
 
 def _figure(name: str, x_label: str, y_label: str, **options: Any) -> Any:
@@ -109,57 +118,69 @@ class PlaneFigure:
         }
 
 
-class CurveFigure:
-    """One quantity against time, in log–log axes."""
+class TimeFigure:
+    """Lines against time, over a band. Stacked figures share `times`, the horizontal range."""
 
-    def __init__(self, quantity: str, x_label: str, x_range: Any) -> None:
+    def __init__(self, name: str, x_label: str, y_label: str, times: Any, **options: Any) -> None:
         self.figure = figure = _figure(
-            quantity,
+            name,
             x_label,
-            quantity.replace("_", " "),
+            y_label,
             x_axis_type="log",
-            y_axis_type="log",
-            x_range=x_range,
-            y_range=models.Range1d(0.1, 1),
+            x_range=times,
             tools="box_zoom,reset,save",
             min_border_left=72,
             min_border_right=20,
+            **options,
         )
         if not x_label:
-            figure.xaxis.formatter = models.PrintfTickFormatter(format=" ")
+            figure.xaxis.formatter = models.PrintfTickFormatter(format="")
+            figure.xaxis.major_label_standoff = -12
+        figure.yaxis.ticker.desired_num_ticks = 4
         figure.toolbar.autohide, figure.toolbar_inner = True, True
-        self._quantity, self._ends = quantity, dict[str, tuple[float, float]]()
         self._band = _source("x", "y1", "y2")
-        self._lines = _source("xs", "ys", "colour", "width", "alpha", "dash")
+        self._lines = _source(*Line._fields)
         figure.varea(source=self._band, color=RUNS_COLOUR, alpha=0.22)
         figure.multi_line(
             source=self._lines, color="colour", width="width", alpha="alpha", line_dash="dash"
         )
 
+    def _draw(self, lines: list[Line], band: Floats) -> None:
+        self._band.data = dict(zip(("x", "y1", "y2"), band, strict=True))
+        self._lines.data = {name: [getattr(line, name) for line in lines] for name in Line._fields}
+
+
+class RatioFigure(TimeFigure):
+    """The runs over their prediction. Across decades of risk, the band is too thin to see."""
+
+    def __init__(self, times: Any) -> None:
+        super().__init__("ratio", "", "runs ÷ pred.", times)
+
+    def show(self, comparison: hl.Comparison | None) -> None:
+        self._draw(*_runs(comparison, "excess_risk", relative=True))
+
+
+class CurveFigure(TimeFigure):
+    """One quantity in log–log axes."""
+
+    def __init__(self, quantity: str, x_label: str, times: Any) -> None:
+        options = {"y_axis_type": "log", "y_range": models.Range1d(0.1, 1)}
+        super().__init__(quantity, x_label, quantity.replace("_", " "), times, **options)
+        self._quantity, self._ends = quantity, dict[str, tuple[float, float]]()
+
     def show(self, curves: Sequence[Curve], comparison: hl.Comparison | None) -> None:
-        """Draw the curve, which comes first, over the pins and the runs."""
-        name, lines = self._quantity, list[tuple[Any, ...]]()
-        t = low = high = np.zeros(0)
-        if comparison is not None:
-            runs, finite = comparison.simulation, comparison.prediction
-            lines += [(*_drawn(runs.t, y), RUNS_COLOUR, 0.8, 0.45, []) for y in getattr(runs, name)]
-            lines.append((*_drawn(finite.t, getattr(finite, name)), FINITE_COLOUR, 1.5, 1, []))
-            if comparison.fluctuations:
-                low, high = comparison.fluctuations.band(name)
-                kept = (runs.t > 0) & (low > 0) & (high < math.inf)
-                t, low, high = runs.t[kept], low[kept], high[kept]
+        """Draw the pins, then the curve, which is the first of `curves`, and then the runs."""
+        name, lines = self._quantity, list[Line]()
         for curve, colour in reversed(list(zip(curves, CURVE_COLOURS, strict=False))):
             if found := curve.prediction:
                 width = 3 if curve is curves[0] else 2
-                lines.append((*_drawn(found.t, getattr(found, name)), colour, width, 1, []))
-        self._fit("x_range", [line[0] for line in lines])
-        self._fit("y_range", [line[1] for line in lines])
+                lines.append(Line(*_drawn(found.t, getattr(found, name)), colour, width))
+        runs, band = _runs(comparison, name)
+        self._fit("x_range", [line.xs for line in lines + runs])
+        self._fit("y_range", [line.ys for line in lines + runs])
         # A law is far off at early times, so it has no say in the axes.
-        lines.append((*_drawn(*curves[0].asymptote(name)), INK, 1.5, 1, [6, 4]))
-        self._band.data = {"x": t, "y1": low, "y2": high}
-        self._lines.data = dict(
-            zip(self._lines.data, map(list, zip(*lines, strict=True)), strict=True)
-        )
+        law = Line(*_drawn(*curves[0].asymptote(name)), INK, dash=(6, 4))
+        self._draw([*lines, law, *runs], band)
 
     def _fit(self, axis: str, arrays: list[Floats]) -> None:
         """Round a range out to half decades, so that it holds still while the curve moves."""
@@ -173,6 +194,24 @@ class CurveFigure:
                 getattr(self.figure, axis).update(
                     start=start, end=end, reset_start=start, reset_end=end
                 )
+
+
+def _runs(
+    comparison: hl.Comparison | None, name: str, relative: bool = False
+) -> tuple[list[Line], Floats]:
+    """The runs and their prediction, and the times and the two edges of the predicted band."""
+    lines, band = list[Line](), np.zeros((3, 0))
+    if comparison is None:
+        return lines, band
+    t, predicted = comparison.simulation.t, getattr(comparison.prediction, name)
+    unit = np.where((predicted > 0) & (predicted < math.inf), predicted, np.nan) if relative else 1
+    for run in getattr(comparison.simulation, name):
+        lines.append(Line(*_drawn(t, run / unit), RUNS_COLOUR, 0.8, 0.5))
+    lines.append(Line(*_drawn(t, predicted / unit), FINITE_COLOUR, 1.2))
+    if comparison.fluctuations:
+        low, high = np.array(comparison.fluctuations.band(name)) / unit
+        band = np.array([t, low, high])[:, (t > 0) & (low > 0) & (high < math.inf)]
+    return lines, band
 
 
 def _drawn(t: Floats, values: Floats) -> tuple[Floats, Floats]:

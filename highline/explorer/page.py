@@ -9,7 +9,7 @@ from typing import Any
 from bokeh import layouts, models
 
 from highline.explorer import controls
-from highline.explorer.figures import CurveFigure, PlaneFigure
+from highline.explorer.figures import CurveFigure, PlaneFigure, RatioFigure
 from highline.explorer.session import Session
 from highline.explorer.texts import CURVE_COLOURS, texts_of
 
@@ -65,6 +65,7 @@ class Page:
             CurveFigure("excess_risk", "", times),
             CurveFigure("learning_rate", "t = steps / d", times),
         )
+        self._ratio = RatioFigure(times)
         self._cancel = self._button("Cancel", session.cancel)
         actions = [
             self._button("Run SGD", session.run, "primary"),
@@ -93,7 +94,7 @@ class Page:
             self._address,
             self._file,
             self._plane.figure,
-            *(each.figure for each in self._curves),
+            *(each.figure for each in (*self._curves, self._ratio)),
         ):
             document.add_root(root)
         document.title = "highline explorer"
@@ -180,6 +181,8 @@ class Page:
         if self._is_new("curves", session.comparison, *curves):
             for figure in self._curves:
                 figure.show(curves, session.comparison)
+        if self._is_new("ratio", session.comparison):
+            self._ratio.show(session.comparison)
         if self._is_new("plane", session.plane, state["colour"]):
             self._plane.show(session.plane, state["colour"])
         states = [state, *(pin.state for pin in session.pins)]

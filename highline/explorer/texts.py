@@ -62,10 +62,12 @@ def _legend(session: Session) -> str:
     if any(len(session.curve.asymptote(name)[0]) for name in ("excess_risk", "learning_rate")):
         keys.append((f"2px dashed {INK}", "asymptote"))
     if (comparison := session.comparison) is not None:
-        keys.append((f"1px solid {RUNS_COLOUR}", "runs of SGD"))
+        keys.append((f"1px solid {RUNS_COLOUR}", "runs"))
         keys.append((f"2px solid {FINITE_COLOUR}", f"prediction at d = {session.state['d']}"))
         if comparison.fluctuations:
             keys.append((f"10px solid {RUNS_COLOUR}40", "its 90% band"))
+    kind = ' class="runs"' * (comparison is not None)  # The page then makes room for their ratio.
     return "".join(
-        f'<span><i style="border-top: {line}"></i>{escape(name)}</span>' for line, name in keys
+        f'<span{kind}><i style="border-top: {line}"></i>{escape(name)}</span>'
+        for line, name in keys
     )
