@@ -21,9 +21,12 @@ CHOICES = {
         "{law}",
         "{law}.at_dimension({d})  # +finite",
         "hl.Problem.from_arrays({decay}, {signal} * {decay}, loss={loss}{noise})  # +finite +at_0",
-        "hl.Problem.from_data({signal} * {rows}, np.cos(np.arange(60)))  # +finite +squares +dense",
+        "hl.Problem.from_arrays(np.cov({rows}.T), {signal} * np.ones(20), loss={loss}{noise})"
+        "  # +finite +at_0 +matrix",
+        "hl.Problem.from_data({signal} * {rows}, np.cos(np.arange(60)))"
+        "  # +finite +squares +dense +rows",
         "hl.Problem.from_data({signal} * {rows}, {outputs}{x0}, test=({rows}, {outputs}))"
-        "  # +squares +dense +probe",
+        "  # +squares +dense +probe +rows",
         "hl.Problem.random_features({decay}, {decay}, d={features}{noise})"
         "  # +squares +dense +contour",
         "hl.Problem.scaling_law({features}, {powers}{noise})  # +finite +squares",
@@ -56,7 +59,10 @@ CHOICES = {
     ],
     "delta": ["", ", delta={share}  # -null_space", ", delta=1 + 0.7 * {share}  # steep"],
     "start": ["  # -saddle", ", overlap={share}", ", overlap={share}, init_norm={size}"],
-    "noise": ["", ", noise_std={size}"],
+    "noise": [
+        *["", ", noise_std={size}"] * 2,
+        ", noise_std={size}, noise_dof=2.01 + 5 * {size}  # squares +heavy",
+    ],
     "decay": ["np.arange(1, 201.0) ** -{exponent}"],
     "rows": ["np.random.default_rng({seed}).standard_normal((60, 20))"],
     "outputs": ["np.eye(3)[np.arange(60) % 3]"],
@@ -67,7 +73,9 @@ CHOICES = {
         "{scalar}",
         "{wrapper}",
         "{wrapper}",
-        "{coordinatewise}  # squares -dense -contour +coordinatewise",
+        "{coordinatewise}  # squares -dense -contour -matrix -heavy +coordinatewise",
+        "{adam}  # -dense -contour +coordinatewise +adam",
+        "{sampled}  # -rows +sampled",
     ],
     "scalar": [
         "hl.Constant({rate})  # +fixed",
@@ -95,6 +103,20 @@ CHOICES = {
     "shape": ["Cosine", "Linear", "WarmupStableDecay"],
     "factor": ["(1 + t) ** -{share}", "min(t / {size}, 1)", "(1 if t < {size} else 0.3)"],
     "coordinatewise": ["hl.SignSGD({rate})", "hl.BCOS({rate}, '{mode}', 0.9, {weight_decay})"],
+    "adam": [
+        "hl.Adam(gamma={rate}, weight_decay={weight_decay})",
+        "hl.Adam(gamma={rate}, betas=({share}, 0.99), eps={radius})",
+        "hl.Scaled(hl.Adam(gamma={rate}), lambda t: {factor})",
+        "hl.Clipped(hl.Adam(gamma={rate}), {size})",
+        "hl.RMSprop(gamma={rate}, beta={share})",
+        "hl.AdaGrad(gamma={rate}, b={size})",
+    ],
+    "sampled": [
+        "hl.Clipped({scalar}, {size})",
+        "hl.Normalised({rate})",
+        "hl.StochasticPolyak({size}, {rate})",
+        "hl.Armijo(10 * {rate}, {share})",
+    ],
     "mode": ["conceptual", "g", "m", "c", "c-simple"],
     "weight_decay": ["0", "{size}"],
     "times": [
@@ -109,12 +131,13 @@ CHOICES = {
     "option": [
         "",
         "",
-        ", statistics=dict(gradient=np.square)",
+        ", statistics=dict(gradient=np.square)  # -matrix",
         ", method='contour'  # -coordinatewise -momentum -probe",
         ", method='eigen'  # dense -probe",
         ", method='discrete'  # finite -coordinatewise -dense",
         ", batch_size={batch}  # -coordinatewise -probe -dense",
-        ", method='exact'  # finite squares fixed short",
+        ", batch_size={batch}  # adam",
+        ", method='exact'  # finite squares fixed short -sampled",
     ],
 }
 
