@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import highline as hl
-from validation.checks.harness import split
+from validation.checks.harness import samples
 
 NOISY = hl.Problem(hl.Isotropic(), noise_std=1)
 
@@ -51,7 +51,7 @@ def test_false_alarms_are_rare_and_the_resolution_is_kept(d, size, predicted):
     curve, trials = hl.predict(NOISY.at_dimension(d), hl.AdaGradNorm(), np.arange(13) / 4), 100
     pool = hl.simulate(curve.problem, curve.rule, curve.t, runs=size * trials, seed=0)
     alarms = misses = 0
-    for sample in split(pool, size):
+    for sample in samples(pool, size, trials):
         true = hl.compare(curve, sample)
         assert (true.fluctuations is not None) is predicted
         alarms += not true.agrees

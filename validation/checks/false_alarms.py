@@ -1,108 +1,140 @@
-"""How often `compare` rejects a true prediction, and how often it catches a wrong one."""
+"""How often `compare` rejects a true prediction, and how often it lets a wrong one pass.
+
+Each setting is simulated once. Its comparisons draw their runs from that pool, so each of them sees
+independent runs, although two comparisons may share some.
+"""
 
 import dataclasses
-import itertools
+import warnings
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 import highline as hl
-from validation.checks.harness import Check
+from validation.checks.harness import Check, samples
 
-PROMISED = 1e-3
-# A row misses on a count of alarms that the promised rate would exceed with this chance.
-LEVEL = 1e-3
-LEAST_POWER = 0.95
-PER_RUN = ("risk", "excess_risk", "learning_rate", "squared_distance", "covariance", "diverged_at")
+MOST_ALARMS, MOST_MISSES = 0.002, 0.05
+POOL, SIZES, TIMES = 1000, (1, 5, 30), 33
+# The comparisons for each setting and size: with the true curve, and with each wrong one.
+TRUE, WRONG = 250, 30
 
-ISOTROPIC = hl.Problem(hl.Isotropic())
+ISOTROPIC, NOISY = hl.Problem(hl.Isotropic()), hl.Problem(hl.Isotropic(), noise_std=1)
 CLEAN = hl.Problem(hl.Eigenvalues([1, 0.25]))
-NOISY = hl.Problem(hl.Eigenvalues([1, 0.25]), noise_std=0.5)
-# A setting is a problem, d, a rule, a horizon and the method of the prediction.
-ORDINARY = (
-    (NOISY, 64, hl.AdaGradNorm(), 5, "auto"),
-    (NOISY, 64, hl.Constant(0.8), 5, "exact"),
-    (NOISY, 128, hl.DoG(0.1), 5, "auto"),
-    (hl.Problem(hl.PowerLaw(0.2), delta=0.5, noise_std=0.5), 64, hl.Polyak(), 5, "auto"),
-)
-SMALL = (
-    (NOISY, 8, hl.Constant(0.8), 10, "exact"),
-    (NOISY, 16, hl.AdaGradNorm(0.7), 10, "auto"),
-)
-DECAYS = (
-    (CLEAN, 64, hl.LineSearch(), 60, "auto"),
-    (CLEAN, 64, hl.AdaGradNorm(), 60, "auto"),
-    (ISOTROPIC, 32, hl.Constant(1), 300, "auto"),
-)
-# The runs spread over many decades here, so the mean comes from ones that are rarely drawn.
-EXACT_DECAYS = ((ISOTROPIC, 16, hl.Constant(1), 300, "exact"),)
-# The settings, the runs in one comparison, and the comparisons in each setting.
+TWO = hl.Problem(hl.Eigenvalues([1.75, 0.25]), noise_std=0.5)
+SPIKED = hl.Problem(hl.Eigenvalues([10, 0.5], multiplicities=[1, 19]), noise_std=0.5)
+
+
+class Setting(NamedTuple):
+    law: hl.Problem
+    d: int
+    rule: hl.Rule
+    horizon: float
+    method: str = "auto"
+
+    def drawn(self, seed: int) -> tuple[hl.Prediction, hl.Simulation]:
+        problem, t = self.law.at_dimension(self.d), np.linspace(0, self.horizon, TIMES)
+        # Some settings are chosen because the equations' conditions fail in them.
+        with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
+            truth = hl.predict(problem, self.rule, t, method=self.method)
+        return truth, hl.simulate(problem, self.rule, t, runs=POOL, seed=seed)
+
+
+def drop(t):
+    return 1.0 if t < 2.5 else 0.1
+
+
 FAMILIES = {
-    "ordinary settings, 5 runs": (ORDINARY, 5, 500),
-    "ordinary settings, 10 runs": (ORDINARY, 10, 200),
-    "ordinary settings, 30 runs": (ORDINARY, 30, 50),
-    "d = 8 and 16, 5 runs": (SMALL, 5, 400),
-    "long noiseless decays, 10 runs": (DECAYS, 10, 100),
-    'a long noiseless decay against method="exact", 30 runs': (EXACT_DECAYS, 30, 100),
+    "ordinary settings": (
+        Setting(NOISY, 256, hl.AdaGradNorm(), 8),
+        Setting(TWO, 100, hl.Polyak(), 5),
+        Setting(TWO, 128, hl.DoG(0.1), 5),
+        Setting(TWO, 64, hl.Constant(0.8), 5, "exact"),
+        Setting(hl.Problem(hl.Isotropic(), hl.Logistic()), 128, hl.AdaGradNorm(), 8),
+        Setting(TWO, 200, hl.Momentum(hl.Constant(0.5)), 5),
+    ),
+    "b²d of 6 to 41": (
+        Setting(NOISY, 256, hl.AdaGradNorm(b=0.15), 4),
+        Setting(NOISY, 256, hl.AdaGradNorm(0.3, b=0.2), 1),
+        Setting(ISOTROPIC, 256, hl.AdaGradNorm(b=0.4), 4),
+    ),
+    "intrinsic dimensions of 5 to 29": (
+        Setting(TWO, 8, hl.Constant(0.8), 10, "exact"),
+        Setting(SPIKED, 100, hl.Constant(0.5), 5),
+        Setting(NOISY, 16, hl.AdaGradNorm(0.7), 10),
+        Setting(SPIKED, 300, hl.AdaGradNorm(), 5),
+    ),
+    "a jump that was not declared": (
+        Setting(NOISY, 255, hl.Schedule(drop), 5),
+        Setting(TWO, 128, hl.Scaled(hl.AdaGradNorm(), drop), 5),
+        Setting(NOISY, 21, hl.Schedule(drop), 5),
+    ),
+    "long decays": (
+        Setting(ISOTROPIC, 64, hl.Constant(1), 300),
+        Setting(CLEAN, 128, hl.LineSearch(), 60),
+        Setting(CLEAN, 128, hl.AdaGradNorm(), 60),
+        Setting(ISOTROPIC, 16, hl.Constant(1), 300, "exact"),
+    ),
 }
 
 
-def simulations(problem, rule, t, runs, count, seed) -> list[hl.Simulation]:
-    """`count` independent simulations, cut from a large one, which is quicker."""
-    pool = hl.simulate(problem, rule, t, runs=runs * count, seed=seed)
-    return [
-        dataclasses.replace(pool, **{name: getattr(pool, name)[k::count] for name in PER_RUN})
-        for k in range(count)
-    ]
+def share(name: str, events: list[bool], expected: float, allowed: float) -> Check:
+    title = f"{name}: {sum(events)} of {len(events)}"
+    return Check(title, float(np.mean(events)), expected, allowed, relative=False)
 
 
-def rejections(prediction, samples) -> list[bool]:
-    return [not hl.compare(prediction, sample).agrees for sample in samples]
+def scaled(truth: hl.Prediction, factor: np.ndarray) -> hl.Prediction:
+    return dataclasses.replace(truth, excess_risk=truth.excess_risk * factor)
 
 
-def alarm_rate(name: str, alarms: list[bool]) -> Check:
-    """Fewer alarms than promised are no fault: the power is checked apart."""
-    most = (stats.binom.isf(LEVEL, len(alarms), PROMISED) + 0.5) / len(alarms)
-    title = f"false alarms, {name}: {sum(alarms)} of {len(alarms)}"
-    allowed = max(most - PROMISED, PROMISED)
-    return Check(title, float(np.mean(alarms)), PROMISED, allowed, relative=False)
+def passed_off(truth: hl.Prediction, sample: hl.Simulation) -> Iterator[bool]:
+    """Whether curves agree that are off by just over `rtol`, at only the time hardest to test.
+
+    `rtol` is the least at which the true curve is not inconclusive.
+    """
+    true = hl.compare(truth, sample)
+    hardest = np.arange(TIMES) == true.tolerance["excess_risk"].argmax()
+    rtol = min(true.resolution, 1e100)
+    for factor in 1 + 1.01 * rtol, 1 / (1 + 1.01 * rtol):
+        wrong = scaled(truth, np.where(hardest, factor, 1.0))
+        yield hl.compare(wrong, sample, rtol=rtol).verdict == "agrees"
 
 
-def false_alarms() -> Iterator[Check]:
-    seeds, everything = itertools.count(), []
-    for name, (settings, runs, count) in FAMILIES.items():
-        alarms = []
-        for law, d, rule, t, method in settings:
-            problem = law.at_dimension(d)
-            truth = hl.predict(problem, rule, t, method=method)
-            alarms += rejections(truth, simulations(problem, rule, t, runs, count, next(seeds)))
-        everything += alarms
-        yield alarm_rate(name, alarms)
-    yield alarm_rate("in all", everything)
+def family(name: str, seed: int) -> Iterator[Check]:
+    alarms, misses, caught = [], [], []
+    for k, setting in enumerate(FAMILIES[name]):
+        truth, pool = setting.drawn(100 * seed + k)
+        has_bands = hl.compare(truth, pool).fluctuations is not None
+        for size in SIZES if has_bands else SIZES[1:]:
+            alarms += [not hl.compare(truth, s).agrees for s in samples(pool, size, TRUE)]
+            misses += [m for s in samples(pool, size, WRONG) for m in passed_off(truth, s)]
+        if name == "long decays" and has_bands:
+            for error in 0.05, -0.05:
+                wrong = scaled(truth, (truth.excess_risk / truth.excess_risk[0]) ** error)
+                caught += [not hl.compare(wrong, s).agrees for s in samples(pool, 30, WRONG)]
+    yield share(f"{name}: false alarms", alarms, 0.0, MOST_ALARMS)
+    yield share(f"{name}: curves off by just over rtol that agree", misses, 0.0, MOST_MISSES)
+    if caught:
+        yield share(f"{name}: 30 runs catch a decay 5% too fast or slow", caught, 1.0, MOST_MISSES)
 
 
 def power() -> Iterator[Check]:
-    d, runs, count, horizon = 1024, 30, 40, 10
-    problem, rule = NOISY.at_dimension(d), hl.AdaGradNorm()
-    samples = simulations(problem, rule, horizon, runs, count, seed=100)
-    truth = hl.predict(problem, rule, horizon)
-    t, louder = truth.t, dataclasses.replace(problem, noise_std=1.05 * problem.noise_std)
-    high = truth.risk * np.where(t >= 5, 1.03, 1)
-    late = truth.excess_risk * np.where(t > 0.9 * horizon, 1.15, 1)
-    for fault, prediction in {
-        "a risk 3% too high from t = 5": hl.Prediction.from_arrays(t, risk=high),
-        "η 3% too high": hl.predict(problem, hl.AdaGradNorm(eta=1.03), t),
-        "ω 5% too high": hl.predict(louder, rule, t),
-        "an excess risk 15% too high in the last tenth": hl.Prediction.from_arrays(
-            t, excess_risk=late
-        ),
-    }.items():
-        share = float(np.mean(rejections(prediction, samples)))
-        title = f"share of {count} comparisons ({runs} runs, d = {d}) that catch {fault}"
-        yield Check(title, share, 1.0, 1 - LEAST_POWER, relative=False)
+    """The tail is from t = 2 to 16."""
+    truth, pool = Setting(NOISY, 1024, hl.AdaGradNorm(), 16).drawn(seed=1000)
+    for size, error, least in (5, 0.1, 0.75), (30, 0.05, 0.9), (1, 0.25, 0.75):
+        for signed in error, -error:
+            tail = truth.excess_risk * (1 + signed * (truth.t >= 2))
+            formula = hl.Prediction.from_arrays(truth.t, excess_risk=tail)
+            caught = [not hl.compare(formula, s).agrees for s in samples(pool, size, TRUE)]
+            title = f"d = 1024, runs = {size}: a tail that is off by {signed:+.0%} is caught"
+            yield share(title, caught, 1.0, 1 - least)
 
 
 def run() -> Iterator[Check]:
-    yield from false_alarms()
     yield from power()
+    for seed, name in enumerate(FAMILIES):
+        yield from family(name, seed)
+
+
+def quick() -> Iterator[Check]:
+    return family("b²d of 6 to 41", seed=1)

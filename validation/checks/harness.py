@@ -1,6 +1,7 @@
 """The rows of the validation report."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,11 @@ def worst_point(name: str, measured: ArrayLike, expected: ArrayLike, tolerance: 
     return Check(name, float(measured.flat[k]), float(expected.flat[k]), float(tolerance.flat[k]))
 
 
-def split(pool: hl.Simulation, runs: int) -> list[hl.Simulation]:
-    """Independent simulations of `runs` runs each. Cutting them from one is quicker."""
-    return [
-        dataclasses.replace(pool, **{name: getattr(pool, name)[k : k + runs] for name in PER_RUN})
-        for k in range(0, pool.runs - runs + 1, runs)
-    ]
+def samples(pool: hl.Simulation, runs: int, count: int) -> Iterator[hl.Simulation]:
+    """`count` simulations of `runs` runs each. They share no run until the pool is used up."""
+    generator, each_pass = np.random.default_rng(0), pool.runs // runs
+    for k in range(count):
+        if k % each_pass == 0:
+            groups = generator.permutation(pool.runs)[: each_pass * runs].reshape(-1, runs)
+        chosen = groups[k % each_pass]
+        yield dataclasses.replace(pool, **{name: getattr(pool, name)[chosen] for name in PER_RUN})
