@@ -12,6 +12,7 @@ from highline.analysis.expectations import NUMERICAL_ERROR
 
 CLEAN, NOISY = hl.Problem(hl.Isotropic()), hl.Problem(hl.Isotropic(), noise_std=1)
 TWO = hl.Problem(hl.Eigenvalues([1.75, 0.25]), noise_std=0.5)
+SEPARATED = hl.Problem(hl.Isotropic(), hl.Logistic("hard"), signal_scale=300, overlap=0.2)
 D = 10_000
 
 
@@ -108,12 +109,16 @@ def test_what_has_no_bands_is_refused_by_name(problem, rule, cause):
 
 
 @pytest.mark.parametrize(
-    ("d", "rule", "cause"),
-    [(20, hl.Constant(0.5), "intrinsic dimension"), (256, hl.AdaGradNorm(0.1, 0.1), "one sample")],
+    ("problem", "d", "rule", "cause"),
+    [
+        (NOISY, 20, hl.Constant(0.5), "intrinsic dimension"),
+        (NOISY, 256, hl.AdaGradNorm(0.1, 0.1), "one sample changes"),
+        (SEPARATED, 256, hl.Constant(0.1), "has a gradient that matters"),
+    ],
 )
-def test_a_condition_that_fails_is_named(d, rule, cause):
+def test_a_condition_that_fails_is_named(problem, d, rule, cause):
     with pytest.warns(hl.ValidityWarning, match=cause):
-        hl.fluctuations(NOISY, rule, 1, d=d)
+        hl.fluctuations(problem, rule, 1, d=d)
 
 
 def test_a_band_needs_a_known_name_and_a_share():

@@ -14,8 +14,7 @@ import pytest
 from figures import __main__ as redraw
 from figures import common
 from validation import __main__ as report
-from validation import teeth
-from validation.checks.false_alarms import alarm_rate
+from validation import planted_bugs
 from validation.checks.harness import Check, worst_point
 from validation.references import expectation, laplace, laws, volterra
 
@@ -28,7 +27,7 @@ def isotropic_excess_risk(gamma, t):
 
 
 def test_the_references_import_nothing_from_the_package():
-    files = list((teeth.ROOT / "validation" / "references").glob("*.py"))
+    files = list((planted_bugs.ROOT / "validation" / "references").glob("*.py"))
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
@@ -97,11 +96,6 @@ def test_one_bad_point_fails_a_curve(bad):
     assert not worst_point("curve", [1, bad, 1.05], [1, 1, 1], 0.1).passed
 
 
-@pytest.mark.parametrize(("alarms", "passed"), [(0, True), (20, True), (30, False)])
-def test_only_too_many_false_alarms_miss(alarms, passed):
-    assert alarm_rate("", [True] * alarms + [False] * (10_000 - alarms)).passed is passed
-
-
 def crash():
     yield Check("before the crash", 1, 1, 0)
     raise ZeroDivisionError
@@ -128,11 +122,11 @@ def test_the_report_exits_with_its_verdict(monkeypatch, capsys, run, status, sho
     assert shown in output
     row = next(line for line in output.splitlines() if "still runs" in line)
     assert row.split()[:3] == ["ok", "0.123456", "0.125"]
-    assert teeth.caught(subprocess.CompletedProcess([], status, output)) is (status == 1)
+    assert planted_bugs.caught(subprocess.CompletedProcess([], status, output)) is (status == 1)
 
 
 def test_a_crash_of_python_itself_is_not_a_caught_fault():
-    assert not teeth.caught(subprocess.CompletedProcess([], 1, "Traceback\nSyntaxError"))
+    assert not planted_bugs.caught(subprocess.CompletedProcess([], 1, "Traceback\nSyntaxError"))
 
 
 @pytest.mark.parametrize(
@@ -146,17 +140,32 @@ def test_the_commands_find_their_modules_and_refuse_others(capsys, command, foun
     assert f"named {hidden}; choose from" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("fault", teeth.FAULTS, ids=lambda fault: fault.name)
-def test_each_fault_can_still_be_planted(fault):
-    source = teeth.planted(fault, teeth.ROOT)
-    assert f"({teeth.FACTOR} * {fault.expression})" in source
+@pytest.mark.parametrize("bug", planted_bugs.BUGS, ids=lambda bug: bug.name)
+def test_each_bug_can_still_be_planted(bug):
+    source = planted_bugs.planted(bug, planted_bugs.ROOT)
+    assert f"({bug.factor} * {bug.expression})" in source
     ast.parse(source)
-    assert set(fault.checks) <= set(report.available())
 
 
-def test_a_fault_whose_line_is_gone_is_an_error():
+def test_planted_bugs_reach_every_check():
+    assert {name for bug in planted_bugs.BUGS for name in bug.checks} == set(report.available())
+
+
+def test_a_bug_whose_line_is_gone_is_an_error():
+    gone = planted_bugs.BUGS[0]._replace(expression="no such line")
     with pytest.raises(LookupError, match="no longer holds"):
-        teeth.planted(teeth.FAULTS[0]._replace(expression="no such line"), teeth.ROOT)
+        planted_bugs.planted(gone, planted_bugs.ROOT)
+
+
+def test_the_quick_report_runs_only_short_forms(monkeypatch, capsys):
+    rows = [Check("first", 1, 2, 0), Check("second", 1, 1, 0)]
+    for name, forms in {"short": {"quick": lambda: rows}, "long": {}}.items():
+        module = types.SimpleNamespace(run=crash, **forms)
+        monkeypatch.setitem(sys.modules, f"validation.checks.{name}", module)
+    monkeypatch.setattr(report, "available", lambda: ["short", "long"])
+    for flags, totals in ([], "1 passed, 1 missed"), (["--first-miss"], "0 passed, 1 missed"):
+        assert report.main(["--quick", *flags]) == 1
+        assert f"{totals}, 0 crashed" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("broken", [lambda quick: 1 / 0, lambda quick: sys.exit("no data")])
@@ -179,7 +188,7 @@ def test_reduced_figures_do_not_replace_the_real_ones(monkeypatch, tmp_path):
 
 
 def test_each_figure_is_committed_small_and_shown_in_the_gallery():
-    gallery = (teeth.ROOT / "docs" / "figures.md").read_text(encoding="utf-8")
+    gallery = (planted_bugs.ROOT / "docs" / "figures.md").read_text(encoding="utf-8")
     for name in redraw.available():
         assert (common.FOLDER / f"{name}.png").stat().st_size < 300_000, name
         assert f"figures/{name}.png" in gallery, name

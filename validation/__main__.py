@@ -1,7 +1,7 @@
 """Hold the library against theory: `python -m validation [NAME ...]`.
 
-Each module of `validation.checks` gives rows from its `run()`. The exit status is 1 if a row
-misses, and 3 if a module crashes or gives no rows.
+Each module of `validation.checks` gives rows from its `run()`, and may give a few cheap ones from
+its `quick()`. The exit status is 1 if a row misses, and 3 if a module crashes or gives no rows.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from types import ModuleType
 
 from validation import checks
 from validation.checks.harness import Check
@@ -35,14 +36,21 @@ def line(check: Check) -> str:
     )
 
 
-def report(name: str, done: list[Check]) -> bool:
+def module(name: str) -> ModuleType:
+    return importlib.import_module(f"{checks.__name__}.{name}")
+
+
+def report(name: str, done: list[Check], quick: bool, first_miss: bool) -> bool:
     """Print one module's rows as they come, and add them to `done`. False if it crashed."""
     print(f"\n== {name}\n{HEADER}", flush=True)
     started, before = time.process_time(), len(done)
     try:
-        for check in importlib.import_module(f"{checks.__name__}.{name}").run():
+        found = module(name)
+        for check in found.quick() if quick and hasattr(found, "quick") else found.run():
             print(line(check), flush=True)
             done.append(check)
+            if first_miss and not check.passed:
+                break
         if len(done) == before:
             raise RuntimeError(f"{name} checked nothing")
     except (Exception, SystemExit):  # The other modules still deserve their turn.
@@ -56,12 +64,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     known = available()
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}")
-    names = parser.parse_args(arguments).names or known
+    parser.add_argument("--quick", action="store_true", help="the short forms, in about a minute")
+    parser.add_argument("--first-miss", action="store_true", help="end each check at a miss")
+    options = parser.parse_args(arguments)
+    quick = options.quick
+    names = options.names or [name for name in known if not quick or hasattr(module(name), "quick")]
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no check is named {', '.join(unknown)}; choose from {', '.join(known)}")
 
     done: list[Check] = []
-    crashed = [name for name in names if not report(name, done)]
+    crashed = [name for name in names if not report(name, done, quick, options.first_miss)]
     missed = [check for check in done if not check.passed]
     print(f"\n{len(done) - len(missed)} passed, {len(missed)} missed, {len(crashed)} crashed")
     for check in missed:

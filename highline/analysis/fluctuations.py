@@ -62,9 +62,10 @@ def fluctuations(
 
     Raises:
         ValueError: The case is not covered, as with momentum or real rows.
+        SolverError: The rate is too rough to follow.
 
     Warns:
-        ValidityWarning: A condition of the theory fails, such as a large Tr K/‖K‖.
+        ValidityWarning: A condition of the theory fails, as when Tr K/‖K‖ is small.
     """
     checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
     if d is None and problem.dimension is None:
@@ -122,6 +123,11 @@ def conditions(problem: Problem, found: Corrections) -> list[Condition]:
             found.batch_share,
             0.1,
             f"the batch is so large that its mean gradient adds {found.batch_share:.0%} to G",
+        ),
+        Condition(
+            found.kurtosis / 600,
+            0.05,
+            f"only about one sample in {found.kurtosis:.0f} has a gradient that matters",
         ),
         Condition(0.25 * (found.kink > 1), 0.0, "the rate jumps or reaches 0 in some runs only"),
         Condition(

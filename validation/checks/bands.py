@@ -4,15 +4,12 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import stats
 
 import highline as hl
-from validation.checks.harness import Check, worst_point
+from validation.checks.harness import Check, mean_of_runs, worst_point
 
 RUNS = 4000
 SPREAD_ERROR, COVERAGE, COVERAGE_ERROR = 0.06, 0.9, 0.03
-# The chance that sampling error alone makes a row about the shift miss.
-LEVEL = 1e-4
 QUANTITIES = "excess_risk", "learning_rate", "squared_distance"
 
 NOISY = hl.Problem(hl.Isotropic(), noise_std=1)
@@ -56,8 +53,7 @@ def rows(name, law, d, rule, batch_size, horizon, seed) -> Iterator[Check]:
     yield worst_point(f"spread: {case}", np.log(values).std(axis=0, ddof=1), spread, SPREAD_ERROR)
     inside = ((low < values) & (values < high)).mean(axis=0)
     yield worst_point(f"coverage: {case}", inside, COVERAGE, COVERAGE_ERROR / COVERAGE)
-    error = stats.norm.isf(LEVEL / (2 * len(mean))) * values.std(axis=0) / RUNS**0.5
-    yield worst_point(f"shifted mean: {case}", values.mean(axis=0), mean, error / mean)
+    yield mean_of_runs(f"shifted mean: {case}", values, mean)
 
 
 def run() -> Iterator[Check]:

@@ -7,11 +7,9 @@ import numpy as np
 from scipy import stats
 
 import highline as hl
-from validation.checks.harness import Check, worst_point
+from validation.checks.harness import LEVEL, Check, mean_of_runs, worst_point
 from validation.references.expectation import mean_risk
 
-# The chance that sampling error alone makes one row miss.
-LEVEL = 1e-4
 RUNS, MANY_RUNS = 64, 10_000
 DIMENSIONS = (256, 1024, 4096, 16384)
 # Each is a whole number of steps in every dimension.
@@ -30,14 +28,6 @@ CASES = (
     (NOISY, hl.DAdaptation(0.3), DIMENSIONS),
     (NOISY, hl.Implicit(4), DIMENSIONS),
 )
-
-
-def mean_of_runs(name: str, runs: np.ndarray, expected: np.ndarray) -> Check:
-    """Allows sampling error alone, with Bonferroni's bound over the times."""
-    count, times = runs.shape
-    error = runs.std(axis=0, ddof=1) / math.sqrt(count)
-    quantile = stats.t.isf(LEVEL / (2 * times), count - 1)
-    return worst_point(name, runs.mean(axis=0), expected, quantile * error / expected)
 
 
 def exponent_error(result: hl.Concentration) -> float:
@@ -89,3 +79,7 @@ def expectation() -> Iterator[Check]:
 def run() -> Iterator[Check]:
     yield from expectation()
     yield from theorem()
+
+
+def quick() -> Iterator[Check]:
+    return expectation()

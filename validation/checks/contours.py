@@ -35,9 +35,9 @@ def _random_problem(generator: np.random.Generator) -> hl.Problem:
     )
 
 
-def _random_problems() -> Iterator[Check]:
+def _random_problems(count: int = RANDOM_PROBLEMS) -> Iterator[Check]:
     generator, gaps = np.random.default_rng(0), []
-    for k in range(RANDOM_PROBLEMS):
+    for k in range(count):
         problem, rule, t = _random_problem(generator), RULES[k % 3], 10 ** generator.uniform(0, 10)
         contour = hl.predict(problem, rule, t, method="contour")
         eigen = hl.predict(problem, rule, t, method="eigen", rtol=1e-10)
@@ -45,7 +45,7 @@ def _random_problems() -> Iterator[Check]:
             actual, expected = getattr(contour, name), getattr(eigen, name)
             compared = (expected > 1e-280) & (actual != expected)
             gaps.append(np.abs(actual[compared] / expected[compared] - 1).max(initial=0.0))
-    name = f"contour against eigen: largest relative gap on {RANDOM_PROBLEMS} random problems"
+    name = f"contour against eigen: largest relative gap on {count} random problems"
     yield Check(name, float(np.max(gaps)), 0.0, 1e-8, relative=False)
 
 
@@ -74,3 +74,7 @@ def _wishart() -> Check:
     gap = np.abs(np.concatenate(risks).mean(axis=0) / curve.risk - 1).max()
     name = "Marchenko–Pastur(0.5): largest gap of the mean risk on 10 Wishart matrices, d = 1000"
     return Check(name, float(gap), 0.0, 0.05, relative=False)
+
+
+def quick() -> Iterator[Check]:
+    return _random_problems(30)

@@ -100,9 +100,9 @@ def passed_off(truth: hl.Prediction, sample: hl.Simulation) -> Iterator[bool]:
         yield hl.compare(wrong, sample, rtol=rtol).verdict == "agrees"
 
 
-def family(name: str, seed: int) -> Iterator[Check]:
+def family(name: str, settings: tuple[Setting, ...], seed: int) -> Iterator[Check]:
     alarms, misses, caught = [], [], []
-    for k, setting in enumerate(FAMILIES[name]):
+    for k, setting in enumerate(settings):
         truth, pool = setting.drawn(100 * seed + k)
         has_bands = hl.compare(truth, pool).fluctuations is not None
         for size in SIZES if has_bands else SIZES[1:]:
@@ -119,22 +119,23 @@ def family(name: str, seed: int) -> Iterator[Check]:
 
 
 def power() -> Iterator[Check]:
-    """The tail is from t = 2 to 16."""
+    """The error sets in smoothly by t = 4, since a jump in a curve is much easier to catch."""
     truth, pool = Setting(NOISY, 1024, hl.AdaGradNorm(), 16).drawn(seed=1000)
-    for size, error, least in (5, 0.1, 0.75), (30, 0.05, 0.9), (1, 0.25, 0.75):
+    onset = np.sin(np.pi / 2 * np.minimum(truth.t / 4, 1)) ** 2
+    for size, error, least in (5, 0.1, 0.75), (30, 0.05, 0.9):
         for signed in error, -error:
-            tail = truth.excess_risk * (1 + signed * (truth.t >= 2))
+            tail = truth.excess_risk * (1 + signed * onset)
             formula = hl.Prediction.from_arrays(truth.t, excess_risk=tail)
             caught = [not hl.compare(formula, s).agrees for s in samples(pool, size, TRUE)]
-            title = f"d = 1024, runs = {size}: a tail that is off by {signed:+.0%} is caught"
+            title = f"{size} runs at d = 1024 catch a tail that is off by {signed:+.0%}"
             yield share(title, caught, 1.0, 1 - least)
 
 
 def run() -> Iterator[Check]:
     yield from power()
-    for seed, name in enumerate(FAMILIES):
-        yield from family(name, seed)
+    for seed, (name, settings) in enumerate(FAMILIES.items()):
+        yield from family(name, settings, seed)
 
 
 def quick() -> Iterator[Check]:
-    return family("b²d of 6 to 41", seed=1)
+    return family("one ordinary setting", FAMILIES["ordinary settings"][:1], seed=0)

@@ -1,5 +1,6 @@
 """The compute-optimal exponents of SGD on power-law random features, in each phase."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import highline as hl
@@ -45,3 +46,7 @@ def run() -> Iterator[Check]:
             ("exponent of d", found.dimension_exponent, 0.53 / 0.898, 0.57 / 0.978),
         ):
             yield Check(f"{name}, {what}", measured, limit, abs(of_ic - limit), False)
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(run(), 2)

@@ -4,11 +4,15 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 import highline as hl
-from validation.checks.harness import Check
+from validation.checks.harness import Check, mean_of_runs
 
 SPECTRUM = hl.Eigenvalues([1.5, 0.5])
-TIMES = [0.0, 0.25, 1.0, 2.0, 4.0, 8.0]
+TIMES = [0.25, 1.0, 2.0, 4.0, 8.0]
+# The limit leaves out terms of relative size 1/d. For K = I and γ = 1, their factor is 1.5·t.
+BIAS_TIMES_D = 12
 LOSSES = hl.LeastSquares(), hl.Logistic(), hl.Logistic("hard"), hl.PhaseRetrieval()
 RULES = (
     hl.Constant(0.1),
@@ -36,9 +40,9 @@ def coordinatewise_rules(beta=0.9, weight_decay=0.0):
         yield hl.SignSGD(0.4)
 
 
-def compared(problem, rule, d, runs, times=TIMES):
-    simulation = hl.simulate(problem, rule, times, d=d, runs=runs, seed=0)
-    return hl.compare(hl.predict(simulation.problem, rule, times), simulation)
+def both(problem, rule, d, runs):
+    simulation = hl.simulate(problem, rule, TIMES, d=d, runs=runs, seed=0)
+    return hl.predict(simulation.problem, rule, TIMES), simulation
 
 
 def pairs() -> Iterator[Check]:
@@ -47,8 +51,11 @@ def pairs() -> Iterator[Check]:
         problem = hl.Problem(SPECTRUM, loss, overlap=0.5, init_norm=0.5, noise_std=noise)
         # A logistic average at every step makes these two rules dearer.
         dear = isinstance(loss, hl.Logistic) and isinstance(rule, hl.Polyak | hl.LineSearch)
-        agrees = compared(problem, rule, 500 if dear else 8000, 20).agrees
-        yield Check(f"{loss}, {rule}, ω = {noise}: compare agrees", float(agrees), 1.0, 0.0)
+        d = 500 if dear else 8000
+        curve, runs = both(problem, rule, d, 20)
+        measured, expected = (np.hstack([c.excess_risk, c.learning_rate]) for c in (runs, curve))
+        title = f"{loss}, {rule}, ω = {noise}: the excess risk and the rate of 20 runs at d = {d}"
+        yield mean_of_runs(title, measured, expected, BIAS_TIMES_D / d)
 
 
 def heuristic() -> Iterator[Check]:
@@ -62,7 +69,8 @@ def heuristic() -> Iterator[Check]:
         ("a power law", hl.Problem(hl.PowerLaw(0.2), delta=0.3, noise_std=0.5), 800, 20, {}),
     ):
         for rule in coordinatewise_rules(**settings):
-            gap = compared(problem, rule, d, runs).deviation["risk"]
+            curve, simulation = both(problem, rule, d, runs)
+            gap = np.abs(simulation.risk.mean(axis=0) / curve.risk - 1).max()
             title = f"{rule} on {name}, d = {d}, {runs} runs: largest gap in the risk"
             yield Check(title, gap, 0.0, HEURISTIC, relative=False)
 
@@ -70,3 +78,7 @@ def heuristic() -> Iterator[Check]:
 def run() -> Iterator[Check]:
     yield from pairs()
     yield from heuristic()
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(pairs(), 12)

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 import highline as hl
 
+# The chance that sampling error alone makes one row miss.
+LEVEL = 1e-4
 PER_RUN = ("risk", "excess_risk", "learning_rate", "squared_distance", "covariance", "diverged_at")
 
 
@@ -35,6 +38,13 @@ def worst_point(name: str, measured: ArrayLike, expected: ArrayLike, tolerance: 
     # argmax picks a NaN first, and a NaN never passes.
     k = np.argmax(np.where(measured == expected, 0.0, shares))
     return Check(name, float(measured.flat[k]), float(expected.flat[k]), float(tolerance.flat[k]))
+
+
+def mean_of_runs(name: str, runs: np.ndarray, expected: np.ndarray, bias: float = 0.0) -> Check:
+    """Allows sampling error, with Bonferroni's bound over the times, and a relative `bias`."""
+    count, times = runs.shape
+    error = stats.t.isf(LEVEL / (2 * times), count - 1) * runs.std(axis=0, ddof=1) / count**0.5
+    return worst_point(name, runs.mean(axis=0), expected, error / expected + bias)
 
 
 def samples(pool: hl.Simulation, runs: int, count: int) -> Iterator[hl.Simulation]:

@@ -1,5 +1,6 @@
 """The solver at a constant rate against Laplace inversion in mpmath, out to t = 1e12."""
 
+import itertools
 from collections.abc import Iterator
 
 import highline as hl
@@ -36,3 +37,7 @@ def run() -> Iterator[Check]:
         for rtol in TOLERANCES:
             curve = hl.predict(problem, hl.Constant(gamma), times, rtol=rtol)
             yield worst_point(name, curve.excess_risk, expected, rtol)
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(run(), 3)

@@ -141,3 +141,7 @@ def run() -> Iterator[Check]:
     yield from threshold()
     yield from fixed_points_and_noise()
     yield from crossover()
+
+
+def quick() -> Iterator[Check]:
+    return power_laws()

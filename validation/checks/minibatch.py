@@ -63,7 +63,7 @@ def balancing() -> Iterator[Check]:
     net, x0 = network()
     for name, objective, step, epochs, settings, bound in (
         ("logistic, d = 500", logistic_regression(), 0.03, 100, {"batch_size": 20}, 1e-20),
-        ("tanh network", net, 0.1, 500, {"batch_size": 40, "x0": x0}, 1e-2),
+        ("tanh network", net, 0.1, 500, {"batch_size": 40, "x0": x0}, 1e-6),
     ):
         for order in ("cyclic", "replacement", "reshuffled", "symmetric"):
             plain, *balanced = (
@@ -80,3 +80,7 @@ def run() -> Iterator[Check]:
     yield from stationary_errors()
     yield from laws()
     yield from balancing()
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(stationary_errors(), 3)

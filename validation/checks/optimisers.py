@@ -4,6 +4,7 @@ Their equations are checked, not proved. These rows measure the gap that they le
 """
 
 import dataclasses
+import itertools
 import math
 import warnings
 from collections.abc import Iterator
@@ -110,3 +111,7 @@ def exponents() -> Iterator[Check]:
 def run() -> Iterator[Check]:
     yield from gaps()
     yield from exponents()
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(gaps(), 2)

@@ -1,6 +1,7 @@
 """Optimal schedules against closed forms, reference optima and tuned named schedules."""
 
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Iterator
@@ -66,3 +67,7 @@ def _optimum(problem: hl.Problem, t: float) -> float:
 
 def _named(shape, t, peak, **settings):
     return hl.Scaled(hl.Constant(peak), shape(t, **settings))
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(run(), 2)

@@ -80,3 +80,7 @@ def run() -> Iterator[Check]:
     yield from real_steps()
     yield from limits()
     yield from random_features()
+
+
+def quick() -> Iterator[Check]:
+    return real_steps()

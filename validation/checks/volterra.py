@@ -1,5 +1,6 @@
 """The solver against an independent solution of the Volterra equation, adaptive rules included."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -52,3 +53,7 @@ def run() -> Iterator[Check]:
                 rates = curve.learning_rate, reference.rate
                 yield worst_point(f"{name}, {place}: learning rate", *rates, RTOL)
     yield Check("the reference's own error", max(errors), 0.0, RTOL / 10, relative=False)
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(run(), 9)

@@ -45,6 +45,7 @@ class Corrections(NamedTuple):
     step_ratio: float  # γ·λ_max/d
     first_share: float  # the change in log γ that one step's sample makes
     batch_share: float  # the share of a batch's G that is its mean gradient's, if the rule reads G
+    kurtosis: float  # of f′
     kink: float  # the gap of log γ from a straight line, across the runs
     blow_up: float  # the time from which nothing is known, or `inf`
 
@@ -93,6 +94,7 @@ def corrections(training: Training) -> Corrections:
         step_ratio=float(rates.max()) * training.problem.spectrum._edges()[1] / d,
         first_share=float(lead.max()) / 2 / d,
         batch_share=float(steps.sample_means[:, TRUE].max()) / d * (SAMPLE in system.varying),
+        kurtosis=float(steps.kurtosis.max()),
         kink=float(kinks.max()),
         blow_up=float(grid[-1]) if path.blew_up else np.inf,
     )

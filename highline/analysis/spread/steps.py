@@ -100,6 +100,7 @@ class Steps:
             knows of it.
         sample_means: d times the relative bias of ‖a‖², in the same two rows.
         sample_variance: d times its relative variance.
+        kurtosis: E f′⁴/I², which is large if only a few samples have a gradient.
     """
 
     def __init__(self, system: System, points: Points, local: Derivatives) -> None:
@@ -114,6 +115,8 @@ class Steps:
         gram = _gram(system, points.states)
         squared_slope = system.averages(*local.inputs.T[:2])[-1]
         moments = _sample_moments(system, local.inputs, squared_slope)
+        missed = (moments[:, 2, 2] == 0) & (squared_slope > 0)
+        self.kurtosis = np.where(missed, SAMPLES, moments[:, 2, 2])
         self._set_noise(points, local, gram, squared_slope, moments)
         self._set_sources(points, local, gram, squared_slope, moments)
 

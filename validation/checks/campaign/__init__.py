@@ -8,7 +8,7 @@ from validation.checks.campaign.calls import IMPORTS, draw
 from validation.checks.campaign.trial import Outcome, Worker
 from validation.checks.harness import Check
 
-CALLS, SEED = 2000, 0
+CALLS, QUICK_CALLS, SEED = 2000, 30, 0
 LIMIT_SECONDS, SLOW_SECONDS = 20.0, 2.0
 # At least this share of the calls that return must be confirmed by a tighter solve.
 CONFIRMED = 0.9
@@ -52,3 +52,7 @@ def run(calls: int = CALLS, seed: int = SEED, limit: float = LIMIT_SECONDS) -> I
     yield Check("slow calls at ordinary scales", ordinary["slow"], 0, 0, relative=False)
     confirmed = min(both["tighter_solve"] / returned, 1)
     yield Check("the share that a tighter solve could judge", confirmed, 1, 1 - CONFIRMED)
+
+
+def quick() -> Iterator[Check]:
+    return run(QUICK_CALLS)

@@ -5,6 +5,7 @@ an `Expectation` for each thing that it knows, and nothing where it does not app
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ LEAST_RISK, EXCESS_FLOOR = 1e-280, 1e-13
 BLOW_UP_MARGIN = 0.1
 # SciPy's explicit solver is used up to this time, and for rates times eigenvalues up to this.
 TWIN_HORIZON, TWIN_STIFFNESS = 10.0, 30.0
+# Error bands cost more than a curve, so only the calls with this rtol try them, up to this time.
+BANDS_RTOL, BANDS_HORIZON, BANDS_DIMENSION = 1e-8, 100.0, 1000
 
 
 class Expectation(NamedTuple):
@@ -214,4 +217,31 @@ def scipy_twin(curve, repeat) -> Iterator[Expectation]:
         yield Expectation(name, curve.t[k], getattr(curve, name)[k], expected, slack)
 
 
-JUDGES = invariants, tighter_solve, laplace_inversion, scipy_twin
+def error_bands(curve, repeat) -> Iterator[Expectation]:
+    """Bands are numbers, or are refused. At a fixed rate, their shift is that of the exact mean."""
+    problem, rule, t = curve.problem, curve.rule, curve.t[curve.t <= BANDS_HORIZON]
+    if curve.rtol != BANDS_RTOL or not t.any():
+        return
+    try:
+        problem = problem if problem.dimension else problem.at_dimension(BANDS_DIMENSION)
+        with warnings.catch_warnings(record=True, action="always") as cautions:
+            found = hl.fluctuations(problem, rule, t, batch_size=curve.batch_size)
+    except ValueError as error:
+        if "no error bands" in str(error) or not problem.dimension:
+            return
+        raise
+    for name, spread in found.spread.items():
+        low, high = found.band(name)
+        yield Expectation(f"the spread of {name}", t, spread, np.abs(spread))
+        yield Expectation(f"the lower end of the band of {name}", t, low, np.minimum(low, high))
+    fixed = type(rule) is hl.Constant and problem.loss == hl.LeastSquares()
+    if fixed and not cautions:
+        exact = hl.predict(problem, rule, t, batch_size=curve.batch_size, method="exact")
+        known = (exact.excess_risk > LEAST_RISK) & np.isfinite(exact.excess_risk)
+        gap = np.log(exact.excess_risk / found.prediction.excess_risk)[known]
+        size = np.abs(gap).max(initial=0.0)
+        slack = (0.1 + size) * size + 1e-7
+        yield Expectation("the shift", t[known], found.shift["excess_risk"][known], gap, slack)
+
+
+JUDGES = invariants, tighter_solve, laplace_inversion, scipy_twin, error_bands
