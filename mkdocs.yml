@@ -16,8 +16,11 @@ nav:
       - More cores and machines: parallel.md
       - Reference for your own code: own-code.md
       - Checking against SGD: simulating.md
+      - Tuning: tuning.md
+      - Compute-optimal frontiers: frontiers.md
       - Your own rule or loss: extending.md
       - Your own data: data.md
+      - A linear probe in PyTorch: probe.md
       - Contours and random features: contours.md
       - Optimisers on finite data sets: minibatch.md
       - Mini-batch samplers: samplers.md
@@ -55,6 +58,9 @@ markdown_extensions:
   - pymdownx.arithmatex:
       generic: true
   - pymdownx.highlight
+  - pymdownx.snippets:
+      base_path: !relative $config_dir
+      check_paths: true
   - pymdownx.superfences
   - tables
   - toc:

@@ -127,7 +127,10 @@ def _examples(features: Any, labels: Any, prefix: str = "") -> tuple[Floats, Flo
         raise ValueError(
             f"{prefix}features must be far below {LARGEST_SCALE:g}, but reach {largest:g}"
         )
-    y, n = _numbers(f"{prefix}labels", labels, ndim=(1, 2)), len(rows)
+    try:
+        y, n = _numbers(f"{prefix}labels", labels, ndim=(1, 2)), len(rows)
+    except TypeError as error:
+        raise TypeError(f"{error}; for classes, pass pandas.get_dummies(labels)") from None
     if len(y) != n:
         raise ValueError(
             f"{prefix}labels must have {n} entries, one a row, but has shape {y.shape}"

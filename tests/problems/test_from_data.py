@@ -151,7 +151,7 @@ def test_frames_of_mixed_types():
         (pd.DataFrame({"a": [1, 2], "b": ["1", "x"]}), [1, 2], "column 'b' of features"),
         (pd.DataFrame({"a": pd.to_datetime(["2020", "2021"])}), [1, 2], "column 'a' of features"),
         (pd.DataFrame({"a": [1, 2]}), pd.Series([1, 2], index=[1, 0]), "different orders"),
-        (np.eye(2), pd.Series(["cat", "dog"]), "labels must be an array of real numbers"),
+        (np.eye(2), pd.Series(["cat", "dog"]), "(?s)labels must be an array of real.*get_dummies"),
         ([[1, np.nan], [0, 1]], [1, 2], r"features\[0, 1\] is nan"),
         (np.eye(2), [1, 2, 3], "labels must have 2"),
         ([1, 2], [1, 2], "2-dimensional"),

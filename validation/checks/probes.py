@@ -20,6 +20,8 @@ RESOLUTION, FIRST_RUNS, MOST_RUNS = 0.125, 50, 10000
 # An epoch of wine's 143 rows is shorter than this momentum's memory. The gap is then about 25%, and
 # the check is that `predict` warns.
 BEYOND_THE_EQUATIONS = "wine", 0.9, 0.7, True
+# Adam's prediction is rough, and warns of these gaps: the second is for few rows or few features.
+ADAM_ALLOWED, SMALL_SETS = (0.15, 0.4), {"wine"}
 
 
 def run() -> Iterator[Check]:
@@ -38,6 +40,11 @@ def run() -> Iterator[Check]:
                 yield Check(f"{title}: the number of warnings", len(caught), warned, 0, False)
             if not warned:
                 yield from against_runs(title, curve, options, ALLOWED[share])
+
+        options = {"iterations": epoch_ends, "batch_size": BATCH, "shuffle": True}
+        with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
+            curve = hl.predict(problem, hl.optim.AdamW(), **options)
+        yield from against_runs(f"{name}, AdamW", curve, options, ADAM_ALLOWED[name in SMALL_SETS])
 
 
 def stability_limit(features: np.ndarray, momentum: float, shuffle: bool) -> float:

@@ -64,7 +64,7 @@ def echo_caution(training: Training, data: Data, rate: float) -> str | None:
     if len(faulty) > MOST_NAMED:
         named += f" and {len(faulty) - MOST_NAMED} more"
     return (
-        f"real runs of {training.rule!r} may diverge, or lie far above this prediction: the steps "
+        f"real runs of {training.rule!r} may diverge, or lie far from this prediction: the steps "
         f"on row{'s' * (len(faulty) > 1)} {named} (counted from 0) overshoot, with an echo of up "
         f"to {sizes[0]:.3g}, and the equations need it below 1. Divide the learning rate by more "
         "than that, or multiply the batch size by more. Or else shrink or drop such rows, which "
