@@ -232,3 +232,13 @@ def test_the_advice_in_the_warnings_works():
     hl.predict(dataclasses.replace(S, noise_dof=3), hl.Clipped(hl.Adam(gamma=0.4), 1), 4)
     hl.predict(S, hl.optim.Adagrad(initial_accumulator_value=10), 4)
     hl.predict(S, hl.Scaled(hl.RMSprop(gamma=4), hl.Linear(4, warmup=1)), 4)
+
+
+def test_rtol_holds_through_a_burst():
+    """Without noise, v decays until the steps are unstable, and the risk rises by 12 decades."""
+    problem = hl.Problem.scaling_law(76, eigenvalue_exponent=0.535, target_exponent=0.696)
+    rule = hl.Scaled(hl.Adam(gamma=0.735), lambda t: 1 if t < 0.491 else 0.3)
+    with pytest.warns(hl.ValidityWarning):
+        curve, tight = (hl.predict(problem, rule, [70, 88], rtol=rtol) for rtol in (1e-6, 1e-10))
+    assert tight.risk[1] > 1e10 * tight.risk[0]
+    assert_allclose(curve.risk, tight.risk, rtol=1e-6)

@@ -10,7 +10,7 @@ from scipy.integrate import quad
 import highline as hl
 from highline.updates.bcos_moments import MODES
 from highline.updates.bcos_response import response_constants
-from validation.checks.general import PROBLEM_S, compared
+from validation.checks.general import PROBLEM_S, both
 from validation.references import general as twin
 
 TIMES = [1.0, 2.0, 8.0]
@@ -29,7 +29,7 @@ TABLE = [
 def test_problem_s(rule, c1, c2, risk):
     (update,) = rule._updates(1)
     assert_allclose((update.response, update.diffusion), (c1, c2), rtol=3e-3)
-    comparison = compared(PROBLEM_S, rule, 400, 30, TIMES)
+    comparison = hl.compare(*both(PROBLEM_S, rule, 400, 30, TIMES))
     assert_allclose(comparison.prediction.risk, risk, rtol=1.5e-3)
     assert comparison.deviation["risk"] < 0.03
     assert comparison.agrees
@@ -40,7 +40,7 @@ def test_problem_s(rule, c1, c2, risk):
 
 
 def test_weight_decay_on_problem_s():
-    comparison = compared(PROBLEM_S, hl.BCOS(0.4, "g", weight_decay=0.5), 400, 30, TIMES)
+    comparison = hl.compare(*both(PROBLEM_S, hl.BCOS(0.4, "g", weight_decay=0.5), 400, 30, TIMES))
     assert comparison.prediction.risk[1] == pytest.approx(0.2904, abs=1e-4)
     assert comparison.deviation["risk"] < 0.03
 

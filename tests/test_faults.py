@@ -153,7 +153,8 @@ def test_each_array_of_each_kind_of_result_must_fit_the_others(path, tmp_path):
     """A new kind of result fails here until it declares its `_shapes`."""
     entries = entries_of(path)
     for name, values in entries.items():
-        if values.ndim and name.count(".") < 2 and not name.startswith(("problem", "rule")):
+        is_own = name.count(".") < 2 and not name.startswith(("problem", "rule"))
+        if is_own and values.ndim and values.size:
             longer = np.concatenate([values, values[..., :1]], axis=-1)
             assert_refused(entries | {name: longer}, tmp_path, "has shape")
             assert_refused(entries | {name: np.zeros(values.shape, complex)}, tmp_path, "cannot")

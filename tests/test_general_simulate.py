@@ -146,7 +146,7 @@ def test_a_drift_may_read_the_peak_from_the_first_step():
             return math.sqrt(memory.level)
 
     problem = hl.Problem(checks.SPECTRUM, noise_std=0.5)
-    assert checks.compared(problem, Chasing(), 2000, 10).agrees
+    assert hl.compare(*checks.both(problem, Chasing(), 2000, 10)).agrees
 
 
 # The validation report has every pair. Here each loss and each rule appears at least once.
@@ -155,7 +155,7 @@ def test_runs_follow_the_prediction(loss, rule):
     problem = hl.Problem(
         checks.SPECTRUM, LOSSES[loss][0], overlap=0.5, init_norm=0.5, noise_std=0.3
     )
-    comparison = checks.compared(problem, RULES[rule][0], 4000, 10, [0, 1, 3])
+    comparison = hl.compare(*checks.both(problem, RULES[rule][0], 4000, 10, [0, 1, 3]))
     assert comparison.agrees
     runs, curve = comparison.simulation, comparison.prediction
     error = runs.covariance.std(axis=0, ddof=1) / math.sqrt(10)

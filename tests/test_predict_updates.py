@@ -277,3 +277,20 @@ def test_a_solve_that_fails_names_an_rtol_that_can_be_had():
     curve = hl.predict(LAW, hl.Averaged(ONE), **options, rtol=rtol)
     start = quad(lambda x: 0.8 * x**-0.5 * abs(x - 0.3) ** 1.5, 0, 1, points=[0.3])[0]
     assert curve.statistics["kinked"][0] == pytest.approx(start, rel=rtol)
+
+
+@pytest.mark.parametrize("beta", [0.1, 0.9, 0.999])
+@pytest.mark.parametrize("rule", [ONE, hl.Polyak()], ids=repr)
+def test_schedule_free_where_y_is_far_below_its_two_parts(rule, beta):
+    """On K = I without noise, Polyak's rate is 1, but it comes from the tiny moments of Y."""
+    query, times = np.array([1 - beta, beta]), [1.0, 100.0, 3e3]
+
+    def slopes(log_t, flat):
+        t, moments = np.exp(log_t), flat.reshape(2, 2)
+        flow = np.array([-t * query, [1, -1]]) @ moments
+        return (flow + flow.T + t * np.diag([query @ moments @ query, 0])).ravel()
+
+    span = np.log([1e-13, *times])
+    twin = solve_ivp(slopes, span[[0, -1]], np.ones(4), "DOP853", span[1:], rtol=1e-11, atol=1e-60)
+    curve = hl.predict(hl.Problem(hl.Isotropic()), hl.ScheduleFree(rule, beta), times)
+    assert curve.risk == pytest.approx(twin.y[3] / 2, rel=1e-8, abs=0)

@@ -44,3 +44,11 @@ def test_real_steps_report_the_maximum_that_a_run_would(rtol):
     curve = hl.predict(problem, Wave(0.0, 0.05), iterations=steps, rtol=rtol)
     watched = 1 + 0.1 * np.sin(steps / 100) + 0.05 * steps / 100
     assert_allclose(curve.learning_rate, np.maximum.accumulate(watched), rtol=rtol)
+
+
+def test_a_stride_finds_the_very_step_of_a_summit():
+    problem, steps = hl.Problem(hl.Isotropic(), noise_std=1).at_dimension(300), np.arange(1500)
+    for phase in np.linspace(-1, 0, 40):
+        curve = hl.predict(problem, Wave(phase, 0.0), iterations=steps[-1:], rtol=1e-10)
+        highest = 1 + 0.1 * np.sin(steps / 300 + phase).max()
+        assert curve.learning_rate[0] == pytest.approx(highest, rel=1e-10)

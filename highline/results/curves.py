@@ -101,7 +101,8 @@ class Prediction(Curves):
         test_risk: The loss on a data set's test rows, with `method="discrete"`. Otherwise `None`.
         excess_risk: R minus its minimum.
         learning_rate: γ.
-        squared_distance: ‖X − X*‖², which may be `inf`.
+        squared_distance: ‖X − X*‖², which may be `inf`. It is NaN for Adam and RMSprop on a
+            dense covariance with an uneven diagonal, where their equations do not give it.
         covariance: B, the 2 × 2 covariance of (⟨a, X⟩, ⟨a, X*⟩), at each time.
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The problem.

@@ -29,6 +29,8 @@ KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
 STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
 # An oscillation that lasts for many steps adds up their errors.
 RINGING_SHARE = 0.1
+# A scale that lags behind a falling gradient makes the risk burst up, which amplifies all errors.
+BURST_SHARE = 1e-3
 KEPT_FACTORS = 16  # of a schedule
 # In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
 # their mean square is this many times its plain value.
@@ -161,6 +163,7 @@ def assemble(
         compile_chain(updates, stack, "_matrices", coefficients),
         coefficients,
         stack.start,
+        layout.query,
         compile_chain(updates, stack, "_gains", Gains(*np.zeros((len(Gains._fields), 1)))),
         *lines,
         factors=np.full((2, KEPT_FACTORS), np.nan),
@@ -198,7 +201,7 @@ def _choose_sums(
     risk, gradient = Readout(np.ones_like(rules.nodes)), Readout(rules.nodes)
     distance, *statistics = reported_readouts(request, rules)
     unit = np.eye(k + 2)
-    query, star = np.append(layout.stack.query, [0.0, 0.0]), unit[k]
+    query, star = np.append(layout.query, [0.0, 0.0]), unit[k]
     shown = unit[layout.stack.reported]
     error, reported = (side + (rules.reference - 1) * star for side in (query, shown))
     # A real step's squared gradient has a part from the mean gradient.
@@ -231,11 +234,11 @@ def _tolerances(request: Request, decays: bool) -> Tolerances:
     training = request.training
     shares = {
         SCHEDULE_SHARE: bool(training.timetable),
+        BURST_SHARE: request.remembers and bool(training.problem.dimension),
         DECAY_KINK_SHARE if decays else KINK_SHARE: bool(request.rule.watch),
         DECAY_STRIDE_SHARE if decays else STRIDE_SHARE: bool(request.step_time),
     }
     applying = [share for share, applies in shares.items() if applies]
-    # A momentum that is divided by a memory can ring too, though only for a few periods.
-    if any(u._rings or (u._has_memory and u._vectors()) for u in training.updates):
+    if any(update._rings for update in training.updates):
         applying.append(RINGING_SHARE)
     return request.tolerances(decays, min(applying, default=1.0))

@@ -58,7 +58,7 @@ def integrate(
     training, times, averages = request.training, request.times, factors.averages_for(request, loss)
     if has_moving_basis(request):
         return integrate_matrix(request, loss, averages, _stretches(request), report)
-    layout = Layout(stack_of(training.updates), "squared_travel" in request.reads)
+    layout = Layout(stack_of(training.updates), "squared_travel" in request.reads, request.rtol)
     moments, memory = layout.start(rules), np.zeros(len(rules.nodes) * request.remembers)
     start = np.concatenate([moments, memory, [0.0], request.rule.start[: request.rule.memory_size]])
     table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)

@@ -98,6 +98,7 @@ class Equations(NamedTuple):
     linear_updates: Chain
     coefficients: Coefficients
     positions: Floats  # e
+    query: Floats  # q, for the vectors that are stored
     gain_updates: Chain
     schedule: Line
     response: Line  # to the averages that a batch's factor leaves, as in `factors.Query`
@@ -336,6 +337,8 @@ def _set_matrices(
     apply(system.linear_updates, now, rows)
     for c in range(k + 1):
         slopes[0, c] = -now.rate * rows.direction[c]
+    if system.query[0] != rows.query[0]:
+        _replace_x_by_y(slopes, rows.query)
 
     true_root = math.exp(log_scale / 2) if log_scale else 1.0
     # Dividing by a changing e^(ℓ/2) multiplies a real step, and shifts a derivative.
@@ -354,7 +357,7 @@ def _set_matrices(
             kick, pull = unit * slopes[a, k], 0.0
             for c in range(k):
                 constant[a, c] = unit * slopes[a, c] * (1.0 if c == a else entering)
-                slope[a, c] = kick * averages.curvature * rows.query[c]
+                slope[a, c] = kick * averages.curvature * system.query[c]
                 pull += unit * slopes[a, c] * system.positions[c]
             constant[a, a] += shift if scaled else 0.0
             constant[a, k], constant[a, k + 1] = constants.reference * pull, pull
@@ -367,3 +370,16 @@ def _set_matrices(
     noise[1] = (
         averages.curvature**2 / now.batch_size if now.h and system.loss.least_squares else 0.0
     )
+
+
+@inlined
+def _replace_x_by_y(slopes: Floats, query: Floats) -> None:
+    """Change the basis, so that the first vector is Y = qᵀz."""
+    for row in slopes:
+        row[0] /= query[0]
+        for c in range(1, len(slopes)):
+            row[c] -= row[0] * query[c]
+    for c in range(len(query)):
+        slopes[0, c] *= query[0]
+        for a in range(1, len(slopes)):
+            slopes[0, c] += query[a] * slopes[a, c]

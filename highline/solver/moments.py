@@ -34,6 +34,8 @@ _CONSTANTS = [SIGNAL, CROSS, ERROR]
 # Weight decay can take X to 0, where the terms of a mean square cancel. This share of X*'s term is
 # added, or the rounding that is left would set the gains.
 MARGIN = 1e-8
+# If Y has a share q of X, storing it in place of X costs a relative error well below this over q⁴.
+ROUNDING = 4e-15
 
 
 class NodeGains(NamedTuple):
@@ -70,9 +72,13 @@ class Moments(NamedTuple):
 class Layout:
     """Where each moment lies among a block's unknowns."""
 
-    def __init__(self, stack: Stack, with_travel: bool) -> None:
+    def __init__(self, stack: Stack, with_travel: bool, rtol: float) -> None:
         self.stack, self.vectors = stack, len(stack.start)
         k, counter = self.vectors, itertools.count()
+        # Y = qᵀz can be far smaller than the vectors that it mixes, and its moments would cancel in
+        # theirs. So Y is stored in place of X, unless it has too little of X to give that back.
+        stores_y = rtol * stack.query[0] ** 4 > ROUNDING
+        self.query = np.eye(k)[0] if stores_y else stack.query
         self.entries = np.full((1 + with_travel, k + 2, k + 2), -1)
         for family, table in enumerate(self.entries):
             for a in range(k):
@@ -117,7 +123,7 @@ class Layout:
         k, families, nodes = self.vectors, len(self.entries), planes_of(rules.nodes)
         rows = np.zeros((self.size + 3, len(nodes)))
         rows[self.size :] = planes_of(rules.weights[_CONSTANTS])
-        query = np.append(self.stack.query, [0.0, 0.0])
+        query = np.append(self.query, [0.0, 0.0])
         operator, product = np.zeros((2, k, k + 2, len(nodes)))
         height, none = k + 2 * bool(gains), np.zeros(0)
         return Moments(

@@ -28,12 +28,12 @@ def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, 
     margin = HYSTERESIS * work.tolerances.step * abs(peak)
     before, climbing = _watched(solve, 0.0), False
     for k in range(1, len(SAMPLES)):
-        value = _watched(solve, SAMPLES[k])
-        left, highest, where = SAMPLES[k - 1], value, SAMPLES[k]
+        left, where = _sample(clock, k - 1), _sample(clock, k)
+        highest = value = _watched(solve, where)
         if climbing and value < before:
             # A summit lies between the samples, and may be higher than any of them.
-            left = SAMPLES[k - 2]
-            where = _summit(solve, left, SAMPLES[k])
+            left = _sample(clock, k - 2)
+            where = _summit(solve, left, where)
             highest = _watched(solve, where)
         before, climbing = value, value > before
         if not state.rising and highest > peak + margin:
@@ -43,6 +43,13 @@ def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, 
         if state.rising and value < peak - margin:
             return top, peak, True
     return 1.0, peak, False
+
+
+@jit
+def _sample(clock: Any, k: int) -> float:
+    """On a map, the points beside the ends are at least a whole step away from them."""
+    edge = 1 / clock.h if clock.is_map and 0 < SAMPLES[k] < 1 else 0.0
+    return float(min(max(SAMPLES[k], edge), 1 - edge))
 
 
 @outlined
@@ -68,10 +75,15 @@ def _crossing(solve: Any, below: float, above: float, level: float) -> float:
 @jit
 def _summit(solve: Any, left: float, right: float) -> float:
     """Golden-section search. It goes on to full precision, in case the summit is a corner."""
+    clock, limit = solve[2], right
     for _ in range(64):
         third = GOLDEN * (right - left)
         if _watched(solve, left + third) < _watched(solve, right - third):
             left += third
         else:
             right -= third
+    # On a map, two trials may fall on one whole step, and such a tie leaves the search short.
+    ahead = left + 1 / clock.h
+    while clock.is_map and ahead <= limit and _watched(solve, ahead) > _watched(solve, left):
+        left, ahead = ahead, ahead + 1 / clock.h
     return left

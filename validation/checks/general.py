@@ -40,9 +40,9 @@ def coordinatewise_rules(beta=0.9, weight_decay=0.0):
         yield hl.SignSGD(0.4)
 
 
-def both(problem, rule, d, runs):
-    simulation = hl.simulate(problem, rule, TIMES, d=d, runs=runs, seed=0)
-    return hl.predict(simulation.problem, rule, TIMES), simulation
+def both(problem, rule, d, runs, times=TIMES):
+    simulation = hl.simulate(problem, rule, times, d=d, runs=runs, seed=0)
+    return hl.predict(simulation.problem, rule, times), simulation
 
 
 def pairs() -> Iterator[Check]:

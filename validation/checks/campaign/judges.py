@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 import highline as hl
+from highline.problem.finite import Dense
 from validation.references import general, laplace, laws
 
 TIGHTEST_RTOL = 1e-12
@@ -55,10 +56,18 @@ def risk_floor(curve):
     return LEAST_RISK if curve.problem.loss == hl.LeastSquares() else EXCESS_FLOOR
 
 
+def quantities(curve):
+    """A coordinate-wise rule on a dense covariance has no predicted distance."""
+    is_coordinatewise = isinstance(curve.rule._core(), hl.Adam | hl.RMSprop)
+    lacks_distance = is_coordinatewise and isinstance(curve.problem.spectrum, Dense)
+    known = ["risk", "excess_risk", "learning_rate"]
+    return known if lacks_distance else [*known, "squared_distance"]
+
+
 def invariants(curve, repeat) -> Iterator[Expectation]:
     live = np.isfinite(curve.risk)
     t, risk, excess = curve.t[live], curve.risk[live], curve.excess_risk[live]
-    for name in "risk", "excess_risk", "learning_rate", "squared_distance":
+    for name in quantities(curve):
         values = getattr(curve, name)
         yield Expectation(f"the sign of {name}", curve.t, values, np.abs(values))
     if curve.test_risk is not None:
@@ -98,7 +107,7 @@ def tighter_solve(curve, repeat) -> Iterator[Expectation]:
         return Expectation(name, curve.t[keep], found[keep], expected[keep], slack[keep])
 
     floors = dict.fromkeys(("risk", "excess_risk"), risk_floor(curve))
-    for name in "risk", "excess_risk", "learning_rate", "squared_distance":
+    for name in quantities(curve):
         yield expect(name, getattr(curve, name), getattr(tight, name), floors.get(name, LEAST_RISK))
     for name, values in curve.statistics.items():
         yield expect(name, values, tight.statistics[name], LEAST_RISK)
