@@ -5,39 +5,47 @@ strict: true
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Guides:
+  - Predict a run:
       - Predicting a curve: predicting.md
       - Coming from PyTorch: pytorch.md
       - Batches, momentum and averaging: momentum.md
-      - Phase diagrams: phases.md
-      - Exploring in the browser: explorer.md
-      - Long-time laws: laws.md
-      - Finite dimension: finite-dimension.md
-      - More cores and machines: parallel.md
-      - Reference for your own code: own-code.md
-      - Checking against SGD: simulating.md
-      - Tuning: tuning.md
-      - Compute-optimal frontiers: frontiers.md
-      - Your own rule or loss: extending.md
+      - Adam and its relatives: adam.md
+      - Clipping and sampled rates: clipping.md
       - Your own data: data.md
       - A linear probe in PyTorch: probe.md
+  - Find the best settings:
+      - Tuning: tuning.md
+      - Compute-optimal frontiers: frontiers.md
+  - Map the phases:
+      - Exploring in the browser: explorer.md
+      - Phase diagrams: phases.md
+      - Long-time laws: laws.md
+      - Finite dimension: finite-dimension.md
+  - Check against SGD:
+      - Running real SGD: simulating.md
+      - Error bands and verdicts: comparing.md
+  - Go further:
+      - Your own rule or loss: extending.md
+      - More cores and machines: parallel.md
       - Contours and random features: contours.md
       - Optimisers on finite data sets: minibatch.md
       - Mini-batch samplers: samplers.md
-  - Look-up:
+  - Look up:
       - Problems: problems.md
-      - Translating exponents: exponents.md
       - Rules and losses: rules-and-losses.md
+      - Translating exponents: exponents.md
       - Command line: command-line.md
       - Input files: files.md
       - Equations and conventions: equations.md
       - Limits: limits.md
       - Reference: reference.md
-  - Evidence:
+      - Reference for your own code: own-code.md
+  - See the evidence:
       - Figures: figures.md
       - Validation: validation.md
       - Performance: performance.md
-  - Architecture: architecture.md
+  - Contribute:
+      - Architecture: architecture.md
 
 # docs/figures is a link to the folder that also holds the scripts.
 exclude_docs: |

@@ -35,7 +35,7 @@ def draw(quick):
         gains.semilogx(thresholds, ratios, color=colour, label=name)
     gains.axhline(1, color="grey", linewidth=0.6)
     gains.set(xlabel="threshold $c$", ylabel="final excess risk, over that of SGD", ylim=0)
-    gains.legend(loc="lower right")
+    gains.legend(loc="lower center", ncols=2)
 
     d, runs = (300, 2) if quick else (1000, 50)
     problem, times = noisy(3).at_dimension(d), np.linspace(0, HORIZON, 61)
@@ -46,6 +46,7 @@ def draw(quick):
             curves, times, hl.simulate(problem, rule, times, runs=runs, seed=0).excess_risk, colour
         )
     curves.set(xlabel="$t$ = steps / $d$", ylabel="excess risk", title=f"Student-t(3), $d = {d}$")
+    curves.set_ylim(0.01, 1)
     curves.legend()
     key(figure, runs, "Every rate is tuned.")
     return figure

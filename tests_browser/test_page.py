@@ -96,7 +96,7 @@ def test_a_link_restores_the_controls_and_the_pins_and_the_table_holds_them(tab)
 
     shared = tab(f"?{urlsplit(page.url).query}")
     shows(shared, "#legend", "PolyakAdaGrad-Norm")
-    expect(shared.locator(".rule select")).to_have_value("polyak")
+    expect(shared.locator(".rule select option:checked")).to_have_text("Polyak")
     assert drawn(shared) == drawn(page)
     for _ in range(2):
         with shared.expect_download() as download:

@@ -38,8 +38,8 @@ def _caption(session: Session) -> str:
     if plane is None:
         return "Filling in…" * busy
     source = f"Slopes at t = {literal(plane.state['horizon'])}" if plane.measured else "Theory"
-    aside = ", without the schedule" * (session.state["schedule"] != "none")
-    return f"{source}{aside}. {'Filling in…' if busy else 'Click a point.'}"
+    remark = ", without the schedule" * (session.state["schedule"] != "none")
+    return f"{source}{remark}. {'Filling in…' if busy else 'Click a point.'}"
 
 
 def _phase(curve: Curve) -> str:

@@ -2,7 +2,7 @@
 
 Independent SFC64 generators (Doty-Humphrey's, as in NumPy) run side by side in array lanes. Each
 64 bits become two float32 normals, by the Box–Muller transform with polynomial logarithm, sine and
-cosine. They are accurate to about 1e-7, and reach 6.6 standard deviations.
+cosine. docs/limits.md gives their accuracy and their range.
 """
 
 import math

@@ -53,9 +53,9 @@ def differentiate(system: System, points: Points) -> Derivatives:
     first, second, by_slope = _differences(system, points.t, centres, sizes)
     # A kink within reach of the differences would pass for a huge curvature. One look a little to
     # the side, in a direction that changes every ratio of inputs, shows that.
-    aside = 16 * STEP * np.arange(1, inputs.shape[1] + 1)
-    aside[names.CROSS] = 0.0
-    other = _differences(system, points.t, centres + aside * sizes, sizes)[1]
+    offsets = 16 * STEP * np.arange(1, inputs.shape[1] + 1)
+    offsets[names.CROSS] = 0.0
+    other = _differences(system, points.t, centres + offsets * sizes, sizes)[1]
     here, there = (np.abs(each).sum(axis=(1, 2), keepdims=True) for each in (second, other))
     second = np.where(here > 2 * there, other, second)
 
