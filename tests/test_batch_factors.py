@@ -217,3 +217,18 @@ def test_the_worse_regimes_warn():
     with pytest.warns(hl.ValidityWarning, match="nearly one length"):
         law = hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.3)
         hl.predict(law, CLIPPED, 1)
+
+
+def test_rounding_does_not_choose_the_sign_of_a_trial_step():
+    """If a trial sample had x = 0 exactly, the last bit of X* would change the curve."""
+    risks = [
+        hl.predict(
+            hl.Problem(
+                hl.Isotropic(), hl.PhaseRetrieval(), signal_scale=size, overlap=0.4, init_norm=0.6
+            ),
+            hl.Normalised(0.1),
+            [8],
+        ).risk
+        for size in (0.758, 0.758 + 1e-12, 0.758 + 2e-12)
+    ]
+    assert np.ptp(risks) < 2e-8 * risks[0]

@@ -31,6 +31,8 @@ STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
 RINGING_SHARE = 0.1
 # A scale that lags behind a falling gradient makes the risk burst up, which amplifies all errors.
 BURST_SHARE = 1e-3
+# A factor's averages may come from a spline, whose knots hide from the error estimate.
+SPLINE_SHARE = 0.03
 KEPT_FACTORS = 16  # of a schedule
 # In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
 # their mean square is this many times its plain value.
@@ -232,13 +234,13 @@ def _choose_sums(
 
 def _tolerances(request: Request, decays: bool) -> Tolerances:
     training = request.training
-    shares = {
-        SCHEDULE_SHARE: bool(training.timetable),
-        BURST_SHARE: request.remembers and bool(training.problem.dimension),
-        DECAY_KINK_SHARE if decays else KINK_SHARE: bool(request.rule.watch),
-        DECAY_STRIDE_SHARE if decays else STRIDE_SHARE: bool(request.step_time),
-    }
-    applying = [share for share, applies in shares.items() if applies]
-    if any(update._rings for update in training.updates):
-        applying.append(RINGING_SHARE)
+    shares = (
+        (SCHEDULE_SHARE, training.timetable),
+        (DECAY_KINK_SHARE if decays else KINK_SHARE, request.rule.watch),
+        (DECAY_STRIDE_SHARE if decays else STRIDE_SHARE, request.step_time),
+        (RINGING_SHARE, any(update._rings for update in training.updates)),
+        (BURST_SHARE, request.remembers and training.problem.dimension),
+        (SPLINE_SHARE, factor_among(training.updates)),
+    )
+    applying = [share for share, applies in shares if applies]
     return request.tolerances(decays, min(applying, default=1.0))

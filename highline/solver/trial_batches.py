@@ -42,6 +42,9 @@ class TrialBatches:
         points[NOISE] = _noises(
             points, loss.noise_variance, problem.noise_std**2, problem.noise_dof
         )
+        # Two normals may share a quantile. Their terms must not cancel exactly, since rounding
+        # would then choose the sign of a normalised step.
+        points[SECOND] *= 1 + 1e-6
         for row in mirrors:
             points = np.tile(points, 2)
             points[row, points.shape[1] // 2 :] *= -1
@@ -63,10 +66,11 @@ class TrialBatches:
             return np.full(5, 0.0 if unit < math.inf else math.nan)
         slopes /= unit * math.sqrt(slopes.size)
         plain = np.einsum("bi,bi->b", slopes, slopes)
-        self._require_finite_variance(plain, plain * factors**2)
+        scaled = (np.sqrt(plain) * factors) ** 2
+        self._require_finite_variance(plain, scaled)
         # What the points miss of the loss's own averages lies in the tails, and gets their factor.
         tail = np.average(factors, weights=(plain / plain.max()) ** 4)
-        scale = math.sqrt(max(tail**2 + (factors**2 - tail**2) @ plain, TINY))
+        scale = math.sqrt(max(scaled.sum() + tail**2 * (1 - plain.sum()), TINY))
         rest = (
             points[:NOISE] @ ((factors - tail)[:, None] * slopes).ravel() / math.sqrt(slopes.size)
         )

@@ -63,14 +63,17 @@ def balancing() -> Iterator[Check]:
     net, x0 = network()
     for name, objective, step, epochs, settings, bound in (
         ("logistic, d = 500", logistic_regression(), 0.03, 100, {"batch_size": 20}, 1e-20),
-        ("tanh network", net, 0.1, 500, {"batch_size": 40, "x0": x0}, 1e-6),
+        ("tanh network", net, 0.2, 800, {"batch_size": 40, "x0": x0}, 1e-6),
     ):
         for order in ("cyclic", "replacement", "reshuffled", "symmetric"):
+            # On the network, a fixed order is stable only at a smaller step.
+            slower = 2 if objective is net and order == "cyclic" else 1
+            h = step / slower
             plain, *balanced = (
                 mb.optimise(
-                    objective, method, [epochs], order=order, seed=0, **settings
+                    objective, method, [epochs * slower], order=order, seed=0, **settings
                 ).squared_gradient.item()
-                for method in (mb.SGD(step), *(mb.Balanced(step, timing) for timing in TIMINGS))
+                for method in (mb.SGD(h), *(mb.Balanced(h, timing) for timing in TIMINGS))
             )
             title = f"{name}, {order}: squared gradient, balanced over plain"
             yield Check(title, max(balanced) / plain, 0.0, bound, relative=False)

@@ -107,6 +107,8 @@ def tighter_solve(curve, repeat) -> Iterator[Expectation]:
         return Expectation(name, curve.t[keep], found[keep], expected[keep], slack[keep])
 
     floors = dict.fromkeys(("risk", "excess_risk"), risk_floor(curve))
+    if curve.problem.loss != hl.LeastSquares():
+        floors["learning_rate"] = EXCESS_FLOOR * tight.learning_rate[keep].max(initial=0.0)
     for name in quantities(curve):
         yield expect(name, getattr(curve, name), getattr(tight, name), floors.get(name, LEAST_RISK))
     for name, values in curve.statistics.items():
