@@ -242,3 +242,13 @@ def test_rtol_holds_through_a_burst():
         curve, tight = (hl.predict(problem, rule, [70, 88], rtol=rtol) for rtol in (1e-6, 1e-10))
     assert tight.risk[1] > 1e10 * tight.risk[0]
     assert_allclose(curve.risk, tight.risk, rtol=1e-6)
+
+
+def test_the_whole_covariance_keeps_rtol_down_a_long_decay():
+    """A diagonal matrix with one tiny correlation takes this path, and a list takes the other."""
+    values, rule, t = np.linspace(0.5, 2, 40), hl.AdaGrad(gamma=0.5), [1.0, 300.0]
+    matrix, star = np.diag(values), np.full(40, 40**-0.5)
+    matrix[0, 1] = matrix[1, 0] = 1e-12
+    dense, listed = (hl.predict(hl.Problem.from_arrays(k, star), rule, t) for k in (matrix, values))
+    assert listed.risk[-1] < 1e-30
+    assert_allclose(dense.risk, listed.risk, rtol=2e-8)

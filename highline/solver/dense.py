@@ -26,10 +26,10 @@ from highline.updates.base import Gains, Instant
 # A diagonal whose entries are this close counts as constant.
 EVEN = 1e-6
 # The share of rtol for a step of the whole covariance, and the least share of the first risk that
-# it resolves.
-STEP_SHARE, LEAST_RISK = 0.1, 1e-20
+# it resolves off least squares.
+STEP_SHARE, LEAST_RISK = 0.01, 1e-20
 # The stepper keeps this many copies of the covariance, and needs at least this many products.
-COPIES, LEAST_PRODUCTS, PRODUCT_COST = 30, 200, 5e-11
+COPIES, LEAST_PRODUCTS, PRODUCT_COST = 25, 200, 5e-11
 
 
 def needs_rescaling(request: Request) -> bool:
@@ -70,7 +70,11 @@ def in_fixed_basis(request: Request) -> Request:
 
 
 class MatrixEquations:
-    """The mean of X − X*, each coordinate's memory and the covariance of X, as one vector."""
+    """The mean of X − X*, each coordinate's memory and the covariance of X, as one vector.
+
+    It holds only a triangle of the covariance. Otherwise, rounding would leave an antisymmetric
+    part that never decays.
+    """
 
     def __init__(
         self, request: Request, loss: CompiledLoss, response: Callable[..., Sequence[float]] | None
@@ -84,13 +88,15 @@ class MatrixEquations:
             dense._function(on_array(f"statistics[{name!r}]", q, dense.values))
             for name, q in request.statistics.items()
         ]
-        self.start = np.append(dense.basis @ dense.error, np.zeros(self.d * (self.d + 1)))
+        self._upper, self._places = np.triu_indices(self.d), np.empty((self.d, self.d), int)
+        self._places[self._upper] = self._places.T[self._upper] = np.arange(len(self._upper[0]))
+        self.start = np.append(dense.basis @ dense.error, np.zeros(self.d + len(self._upper[0])))
         core: Any = request.training.rule._core()
         self._rate = core.rate(None, None)
         self.slopes(0.0, self.start, 1.0)  # The update sets the first values of its memory.
 
     def parts(self, y: Floats) -> tuple[Floats, Floats, Floats]:
-        return y[: self.d], y[self.d : 2 * self.d], y[2 * self.d :].reshape(self.d, self.d)
+        return y[: self.d], y[self.d : 2 * self.d], y[2 * self.d :][self._places]
 
     def moments(self, y: Floats) -> tuple[float, float]:
         """E (x − x*)² and E (x − x*)·x*."""
@@ -104,7 +110,7 @@ class MatrixEquations:
         return [excess, self._rate, *moments, mean @ mean + covariance.trace(), *forms]
 
     def slopes(self, t: float, y: Floats, schedule: float) -> Floats:
-        (mean, memory, covariance), out = self.parts(y), np.empty_like(y)
+        mean, memory, covariance = self.parts(y)
         batch_size, rate = self._request.training.batch_size, schedule * self._rate
         _, _, curvature, mismatch, squared_slope = self._averages(*self.moments(y))
         gradient = curvature * (self.matrix @ mean) + mismatch * self._target
@@ -112,15 +118,15 @@ class MatrixEquations:
         squares = gradient**2 + curvature**2 * np.einsum("ij,ij->i", pull, self.matrix)
         squares += heat * self.matrix.diagonal()
 
-        (drift, change, spread), (gain, noise) = self.parts(out), np.empty((2, self.d))
+        change, gain, noise = np.empty((3, self.d))
         now = Instant(t, 0.0, rate, batch_size, heat)
         self._request.training.updates[-1]._gains(
             now, Gains(squares, gain, noise, memory, change), 0
         )
-        drift[:], kick = -rate * gain * gradient, rate * gain * np.sqrt(noise * heat / self.d)
+        drift, kick = -rate * gain * gradient, rate * gain * np.sqrt(noise * heat / self.d)
         pull *= (rate * curvature * gain)[:, None]
-        spread[:] = np.outer(kick, kick) * self.matrix - pull - pull.T
-        return out
+        spread = np.outer(kick, kick) * self.matrix - pull - pull.T
+        return np.concatenate([drift, change, spread[self._upper]])
 
     def _averages(self, variance: float, cross: float) -> Averages:
         found = evaluate_averages(self._loss, variance, cross)
@@ -152,13 +158,13 @@ def integrate_matrix(
     t, y, steps, started = 0.0, system.start, 0, time.perf_counter()
     done, widest = int(np.searchsorted(times, 0.0, "right")), system.moments(y)
     table[:, :done] = np.array(system.column(y))[:, None]
-    least = LEAST_RISK * (widest[0] + loss.noise_variance) + 1e-250
+    least = LEAST_RISK * (widest[0] + loss.noise_variance) * (not loss.least_squares) + 1e-280
 
     def tolerances(y: Floats) -> Floats:
         """Errors of these sizes, in every entry, change the excess risk by about rtol."""
         variance = (abs(system.moments(y)[0]) + least) / setting.largest / d
         sizes = [math.sqrt(variance), 1e-250, variance / math.sqrt(d)]
-        return np.repeat(rtol * np.array(sizes), [d, d, d * d])
+        return np.repeat(rtol * np.array(sizes), [d, d, len(y) - 2 * d])
 
     for end, first, last in reversed(stretches if done < len(times) else []):
 
