@@ -294,3 +294,13 @@ def test_schedule_free_where_y_is_far_below_its_two_parts(rule, beta):
     twin = solve_ivp(slopes, span[[0, -1]], np.ones(4), "DOP853", span[1:], rtol=1e-11, atol=1e-60)
     curve = hl.predict(hl.Problem(hl.Isotropic()), hl.ScheduleFree(rule, beta), times)
     assert curve.risk == pytest.approx(twin.y[3] / 2, rel=1e-8, abs=0)
+
+
+@pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
+def test_decay_of_an_infinite_start_is_refused_for_a_rule_that_reads_its_travel():
+    rule = hl.WeightDecay(hl.DoG(), 0.1)
+    law = hl.Problem(hl.PowerLaw(0.7), delta=0.5, overlap=0.3)
+    with pytest.raises(ValueError, match="infinite at once"):
+        hl.predict(law, rule, 1)
+    for advised in law.at_dimension(1000), hl.Problem(hl.PowerLaw(0.7), delta=0.5):
+        assert hl.predict(advised, rule, 1).diverged_at is None

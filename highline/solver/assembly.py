@@ -29,7 +29,7 @@ KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
 STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
 # An oscillation that lasts for many steps adds up their errors.
 RINGING_SHARE = 0.1
-# A scale that lags behind a falling gradient makes the risk burst up, which amplifies all errors.
+# With a coordinate-wise update, the risk can collapse or burst up, which amplifies all errors.
 BURST_SHARE = 1e-3
 # A factor's averages may come from a spline, whose knots hide from the error estimate.
 SPLINE_SHARE = 0.03
@@ -239,7 +239,7 @@ def _tolerances(request: Request, decays: bool) -> Tolerances:
         (DECAY_KINK_SHARE if decays else KINK_SHARE, request.rule.watch),
         (DECAY_STRIDE_SHARE if decays else STRIDE_SHARE, request.step_time),
         (RINGING_SHARE, any(update._rings for update in training.updates)),
-        (BURST_SHARE, request.remembers and training.problem.dimension),
+        (BURST_SHARE, not all(update._isotropic for update in training.updates)),
         (SPLINE_SHARE, factor_among(training.updates)),
     )
     applying = [share for share, applies in shares if applies]

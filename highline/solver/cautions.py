@@ -20,6 +20,9 @@ from highline.solver.setting import course_of
 # The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at the rate Δ.
 LARGEST_STEP_RATIO = 0.05
 
+# The share of rtol that one rounding of the moments may take, since the averages make several.
+ROUNDING_SHARE = 0.2
+
 Caution = tuple[str, type[Warning]]
 
 
@@ -57,7 +60,7 @@ def _failed_conditions(
         held = live[VARIANCE]
         if answer.about_origin:
             held = np.minimum(held, held + 2 * live[CROSS] + answer.b22)
-        yield rounding_caution(problem.loss, float(held.max()), request.rtol)
+        yield rounding_caution(problem.loss, float(held.max()), ROUNDING_SHARE * request.rtol)
     if answer.exact_fit_curvature and request.reads - {"t"}:
         # The state is X − X*, so at any other exact optimum the averages come from cancellation.
         rounding = EPSILON * answer.exact_fit_curvature * live[VARIANCE]

@@ -109,6 +109,7 @@ def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) ->
         apart = request.by_coordinate
         rules = [problem._modes(each, request.contour, reference, apart) for each in resolutions]
         if not all(update._homogeneous for update in request.training.updates):
+            _require_finite_travel(request, rules[0])
             rules = [with_null_space_node(r, problem.spectrum._atom_at_zero()) for r in rules]
         first, second = rules[0], rules[-1]
         frozen = [first.frozen.tolist(), second.frozen.tolist()]
@@ -124,6 +125,15 @@ def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) ->
         eigen = weights[EIGEN, : len(first.nodes)]
         eigen *= problem.spectrum._mean() / eigen.sum().real
     return Quadratures(nodes, weights, len(first.nodes), frozen, reference)
+
+
+def _require_finite_travel(request: Request, modes: Modes) -> None:
+    problem, rule = request.training.problem, request.training.rule
+    if "squared_travel" in request.reads and problem.overlap and modes.frozen[SIGNAL] == math.inf:
+        raise ValueError(
+            f"{rule!r} reads ‖X − X₀‖, which is infinite at once: X₀ has an infinite norm on "
+            f"{problem!r}, and this rule shrinks it; use overlap=0, or problem.at_dimension(d)"
+        )
 
 
 def with_null_space_node(modes: Modes, null_share: float) -> Modes:
