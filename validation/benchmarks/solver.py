@@ -32,15 +32,20 @@ def against_lsoda(
         for offset in itertools.islice(_OFFSETS, curves):
             hl.predict(hl.Problem(hl.PowerLaw(BETA + offset), delta=DELTA), rule, HORIZON)
 
-    # LSODA gets the loosest tolerance at which it is as accurate as we are, or reaches 1e-9. It is
-    # not charged for the error of its modes.
+    def lsoda_within(allowed: float) -> Callable[[], np.ndarray]:
+        """At its loosest tolerance that suffices. It is not charged for the error of its modes."""
+        tolerances = 1e-7 / 2 ** np.arange(16)
+        rtol = next((r for r in tolerances if error(lsoda(TIMES, r)) <= allowed), tolerances[-1])
+        return lambda: lsoda(TIMES, rtol)
+
+    # We are often more accurate than was asked, so LSODA is also timed at an error of 1e-9.
     our_error = error(hl.predict(PROBLEM, rule, HORIZON).risk, truth)
-    tolerances = 1e-7 / 2 ** np.arange(14)
-    rtol = next(r for r in tolerances if error(lsoda(TIMES, r)) <= max(our_error, 1e-9))
-    many, theirs = best_times(ours, lambda: lsoda(TIMES, rtol), rounds=10)
+    equal, looser = lsoda_within(our_error), lsoda_within(max(our_error, 1e-9))
+    many, theirs, at_looser = best_times(ours, equal, looser, rounds=10)
     detail = (
         f"{many / curves * 1e3:.2f} ms with an error of {our_error:.0e}, against "
-        f"{theirs * 1e3:.0f} ms with {error(lsoda(TIMES, rtol)):.0e}"
+        f"{theirs * 1e3:.0f} ms with {error(equal()):.0e}; {at_looser * curves / many:.0f} times "
+        f"if LSODA may have {error(looser()):.0e}"
     )
     return Row(work, theirs * curves / many, "times as fast as LSODA", detail, at_least=at_least)
 
