@@ -175,7 +175,7 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
         if isinstance(sweep.rule, Rule):
             shared = _request(sweep, Problem(law, noise_std=sweep.noise_std), sweep.rule)
             finite = [delta for delta in deltas if law._finite_risk(delta)]
-            if can_eliminate(shared):
+            if finite and can_eliminate(shared):
                 solutions = dict(
                     zip(finite, solve_each_delta(shared, np.array(finite)), strict=True)
                 )

@@ -14,7 +14,7 @@ from highline.problem import modes
 from highline.problem.modes import Resolution
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import integrate
-from highline.solver.eliminated.solve import EliminatedSolver, can_eliminate
+from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
 from highline.solver.quadratures import LEAST_CHECKED, Quadratures, quadratures, require_analytic
 from highline.solver.request import (
     CROSS,
@@ -128,7 +128,7 @@ def _least_squares(
     b22, noise = _signal(rules), problem._noise_variance()
     solution = None
     if can_eliminate(request):
-        solution = EliminatedSolver(request, rules, allowed_gap).solve(rules)
+        (solution,) = solve_eliminated(request, [rules], allowed_gap)
     if solution is None or solution.status == STALLED:
         loss, _ = prepare_loss(problem.loss, b22, noise, [], 0.0)
         solution = integrate(request, rules, loss, allowed_gap, report, longest_share)

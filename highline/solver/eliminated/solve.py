@@ -1,6 +1,7 @@
 """The loop of the fast path, and its results."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,9 @@ from highline.solver.request import (
 TIGHTEST_RTOL = 1e-11
 MOST_ATTEMPTS = 5000
 
+# How a solve ended, as in `Solution`.
+ENDING = np.dtype([("status", int), ("time", float), ("steps", int), ("gap", float)])
+
 
 def can_eliminate(request: Request) -> bool:
     """Whether this path applies, given that the loss is least squares."""
@@ -62,47 +66,51 @@ def can_eliminate(request: Request) -> bool:
     return not (general or "squared_travel" in request.reads or request.rtol < TIGHTEST_RTOL)
 
 
-class EliminatedSolver:
-    """The fast path's arrays for one set of nodes. It can solve for any weights on them."""
+def solve_eliminated(
+    request: Request, cases: Sequence[Quadratures], allowed_gap: float
+) -> list[Solution]:
+    """The solution of each case. They share their nodes, and differ only in their weights."""
+    problem, reads, first = request.training.problem, request.reads, cases[0]
+    nodes, memory_size = first.nodes, request.rule.memory_size
+    readouts = [Readout(np.ones(len(nodes))), *reported_readouts(request, first)]
+    tables = np.empty((len(cases), DISTANCE - 1 + len(readouts), len(request.times)))
+    tables.fill(math.inf)
+    unknowns, gradient = [0, 1] if "squared_distance" in reads else [0], -1
+    if "squared_risk_gradient" in reads:
+        unknowns.append(gradient := len(readouts))
+        readouts.append(Readout(nodes))
+    size = len(readouts) + memory_size + 1
+    unknowns += range(len(readouts), size if "t" in reads else size - 1)
 
-    def __init__(self, request: Request, rules: Quadratures, allowed_gap: float) -> None:
-        problem, reads, nodes = request.training.problem, request.reads, rules.nodes
-        readouts = [Readout(np.ones(len(nodes))), *reported_readouts(request, rules)]
-        self._table_shape = DISTANCE - 1 + len(readouts), len(request.times)
-        unknowns, gradient = [0, 1] if "squared_distance" in reads else [0], -1
-        if "squared_risk_gradient" in reads:
-            unknowns.append(gradient := len(readouts))
-            readouts.append(Readout(nodes))
-        size = len(readouts) + request.rule.memory_size + 1
-        unknowns += range(len(readouts), size if "t" in reads else size - 1)
-
-        self._readouts, self._times = readouts, request.times
-        self._rows, self._fine = np.array([r.row for r in readouts]), np.zeros(len(nodes))
-        self._fine[: rules.fine_count] = 1.0
-        self._scratch = np.empty((2 + STAGES, len(nodes)), nodes.dtype)
-        noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
-        batch, lowest = float(request.training.batch_size), 0.0 if noise else low
-        self._shared = (
-            empty_step(unknowns, size, 2 + request.rule.memory_size),
-            request.rule,
-            Constants(noise, batch, lowest, high, rules.fine_count, gradient, allowed_gap),
-            request.tolerances(decays=lowest > 0),
-            radau(),
-        )
-
-    def solve(self, rules: Quadratures) -> Solution:
-        terms = np.array([(2.0, *r.offsets(rules), r.slack, 0.0) for r in self._readouts], SUM)
-        sums = Sums(self._rows, terms, self._fine, int(rules.fine_count < len(rules.nodes)))
-        scratch, table = self._scratch, np.empty(self._table_shape)
-        table.fill(math.inf)
-        spectrum = Modes(rules.nodes, rules.weights.copy(), scratch[0], scratch[1], scratch[2:])
-        ending = _solve(spectrum, sums, *self._shared, np.zeros(1, CLOCK), self._times, table)
-        return Solution(table, *ending)
+    terms = [[(2.0, *r.offsets(case), r.slack, 0.0) for r in readouts] for case in cases]
+    rows, fine = np.array([r.row for r in readouts]), np.zeros(len(nodes))
+    fine[: first.fine_count] = 1.0
+    noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
+    batch, lowest = float(request.training.batch_size), 0.0 if noise else low
+    endings = np.zeros(len(cases), ENDING)
+    _solve_each(
+        nodes,
+        np.array([case.weights for case in cases]),
+        np.empty((2 + STAGES, len(nodes)), nodes.dtype),
+        Sums(rows, np.array(terms, SUM), fine, int(first.fine_count < len(nodes))),
+        empty_step(unknowns, size, 2 + memory_size),
+        request.rule,
+        Constants(noise, batch, lowest, high, first.fine_count, gradient, allowed_gap),
+        request.tolerances(decays=lowest > 0),
+        radau(),
+        np.zeros(len(cases), CLOCK),
+        request.times,
+        tables,
+        endings,
+    )
+    return [Solution(tables[k], *ending) for k, ending in enumerate(endings.tolist())]
 
 
 @kernel
-def _solve(
-    spectrum: Modes,
+def _solve_each(
+    nodes: Array,
+    weights: Array,
+    scratch: Array,
     sums: Sums,
     step: Step,
     rule: CompiledRule,
@@ -111,11 +119,42 @@ def _solve(
     tableaux: Array,
     clocks: Array,
     times: Floats,
+    tables: Floats,
+    endings: Array,
+) -> None:
+    """The arrays of weights, terms, clocks, tables and endings have one entry a case."""
+    for k in range(len(endings)):
+        ending = endings[k]
+        ending.status, ending.time, ending.gap = _solve(
+            by_reference(Modes(nodes, weights[k], scratch[0], scratch[1], scratch[2:])),
+            by_reference(Sums(sums.rows, sums.terms[k], sums.fine, sums.confirmed_by)),
+            by_reference(step),
+            by_reference(rule),
+            by_reference(constants),
+            tolerances,
+            tableaux[0],
+            clocks[k],
+            times,
+            tables[k],
+        )
+        ending.steps = clocks[k].steps
+
+
+@jit
+def _solve(
+    spectrum: Modes,
+    sums: Sums,
+    step: Step,
+    rule: CompiledRule,
+    constants: Constants,
+    tolerances: Tolerances,
+    tableau: Any,
+    clock: Any,
+    times: Floats,
     table: Floats,
-) -> tuple[int, float, int, float]:
-    """Fill `table`. Return the status, the last time, the number of steps and the largest gap."""
-    spectrum, step, sums = by_reference(spectrum), by_reference(step), by_reference(sums)
-    clock, tableau, start, count = clocks[0], tableaux[0], step.start, constants.fine_count
+) -> tuple[int, float, float]:
+    """Fill `table`. Return the status, the last time and the largest gap."""
+    start, count = step.start, constants.fine_count
     energy, first_scalar = spectrum.weights[modes.ERROR], len(sums.rows)
     for r in range(first_scalar):
         start[r] = dot(sums.rows[r], energy, count)
@@ -130,7 +169,7 @@ def _solve(
         sums.terms[1].offset,
         min(math.log(LEAST_SEEN / first_variance), 0.0) if decays else 0.0,
     )
-    coupling = by_reference(rule), by_reference(constants), by_reference(facts)
+    coupling = rule, constants, by_reference(facts)
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
     log_scale = shift = 0.0
     recorded, gap = 0, quadrature_gap(sums, energy, log_scale)
@@ -139,7 +178,7 @@ def _solve(
     while gap <= constants.allowed_gap:
         rate = drive(coupling, start, log_scale, step.drivers[0])
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
-            return STALLED, start[-1], clock.steps, gap
+            return STALLED, start[-1], gap
         clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
         control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
         h, scales = clock.h, (log_scale, -shift * clock.h)
@@ -185,8 +224,8 @@ def _solve(
         gap = max(gap, quadrature_gap(sums, energy, log_scale))
         control.move_on(clock, clock.t + h, shift * h < 1)
         if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
-            return FINISHED if recorded == len(times) else DIVERGED, end, clock.steps, gap
-    return UNCONFIRMED, start[-1], clock.steps, gap
+            return FINISHED if recorded == len(times) else DIVERGED, end, gap
+    return UNCONFIRMED, start[-1], gap
 
 
 @vectorised
