@@ -51,7 +51,7 @@ def inlined(function: F) -> F:
 
 
 def outlined(function: F) -> F:
-    """Like `jit`, for a long helper with several callers, which is then optimised only once.
+    """Like `jit`, for a long helper. It is optimised once, and not again inside each caller.
 
     It may be stacked on `vectorised`.
     """

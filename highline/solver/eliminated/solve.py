@@ -8,7 +8,7 @@ import numpy as np
 
 from highline import errors
 from highline.arrays import Array, Floats
-from highline.compilation.jit import jit, kernel, vectorised
+from highline.compilation.jit import jit, kernel, outlined, vectorised
 from highline.compilation.references import by_reference
 from highline.ode import control
 from highline.ode.control import CLOCK, MOST_ITERATIONS, Tolerances
@@ -140,7 +140,7 @@ def _solve_each(
         ending.steps = clocks[k].steps
 
 
-@jit
+@outlined
 def _solve(
     spectrum: Modes,
     sums: Sums,
