@@ -57,6 +57,16 @@ class _Linker(codegen.JITCodeLibrary):  # type: ignore[misc]
         super().finalize()
 
 
+class _Flags(compiler.Flags):  # type: ignore[misc]
+    """numba looks up each operator under its flags, and would read every option to hash them."""
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self._values == other._values)
+
+
 class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
     """For code that only our kernels call.
 
@@ -67,6 +77,7 @@ class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
 
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
         super().__init__(typing, target, self.library(target.codegen(), "helper"), *rest)
+        self.state.flags = _Flags(self.state.flags)
 
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
