@@ -7,11 +7,19 @@ import numpy as np
 from figures import figure6_real_data as figure
 from validation.checks.harness import Check, worst_point
 
+TIMES, ALLOWED = np.logspace(-1, 3, 17), 0.15
+
+
+def rows(name, images, sizes, d) -> Iterator[Check]:
+    for n in sizes:
+        predicted, mean, error = figure.risks(figure.relu_problem(*images, n, d), TIMES)
+        title = f"{name}, n = {n}: the risk up to t = 1000 (±{(error / mean).max():.1%})"
+        yield worst_point(title, predicted, mean, ALLOWED)
+
 
 def run() -> Iterator[Check]:
-    images, times = figure.shirts(), np.logspace(-1, 3, 17)
-    for n in figure.SIZES:
-        problem = figure.relu_problem(*images, n, figure.DIMENSION)
-        predicted, mean, error = figure.risks(problem, times)
-        name = f"n = {n}: the risk up to t = 1000 (±{(error / mean).max():.1%})"
-        yield worst_point(name, predicted, mean, 0.15)
+    return rows("Fashion-MNIST", figure.shirts(), figure.SIZES, figure.DIMENSION)
+
+
+def quick() -> Iterator[Check]:
+    return rows("digits", figure.digits(), (512, 1797), 200)
