@@ -116,6 +116,7 @@ def test_where_single_steps_matter_the_best_named_schedule_is_returned():
         ({"t": 1e4}, ValueError, "end the run earlier"),
         ({"t": 0}, ValueError, "t must be finite and above 0"),
         ({"t": [1, 2]}, TypeError, "t must be a real number"),
+        ({"t": hl.optim.SGD(0.1, 0.9), "iterations": 10}, TypeError, "takes no rule"),
         ({"iterations": 10}, ValueError, "not both"),
         ({"max_rate": 0}, ValueError, "max_rate must be"),
         ({"max_rate": math.nan}, ValueError, "max_rate must be"),

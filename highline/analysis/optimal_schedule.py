@@ -74,6 +74,11 @@ def optimal_schedule(
             f"the optimal schedule is known for least squares only, but the loss is "
             f"{problem.loss!r}; use tune on a named schedule, such as Cosine"
         )
+    if isinstance(t, Rule):
+        raise TypeError(
+            f"optimal_schedule is for plain SGD, and takes no rule, but got {t!r}; for another "
+            "optimiser, use tune on a named schedule, such as WarmupStableDecay"
+        )
     clock, end = ("t", t) if iterations is None else ("iterations", iterations)
     end = checks.number(clock, end, above=0)
     options: dict[str, Any] = {"t": t, "iterations": iterations, "batch_size": batch_size}
