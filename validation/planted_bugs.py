@@ -56,7 +56,13 @@ BUGS = (
         "self.eta / math.sqrt(memory.total)",
         ("volterra", "long_time"),
     ),
-    Bug("a contour's weights", "numerics/contour.py", "(sech * tanh)", ("contours",), 1.000001),
+    Bug(
+        "a power law on a contour",
+        "problem/spectra/power_law.py",
+        "1 - self.beta - delta",
+        ("contours",),
+        1.000001,
+    ),
     Bug("the finite-sum step", "minibatch/optimisers/sgd.py", "h * g[j]", ("minibatch",), 1.1),
     Bug(
         "a frontier's exponent",

@@ -29,10 +29,15 @@ def within_error(name, values, expected):
 
 
 def stationary_errors() -> Iterator[Check]:
-    root = np.sqrt([1.0, 2, 3, 4])
-    objective = mb.LeastSquares(root[:, None], root * [4, 0, 2, 0])
+    curvatures, minima, h = np.array([1.0, 2, 3, 4]), np.array([4, 0, 2, 0]), 0.01
+    objective = mb.LeastSquares(np.sqrt(curvatures)[:, None], np.sqrt(curvatures) * minima)
+    # `predict` and the runs share the definition of a step, so only a closed form can test that.
+    kicks = h * curvatures * (minima - np.average(minima, weights=curvatures))
+    closed = np.mean(kicks**2) / (1 - np.mean((1 - h * curvatures) ** 2))
+    found = mb.predict(objective, mb.SGD(h), 0, batch_size=1, order="replacement").stationary
+    yield Check("SGD, replacement: stationary error against its closed form", found, closed, 1e-10)
     for method, order in itertools.product(
-        (mb.SGD(0.01), mb.HeavyBall(0.01)), ("replacement", "reshuffled", "symmetric")
+        (mb.SGD(h), mb.HeavyBall(h)), ("replacement", "reshuffled", "symmetric")
     ):
         settings = {"batch_size": 1, "order": order}
         runs = mb.optimise(objective, method, [800], runs=20_000, seed=0, **settings)
@@ -86,4 +91,4 @@ def run() -> Iterator[Check]:
 
 
 def quick() -> Iterator[Check]:
-    return itertools.islice(stationary_errors(), 3)
+    return itertools.islice(stationary_errors(), 4)
