@@ -279,6 +279,26 @@ def test_a_solve_that_fails_names_an_rtol_that_can_be_had():
     assert curve.statistics["kinked"][0] == pytest.approx(start, rel=rtol)
 
 
+def chaotic(t, rtol):
+    """Line search sets its rate by the bulk, and so drives two outliers into bursts."""
+    spectrum = hl.Eigenvalues([1, 0.5, 1e-6], multiplicities=[1, 1, 1e6])
+    problem = hl.Problem(spectrum, noise_std=0.3, signal_scale=1e3, overlap=0.999)
+    rule = hl.Momentum(hl.WeightDecay(hl.LineSearch(), 0.1), 0.2)
+    return hl.predict(problem, rule, t, rtol=rtol)
+
+
+def test_amplified_errors_are_not_passed_off_as_within_rtol():
+    with pytest.raises(hl.SolverError, match=r"amplify.*rtol=\S+ can be had") as caught:
+        chaotic(3, 1e-8)
+    rtol, good = float(str(caught.value).partition("rtol=")[2].split()[0]), caught.value.time
+    assert 0 < good < 3
+    # Both pieces of advice work, and they agree where they meet.
+    early, whole = chaotic([good], 1e-8), chaotic([good, 3], rtol)
+    assert whole.risk[0] == pytest.approx(early.risk[0], rel=rtol)
+    # A single solve would be far off here, even at rtol=1e-8.
+    assert chaotic([3], 1e-5).risk[0] == pytest.approx(whole.risk[1], rel=1e-5)
+
+
 @pytest.mark.parametrize("beta", [0.1, 0.9, 0.999])
 @pytest.mark.parametrize("rule", [ONE, hl.Polyak()], ids=repr)
 def test_schedule_free_where_y_is_far_below_its_two_parts(rule, beta):

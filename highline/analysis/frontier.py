@@ -25,7 +25,8 @@ from highline.results.times import LATEST
 from highline.rules.base import Rule
 from highline.rules.constant import Constant
 from highline.solver.cautions import Caution
-from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly
+from highline.solver.predict import predict_quietly
+from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 
 POINTS_PER_DECADE = 20
 # Each size is solved to this t at least. A run that must go on grows by this factor at least.

@@ -28,9 +28,9 @@ from highline.rules.constant import Constant
 from highline.solver import request as status
 from highline.solver.eliminated.solve import can_eliminate
 from highline.solver.power_laws import solve_each_delta
-from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict_quietly, request_of
+from highline.solver.predict import predict_quietly, request_of
 from highline.solver.refinement import solve_to_tolerance
-from highline.solver.request import EXCESS, RATE, Request, Solution
+from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
 from highline.training import checked_training
 
 DEFAULT_T_MAX = 1e12

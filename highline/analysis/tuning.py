@@ -19,7 +19,8 @@ from highline.progress import Progress
 from highline.results.curves import Prediction
 from highline.results.tuning import Tuning, spelled
 from highline.rules.base import Rule
-from highline.solver.predict import LOOSEST_RTOL, TIGHTEST_RTOL, predict
+from highline.solver.predict import predict
+from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 
 QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")
 # The points of the first grid along each axis, for one setting, for two, and so on.

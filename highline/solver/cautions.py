@@ -12,8 +12,7 @@ from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.rules.averaging import averaging_caution
-from highline.solver.refinement import Answer
-from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
+from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Answer, Request
 from highline.solver.rows.cautions import echo_caution
 from highline.solver.setting import course_of
 

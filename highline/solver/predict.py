@@ -25,8 +25,10 @@ from highline.solver.request import (
     DISTANCE,
     DIVERGED,
     EXCESS,
+    LOOSEST_RTOL,
     RATE,
     STATISTICS,
+    TIGHTEST_RTOL,
     VARIANCE,
     Request,
 )
@@ -34,7 +36,6 @@ from highline.solver.rows.solve import solve_on_rows
 from highline.solver.setting import setting_of, within
 from highline.training import Training, checked_training
 
-TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
 BYTES_PER_STATISTIC = 24
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from highline.losses.least_squares import is_least_squares
 from highline.losses.preparation import State, prepare_loss, warn_about_start
 from highline.problem import modes
 from highline.problem.modes import Resolution
+from highline.solver.agreement import attainable_hint, changes_since, confirmed, may_amplify
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import integrate
 from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
@@ -23,6 +23,7 @@ from highline.solver.request import (
     STALLED,
     UNCONFIRMED,
     VARIANCE,
+    Answer,
     Request,
     Solution,
 )
@@ -46,20 +47,13 @@ NEAR_ORIGIN = 0.1
 LARGE_SIGNAL = 100.0
 
 
-class Answer(NamedTuple):
-    solution: Solution
-    nodes: int
-    b22: float
-    minimum: float
-    exact_fit_curvature: float = 0.0
-    about_origin: bool = False  # whether the solve held the moments of X while that was small
-    has_distance: bool = True
-
-
 def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Answer:
     if needs_rescaling(request):
         return _refined(in_fixed_basis(request), report)._replace(has_distance=False)
-    return _refined(request, report)
+    answer = _refined(request, report)
+    if may_amplify(request, answer):
+        return confirmed(request, answer, lambda again: _refined(again, report))
+    return answer
 
 
 def _refined(request: Request, report: Callable[[float], None]) -> Answer:
@@ -79,7 +73,8 @@ def _refined(request: Request, report: Callable[[float], None]) -> Answer:
         solution = answer.solution
         if dephases and solution.status in (FINISHED, DIVERGED):
             # Only shorter steps, on more nodes, can show whether what was erased matters.
-            solution, earlier = solution._replace(gap=_change(answer, earlier)), solution
+            change = float(changes_since(request, answer, earlier).max()) if earlier else math.inf
+            solution, earlier = solution._replace(gap=max(change, solution.gap)), solution
         if solution.status != UNCONFIRMED and solution.gap <= allowed:
             # Only now is it clear that the quadrature did not cause a failure.
             if solution.failure:
@@ -193,33 +188,19 @@ def _signal(rules: Quadratures) -> float:
     return float(rules.weights[modes.SIGNAL, : rules.fine_count].sum().real)
 
 
-def _change(answer: Answer, earlier: Solution | None) -> float:
-    """The largest relative change in a result since an earlier solve."""
-    if earlier is None:
-        return math.inf
-    table = answer.solution.table
-    sizes = np.abs(table) + 1e10 * LEAST_CHECKED
-    sizes[CROSS] += answer.b22 + table[VARIANCE]
-    with np.errstate(invalid="ignore"):
-        changes = np.abs(table - earlier.table) / sizes
-    return max(float(changes.max(where=np.isfinite(table), initial=0.0)), answer.solution.gap)
-
-
 def _unconfirmed(request: Request, solution: Solution) -> SolverError:
-    hints = ["a statistic may not be smooth"] if request.statistics else []
+    hint = "a statistic may not be smooth" if request.statistics else "end earlier"
     if any(update._rings for update in request.training.updates):
-        hints = ["the momentum rings for too many periods, so raise its friction or end earlier"]
+        hint = "the momentum rings for too many periods, so raise its friction or end earlier"
     if request.contour:
-        hints = [
+        hint = (
             "the integral cancels when the risk falls far below the contour's terms, as it does if "
             "the support starts below the true lower edge, so tighten the support (a Resolvent can "
             "declare its atom_at_zero), end earlier, or give the law as a Density"
-        ]
-    if solution.status != UNCONFIRMED and solution.gap <= HOPELESS_GAP:
-        attainable = 10 ** math.ceil(math.log10(1.2 * solution.gap / QUADRATURE_SHARE))
-        hints.append(f"rtol={min(attainable, 0.1):g} can be had")
+        )
+    error = math.inf if solution.status == UNCONFIRMED else solution.gap / QUADRATURE_SHARE
     return SolverError(
         f"the quadrature over the spectrum cannot reach rtol = {request.rtol:g} by "
-        f"t = {solution.time:.6g}: {'; '.join(hints or ['end earlier'])}",
+        f"t = {solution.time:.6g}: {hint}{attainable_hint(error)}",
         solution.time,
     )

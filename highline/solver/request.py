@@ -21,6 +21,7 @@ LOG_DIVERGED = math.log(errors.DIVERGED)
 # Rules see the risk no lower than about this, so that a rate such as Polyak's does not become 0/0.
 LEAST_SEEN = 1e-200
 
+TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
 # The shares of rtol that a step's dense output, and Newton's method, may use.
 STEP_SHARE, NEWTON_SHARE = 0.7, 0.015
 # Along an exponential decay, an error in the rate is multiplied by the hundreds of e-folds.
@@ -80,3 +81,15 @@ class Solution(NamedTuple):
     widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
     failure: Exception | None = None
     cautions: tuple[str | None, ...] = ()  # what the solve itself found to warn about
+
+
+class Answer(NamedTuple):
+    """A solution, with what was learnt of the problem on the way."""
+
+    solution: Solution
+    nodes: int
+    b22: float
+    minimum: float
+    exact_fit_curvature: float = 0.0
+    about_origin: bool = False  # whether the solve held the moments of X while that was small
+    has_distance: bool = True

@@ -13,7 +13,6 @@ from highline.results.curves import flushed
 from highline.results.times import times_at
 from highline.rules.compiled import compiled_with_reads
 from highline.rules.stepping import rule_failure, rule_state
-from highline.solver.refinement import Answer
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -25,6 +24,7 @@ from highline.solver.request import (
     RUNNING,
     STALLED,
     VARIANCE,
+    Answer,
     Request,
     Solution,
 )
