@@ -114,6 +114,14 @@ def test_phase_retrieval_can_converge_to_minus_x_star():
     )
 
 
+def test_a_blow_up_is_found_where_a_rejected_step_rounds_back_up():
+    start = {"signal_scale": 2.28, "overlap": 0.89, "init_norm": 0.989}
+    problem = hl.Problem(hl.MarchenkoPastur(1 + 0.267), hl.PhaseRetrieval(), **start)
+    rule = hl.Schedule(lambda t: 0.19 * (1 + t) ** -0.777)
+    with pytest.warns(hl.DivergenceWarning):
+        assert hl.predict(problem, rule, 3.49).diverged_at == pytest.approx(0.0758696862, rel=1e-8)
+
+
 def test_phase_retrieval_blows_up_in_finite_time():
     # With X* = 0 and K = I, B′ = −6γB² + 15γ²B³.
     problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), signal_scale=0, init_norm=1)

@@ -37,6 +37,15 @@ def test_an_error_at_a_kink_is_not_multiplied_along_an_exponential_decay(radius)
     assert_allclose(curve.risk, tight.risk, rtol=1e-8, atol=1e-288)
 
 
+def test_a_kink_early_in_the_first_step_keeps_rtol():
+    """So small a mean eigenvalue makes the first step far longer than the way to the kink."""
+    problem = hl.Problem.scaling_law(48281**2, eigenvalue_exponent=1.55, target_exponent=0.534)
+    rule, t = hl.DAdaptation(3.48e-6, 0.00494), [0.01, 0.1, 1.78e5]
+    # A solve that ends just after the kink cannot take so long a step.
+    short = hl.predict(problem, rule, t[:1], rtol=1e-11).learning_rate[0]
+    assert hl.predict(problem, rule, t).learning_rate[0] == pytest.approx(short, rel=1e-8)
+
+
 @pytest.mark.parametrize("rtol", [1e-4, 1e-10])
 def test_real_steps_report_the_maximum_that_a_run_would(rtol):
     """Whether the solver takes a step alone or in a stride, the maximum includes that step."""

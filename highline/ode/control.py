@@ -74,7 +74,10 @@ def is_accepted(clock: Any) -> bool:
     if clock.error <= 1 or (clock.error > 1 and clock.h <= NEGLIGIBLE_STEP):
         return True
     shrinking = SAFETY * clock.error ** (-1 / ORDER) if clock.error > 1 else 0.4
-    propose(clock, clock.h * max(shrinking, MOST_SHRINKING))
+    rejected = clock.h
+    propose(clock, rejected * max(shrinking, MOST_SHRINKING))
+    if clock.h >= rejected:  # A step of a few floats can round back up.
+        clock.stalled = True
     return False
 
 

@@ -27,6 +27,8 @@ SCHEDULE_SHARE = 0.03
 # lesser degree, does a stride over real steps.
 KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
 STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
+# An update's own vectors are weighed only through the sums that they enter.
+UPDATE_SHARE = 0.3
 # An oscillation that lasts for many steps adds up their errors.
 RINGING_SHARE = 0.1
 # With a coordinate-wise update, the risk can collapse or burst up, which amplifies all errors.
@@ -238,6 +240,7 @@ def _tolerances(request: Request, decays: bool) -> Tolerances:
         (SCHEDULE_SHARE, training.timetable),
         (DECAY_KINK_SHARE if decays else KINK_SHARE, request.rule.watch),
         (DECAY_STRIDE_SHARE if decays else STRIDE_SHARE, request.step_time),
+        (UPDATE_SHARE, training.updates),
         (RINGING_SHARE, any(update._rings for update in training.updates)),
         (BURST_SHARE, not all(update._isotropic for update in training.updates)),
         (SPLINE_SHARE, factor_among(training.updates)),

@@ -106,6 +106,11 @@ def _accept(system: Equations, work: Work, clock: Any, times: Floats, table: Flo
     share, peak, turns = 1.0, state.peak, False
     if system.rule.watch:
         share, peak, turns = next_kink(system, work, clock)
+    if turns and clock.t == 0 and peak and control.NEGLIGIBLE_STEP < share * clock.h < clock.h / 8:
+        # A sum that rises from 0 is far smaller at the kink than where its error was measured.
+        clock.wanted_h = 4 * share * clock.h
+        evaluate_at(system, work, clock, 0.0)
+        return
     evaluate_at(system, work, clock, share)
     if math.log(abs(state.risk)) > LOG_DIVERGED:
         share = _share_at_divergence(system, work, clock, share)
