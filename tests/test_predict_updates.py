@@ -299,6 +299,14 @@ def test_amplified_errors_are_not_passed_off_as_within_rtol():
     assert chaotic([3], 1e-5).risk[0] == pytest.approx(whole.risk[1], rel=1e-5)
 
 
+def test_errors_that_a_short_burst_amplifies_are_removed():
+    powers = {"eigenvalue_exponent": 1.99, "target_exponent": 0.792}
+    problem = hl.Problem.scaling_law(535137**2, **powers, noise_std=0.843)
+    curve = hl.predict(problem, hl.ScheduleFree(hl.LineSearch(), 0.378), [1.45], rtol=1e-6)
+    # Single solves at rtol = 1e-10 and 1e-12 agree on this, but one at 1e-6 is 1% above it.
+    assert curve.excess_risk[0] == pytest.approx(4.1122778e-6, rel=1e-6)
+
+
 @pytest.mark.parametrize("beta", [0.1, 0.9, 0.999])
 @pytest.mark.parametrize("rule", [ONE, hl.Polyak()], ids=repr)
 def test_schedule_free_where_y_is_far_below_its_two_parts(rule, beta):

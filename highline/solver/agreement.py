@@ -14,7 +14,6 @@ from highline.solver.quadratures import LEAST_CHECKED
 from highline.solver.request import (
     CROSS,
     EXCESS,
-    FINISHED,
     LOOSEST_RTOL,
     LOOSEST_STEP,
     RATE,
@@ -26,19 +25,16 @@ from highline.solver.request import (
 )
 from highline.updates.base import factor_among
 
-# A solve of fewer steps has too few periods to amplify errors.
-OSCILLATING_STEPS, TIGHTENING = 100, 100.0
+TIGHTENING = 100.0
 
 
-def may_amplify(request: Request, answer: Answer) -> bool:
-    """Whether a long oscillation feeds back on its own rate or curvature, and so may be chaotic."""
-    training, solution = request.training, answer.solution
-    if solution.status != FINISHED or solution.steps < OSCILLATING_STEPS:
+def may_amplify(request: Request) -> bool:
+    """Whether an oscillation feeds back on its own rate or curvature, and so may be chaotic."""
+    updates = request.training.updates
+    if not any(update._rings and not update._dephases for update in updates):
         return False
-    is_linear = is_least_squares(training.problem.loss) and not (
-        request.reads - {"t"} or factor_among(training.updates)
-    )
-    return not is_linear and any(u._rings and not u._dephases for u in training.updates)
+    adapts = request.reads - {"t"} or factor_among(updates)
+    return bool(adapts) or not is_least_squares(request.training.problem.loss)
 
 
 def confirmed(request: Request, answer: Answer, solve: Callable[[Request], Answer]) -> Answer:

@@ -51,7 +51,7 @@ def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Ans
     if needs_rescaling(request):
         return _refined(in_fixed_basis(request), report)._replace(has_distance=False)
     answer = _refined(request, report)
-    if may_amplify(request, answer):
+    if may_amplify(request) and answer.solution.status == FINISHED:
         return confirmed(request, answer, lambda again: _refined(again, report))
     return answer
 
