@@ -1,4 +1,5 @@
 import shlex
+import signal
 import sys
 
 import matplotlib
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 from highline.cli.main import main
 
+# A shell's background job starts with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

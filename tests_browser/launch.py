@@ -17,6 +17,8 @@ QUIET = ["--disable-quic", "--disable-background-networking", "--disable-compone
 @contextlib.contextmanager
 def explorer(stderr=None):
     """Yield the address of a new server, which must then end cleanly on Ctrl-C."""
+    # In a shell's background job, the server would start with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     command = [sys.executable, "-m", "highline", "explore", "--port", "0", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as server:
         try:
