@@ -51,8 +51,8 @@ from highline.solver.request import (
     Solution,
 )
 
-# The change of basis costs three or four digits.
-TIGHTEST_RTOL = 1e-11
+# The change of basis costs three or four digits a step, and a growing risk adds up those errors.
+TIGHTEST_RTOL = 1e-10
 MOST_ATTEMPTS = 5000
 
 # How a solve ended, as in `Solution`.
