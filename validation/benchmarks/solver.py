@@ -35,7 +35,7 @@ def against_lsoda(
     def lsoda_within(allowed: float) -> Callable[[], np.ndarray]:
         """At its loosest tolerance that suffices. It is not charged for the error of its modes."""
         tolerances = 1e-7 / 2 ** np.arange(16)
-        rtol = next((r for r in tolerances if error(lsoda(TIMES, r)) <= allowed), tolerances[-1])
+        rtol = next(r for r in tolerances if error(lsoda(TIMES, r)) <= allowed)
         return lambda: lsoda(TIMES, rtol)
 
     # We are often more accurate than was asked, so LSODA is also timed at an error of 1e-9.
