@@ -269,11 +269,15 @@ def test_refusals(call, message):
         call()
 
 
+def rtol_named_by(error):
+    return float(str(error).partition("rtol=")[2].split()[0])
+
+
 def test_a_solve_that_fails_names_an_rtol_that_can_be_had():
     options = {"t": 3, "statistics": {"kinked": lambda x: abs(x - 0.3) ** 1.5}}
     with pytest.raises(hl.SolverError, match=r"rtol=\S+ can be had") as caught:
         hl.predict(LAW, hl.Averaged(ONE), **options)
-    rtol = float(str(caught.value).partition("rtol=")[2].split()[0])
+    rtol = rtol_named_by(caught.value)
     curve = hl.predict(LAW, hl.Averaged(ONE), **options, rtol=rtol)
     start = quad(lambda x: 0.8 * x**-0.5 * abs(x - 0.3) ** 1.5, 0, 1, points=[0.3])[0]
     assert curve.statistics["kinked"][0] == pytest.approx(start, rel=rtol)
@@ -290,7 +294,7 @@ def chaotic(t, rtol):
 def test_amplified_errors_are_not_passed_off_as_within_rtol():
     with pytest.raises(hl.SolverError, match=r"amplify.*rtol=\S+ can be had") as caught:
         chaotic(3, 1e-8)
-    rtol, good = float(str(caught.value).partition("rtol=")[2].split()[0]), caught.value.time
+    rtol, good = rtol_named_by(caught.value), caught.value.time
     assert 0 < good < 3
     # Both pieces of advice work, and they agree where they meet.
     early, whole = chaotic([good], 1e-8), chaotic([good, 3], rtol)

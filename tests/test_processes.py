@@ -108,10 +108,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 @pytest.mark.parametrize("runs", [1, 4])
 def test_ctrl_c_ends_a_simulation_of_many_minutes(runs):
     arguments = f"simulate --spectrum isotropic --d 1e7 --t-max 1000 --runs {runs} --progress"
-    code = (
-        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        f"from highline.cli.main import main; sys.exit(main({arguments.split()}))"
-    )
+    code = f"import sys; from highline.cli.main import main; sys.exit(main({arguments.split()}))"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stderr=subprocess.PIPE) as child:
         try:
             shown = b""

@@ -27,7 +27,7 @@ SCHEDULE_SHARE = 0.03
 # lesser degree, does a stride over real steps.
 KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
 STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
-# An update's own vectors are weighed only through the sums that they enter.
+# With an update, such as an average, the dense output can pass its error estimate by a little.
 UPDATE_SHARE = 0.3
 # An oscillation that lasts for many steps adds up their errors.
 RINGING_SHARE = 0.1

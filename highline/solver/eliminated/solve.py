@@ -52,7 +52,7 @@ from highline.solver.request import (
 )
 
 # The change of basis costs three or four digits a step, and a growing risk adds up those errors.
-TIGHTEST_RTOL = 1e-10
+FAST_PATH_RTOL = 1e-10
 MOST_ATTEMPTS = 5000
 
 # How a solve ended, as in `Solution`.
@@ -63,7 +63,7 @@ def can_eliminate(request: Request) -> bool:
     """Whether this path applies, given that the loss is least squares."""
     training = request.training
     general = training.updates or training.timetable or request.step_time or request.rule.watch
-    return not (general or "squared_travel" in request.reads or request.rtol < TIGHTEST_RTOL)
+    return not (general or "squared_travel" in request.reads or request.rtol < FAST_PATH_RTOL)
 
 
 def solve_eliminated(
