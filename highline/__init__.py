@@ -1,20 +1,38 @@
 """Exact risk and learning-rate curves of adaptive SGD in high dimensions."""
 
 from highline import minibatch, optim
-from highline.analysis.asymptotics import asymptotics
-from highline.analysis.compare import compare
-from highline.analysis.concentration import concentration
-from highline.analysis.fluctuations import fluctuations
+from highline.algorithms.rules.adagrad_norm import AdaGradNorm
+from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.d_adaptation import DAdaptation
+from highline.algorithms.rules.dog import DoG
+from highline.algorithms.rules.implicit import Implicit
+from highline.algorithms.rules.line_search import LineSearch
+from highline.algorithms.rules.polyak import Polyak
+from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
+from highline.algorithms.rules.schedules import Scaled, Schedule
+from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
+from highline.algorithms.updates.adam import AdaGrad, Adam, RMSprop
+from highline.algorithms.updates.averaging import Averaged, ScheduleFree
+from highline.algorithms.updates.bcos import BCOS, SignSGD
+from highline.algorithms.updates.clipping import Clipped, Normalised
+from highline.algorithms.updates.momentum import DANA, Momentum
+from highline.algorithms.updates.sampled_rates import Armijo, StochasticPolyak
+from highline.algorithms.updates.weight_decay import WeightDecay
 from highline.analysis.frontier import compute_optimal
 from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.phases import phase_diagram
 from highline.analysis.power_laws import fit_power_law
 from highline.analysis.tuning import tune
-from highline.errors import DivergenceWarning, SolverError, ValidityWarning
-from highline.losses.base import Loss, Moments, Sample
-from highline.losses.least_squares import LeastSquares
-from highline.losses.logistic import Logistic
-from highline.losses.phase_retrieval import PhaseRetrieval
+from highline.bands.compare import compare
+from highline.bands.concentration import concentration
+from highline.bands.fluctuations import fluctuations
+from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning
+from highline.methods.predict import predict
+from highline.models.base import Loss, Moments, Sample
+from highline.models.least_squares import LeastSquares
+from highline.models.logistic import Logistic
+from highline.models.phase_retrieval import PhaseRetrieval
 from highline.problem.problem import Problem
 from highline.problem.spectra.density import Density
 from highline.problem.spectra.eigenvalues import Eigenvalues, Isotropic
@@ -30,26 +48,8 @@ from highline.results.frontier import Frontier
 from highline.results.phase_diagram import PhaseDiagram
 from highline.results.power_laws import PowerLawFit
 from highline.results.tuning import OptimalSchedule, Tuning
-from highline.rules.adagrad_norm import AdaGradNorm
-from highline.rules.base import Quantities, Rule
-from highline.rules.constant import Constant
-from highline.rules.d_adaptation import DAdaptation
-from highline.rules.dog import DoG
-from highline.rules.implicit import Implicit
-from highline.rules.line_search import LineSearch
-from highline.rules.polyak import Polyak
-from highline.rules.rmsprop_norm import RMSpropNorm
-from highline.rules.schedules import Scaled, Schedule
-from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.simulator.simulate import simulate
-from highline.solver.predict import predict
-from highline.updates.adam import AdaGrad, Adam, RMSprop
-from highline.updates.averaging import Averaged, ScheduleFree
-from highline.updates.bcos import BCOS, SignSGD
-from highline.updates.clipping import Clipped, Normalised
-from highline.updates.momentum import DANA, Momentum
-from highline.updates.sampled_rates import Armijo, StochasticPolyak
-from highline.updates.weight_decay import WeightDecay
+from highline.theory.asymptotics import asymptotics
 from highline.version import __version__
 
 __all__ = [

@@ -1,5 +1,5 @@
 """Optimisers with the names, the defaults and the units of `torch.optim`."""
 
-from highline.updates.optim import SGD, Adagrad, Adam, AdamW, RMSprop
+from highline.algorithms.updates.optim import SGD, Adagrad, Adam, AdamW, RMSprop
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "RMSprop"]

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from highline import checks
-from highline.arrays import Floats
-from highline.losses.least_squares import is_least_squares
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.compiled import checked_rule
+from highline.algorithms.rules.schedules import Timetable
+from highline.algorithms.updates.base import Update, updates_of
+from highline.base import checks
+from highline.base.arrays import Floats
+from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.times import checked_iterations, checked_times
-from highline.rules.base import Rule
-from highline.rules.compiled import checked_rule
-from highline.rules.schedules import Timetable
-from highline.updates.base import Update, updates_of
 
 LARGEST_BATCH = 1e12
 

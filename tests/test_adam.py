@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import highline as hl
+from highline.algorithms.updates.adam_response import adam_constants
 from highline.problem import coordinates
-from highline.updates.adam_response import adam_constants
 from tests import adaptive_twins as twins
 from validation.checks.general import PROBLEM_S
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import highline as hl
-from highline.losses.preparation import evaluate_averages, prepare_loss
+from highline.methods.predict import request_of
+from highline.models.preparation import evaluate_averages, prepare_loss
 from highline.solver import factors
-from highline.solver.predict import request_of
 from highline.training import checked_training
 from tests import adaptive_twins as twins
 from validation.checks.general import PROBLEM_S

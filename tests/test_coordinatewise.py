@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 import highline as hl
-from highline.updates.bcos_moments import MODES
-from highline.updates.bcos_response import response_constants
+from highline.algorithms.updates.bcos_moments import MODES
+from highline.algorithms.updates.bcos_response import response_constants
 from validation.checks.general import PROBLEM_S, both
 from validation.references import general as twin
 

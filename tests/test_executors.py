@@ -11,8 +11,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import highline as hl
+from highline.base.parallel import run_tasks
 from highline.cli.main import main
-from highline.parallel import run_tasks
 
 GRID = {"beta": [0, 0.3, 0.6], "delta": [0, 0.7, 0.7, 1.5]}
 LOOPBACK = {

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import highline as hl
-from highline import checks, limits
 from highline import minibatch as mb
+from highline.base import checks, limits
 
 SAVED = Path(__file__).parent / "fixtures/saved"
 LAW = hl.Problem(hl.PowerLaw(0.2), init_norm=1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import highline as hl
-from highline.analysis.landscape import Landscape
+from highline.theory.landscape import Landscape
 
 J = np.arange(1.0, 201)
 STEEP = hl.Problem.from_arrays(J**-2.0, J**-0.7)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import highline as hl
-from highline.analysis.expectations import NUMERICAL_ERROR
+from highline.bands.expectations import NUMERICAL_ERROR
 
 CLEAN, NOISY = hl.Problem(hl.Isotropic()), hl.Problem(hl.Isotropic(), noise_std=1)
 TWO = hl.Problem(hl.Eigenvalues([1.75, 0.25]), noise_std=0.5)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import highline as hl
-from highline.analysis.frontier_theory import exponents
+from highline.theory.frontiers import exponents
 
 SIZES = [30, 100, 300, 1000]
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, ndtr
 
 import highline as hl
-from highline.compilation.jit import kernel
+from highline.jit.decorators import kernel
 from highline.numerics.normals import make_stream, take
 from validation.checks import general as checks
 from validation.references import general as twin

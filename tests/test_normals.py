@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from highline.compilation.jit import kernel
+from highline.jit.decorators import kernel
 from highline.numerics import normals
 from highline.numerics.normals import BATCH, DISCARDED, LANES, WORDS, make_stream
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
-from highline.frozen import BUILT_IN
+from highline.base.frozen import BUILT_IN
 from highline.results.base import Result
 
 SAVED = {

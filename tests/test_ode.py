@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
-from highline.compilation.jit import jit, kernel
-from highline.compilation.references import by_reference
+from highline.jit.decorators import jit, kernel
+from highline.jit.references import by_reference
+from highline.numerics.ode import control, stepper, tableau
+from highline.numerics.ode.system import Shape, allocate
 from highline.numerics.small_matrices import invert
-from highline.ode import control, stepper, tableau
-from highline.ode.system import Shape, allocate
 
 LINEAR, VAN_DER_POL, ROBERTSON, PROTHERO = range(4)
 

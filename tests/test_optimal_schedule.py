@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import wrightomega
 
 import highline as hl
-from highline.rules.spline import Spline
+from highline.algorithms.rules.spline import Spline
 
 
 def power_law(delta):

@@ -13,9 +13,9 @@ import highline as hl
 
 ROOT = Path(hl.__file__).parent.parent
 SETUP = "import highline as hl; problem = hl.Problem(hl.PowerLaw(0.2)); rule = hl.AdaGradNorm()\n"
-CALLEE = "from highline.compilation.jit import jit\n@jit\ndef factor(): return {}"
+CALLEE = "from highline.jit.decorators import jit\n@jit\ndef factor(): return {}"
 KERNEL = """
-from highline.compilation.jit import kernel
+from highline.jit.decorators import kernel
 from callee import factor
 
 @kernel
@@ -132,7 +132,7 @@ def test_progress_goes_to_standard_error_only_when_wanted(capsys, progress):
 def test_a_large_sweep_starts_processes_without_running_the_script_again(tmp_path):
     script = f"""{SETUP}
 import os
-from highline import parallel
+from highline.base import parallel
 print("started")
 grid = dict(beta=[0, 0.5], delta=[0, 0.5, 1])
 on_threads = hl.phase_diagram(rule, **grid)

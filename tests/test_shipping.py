@@ -11,8 +11,8 @@ import pytest
 
 import highline as hl
 from highline import minibatch as mb
-from highline import parallel
-from highline.shipping import Shipper, unpack
+from highline.base import parallel
+from highline.base.shipping import Shipper, unpack
 
 FILES = {
     "lab/__init__": "",

@@ -10,7 +10,7 @@ from scipy.special import expit
 from update_twins import AVERAGES, DECAYS, MOMENTA, naive_run, picked_rows, wrapped
 
 import highline as hl
-from highline.compilation.jit import kernel
+from highline.jit.decorators import kernel
 from highline.simulator.folding import fold, rotate
 from highline.simulator.layout import folded_layout
 

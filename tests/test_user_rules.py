@@ -66,7 +66,7 @@ def test_a_rule_in_a_file_reproduces_the_built_in_one():
 
 
 def test_a_sweep_over_a_number_compiles_once():
-    from highline.rules.compiled import compile_rule
+    from highline.algorithms.rules.compiled import compile_rule
 
     assert compile_rule(Ada(0.1)).rate == compile_rule(Ada(3)).rate
 

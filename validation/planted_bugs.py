@@ -52,7 +52,7 @@ BUGS = (
     # Both engines run this one definition, so they still agree. Only a reference can see it.
     Bug(
         "AdaGrad-Norm's rate",
-        "rules/adagrad_norm.py",
+        "algorithms/rules/adagrad_norm.py",
         "self.eta / math.sqrt(memory.total)",
         ("volterra", "long_time"),
     ),
@@ -72,21 +72,21 @@ BUGS = (
     ),
     Bug(
         "the predicted variance",
-        "analysis/spread/corrections.py",
+        "bands/spread/corrections.py",
         "found.variance[:, q]",
         ("bands",),
         1.2,
     ),
     Bug(
         "the quantile in compare",
-        "analysis/significance.py",
+        "bands/significance.py",
         "ndtri(FALSE_ALARMS / (4 * tests))",
         ("false_alarms",),
         0.6,
     ),
     Bug(
         "the resolution of compare",
-        "analysis/significance.py",
+        "bands/significance.py",
         "np.minimum(total, 700.0)",
         ("false_alarms",),
         0.5,

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Array, Floats
+from highline.base.arrays import Array, Floats
+from highline.methods.choice import REAL_STEPS
 from highline.problem.modes import EIGEN, ERROR, Resolution
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
-from highline.solver.methods import REAL_STEPS
 
 DIGITS = 8.0
 # A rate stays this share below the one at which its own cell is unstable. Closer ones gain next to

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.analysis.frontier_theory import theory_of
-from highline.arrays import Floats
-from highline.errors import DivergenceWarning, SolverError, ValidityWarning, warn
-from highline.frozen import UserCode
-from highline.parallel import Report, run_tasks
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.constant import Constant
+from highline.base import checks, limits
+from highline.base.arrays import Floats
+from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, warn
+from highline.base.frozen import UserCode
+from highline.base.parallel import Report, run_tasks
+from highline.methods.cautions import Caution
+from highline.methods.predict import predict_quietly
 from highline.problem.data import Data
 from highline.problem.finite import Instance
 from highline.problem.problem import Problem
@@ -22,11 +25,8 @@ from highline.problem.scaling_law import LARGEST_DIMENSION
 from highline.problem.spectra.eigenvalues import Isotropic
 from highline.results.frontier import Frontier
 from highline.results.times import LATEST
-from highline.rules.base import Rule
-from highline.rules.constant import Constant
-from highline.solver.cautions import Caution
-from highline.solver.predict import predict_quietly
 from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
+from highline.theory.frontiers import theory_of
 
 POINTS_PER_DECADE = 20
 # Each size is solved to this t at least. A run that must go on grows by this factor at least.

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.line_search import LineSearch
+from highline.algorithms.rules.schedules import Scaled, Schedule
+from highline.algorithms.rules.shapes import Cosine, WarmupStableDecay
+from highline.algorithms.rules.spline import Spline
 from highline.analysis.control import Control, Plan
 from highline.analysis.search import Point, Search
 from highline.analysis.tuning import LEAST_VALUE, TRIAL_RTOL, best_curve, between
-from highline.errors import SolverError, ValidityWarning, muted, warn
-from highline.losses.least_squares import is_least_squares
+from highline.base import checks
+from highline.base.errors import SolverError, ValidityWarning, muted, warn
+from highline.base.progress import Progress
+from highline.methods.predict import predict
+from highline.models.least_squares import is_least_squares
 from highline.problem.problem import Problem
-from highline.progress import Progress
 from highline.results.curves import Prediction
 from highline.results.tuning import OptimalSchedule, rates_of
-from highline.rules.base import Rule
-from highline.rules.constant import Constant
-from highline.rules.line_search import LineSearch
-from highline.rules.schedules import Scaled, Schedule
-from highline.rules.shapes import Cosine, WarmupStableDecay
-from highline.rules.spline import Spline
-from highline.solver.predict import predict
 
 DEFAULT_SHARE = 0.9  # of the stability threshold
 # The numbers of cells with which the best u = ∫γ is sought, and then the schedule.

@@ -11,26 +11,26 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.analysis.asymptotics import findings_on
-from highline.arrays import Floats
-from highline.errors import DivergenceWarning, ValidityWarning, warn
-from highline.frozen import UserCode
-from highline.parallel import Report, core_count, run_tasks
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.compiled import checked_rule, compile_rule
+from highline.algorithms.rules.constant import Constant
+from highline.base import checks, limits
+from highline.base.arrays import Floats
+from highline.base.errors import DivergenceWarning, ValidityWarning, warn
+from highline.base.frozen import UserCode
+from highline.base.parallel import Report, core_count, run_tasks
+from highline.methods.predict import predict_quietly, request_of
 from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Isotropic
 from highline.problem.spectra.power_law import PowerLaw
 from highline.results.phase_diagram import DIVERGED, FAILED, INFINITE_RISK, PhaseDiagram
 from highline.results.times import LATEST
-from highline.rules.base import Rule
-from highline.rules.compiled import checked_rule, compile_rule
-from highline.rules.constant import Constant
 from highline.solver import request as status
 from highline.solver.eliminated.solve import can_eliminate
 from highline.solver.power_laws import solve_each_delta
-from highline.solver.predict import predict_quietly, request_of
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
+from highline.theory.asymptotics import findings_on
 from highline.training import checked_training
 
 DEFAULT_T_MAX = 1e12

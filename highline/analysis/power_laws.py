@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats, Integers
-from highline.errors import ValidityWarning, warn
+from highline.base import checks
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import ValidityWarning, warn
 from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.problem.problem import Problem

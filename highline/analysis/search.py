@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 Point = tuple[float, ...]
 

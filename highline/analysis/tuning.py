@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks
+from highline.algorithms.rules.base import Rule
 from highline.analysis.search import SLICE_POINTS, Point, Search
-from highline.errors import SolverError, ValidityWarning, muted, warn
-from highline.frozen import brief
+from highline.base import checks
+from highline.base.errors import SolverError, ValidityWarning, muted, warn
+from highline.base.frozen import brief
+from highline.base.progress import Progress
+from highline.methods.predict import predict
 from highline.problem.problem import Problem
-from highline.progress import Progress
 from highline.results.curves import Prediction
 from highline.results.tuning import Tuning, spelled
-from highline.rules.base import Rule
-from highline.solver.predict import predict
 from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 
 QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")

@@ -2,11 +2,11 @@
 
 import argparse
 
-from highline.analysis.compare import compare
+from highline.bands.compare import compare
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
 from highline.cli.simulate import simulate_all
-from highline.solver.predict import predict
+from highline.methods.predict import predict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

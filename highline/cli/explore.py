@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 
-from highline import checks
+from highline.base import checks
 
 DEFAULT_PORT = 5006
 

@@ -3,12 +3,12 @@
 import argparse
 from typing import Any
 
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.constant import Constant
 from highline.analysis.frontier import compute_optimal
 from highline.cli import options, output
 from highline.cli.problems import add_problem, family_from
 from highline.problem.problem import Problem
-from highline.rules.base import Rule
-from highline.rules.constant import Constant
 
 EXAMPLE_SPECTRUM = "random-features:eigenvalue_exponent=2,target_exponent=0.7"
 EXAMPLE_SIZES = 100, 1000, 10_000, 100_000, 1_000_000

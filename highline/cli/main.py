@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from highline.base.errors import SolverError
 from highline.cli import compare, explore, fit, frontier, phase, predict, simulate, tune
 from highline.cli.output import say
-from highline.errors import SolverError
 from highline.version import __version__
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which returns the exit status.

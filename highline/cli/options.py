@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from highline import checks
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.schedules import Scaled
+from highline.algorithms.updates.optim import Optimiser
+from highline.base import checks
 from highline.cli import specs
-from highline.rules.base import Rule
-from highline.rules.schedules import Scaled
-from highline.solver.methods import METHODS
-from highline.updates.optim import Optimiser
+from highline.methods.choice import METHODS
 
 CONNECTION_SECONDS = 10
 

@@ -4,9 +4,9 @@ import argparse
 
 import numpy as np
 
-from highline import checks, limits
 from highline.analysis.phases import DEFAULT_RTOL, DEFAULT_T_MAX, phase_diagram
-from highline.arrays import Floats
+from highline.base import checks, limits
+from highline.base.arrays import Floats
 from highline.cli import options, output
 
 _PASSED_ON = "noise_std", "batch_size", "t_max", "rtol", "progress"

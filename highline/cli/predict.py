@@ -4,7 +4,7 @@ import argparse
 
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
-from highline.solver.predict import predict
+from highline.methods.predict import predict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

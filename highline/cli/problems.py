@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
+from highline.algorithms.rules.base import Rule
+from highline.base import checks
 from highline.cli import specs
 from highline.cli.output import say
 from highline.problem import finite
 from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
 from highline.problem.spectra.eigenvalues import Eigenvalues
-from highline.rules.base import Rule
 from highline.training import require_basis
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"

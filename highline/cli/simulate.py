@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Sequence
 
-from highline import checks
+from highline.algorithms.rules.base import Rule
+from highline.base import checks
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
 from highline.problem.problem import Problem
 from highline.results.curves import Simulation
-from highline.rules.base import Rule
 from highline.simulator.simulate import simulate
 
 

@@ -10,31 +10,32 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from highline import checks, optim
-from highline.compilation.members import signature_of
-from highline.losses.least_squares import LeastSquares
-from highline.losses.logistic import Logistic
-from highline.losses.phase_retrieval import PhaseRetrieval
+from highline import optim
+from highline.algorithms.rules.adagrad_norm import AdaGradNorm
+from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.d_adaptation import DAdaptation
+from highline.algorithms.rules.dog import DoG
+from highline.algorithms.rules.implicit import Implicit
+from highline.algorithms.rules.line_search import LineSearch
+from highline.algorithms.rules.polyak import Polyak
+from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
+from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
+from highline.algorithms.updates.adam import AdaGrad, Adam, RMSprop
+from highline.algorithms.updates.averaging import Averaged, ScheduleFree
+from highline.algorithms.updates.bcos import BCOS, SignSGD
+from highline.algorithms.updates.clipping import Clipped, Normalised
+from highline.algorithms.updates.momentum import DANA, Momentum
+from highline.algorithms.updates.sampled_rates import Armijo, StochasticPolyak
+from highline.algorithms.updates.weight_decay import WeightDecay
+from highline.base import checks
+from highline.jit.members import signature_of
+from highline.models.least_squares import LeastSquares
+from highline.models.logistic import Logistic
+from highline.models.phase_retrieval import PhaseRetrieval
 from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Eigenvalues, Isotropic
 from highline.problem.spectra.marchenko_pastur import MarchenkoPastur
 from highline.problem.spectra.power_law import PowerLaw
-from highline.rules.adagrad_norm import AdaGradNorm
-from highline.rules.constant import Constant
-from highline.rules.d_adaptation import DAdaptation
-from highline.rules.dog import DoG
-from highline.rules.implicit import Implicit
-from highline.rules.line_search import LineSearch
-from highline.rules.polyak import Polyak
-from highline.rules.rmsprop_norm import RMSpropNorm
-from highline.rules.shapes import Cosine, Linear, WarmupStableDecay
-from highline.updates.adam import AdaGrad, Adam, RMSprop
-from highline.updates.averaging import Averaged, ScheduleFree
-from highline.updates.bcos import BCOS, SignSGD
-from highline.updates.clipping import Clipped, Normalised
-from highline.updates.momentum import DANA, Momentum
-from highline.updates.sampled_rates import Armijo, StochasticPolyak
-from highline.updates.weight_decay import WeightDecay
 
 Table = Mapping[str, Callable[..., Any]]
 _WORDS = {"true": True, "false": False, "none": None}

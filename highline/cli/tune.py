@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from highline.algorithms.rules.base import Rule
 from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.tuning import QUANTITIES, tune
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
-from highline.rules.base import Rule
 
 EXAMPLE_RULE = "adagrad-norm:eta=0.01..100,b=0.01..100"
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"

@@ -8,7 +8,7 @@ import numpy as np
 from bokeh import events, models, palettes, plotting
 
 import highline as hl
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.explorer.plane import BETA, DELTA, Plane
 from highline.explorer.texts import CURVE_COLOURS, FINITE_COLOUR, INK, RUNS_COLOUR
 from highline.explorer.work import Curve

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
-from highline.errors import muted
+from highline.base.errors import muted
+from highline.base.progress import observed_by
 from highline.explorer.work import REFUSALS
-from highline.progress import observed_by
 
 Post = Callable[[Callable[[], None]], Any]
 # Threads take turns at Python, so a job that gives way sleeps this long at each heartbeat.

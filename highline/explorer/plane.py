@@ -8,7 +8,7 @@ import numpy as np
 from contourpy import contour_generator
 
 import highline as hl
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.explorer.controls import NUMBERS
 from highline.explorer.state import State
 from highline.results.phase_diagram import INFINITE_RISK, QUANTITIES

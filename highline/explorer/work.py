@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import highline as hl
-from highline.arrays import Floats
-from highline.errors import muted
+from highline.base.arrays import Floats
+from highline.base.errors import muted
 from highline.explorer.controls import NUMBERS
 from highline.explorer.state import Call, State
 from highline.results.asymptotics import LATE

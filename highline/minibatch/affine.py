@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
+from highline.base.arrays import Floats, Integers
 from highline.minibatch.batches import Batches, batch, period
 from highline.minibatch.objectives import LeastSquares
 from highline.minibatch.optimisers.balanced import Balanced

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import checks, limits
-from highline.arrays import Integers
-from highline.compilation.jit import jit
+from highline.base import checks, limits
+from highline.base.arrays import Integers
+from highline.jit.decorators import jit
 
 ORDERS = ("cyclic", "replacement", "reshuffled", "symmetric")
 # Visits are drawn about this many at a time, so that memory does not grow with the steps.

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.arrays import Floats, Integers
-from highline.errors import DIVERGED, SolverError
+from highline.base import checks, limits
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import DIVERGED, SolverError
+from highline.base.parallel import Report
 from highline.minibatch import runs as repeats
 from highline.minibatch.batches import Batches, batch, cut, recorded_epochs, visits
 from highline.minibatch.loop import Log, loop_of
@@ -18,7 +19,6 @@ from highline.minibatch.objectives import FiniteSum, LinearModel, finite_sum, po
 from highline.minibatch.optimisers.base import Optimiser, Run, new_run
 from highline.minibatch.oracle import Rows, oracle_of, seconds_per_batch
 from highline.minibatch.results import Optimisation
-from highline.parallel import Report
 
 
 def optimise(

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, errors, limits
-from highline.arrays import Floats, Integers
-from highline.errors import DIVERGED
+from highline.base import checks, errors, limits
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import DIVERGED
+from highline.base.progress import Progress
 from highline.minibatch.affine import AffineSteps, Draw, outcomes
 from highline.minibatch.batches import cut, period, recorded_epochs
 from highline.minibatch.objectives import LeastSquares, point
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.results import Prediction
-from highline.progress import Progress
 
 # Shuffled orders are averaged over every permutation: 40,320 of them at this limit.
 MOST_SHUFFLED_BATCHES = 8

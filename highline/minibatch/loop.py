@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import copy_function, jit, kernel
-from highline.errors import DIVERGED
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import DIVERGED
+from highline.jit.decorators import copy_function, jit, kernel
 from highline.minibatch.batches import batch
 from highline.minibatch.optimisers.base import Optimiser, Run, do_nothing
 from highline.minibatch.oracle import mean_gradient, mean_loss

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.arrays import Floats, Integers
-from highline.frozen import Frozen
+from highline.base import checks, limits
+from highline.base.arrays import Floats, Integers
+from highline.base.frozen import Frozen
 
 # Above this dimension, finding the minimiser could cost more than the run that it measures.
 LARGEST_SOLVED = 2000

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import jit, vectorised
+from highline.base.arrays import Floats, Integers
+from highline.jit.decorators import jit, vectorised
 from highline.minibatch.objectives import FiniteSum, Logistic, Objective
 from highline.minibatch.twins import dot, in_python
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
+from highline.base.arrays import Array, Floats, Integers
 from highline.minibatch.objectives import FiniteSum, LeastSquares
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.samplers import Sampler

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from highline import errors, limits, parallel
-from highline.arrays import Floats
+from highline.base import errors, limits, parallel
+from highline.base.arrays import Floats
 
 T = TypeVar("T")
 # Called with the run's number, its own seed, and a way to report its progress.

@@ -7,10 +7,10 @@ import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-from highline import checks
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import jit
-from highline.frozen import Frozen
+from highline.base import checks
+from highline.base.arrays import Floats, Integers
+from highline.base.frozen import Frozen
+from highline.jit.decorators import jit
 from highline.minibatch.oracle import Oracle, mean_gradient, mean_loss
 from highline.minibatch.twins import coordinates, dot
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import jit, kernel
-from highline.errors import DIVERGED
+from highline.base import checks, limits
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import DIVERGED
+from highline.base.parallel import Report
+from highline.jit.decorators import jit, kernel
 from highline.minibatch import runs as repeats
 from highline.minibatch.batches import checked_batch_size
 from highline.minibatch.objectives import Objective, finite_sum, point
@@ -28,7 +29,6 @@ from highline.minibatch.samplers import (
 from highline.minibatch.targets import GaussianStream, Target, batch_source, require_proper
 from highline.minibatch.tempering import warn_of_width
 from highline.minibatch.twins import assign, dot
-from highline.parallel import Report
 
 SECONDS_PER_NORMAL = 1.5e-8
 # A slice draws at most this many random numbers, so that they stay in the processor's cache.

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import kernel
-from highline.frozen import Frozen
+from highline.base import checks
+from highline.base.arrays import Floats, Integers
+from highline.base.frozen import Frozen
+from highline.jit.decorators import kernel
 from highline.minibatch.objectives import LARGEST_SOLVED, FiniteSum, LinearModel, Logistic, point
 from highline.minibatch.oracle import Oracle, Rows, oracle_of
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.errors import ValidityWarning, warn
+from highline.base.arrays import Floats
+from highline.base.errors import ValidityWarning, warn
 from highline.minibatch.objectives import LinearModel, Objective
 from highline.minibatch.results import Chains
 from highline.minibatch.samplers import SGLD

@@ -8,8 +8,8 @@ body must not write to an array while it still needs the old values.
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from highline.arrays import Floats
-from highline.compilation.jit import jit, vectorised
+from highline.base.arrays import Floats
+from highline.jit.decorators import jit, vectorised
 
 F = TypeVar("F", bound=Callable[..., Any])
 

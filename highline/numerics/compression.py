@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import jit, kernel, vectorised
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.decorators import jit, kernel, vectorised
 
 # A positive double has one of this many binary exponents.
 _PANELS = 2100

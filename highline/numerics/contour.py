@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from highline.arrays import Complexes
+from highline.base.arrays import Complexes
 
 
 def wedge(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.numerics.quadrature import gauss_rule, panel_rule
 
 ORDER = 16

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from highline.arrays import Array
+from highline.base.arrays import Array
 
 
 def on_array(name: str, function: Callable[[Any], Any], points: Array) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 # The weights of six neighbours, as polynomials in the position between the middle two. They are the
 # cubic B-spline's, after a filter that makes it reproduce cubics, so they have two derivatives.

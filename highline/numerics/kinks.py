@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 # No edge or split is at a round number, where a kink could lie between two smooth panels.
 _POSITIVE = 1.0737e-4 * 2.0 ** np.arange(42)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import kernel, vectorised
+from highline.base.arrays import Floats, Integers
+from highline.jit.decorators import kernel, vectorised
 from highline.numerics.compression import merge
 
 # A node with less than this share of its panel's weight is rounding.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from highline.arrays import Array
+from highline.base.arrays import Array
 
 # Processors fetch lines of 64 bytes in pairs.
 LINE_BYTES = 128

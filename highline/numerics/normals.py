@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import inlined, outlined, vectorised
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.decorators import inlined, outlined, vectorised
 from highline.numerics.memory import isolated
 
 LANES = 64

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import EPSILON, Floats, Integers
-from highline.compilation.jit import kernel, vectorised
-from highline.errors import SolverError
+from highline.base.arrays import EPSILON, Floats, Integers
+from highline.base.errors import SolverError
+from highline.jit.decorators import kernel, vectorised
 from highline.numerics.quadrature import gauss_rule, panel_rule
 
 # Gauss–Legendre points on each piece of an arch.

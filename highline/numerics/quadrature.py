@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """The outermost root of a sum of poles."""
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 NEWTON_STEPS = 100
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from highline.arrays import Complexes
-from highline.compilation.jit import jit
+from highline.base.arrays import Complexes
+from highline.jit.decorators import jit
 
 
 @jit

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
+from highline.base.arrays import Array, Floats, Integers
 
 SMALLEST_EIGENVALUE = 1e-150
 

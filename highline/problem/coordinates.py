@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.problem.modes import EIGEN, ERROR
 
 # A longer list is pooled, on a grid of eigenvalues that differ by this share.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.arrays import EPSILON, Floats
+from highline.base import checks, limits
+from highline.base.arrays import EPSILON, Floats
 from highline.problem.finite import EIGH_COST, Finite, checked_size, checked_vector
 from highline.problem.fit import Fit, fit
 from highline.problem.spectra.eigenvalues import LARGEST_SCALE, precision_of

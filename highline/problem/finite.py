@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.arrays import EPSILON, Array, Floats, Integers
+from highline.base import checks, limits
+from highline.base.arrays import EPSILON, Array, Floats, Integers
 from highline.numerics.secular import secular_root
 from highline.problem.cells import Cells
 from highline.problem.coordinates import like_coordinates

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import EPSILON, Floats
+from highline.base.arrays import EPSILON, Floats
 from highline.problem.finite import Finite
 from highline.problem.spectra.eigenvalues import checked_eigenvalues
 

@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
-from highline.arrays import Complexes
-from highline.errors import SolverError
+from highline.base.arrays import Complexes
+from highline.base.errors import SolverError
 from highline.numerics.projection import Variances
 from highline.numerics.secular import secular_root
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Array, Complexes, Floats
+from highline.base import limits
+from highline.base.arrays import Array, Complexes, Floats
 from highline.numerics.compression import compress, merge
 from highline.numerics.contour import wedge
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.frozen import Frozen
-from highline.losses.base import Loss
-from highline.losses.least_squares import LeastSquares, is_least_squares
+from highline.base import checks, limits
+from highline.base.frozen import Frozen
+from highline.models.base import Loss
+from highline.models.least_squares import LeastSquares, is_least_squares
 from highline.problem import data, finite
 from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, FixedInstance, Instance

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks, limits
-from highline.arrays import Array, Floats
+from highline.base import checks, limits
+from highline.base.arrays import Array, Floats
 from highline.numerics.compression import compress_toward_ends, merge
 from highline.numerics.lanczos import gauss_compress
 from highline.numerics.projection import Variances, projected_rule

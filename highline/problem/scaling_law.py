@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from highline import checks, limits
-from highline.arrays import Floats
+from highline.base import checks, limits
+from highline.base.arrays import Floats
 from highline.numerics.lanczos import sum_rule
 from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, Finite, FixedInstance

@@ -17,9 +17,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Array
-from highline.frozen import BUILT_IN, Frozen, UserCode, brief, saved_name
+from highline.base import limits
+from highline.base.arrays import Array
+from highline.base.frozen import BUILT_IN, Frozen, UserCode, brief, saved_name
 from highline.results.consistency import require_consistent
 
 FORMAT_VERSION = 1

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks
-from highline.arrays import Array, Floats
+from highline.algorithms.rules.base import Rule
+from highline.base import checks
+from highline.base.arrays import Array, Floats
 from highline.numerics.lambert import lambert_gap
 from highline.problem.problem import Problem
 from highline.results import curve_plots
 from highline.results.base import Result
 from highline.results.curves import Prediction
 from highline.results.terms import PowerTerm, exp
-from highline.rules.base import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

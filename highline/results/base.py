@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from highline.arrays import Array
-from highline.frozen import Frozen
+from highline.base.arrays import Array
+from highline.base.frozen import Frozen
 from highline.results import archive, files, plotting, text
 
 if TYPE_CHECKING:

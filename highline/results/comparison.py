@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Booleans, Floats, Integers
+from highline.base.arrays import Array, Booleans, Floats, Integers
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
 from highline.results.curve_plots import View

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from highline.arrays import Array, Booleans, Floats, Integers, Strings
-from highline.frozen import Frozen, UserCode
+from highline.base.arrays import Array, Booleans, Floats, Integers, Strings
+from highline.base.frozen import Frozen, UserCode
 
 _ELEMENTS = {
     Array: np.generic,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.results import plotting
 from highline.results.times import GRID_POINTS, LONGEST_LINEAR, PHASE_POINTS
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks
-from highline.arrays import Array, Floats
+from highline.algorithms.rules.base import Rule
+from highline.base import checks
+from highline.base.arrays import Array, Floats
 from highline.problem.problem import Problem
 from highline.results import curve_plots, plotting, text
 from highline.results.curve_plots import View
 from highline.results.times import whole_steps
 from highline.results.views import InTime
-from highline.rules.base import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

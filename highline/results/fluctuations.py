@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Array, Floats
+from highline.base import checks
+from highline.base.arrays import Array, Floats
 from highline.results import curve_plots, plotting, text
 from highline.results.curve_plots import View
 from highline.results.curves import Prediction

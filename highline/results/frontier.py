@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
-from highline.frozen import brief
+from highline.algorithms.rules.base import Rule
+from highline.base.arrays import Array, Floats, Integers
+from highline.base.frozen import brief
 from highline.problem.problem import Problem
 from highline.results import plotting, text
 from highline.results.base import Result
-from highline.rules.base import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

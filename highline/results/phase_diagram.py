@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Strings
-from highline.frozen import brief
+from highline.algorithms.rules.base import Rule
+from highline.base.arrays import Array, Floats, Strings
+from highline.base.frozen import brief
 from highline.problem.problem import Problem
 from highline.results import phase_plots, plotting, text
 from highline.results.base import Result
-from highline.rules.base import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

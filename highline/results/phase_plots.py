@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats
+from highline.base.arrays import Array, Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

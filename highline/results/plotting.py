@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline import checks
+from highline.base import checks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

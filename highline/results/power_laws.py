@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from highline.arrays import Array, Floats
+from highline.base.arrays import Array, Floats
 from highline.results import plotting
 from highline.results.base import Result
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.frozen import Frozen
+from highline.base.arrays import Floats
+from highline.base.frozen import Frozen
 
 
 class PowerTerm(Frozen):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from highline.arrays import Array
+from highline.base.arrays import Array
 
 # Windows writes text files and redirected output in cp1252, which lacks these symbols.
 _SIGNS = {"−": "-", "≫": ">>", "≪": "<<", "≥": ">=", "≤": "<=", "≈": "~", "→": "->", "‖": "||"}

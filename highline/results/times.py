@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats, Integers
+from highline.base import checks
+from highline.base.arrays import Floats, Integers
 
 GRID_POINTS = 101
 # A longer horizon gets a logarithmic grid, from FIRST_LOG_TIME on.

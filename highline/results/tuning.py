@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline.arrays import Array, Floats
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.schedules import Schedule, Timetable
+from highline.algorithms.rules.spline import Spline
+from highline.base.arrays import Array, Floats
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
 from highline.results.curves import Prediction
 from highline.results.times import whole_steps
-from highline.rules.base import Rule
-from highline.rules.constant import Constant
-from highline.rules.schedules import Schedule, Timetable
-from highline.rules.spline import Spline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

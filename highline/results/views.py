@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats
+from highline.base import checks
+from highline.base.arrays import Floats
 from highline.problem.data import Data
 from highline.results import plotting
 from highline.results.base import Result

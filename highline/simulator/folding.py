@@ -10,8 +10,8 @@ The last k + 1 blocks of each vector are these coordinates, with one entry for e
 
 import math
 
-from highline.arrays import Floats
-from highline.compilation.jit import vectorised
+from highline.base.arrays import Floats
+from highline.jit.decorators import vectorised
 
 # A sum of squares below this has lost digits to underflow, and would not give a true rotation.
 LEAST_SQUARE = 1e-305

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.compilation.jit import inlined, jit, vectorised
-from highline.losses.batches import MOVE, RESIDUAL, TARGET, enter, finish_moves
-from highline.losses.compiled import CompiledLoss, slope_at
+from highline.algorithms.updates.base import Coordinates
+from highline.base.arrays import Floats
+from highline.jit.decorators import inlined, jit, vectorised
+from highline.models.batches import MOVE, RESIDUAL, TARGET, enter, finish_moves
+from highline.models.compiled import CompiledLoss, slope_at
 from highline.numerics.memory import isolated
 from highline.numerics.normals import (
     Stream,
@@ -21,7 +22,6 @@ from highline.numerics.normals import (
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Source
 from highline.simulator.vectors import add_multiple, copy, is_origin, weighted_dot
-from highline.updates.base import Coordinates
 
 # A part of X* whose square is below this share of the whole's is left by rounding.
 NEGLIGIBLE = 1e-40

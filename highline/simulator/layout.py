@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
 from highline.problem.data import Data
 from highline.problem.finite import Finite

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline import errors
-from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import jit, kernel, outlined, vectorised
-from highline.losses.batches import Batch
-from highline.losses.compiled import CompiledLoss
-from highline.rules.stepping import RuleState, next_rate, resting_rate
+from highline.algorithms.rules.stepping import RuleState, next_rate, resting_rate
+from highline.algorithms.updates.base import Coordinates, Instant
+from highline.algorithms.updates.compiled import Chain, Factor, apply, factor_for
+from highline.base import errors
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.decorators import jit, kernel, outlined, vectorised
+from highline.models.batches import Batch
+from highline.models.compiled import CompiledLoss
 from highline.simulator import observation
 from highline.simulator.folding import fold, rotate
 from highline.simulator.observation import RATE, Record
 from highline.simulator.samplers import draw, squared_move
 from highline.simulator.vectors import add_multiple, copy, multiply, weighted_dot
-from highline.updates.base import Coordinates, Instant
-from highline.updates.compiled import Chain, Factor, apply, factor_for
 
 RUNNING, DIVERGED, BAD_RULE, BAD_LOSS = range(4)
 CLOCK = np.dtype([("status", int), ("step", int), ("recorded", int), ("rate", float)])

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import inlined, jit, vectorised
-from highline.losses.compiled import Averages, CompiledLoss, averages_at
-from highline.rules.stepping import UNNAMED, RuleState
+from highline.algorithms.rules.stepping import UNNAMED, RuleState
+from highline.algorithms.updates.base import Coordinates
+from highline.base.arrays import Floats, Integers
+from highline.jit.decorators import inlined, jit, vectorised
+from highline.models.compiled import Averages, CompiledLoss, averages_at
 from highline.simulator.layout import Layout
 from highline.simulator.vectors import is_origin, weighted_dot
-from highline.updates.base import Coordinates
 
 # The columns of the record. One for each readout follows.
 EXCESS, RATE, VARIANCE, CROSS, READOUTS = range(5)

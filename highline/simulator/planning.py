@@ -5,14 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Floats, Integers
-from highline.compilation.members import members_of
-from highline.errors import ValidityWarning, warn
-from highline.losses.base import Loss
-from highline.losses.batches import ROWS
-from highline.losses.compiled import CompiledLoss
-from highline.losses.preparation import (
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.compiled import quantities_read
+from highline.algorithms.rules.schedules import Timetable
+from highline.algorithms.updates.base import Update, factor_among
+from highline.algorithms.updates.compiled import Stack, stack_of
+from highline.base import limits
+from highline.base.arrays import Floats, Integers
+from highline.base.errors import ValidityWarning, warn
+from highline.base.parallel import core_count
+from highline.jit.members import members_of
+from highline.models.base import Loss
+from highline.models.batches import ROWS
+from highline.models.compiled import CompiledLoss
+from highline.models.preparation import (
     State,
     evaluate_averages,
     is_least_squares,
@@ -20,14 +26,10 @@ from highline.losses.preparation import (
     rounding_caution,
     warn_about_start,
 )
-from highline.parallel import core_count
 from highline.problem.data import Data
 from highline.problem.finite import Dense, FixedInstance
 from highline.problem.random_features import RandomFeatures
 from highline.results.times import times_at
-from highline.rules.base import Rule
-from highline.rules.compiled import quantities_read
-from highline.rules.schedules import Timetable
 from highline.simulator.gaussian import Tails
 from highline.simulator.layout import (
     Layout,
@@ -41,8 +43,6 @@ from highline.simulator.observation import CROSS, VARIANCE
 from highline.simulator.rows import Table, eigenbasis_table, raw_table
 from highline.simulator.snapshots import Examiner, examiner_of
 from highline.training import Training
-from highline.updates.base import Update, factor_among
-from highline.updates.compiled import Stack, stack_of
 
 # The accuracy that a loss's Gaussian averages aim for, and the least that goes without a warning.
 AVERAGES_TOLERANCE, AVERAGES_WARNING = 1e-5, 1e-3

@@ -5,14 +5,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
-from highline.compilation.jit import inlined, jit, vectorised
-from highline.losses.compiled import CompiledLoss
+from highline.algorithms.updates.base import Coordinates
+from highline.base.arrays import Floats, Integers
+from highline.jit.decorators import inlined, jit, vectorised
+from highline.models.compiled import CompiledLoss
 from highline.problem.data import Data
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Source
 from highline.simulator.vectors import multiply
-from highline.updates.base import Coordinates
 
 Four: TypeAlias = tuple[float, float, float, float]
 

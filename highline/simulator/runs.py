@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.losses.batches import empty_samples
-from highline.losses.compiled import CompiledLoss
-from highline.losses.preparation import for_this_thread, prepare_loss
+from highline.algorithms.rules.compiled import CompiledRule, compile_rule, quantities_read
+from highline.algorithms.rules.stepping import rule_failure, rule_state
+from highline.algorithms.updates.base import Coordinates, factor_among
+from highline.algorithms.updates.compiled import Chain, Factor, compile_chain, compile_factor
+from highline.base.arrays import Floats
+from highline.base.parallel import Report
+from highline.models.batches import empty_samples
+from highline.models.compiled import CompiledLoss
+from highline.models.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
-from highline.parallel import Report
-from highline.rules.compiled import CompiledRule, compile_rule, quantities_read
-from highline.rules.stepping import rule_failure, rule_state
 from highline.simulator import loop
 from highline.simulator.gaussian import gaussian_source
 from highline.simulator.layout import Layout, folded_layout
 from highline.simulator.observation import empty_record
 from highline.simulator.planning import Plan, b22_of, factors_between
 from highline.simulator.rows import row_source
-from highline.updates.base import Coordinates, factor_among
-from highline.updates.compiled import Chain, Factor, compile_chain, compile_factor
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
 SLICE_SECONDS = 0.05

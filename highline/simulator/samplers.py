@@ -6,9 +6,9 @@ The loop is compiled once for each kind of sampler that is used.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from highline.compilation.jit import generic
-from highline.losses.compiled import CompiledLoss
-from highline.updates.base import Coordinates
+from highline.algorithms.updates.base import Coordinates
+from highline.jit.decorators import generic
+from highline.models.compiled import CompiledLoss
 
 # Gives a run's sampler, ready for a slice of this many steps.
 Source: TypeAlias = Callable[[int], Any]

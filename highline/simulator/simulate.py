@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline import checks, limits
-from highline.errors import DivergenceWarning, warn
-from highline.parallel import core_count, run_in_batches
+from highline.algorithms.rules.base import Rule
+from highline.base import checks, limits
+from highline.base.errors import DivergenceWarning, warn
+from highline.base.parallel import core_count, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.curves import Simulation, covariance_of, flushed
 from highline.results.times import checked_statistics, steps_at
-from highline.rules.base import Rule
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
 from highline.simulator.planning import Plan, make_plan, with_finer_averages
 from highline.simulator.runs import Outcome, run_share

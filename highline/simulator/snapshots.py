@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
 from highline.problem.data import Data, HeldOut
 from highline.problem.fit import Fit

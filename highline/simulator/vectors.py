@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from highline.arrays import Floats
-from highline.compilation.jit import jit, outlined, vectorised
+from highline.base.arrays import Floats
+from highline.jit.decorators import jit, outlined, vectorised
 
 
 @outlined

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.errors import SolverError
-from highline.losses.least_squares import is_least_squares
-from highline.losses.preparation import EXCESS_FLOOR
+from highline.algorithms.updates.base import factor_among
+from highline.base.arrays import Floats
+from highline.base.errors import SolverError
+from highline.models.least_squares import is_least_squares
+from highline.models.preparation import EXCESS_FLOOR
 from highline.solver.quadratures import LEAST_CHECKED
 from highline.solver.request import (
     CROSS,
@@ -23,7 +24,6 @@ from highline.solver.request import (
     Request,
     Solution,
 )
-from highline.updates.base import factor_among
 
 TIGHTENING = 100.0
 

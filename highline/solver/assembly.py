@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Floats
-from highline.compilation.callbacks import Line
-from highline.losses.compiled import CompiledLoss
-from highline.losses.preparation import EXCESS_FLOOR
-from highline.ode.control import Tolerances
-from highline.ode.system import Shape, Work, allocate, bytes_needed
+from highline.algorithms.rules.compiled import QUANTITY_COUNT
+from highline.algorithms.updates.base import Coefficients, Gains, factor_among
+from highline.algorithms.updates.compiled import compile_chain
+from highline.base import limits
+from highline.base.arrays import Floats
+from highline.jit.callbacks import Line
+from highline.models.compiled import CompiledLoss
+from highline.models.preparation import EXCESS_FLOOR
+from highline.numerics.ode.control import Tolerances
+from highline.numerics.ode.system import Shape, Work, allocate, bytes_needed
 from highline.problem.modes import EIGEN, SIGNAL
-from highline.rules.compiled import QUANTITY_COUNT
 from highline.solver.equations import PROBES, Constants, Equations, Places
 from highline.solver.moments import ABOUT_REFERENCE, ABOUT_START, Layout, NodeGains, planes_of
 from highline.solver.quadratures import SUM, Quadratures, Readout, Sums, reported_readouts
 from highline.solver.request import LEAST_SEEN, Request
-from highline.updates.base import Coefficients, Gains, factor_among
-from highline.updates.compiled import compile_chain
 
 # Shares of rtol for a step. A jump that a schedule does not list can hide from the error estimate.
 SCHEDULE_SHARE = 0.03

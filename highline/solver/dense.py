@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Floats
-from highline.errors import SolverError
-from highline.losses.compiled import Averages, CompiledLoss
-from highline.losses.evaluation import evaluate_averages
+from highline.algorithms.updates.base import Gains, Instant
+from highline.base import limits
+from highline.base.arrays import Floats
+from highline.base.errors import SolverError
+from highline.models.compiled import Averages, CompiledLoss
+from highline.models.evaluation import evaluate_averages
 from highline.numerics.evaluation import on_array
 from highline.problem.finite import Dense
 from highline.solver.request import FINISHED, STATISTICS, Request, Solution
-from highline.updates.base import Gains, Instant
 
 # A diagonal whose entries are this close counts as constant.
 EVEN = 1e-6

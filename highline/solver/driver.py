@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline import limits
-from highline.compilation.callbacks import Callback
-from highline.errors import SolverError
-from highline.losses.compiled import CompiledLoss
-from highline.ode.control import CLOCK
-from highline.ode.system import Work
-from highline.rules.base import Quantities
-from highline.rules.compiled import invalid_rate
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.compiled import invalid_rate
+from highline.algorithms.updates.compiled import stack_of
+from highline.base import limits
+from highline.base.errors import SolverError
+from highline.jit.callbacks import Callback
+from highline.models.compiled import CompiledLoss
+from highline.numerics.ode.control import CLOCK
+from highline.numerics.ode.system import Work
 from highline.solver import equations, factors
 from highline.solver.assembly import assemble
 from highline.solver.dense import has_moving_basis, integrate_matrix
@@ -31,7 +32,6 @@ from highline.solver.request import (
     Request,
     Solution,
 )
-from highline.updates.compiled import stack_of
 
 MOST_ATTEMPTS = 200_000
 SLICE_SECONDS = 0.1

@@ -9,16 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import EPSILON, Array, Floats, Integers
-from highline.compilation.callbacks import Line, ask
-from highline.compilation.jit import inlined, jit, outlined
-from highline.losses.compiled import Averages, CompiledLoss, averages_about
-from highline.rules.base import Quantities
-from highline.rules.compiled import PEAK, CompiledRule, drift_of, rate_of, show, watched_by
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.compiled import (
+    PEAK,
+    CompiledRule,
+    drift_of,
+    rate_of,
+    show,
+    watched_by,
+)
+from highline.algorithms.updates.base import Coefficients, Gains, Instant
+from highline.algorithms.updates.compiled import Chain, apply
+from highline.base.arrays import EPSILON, Array, Floats, Integers
+from highline.jit.callbacks import Line, ask
+from highline.jit.decorators import inlined, jit, outlined
+from highline.models.compiled import Averages, CompiledLoss, averages_about
 from highline.solver.moments import ABOUT_REFERENCE, Moments, fill_squares, load, moment_slopes
 from highline.solver.quadratures import Sums
-from highline.updates.base import Coefficients, Gains, Instant
-from highline.updates.compiled import Chain, apply
 
 # The scalars are ℓ and then the rule's memory. These probes follow them.
 RATE, EXCESS, WATCHED = range(3)

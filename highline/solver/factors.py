@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.losses.compiled import CompiledLoss
+from highline.algorithms.updates.base import BatchFactor, factor_among
+from highline.base.arrays import Floats
+from highline.models.compiled import CompiledLoss
 from highline.numerics.half_plane import HalfPlaneTable
 from highline.numerics.quadrature import chi_square_rule
 from highline.solver.request import Request
 from highline.solver.trial_batches import TINY, TrialBatches
-from highline.updates.base import BatchFactor, factor_among
 
 # X is seen no nearer to X* or to 0 than this, which keeps clear of rounding. Its part across X* is
 # seen as at least the second share of those distances, which bounds the work.

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from highline.arrays import Array, Floats
-from highline.compilation.jit import jit, kernel, outlined
-from highline.compilation.references import by_reference
-from highline.ode import control
-from highline.ode.rows import assign
-from highline.ode.stepper import attempt, end_of, evaluate_at, finish, iterate_once
-from highline.ode.system import Work
-from highline.ode.tableau import SHORTEST_STRIDE
+from highline.base.arrays import Array, Floats
+from highline.jit.decorators import jit, kernel, outlined
+from highline.jit.references import by_reference
+from highline.numerics.ode import control
+from highline.numerics.ode.rows import assign
+from highline.numerics.ode.stepper import attempt, end_of, evaluate_at, finish, iterate_once
+from highline.numerics.ode.system import Work
+from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.solver import equations
 from highline.solver.equations import PROBES, WATCHED, Equations, hides_cliff
 from highline.solver.peaks import next_kink

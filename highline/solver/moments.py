@@ -20,13 +20,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import inlined, outlined, vectorised
-from highline.ode.rows import accumulate, assign
+from highline.algorithms.updates.base import BYPASS, SQUARED
+from highline.algorithms.updates.compiled import Stack
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.decorators import inlined, outlined, vectorised
+from highline.numerics.ode.rows import accumulate, assign
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL
 from highline.solver.quadratures import Quadratures
-from highline.updates.base import BYPASS, SQUARED
-from highline.updates.compiled import Stack
 
 ABOUT_REFERENCE, ABOUT_START = range(2)
 # The moments of the two constants, in the order of the rows that follow the unknowns.

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from highline.compilation.jit import jit, outlined
-from highline.ode.stepper import end_of, evaluate_at
-from highline.ode.system import Work
+from highline.jit.decorators import jit, outlined
+from highline.numerics.ode.stepper import end_of, evaluate_at
+from highline.numerics.ode.system import Work
 from highline.solver.equations import PROBES, WATCHED, Equations
 
 # The points beside the ends show a summit that the even ones would step over.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.problem.modes import CROSS, ERROR, SIGNAL
 from highline.problem.spectra.power_law import PowerLaw
 from highline.solver.eliminated.solve import solve_eliminated

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import EPSILON, Array, Floats
-from highline.compilation.jit import jit, vectorised
+from highline.base.arrays import EPSILON, Array, Floats
+from highline.jit.decorators import jit, vectorised
 from highline.numerics.evaluation import on_array
-from highline.ode.error_norm import TINY
+from highline.numerics.ode.error_norm import TINY
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes, Resolution
 from highline.solver.request import Request
 

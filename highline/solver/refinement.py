@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from highline.errors import SolverError
-from highline.losses.compiled import CompiledLoss
-from highline.losses.least_squares import is_least_squares
-from highline.losses.preparation import State, prepare_loss, warn_about_start
+from highline.base.errors import SolverError
+from highline.models.compiled import CompiledLoss
+from highline.models.least_squares import is_least_squares
+from highline.models.preparation import State, prepare_loss, warn_about_start
 from highline.problem import modes
 from highline.problem.modes import Resolution
 from highline.solver.agreement import attainable_hint, changes_since, confirmed, may_amplify

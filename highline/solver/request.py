@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from highline import errors
-from highline.arrays import Floats
-from highline.ode.control import Tolerances
-from highline.rules.compiled import CompiledRule
+from highline.algorithms.rules.compiled import CompiledRule
+from highline.algorithms.updates.base import Setting
+from highline.base import errors
+from highline.base.arrays import Floats
+from highline.numerics.ode.control import Tolerances
 from highline.training import Training
-from highline.updates.base import Setting
 
 # The rows of a solution's table. A row for each statistic follows.
 EXCESS, RATE, VARIANCE, CROSS, DISTANCE, STATISTICS = range(6)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.losses.least_squares import is_least_squares
+from highline.algorithms.updates.base import Course, Setting, factor_among
+from highline.base.arrays import Floats
+from highline.models.least_squares import is_least_squares
 from highline.problem.finite import Dense
 from highline.problem.modes import EIGEN, ERROR, Resolution
 from highline.solver.request import Request
 from highline.training import Training
-from highline.updates.base import Course, Setting, factor_among
 
 # Enough for the first moments of a spectrum.
 DIGITS = 12

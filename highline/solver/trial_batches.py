@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from highline.arrays import Floats
-from highline.compilation.jit import kernel
-from highline.losses.batches import MOVE, Batch, empty_samples, enter, finish_moves
-from highline.losses.compiled import Averages, CompiledLoss, averages_about
+from highline.algorithms.updates.base import BatchFactor
+from highline.algorithms.updates.compiled import Factor, compile_factor, factor_for
+from highline.base.arrays import Floats
+from highline.jit.decorators import kernel
+from highline.models.batches import MOVE, Batch, empty_samples, enter, finish_moves
+from highline.models.compiled import Averages, CompiledLoss, averages_about
 from highline.solver.request import Request
-from highline.updates.base import BatchFactor
-from highline.updates.compiled import Factor, compile_factor, factor_for
 
 SAMPLES = 2**15
 # A larger batch's factor hardly varies, so it is found from this many of its samples.

@@ -12,7 +12,7 @@ import pytest
 from minibatch_problems import ORDERS, in_python, parabolas, regression
 
 from highline import minibatch as mb
-from highline.errors import DivergenceWarning
+from highline.base.errors import DivergenceWarning
 from highline.minibatch import runs as repeats
 
 # These tests use small batches, whose own law they know.

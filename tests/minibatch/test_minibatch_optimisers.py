@@ -15,7 +15,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 
 from highline import minibatch as mb
-from highline.errors import SolverError
+from highline.base.errors import SolverError
 
 P = parabolas()
 METHODS = [

@@ -9,7 +9,7 @@ import pytest
 from minibatch_problems import ORDERS, TIMINGS, assert_mean, parabolas, regression
 
 from highline import minibatch as mb
-from highline.errors import DivergenceWarning, ValidityWarning
+from highline.base.errors import DivergenceWarning, ValidityWarning
 
 P = parabolas()
 AFFINE = [

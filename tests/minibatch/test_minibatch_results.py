@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from minibatch_problems import in_python, parabolas, regression
 
 from highline import minibatch as mb
-from highline.errors import DivergenceWarning
+from highline.base.errors import DivergenceWarning
 from highline.results.base import load
 
 # These tests use small batches, whose own law they know.

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from tests_browser.launch import chromium, explorer
+from tests.browser.launch import chromium, explorer
 from validation.benchmarks.harness import Row
 
 TARGET_MILLISECONDS = 100

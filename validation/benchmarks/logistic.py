@@ -11,7 +11,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import highline as hl
-from highline.losses.preparation import evaluate_averages, prepare_loss
+from highline.models.preparation import evaluate_averages, prepare_loss
 from highline.problem.modes import EIGEN, SIGNAL, Resolution
 from validation.benchmarks.harness import Row, best_time
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import highline as hl
-from highline.parallel import core_count
+from highline.base.parallel import core_count
 from validation.benchmarks.baseline import scipy_seconds
 from validation.benchmarks.harness import Row, best_time
 

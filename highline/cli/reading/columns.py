@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.cli.reading import cells
 from highline.cli.reading.source import quoted
 from highline.cli.reading.table import Table

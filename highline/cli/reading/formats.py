@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import scipy.io
 
-from highline import limits
+from highline.base import limits
 from highline.cli.reading.source import Source, quoted, read_as
 from highline.cli.reading.table import BYTES_PER_CELL, Table
 from highline.cli.reading.text import read_text

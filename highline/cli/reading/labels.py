@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from highline import limits
+from highline.base import limits
 from highline.cli.reading import cells
 from highline.cli.reading.source import Source, quoted
 from highline.cli.reading.table import Table

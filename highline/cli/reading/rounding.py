@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import EPSILON, Floats
+from highline.base import limits
+from highline.base.arrays import EPSILON, Floats
 from highline.problem.finite import EIGH_COST, eigenpairs
 from highline.problem.spectra.eigenvalues import negative_tolerance, precision_of
 

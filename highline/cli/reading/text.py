@@ -14,13 +14,13 @@ import chardet
 import numpy as np
 import pandas as pd
 
-from highline import limits
+from highline.base import limits
+from highline.base.progress import Progress
 from highline.cli.reading import cells
 from highline.cli.reading.cells import SPREADSHEET_ERROR, is_name, is_number, split
 from highline.cli.reading.layout import Row, find_header
 from highline.cli.reading.source import Source, quoted
 from highline.cli.reading.table import BYTES_PER_CELL, Table
-from highline.progress import Progress
 
 # A line's number, its text, and the last comment above it.
 Line: TypeAlias = tuple[int, str, str]

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats
-from highline.compilation.jit import inlined, jit
-from highline.frozen import Frozen
+from highline.base import checks
+from highline.base.arrays import Floats
+from highline.base.frozen import Frozen
+from highline.jit.decorators import inlined, jit
 from highline.minibatch.batches import Batches, batch
 from highline.minibatch.objectives import FiniteSum
 from highline.minibatch.oracle import Oracle, mean_gradient

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Integers
-from highline.compilation.jit import jit
+from highline.algorithms.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
+from highline.base import checks
+from highline.base.arrays import Integers
+from highline.jit.decorators import jit
 from highline.minibatch.batches import Batches
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates, mean
-from highline.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, MODES, bcos_update
 
 
 class Tuning(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats
-from highline.compilation.jit import jit
+from highline.base import checks
+from highline.base.arrays import Floats
+from highline.jit.decorators import jit
 from highline.minibatch.batches import Batches
 from highline.minibatch.objectives import FiniteSum
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient

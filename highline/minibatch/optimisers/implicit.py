@@ -7,8 +7,8 @@ the first secant of each line search is exact, so one row of least squares takes
 
 import math
 
-from highline.compilation.jit import jit
-from highline.errors import SolverError
+from highline.base.errors import SolverError
+from highline.jit.decorators import jit
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import assign, coordinates, dot
 

@@ -1,6 +1,6 @@
 """Plain SGD."""
 
-from highline.compilation.jit import jit
+from highline.jit.decorators import jit
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 

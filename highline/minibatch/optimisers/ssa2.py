@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from highline import checks
-from highline.compilation.jit import jit
+from highline.base import checks
+from highline.jit.decorators import jit
 from highline.minibatch.batches import Batches
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates

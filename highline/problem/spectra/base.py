@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from highline import checks
-from highline.frozen import Frozen
+from highline.base import checks
+from highline.base.frozen import Frozen
 from highline.problem.cells import Cells, with_null_space
 from highline.problem.modes import Modes, Resolution
 

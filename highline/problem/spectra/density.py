@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Floats
+from highline.base import checks
+from highline.base.arrays import Floats
 from highline.numerics.density import Discretised, discretise
 from highline.numerics.evaluation import on_array
 from highline.problem.cells import Cells, Histogram

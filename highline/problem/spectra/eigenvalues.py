@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks, limits
-from highline.arrays import EPSILON, Floats
-from highline.frozen import brief
+from highline.base import checks, limits
+from highline.base.arrays import EPSILON, Floats
+from highline.base.frozen import brief
 from highline.numerics.compression import merge
 from highline.problem.cells import SMALLEST_EIGENVALUE, Cells, Histogram
 from highline.problem.modes import Atoms, Modes, Resolution, atoms_of

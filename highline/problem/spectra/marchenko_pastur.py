@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from highline import checks
+from highline.base import checks
 from highline.numerics.density import Discretised, discretise
 from highline.problem.modes import Modes, Resolution
 from highline.problem.spectra.base import refuse_branch_cut

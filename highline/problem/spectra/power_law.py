@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Complexes, Floats
+from highline.base import checks
+from highline.base.arrays import Complexes, Floats
 from highline.numerics.quadrature import gauss_rule, half_line_rule
 from highline.problem.cells import Cells, distinct_cuts, require_representable
 from highline.problem.modes import Modes, Resolution

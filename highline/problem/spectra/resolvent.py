@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from highline import checks
-from highline.arrays import Array, Complexes, Floats
-from highline.frozen import brief
+from highline.base import checks
+from highline.base.arrays import Array, Complexes, Floats
+from highline.base.frozen import brief
 from highline.numerics.contour import wedge
 from highline.numerics.evaluation import on_array
 from highline.numerics.quadrature import panel_rule

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from highline.arrays import Array
-from highline.compilation.jit import inlined, vectorised
+from highline.base.arrays import Array
+from highline.jit.decorators import inlined, vectorised
+from highline.numerics.ode.tableau import PAIRS, STAGES
 from highline.numerics.small_matrices import reciprocal, scaled
-from highline.ode.tableau import PAIRS, STAGES
 from highline.problem import modes
 from highline.solver.eliminated.step import Step, driver_in_pair
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from highline import errors
-from highline.arrays import Array, Floats
-from highline.compilation.jit import jit, kernel, outlined, vectorised
-from highline.compilation.references import by_reference
-from highline.ode import control
-from highline.ode.control import CLOCK, MOST_ITERATIONS, Tolerances
-from highline.ode.tableau import STAGES, basis_at, radau
+from highline.algorithms.rules.compiled import CompiledRule
+from highline.base import errors
+from highline.base.arrays import Array, Floats
+from highline.jit.decorators import jit, kernel, outlined, vectorised
+from highline.jit.references import by_reference
+from highline.numerics.ode import control
+from highline.numerics.ode.control import CLOCK, MOST_ITERATIONS, Tolerances
+from highline.numerics.ode.tableau import STAGES, basis_at, radau
 from highline.problem import modes
-from highline.rules.compiled import CompiledRule
 from highline.solver.eliminated.modes import Modes, advance_modes, cross_at, dot, respond
 from highline.solver.eliminated.step import (
     Constants,

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.arrays import Array, Complexes, Floats, Integers
-from highline.compilation.jit import inlined, jit, vectorised
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.compiled import drift_of, rate_of
+from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.jit.decorators import inlined, jit, vectorised
+from highline.numerics.ode import control
+from highline.numerics.ode.control import CONVERGED, CONVERGING, MOST_ITERATIONS, Tolerances
+from highline.numerics.ode.error_norm import TINY
+from highline.numerics.ode.jacobian import DIFFERENCE
+from highline.numerics.ode.tableau import PAIRS, STAGES, basis_at
 from highline.numerics.small_matrices import invert, scaled
-from highline.ode import control
-from highline.ode.control import CONVERGED, CONVERGING, MOST_ITERATIONS, Tolerances
-from highline.ode.error_norm import TINY
-from highline.ode.jacobian import DIFFERENCE
-from highline.ode.tableau import PAIRS, STAGES, basis_at
-from highline.rules.base import Quantities
-from highline.rules.compiled import drift_of, rate_of
 
 # The last Chebyshev coefficient on a step, over the coefficient of θ⁸.
 CHEBYSHEV = 2 / 4**STAGES

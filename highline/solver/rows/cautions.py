@@ -1,9 +1,9 @@
 """Warnings for where the equations of real rows fail."""
 
+from highline.algorithms.updates.shared_scale import StandIn
 from highline.problem.data import Data
 from highline.solver.rows.tables import tables_of
 from highline.training import Training
-from highline.updates.shared_scale import StandIn
 
 MOST_NAMED = 5
 # The equations of shuffling are of first order in the gain's distance from 1, and give it no

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 from highline.solver.rows.nodes import Nodes
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats
+from highline.base.arrays import Floats
 
 # The largest eigenvalues are all nodes, since momentum makes their modes oscillate.
 TOP = 12

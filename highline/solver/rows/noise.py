@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.arrays import Floats, Integers
+from highline.base.arrays import Floats, Integers
 from highline.problem.fit import Fit
 from highline.solver.rows.nodes import Nodes
 

@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Floats
+from highline.algorithms.rules.compiled import compiled_with_reads
+from highline.algorithms.rules.stepping import rule_failure, rule_state
+from highline.algorithms.updates.base import Coefficients, updates_of
+from highline.algorithms.updates.compiled import Stack, compile_chain, stack_of
+from highline.algorithms.updates.shared_scale import StandIn, stand_in_for
+from highline.base import limits
+from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
 from highline.problem.data import Data
 from highline.results.curves import flushed
 from highline.results.times import times_at
-from highline.rules.compiled import compiled_with_reads
-from highline.rules.stepping import rule_failure, rule_state
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -33,9 +36,6 @@ from highline.solver.rows.forms import Quadratic
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
 from highline.solver.rows.tables import Tables, statistic_of, tables_of
 from highline.training import Training
-from highline.updates.base import Coefficients, updates_of
-from highline.updates.compiled import Stack, compile_chain, stack_of
-from highline.updates.shared_scale import StandIn, stand_in_for
 
 # Every step is taken, at about a microsecond each.
 MOST_STEPS = 10**9

@@ -17,16 +17,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import errors
-from highline.arrays import Array, Floats, Integers
-from highline.compilation.jit import inlined, kernel, outlined, vectorised
-from highline.ode.rows import accumulate, assign, dot
-from highline.rules.stepping import UNNAMED, RuleState, next_rate, resting_rate
+from highline.algorithms.rules.stepping import UNNAMED, RuleState, next_rate, resting_rate
+from highline.algorithms.updates.base import Coefficients, Instant
+from highline.algorithms.updates.compiled import Chain, apply
+from highline.base import errors
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.decorators import inlined, kernel, outlined, vectorised
+from highline.numerics.ode.rows import accumulate, assign, dot
 from highline.solver.request import DIVERGED, STALLED
 from highline.solver.rows.forms import Form
 from highline.solver.rows.noise import Noise
-from highline.updates.base import Coefficients, Instant
-from highline.updates.compiled import Chain, apply
 
 CLOCK = np.dtype(
     [

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline import limits
-from highline.arrays import Floats
+from highline.base import limits
+from highline.base.arrays import Floats
 from highline.problem.data import Data
 from highline.problem.fit import Fit, fit
 from highline.solver.rows.forms import Form, Quadratic, form_of, slope_of

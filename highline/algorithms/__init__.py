@@ -1,0 +1,1 @@
+"""What an optimiser does: rules say how large a step is, and updates say where it goes."""

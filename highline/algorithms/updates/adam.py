@@ -1,0 +1,365 @@
+"""Adam, RMSprop and AdaGrad, which divide each coordinate by the size of its past gradients.
+
+In the equations, a running average that keeps the share β of itself forgets at the rate
+d·(1 − β)/β. So as d grows, momentum does nothing, and v is the present mean square of g.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.updates.adam_response import adam_constants
+from highline.algorithms.updates.base import (
+    BYPASS,
+    CHECKED_ERROR,
+    SQUARED,
+    Coefficients,
+    Coordinates,
+    Course,
+    Gains,
+    Instant,
+    Setting,
+    Update,
+    Vector,
+)
+from highline.base import checks
+
+# Without it, ε = 0 would make 0/0 of a coordinate whose gradient is always 0.
+LEAST_EPS = 1e-150
+# The noise of the first steps adds up as Σ 1/k. An integral matches that if v starts with this
+# share of one step's square.
+HEAD_START = math.exp(-np.euler_gamma)
+# Past these, gaps to real runs of over 3% were found. The first is for the share of the way to its
+# optimum that a coordinate moves in a step, and the second for the same within u's memory.
+LARGEST_STEP, LARGEST_CARRIED_STEP = 0.04, 0.25
+# For the share of the risk that the first steps' noise adds, and that lies in one coordinate.
+LARGEST_FIRST_NOISE, LARGEST_COORDINATE = 0.04, 0.05
+# For ε over a gradient on a dense K, and for one clipped sample's share of v.
+LARGEST_EPS_SHARE, LARGEST_CLIPPED_SHARE = 0.03, 0.0125
+LEAST_BETA2, HEAVIEST_TAILS = 0.95, 6.0
+
+
+class RootMeanSquare(Update):
+    """An update that divides each coordinate by √v + ε."""
+
+    eps: float
+
+    _buffers = 1
+    _isotropic = _homogeneous = _analytic = False
+    _admits_earlier, _model_error = True, CHECKED_ERROR
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        for c in range(len(rows.direction)):
+            rows.slopes[SQUARED, c] = rows.direction[c]
+
+    def _reach(self, elapsed: float, rtol: float) -> float:
+        # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
+        return (elapsed / rtol) ** 2
+
+    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
+        """At a finite d, two sizes of step that must be small, over the most that they may be.
+
+        They are those of the stiffest coordinate, and of the noise in the first steps.
+        """
+        raise NotImplementedError
+
+    def _caution(self, setting: Setting, course: Course) -> str | None:
+        reason = next(self._failed_conditions(setting, course), None)
+        return reason and f"its equations {reason}, or trust simulate instead"
+
+    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
+        if setting.noise_dof < HEAVIEST_TAILS and not setting.has_factor:
+            yield "take the label noise to be Gaussian; use Clipped"
+        if not setting.dimension:
+            return
+        stiffest, first = self._step_shares(setting, course)
+        if stiffest > 1:
+            yield "need small steps, but these are long for the top eigenvalue; lower γ"
+        if first > 1:
+            yield "need small steps, but the first few change the risk too much; use a warm-up"
+        if (share := course.largest_share) > LARGEST_COORDINATE * math.sqrt(setting.batch_size):
+            yield (
+                f"need the risk to be spread out, but one coordinate has {share:.0%} of it at the "
+                "start; use a larger batch"
+            )
+        if setting.diagonal is not None and self._keeps_shape:
+            used = setting.diagonal[setting.diagonal > 0]
+            least = math.sqrt(used.min() * course.squared_slopes.min())
+            if self.eps > LARGEST_EPS_SHARE * least > 0 and used.max() > 2 * used.min():
+                yield (
+                    "need a negligible eps on a dense covariance, but a coordinate of the gradient "
+                    f"falls to about {least:.2g}; use a smaller eps"
+                )
+
+
+@dataclasses.dataclass(frozen=True)
+class RunningAverages(RootMeanSquare):
+    """The direction is u/(√v + ε) + w·X, where u and v are running averages of g and g²."""
+
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    corrected: bool  # for the bias of starting at 0
+    # For the equations: c₁, c₂, and the rates at which u and v forget.
+    response: float = 1.0
+    diffusion: float = 1.0
+    u_rate: float = 0.0
+    v_rate: float = 0.0
+
+    def _vectors(self) -> tuple[Vector, ...]:
+        return (Vector(),) * (self.u_rate < math.inf)
+
+    @property
+    def _has_memory(self) -> bool:  # type: ignore[override]
+        return self.v_rate < math.inf
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        beta1, beta2, eps = self.beta1, self.beta2, max(self.eps, LEAST_EPS)
+        step = now.t / now.h + 1 if self.corrected else math.inf
+        u_scale, v_scale = 1 / (1 - beta1**step), 1 / (1 - beta2**step)
+        direction, u, v = run.direction, run.vectors[own], run.vectors[own + 1]
+        for j in range(len(direction)):
+            g = direction[j]
+            u[j] = beta1 * u[j] + (1 - beta1) * g
+            v[j] = beta2 * v[j] + (1 - beta2) * g * g
+            direction[j] = u_scale * u[j] / (math.sqrt(v_scale * v[j]) + eps)
+        error = run.vectors[0]
+        for j in range(len(direction) if self.weight_decay else 0):
+            direction[j] += self.weight_decay * (error[j] + run.star[j])
+
+    def _within(self, setting: Setting) -> Update:
+        if self.beta1**2 > self.beta2:
+            raise ValueError("they need β₁² ≤ β₂, without which a step can be of any size")
+        response = diffusion = 1.0
+        if setting.least_squares:
+            response, diffusion = adam_constants(self.beta1, self.beta2, setting.batch_size)
+        d, betas = setting.dimension or math.inf, (self.beta1, self.beta2)
+        u_rate, v_rate = (d * (1 - beta) / beta if beta else math.inf for beta in betas)
+        return dataclasses.replace(
+            self, response=response, diffusion=diffusion, u_rate=u_rate, v_rate=v_rate
+        )
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
+        for c in range(len(rows.direction)):
+            rows.slopes[SQUARED, c] = rows.direction[c]
+        if self.u_rate < math.inf:
+            for c in range(len(rows.direction)):
+                rows.slopes[own, c], rows.direction[c] = self.u_rate * rows.direction[c], 0.0
+            rows.slopes[own, own] -= self.u_rate
+            rows.direction[own] = self._correction(self.u_rate * now.t)
+
+    def _correction(self, e_folds: float) -> float:
+        return -1 / math.expm1(-e_folds) if self.corrected else 1.0
+
+    def _gains(self, now: Instant, modes: Gains, own: int) -> None:
+        # The unknown is v after its correction.
+        forgetting = self.v_rate * self._correction(self.v_rate * now.t)
+        first_share = 1.0 if self.corrected else HEAD_START * (1 - self.beta2)
+        for j in range(len(modes.memory)):
+            modes.memory[j] = modes.memory[j] or first_share * modes.squares[j]
+            modes.change[j] = forgetting * (modes.squares[j] - modes.memory[j])
+        averages = modes.memory if len(modes.memory) else modes.squares
+        for j in range(len(averages)):
+            root = math.sqrt(abs(averages[j]))
+            for_drift = root / self.response + self.eps
+            for_noise = root / math.sqrt(self.diffusion) + self.eps
+            modes.gain[j] = 1 / for_drift if for_drift else 0.0
+            modes.noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
+
+    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
+        h, slopes = 1 / (setting.dimension or 1), course.squared_slopes
+        eps = max(self.eps, LEAST_EPS)
+        diagonal = setting.largest if setting.diagonal is None else setting.diagonal.max()
+        gains = course.rates / (np.sqrt(diagonal * slopes) + eps)
+        stiffest = h * setting.largest * gains.max(where=slopes > 0, initial=0.0)
+        # Until its averages have filled, a step is about the sign of a gradient, or larger.
+        size = (
+            course.first_rate * setting.mean / (math.sqrt(setting.mean * course.first_slope) + eps)
+        )
+        steps = 1 / (1 - (self.beta1 if self.corrected else self.beta2))
+        return (
+            stiffest / min(LARGEST_STEP, LARGEST_CARRIED_STEP * (1 - self.beta1)),
+            h * steps * size * size / setting.batch_size / LARGEST_FIRST_NOISE,
+        )
+
+    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
+        # The constants are those of Gaussian slopes and independent coordinates.
+        least = 0.0 if setting.least_squares and setting.diagonal is None else LEAST_BETA2
+        if setting.has_factor:
+            least = max(least, 1 - LARGEST_CLIPPED_SHARE * setting.batch_size)
+        if self.beta2 < least:
+            yield f"need v to keep at least {least:g} of itself on this problem; raise β₂"
+        yield from super()._failed_conditions(setting, course)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunningTotal(RootMeanSquare):
+    """The direction is g/(√(b² + v) + ε), where v is the integral of g² over t."""
+
+    b: float
+    eps: float
+    step_time: float = 0.0  # 1/d, for the equations
+
+    _has_memory = True
+
+    @property
+    def _keeps_shape(self) -> bool:  # type: ignore[override]
+        return self.b == 0
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        direction, v, eps = run.direction, run.vectors[own], max(self.eps, LEAST_EPS)
+        for j in range(len(direction)):
+            v[j] += now.h * direction[j] * direction[j]
+            direction[j] /= math.sqrt(self.b * self.b + v[j]) + eps
+
+    def _within(self, setting: Setting) -> Update:
+        if not (self.b or setting.dimension):
+            raise ValueError("with b = 0, the noise of its first steps grows without bound with d")
+        return dataclasses.replace(self, step_time=1 / (setting.dimension or math.inf))
+
+    def _gains(self, now: Instant, modes: Gains, own: int) -> None:
+        # The unknown is b² + v.
+        for j, square in enumerate(modes.squares):
+            first = max(self.b * self.b, HEAD_START * self.step_time * square)
+            modes.memory[j], modes.change[j] = modes.memory[j] or first, square
+            denominator = math.sqrt(abs(modes.memory[j])) + self.eps
+            modes.gain[j], modes.noise[j] = 1 / denominator if denominator else 0.0, 1.0
+
+    def _reach(self, elapsed: float, rtol: float) -> float:
+        return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
+
+    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
+        h, mean, largest = self.step_time, setting.mean, setting.largest
+        top, typical = (
+            math.sqrt(self.b * self.b + h * value * course.first_slope) + max(self.eps, LEAST_EPS)
+            for value in (largest, mean)
+        )
+        size = course.first_rate * mean / typical
+        return (
+            h * largest * course.rates.max() / top / LARGEST_STEP,
+            h * size * size / setting.batch_size / LARGEST_FIRST_NOISE,
+        )
+
+    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
+        if self.b == 0:
+            yield "have no limit if v starts at 0; give b or initial_accumulator_value"
+        yield from super()._failed_conditions(setting, course)
+
+
+class InOurUnits(Rule):
+    """A rule that PyTorch has too. It takes keywords only, so that γ is not mistaken for `lr`."""
+
+    _: dataclasses.KW_ONLY
+    gamma: float
+
+    _shows_defaults = False
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        if arguments or "lr" in keywords:
+            name = cls.__name__
+            raise TypeError(
+                f"{name} takes keywords only, as in {name}(gamma=0.4), and a step is gamma / d; "
+                f"for PyTorch's units, use hl.optim.{name.replace('Grad', 'grad')}(lr=...)"
+            )
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
+
+    def rate(self, now: Quantities, memory: Any) -> float:
+        return self.gamma
+
+
+class Adam(InOurUnits):
+    """X ← (1 − γw/d)·X − (γ/d)·û/(√v̂ + ε), in each coordinate (arXiv 1412.6980 and 1711.05101).
+
+    û and v̂ are running averages of g and g², corrected for starting at 0. This is PyTorch's
+    `AdamW` with lr = γ/d.
+
+    Args:
+        gamma: The rate γ, at least 0.
+        betas: β₁ and β₂, the shares of the two averages that a step keeps. Each is in [0, 1).
+        eps: ε, at least 0.
+        weight_decay: w, which is decoupled. For the other kind, use `WeightDecay(Adam(...), w)`.
+    """
+
+    _: dataclasses.KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            betas=checked_betas(self.betas),
+            eps=checks.number("eps", self.eps, at_least=0),
+            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
+        )
+
+    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+        return (RunningAverages(*self.betas, self.eps, self.weight_decay, corrected=True),)
+
+
+class RMSprop(InOurUnits):
+    """X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v is a running average of g², from 0.
+
+    This is PyTorch's `RMSprop` with lr = γ/d and alpha = β.
+
+    Args:
+        gamma: The rate γ, at least 0.
+        beta: β, the share of v that a step keeps, in [0, 1).
+        eps: ε, at least 0.
+    """
+
+    _: dataclasses.KW_ONLY
+    beta: float = 0.99
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            beta=checks.number("beta", self.beta, at_least=0, below=1),
+            eps=checks.number("eps", self.eps, at_least=0),
+        )
+
+    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+        return (RunningAverages(0.0, self.beta, self.eps, 0.0, corrected=False),)
+
+
+class AdaGrad(InOurUnits):
+    """X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v starts at b² and each step adds g²/d.
+
+    This is PyTorch's `Adagrad` with lr = γ/√d, initial_accumulator_value = b²d and eps = ε√d.
+
+    Args:
+        gamma: The rate γ, at least 0.
+        b: The first denominator. With 0, the curves have no limit as d grows.
+        eps: ε, at least 0.
+    """
+
+    _: dataclasses.KW_ONLY
+    b: float = 1.0
+    eps: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            b=checks.number("b", self.b, at_least=0, at_most=1e150),
+            eps=checks.number("eps", self.eps, at_least=0),
+        )
+
+    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+        return (RunningTotal(self.b, self.eps),)
+
+
+def checked_betas(betas: object) -> tuple[float, ...]:
+    pair = checks.array("betas", betas, ndim=(0, 1)).ravel().tolist()
+    if len(pair) != 2:
+        raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), but got {betas!r}")
+    return tuple(checks.number("each of betas", beta, at_least=0, below=1) for beta in pair)

@@ -1,0 +1,171 @@
+"""BCOS and signSGD, which give each coordinate a step size of its own."""
+
+import dataclasses
+import math
+from typing import Any
+
+from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.updates.base import (
+    BYPASS,
+    CHECKED_ERROR,
+    Coefficients,
+    Coordinates,
+    Course,
+    Gains,
+    Instant,
+    Setting,
+    Update,
+)
+from highline.algorithms.updates.bcos_moments import (
+    EPSILON,
+    MODE_CONCEPTUAL,
+    MODE_G,
+    MODES,
+    bcos_update,
+)
+from highline.algorithms.updates.bcos_response import response_constants
+from highline.base import checks
+
+# The equations need a run to pass this many of the rule's memories, d·(1 − β), in a unit of t.
+LEAST_MEMORIES = 10.0
+# They also need a typical coordinate of the gradient to be this many times ε.
+LEAST_GRADIENT = 100.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Normaliser(Update):
+    """The direction is u/(√v + ε) + w·X, with u and v as in `bcos_update`."""
+
+    mode: int
+    beta: float
+    weight_decay: float
+    batch_size: int
+
+    _buffers = 2
+    _isotropic = _homogeneous = _analytic = False
+    _model_error = CHECKED_ERROR
+
+    @property
+    def _idealised(self) -> bool:  # type: ignore[override]
+        return self.mode == MODE_CONCEPTUAL
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        error, direction = run.vectors[0], run.direction
+        u, v = run.vectors[own], run.vectors[own + 1]
+        if self.mode == MODE_CONCEPTUAL:
+            for j in range(len(error)):
+                squared_mean = (1 + 1 / now.batch_size) * run.values[j] * error[j] ** 2
+                u[j], v[j] = direction[j], run.values[j] * (now.squared_slope + squared_mean)
+        else:
+            for j in range(len(error) if now.t == 0 else 0):
+                u[j], v[j] = direction[j], direction[j] ** 2
+            for j in range(len(error)):
+                u[j], v[j] = bcos_update(self.mode, self.beta, direction[j], u[j], v[j])
+        for j in range(len(error)):
+            pull = self.weight_decay * (error[j] + run.star[j])
+            direction[j] = u[j] / (math.sqrt(v[j]) + EPSILON) + pull
+
+    def _within(self, setting: Setting) -> Update:
+        if setting.diagonal is not None:
+            raise ValueError(
+                "they need Gaussian samples with a diagonal covariance, since its curves depend on "
+                "the basis"
+            )
+        if setting.noise_dof < math.inf and self.mode != MODE_CONCEPTUAL:
+            raise ValueError("they need Gaussian label noise")
+        return self
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
+
+    @property
+    def response(self) -> float:
+        return response_constants(self.mode, self.beta, self.batch_size)[0]
+
+    @property
+    def diffusion(self) -> float:
+        return response_constants(self.mode, self.beta, self.batch_size)[1]
+
+    def _gains(self, now: Instant, modes: Gains, own: int) -> None:
+        for j, square in enumerate(modes.squares):
+            # An exact optimum has no gradient to normalise.
+            modes.gain[j] = self.response / math.sqrt(square) if square > 0 else 0.0
+            modes.noise[j] = self.diffusion / self.response**2
+
+    def _reach(self, elapsed: float, rtol: float) -> float:
+        # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
+        return (elapsed / rtol) ** 2
+
+    def _caution(self, setting: Setting, course: Course) -> str | None:
+        d, squared_gradient = setting.dimension, setting.mean * course.squared_slopes.min()
+        if (
+            d
+            and self.beta
+            and self.mode != MODE_CONCEPTUAL
+            and d * (1 - self.beta) < LEAST_MEMORIES
+        ):
+            return (
+                f"its equations need d·(1 − β) ≫ 1, but that is {d * (1 - self.beta):.2g}; use a "
+                "smaller beta or a larger d, or trust simulate instead"
+            )
+        if 0 < squared_gradient < (LEAST_GRADIENT * EPSILON) ** 2:
+            return (
+                f"its equations leave out ε = {EPSILON:g}, but the gradient's coordinates fall to "
+                f"about {math.sqrt(squared_gradient):.2g}; trust simulate instead"
+            )
+        return None
+
+
+class Coordinatewise(Rule):
+    """A constant rate, which multiplies a direction other than the gradient."""
+
+    gamma: float
+
+    _least_squares_only = "its high-dimensional equations are known for no other loss"
+
+    def __post_init__(self) -> None:
+        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
+
+    def rate(self, now: Quantities, memory: Any) -> float:
+        return self.gamma
+
+
+class BCOS(Coordinatewise):
+    """X ← (1 − αw)X − αu/(√v + ε) in each coordinate, with α = γ/d and ε = 1e-6.
+
+    The rule is from arXiv 2507.08963: u is the gradient or its momentum, and v estimates E u².
+    `simulate` runs the real update. The prediction is heuristic, and `rtol` does not cover its two
+    constants. It needs least squares, a diagonal K and d(1 − β) ≫ 1.
+
+    Args:
+        gamma: The rate γ, at least 0.
+        mode: `"g"` (RMSprop), `"m"`, `"c"`, `"c-simple"`, or `"conceptual"` (the exact E g²).
+        beta: The smoothing factor β of one step, in [0, 1).
+        weight_decay: w, at least 0.
+    """
+
+    mode: str = "c"
+    beta: float = 0.9
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("mode", self.mode, MODES)
+        self._set(
+            beta=checks.number("beta", self.beta, at_least=0, below=1),
+            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
+        )
+
+    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+        return (Normaliser(MODES.index(self.mode), self.beta, self.weight_decay, batch_size),)
+
+
+class SignSGD(Coordinatewise):
+    """X ← X − (γ/d)·sign(∇f): `BCOS` in mode `"g"` with β = 0, and under the same limits.
+
+    Args:
+        gamma: The rate γ, at least 0.
+    """
+
+    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+        return (Normaliser(MODE_G, 0.0, 0.0, batch_size),)

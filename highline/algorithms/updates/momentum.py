@@ -1,0 +1,114 @@
+"""Heavy ball, Nesterov's momentum and DANA."""
+
+import dataclasses
+
+from highline.algorithms.updates.base import (
+    ON_MOMENTUM,
+    Coefficients,
+    Coordinates,
+    Instant,
+    UpdateWrapper,
+    Vector,
+)
+from highline.base import checks
+
+
+class Velocity(UpdateWrapper):
+    """y ← y + h·(g − Δy), and then the direction is a·g + μ·y."""
+
+    _place = ON_MOMENTUM
+    _analytic, _rings = False, True
+
+    def _weights(self, now: Instant) -> tuple[float, float, float]:
+        """Δ, a and μ."""
+        raise NotImplementedError
+
+    def _vectors(self) -> tuple[Vector, ...]:
+        return (Vector(),)
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        friction, direct, carried = self._weights(now)
+        velocity, direction = run.vectors[own], run.direction
+        for j in range(len(direction)):
+            velocity[j] += now.h * (direction[j] - friction * velocity[j])
+            direction[j] = direct * direction[j] + carried * velocity[j]
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        friction, direct, carried = self._weights(now)
+        for c in range(len(rows.direction)):
+            rows.slopes[own, c] = rows.direction[c]
+            rows.direction[c] *= direct + carried * now.h
+        rows.slopes[own, own] -= friction
+        rows.direction[own] += carried * (1 - now.h * friction)
+
+
+class Momentum(Velocity):
+    """Heavy ball: X moves along an average of the gradients, which forgets at the rate Δ.
+
+    In PyTorch's units, momentum = 1 − Δ/d and lr = (1 − momentum)·γ/d. So γ keeps its meaning, and
+    a large Δ gives plain SGD back.
+
+    Args:
+        rule: The rule that gives γ.
+        friction: Δ, per unit of t.
+        nesterov: Whether to take Nesterov's step. It differs from heavy ball only at finite d.
+    """
+
+    friction: float = 1.0
+    nesterov: bool = dataclasses.field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set(
+            friction=checks.number("friction", self.friction, above=0),
+            nesterov=checks.flag("nesterov", self.nesterov),
+        )
+        super().__post_init__()
+
+    def _weights(self, now: Instant) -> tuple[float, float, float]:
+        direct = now.h * self.friction if self.nesterov else 0.0
+        return self.friction, direct, self.friction * (1 - direct)
+
+    def _rates(self) -> dict[str, float]:
+        return {"friction": self.friction}
+
+
+class DANA(Velocity):
+    """SGD plus a momentum whose friction fades, which steepens a power law (arXiv 2505.16098).
+
+    The direction is g + μ·y, where y′ = g − Δy, Δ = θ/(τ + t) and μ = μ₀·(1 + t/τ)^(−κ₃). In the
+    paper's symbols, γ₁ = 1, γ₂ = γ/d and γ₃ = γμ/d².
+
+    Args:
+        rule: The rule that gives γ.
+        strength: μ₀.
+        theta: θ. It must be large enough for the problem, as `asymptotics` explains.
+        tau: τ, in units of t.
+        decay: κ₃. With 0 this is DANA-constant, and otherwise DANA-decaying.
+    """
+
+    strength: float = 0.5
+    _: dataclasses.KW_ONLY
+    theta: float = 4.0
+    tau: float = 1.0
+    decay: float = 0.0
+
+    _dephases = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            strength=checks.number("strength", self.strength, at_least=0),
+            theta=checks.number("theta", self.theta, above=0),
+            tau=checks.number("tau", self.tau, above=0),
+            decay=checks.number("decay", self.decay, at_least=0),
+        )
+        super().__post_init__()
+
+    def _weights(self, now: Instant) -> tuple[float, float, float]:
+        age = 1 + now.t / self.tau
+        return self.theta / (self.tau * age), 1.0, self.strength * age**-self.decay
+
+    def _reach(self, elapsed: float, rtol: float) -> float:
+        return elapsed * (1 + elapsed)
+
+    def _rates(self) -> dict[str, float]:
+        return {"theta / tau": self.theta / self.tau}

@@ -1,0 +1,119 @@
+"""Testing a prediction against real runs."""
+
+import math
+
+import numpy as np
+
+from highline.bands.expectations import readings_of, theory_of
+from highline.bands.explanations import notes_on
+from highline.bands.fluctuations import bands
+from highline.bands.outcomes import LEAST_RUNS, Outcome, outcome_of
+from highline.bands.significance import least_error
+from highline.base import checks
+from highline.problem.finite import Finite
+from highline.results.comparison import Comparison
+from highline.results.curves import Prediction, Simulation
+
+COMPARED = ("risk", "test_risk", "excess_risk", "learning_rate")
+# Advice aims at this share of rtol, since it rests on estimates.
+AIM = 0.9
+
+
+def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1) -> Comparison:
+    """Test whether the runs follow the prediction at every time, and say how sharp the test was.
+
+    The risks and the learning rate are each compared in relative terms, at a level that rejects a
+    true prediction at most about once in a thousand comparisons. Where `fluctuations` holds, the
+    test uses its spread and shift, and one run is enough. Elsewhere it uses the runs' own spread.
+
+    Args:
+        prediction: Best made for `simulation.problem`, at the times `simulation.t`.
+        simulation: The runs. A test by their own spread needs at least 5.
+        rtol: The verdict is `"agrees"` only if a relative error this large would have been caught.
+    """
+    checks.instance("prediction", prediction, Prediction, "predict(problem, rule, t)")
+    checks.instance("simulation", simulation, Simulation, "simulate(problem, rule, t, d=1000)")
+    rtol, t, runs = checks.number("rtol", rtol, above=0), simulation.t, simulation.runs
+    if prediction.t.shape != t.shape or not np.allclose(prediction.t, t, rtol=1e-12, atol=0):
+        raise ValueError(
+            "prediction and simulation must have the same times, in the same order; "
+            "use predict(problem, rule, simulation.t)"
+        )
+    names = [name for name in COMPARED if name in prediction._given().keys() & simulation._given()]
+    # Bonferroni's bound holds however these tests are correlated.
+    tests = len(names) * len(np.unique(t))
+    theory = theory_of(simulation)
+
+    def outcomes() -> dict[str, Outcome]:
+        """Those of the first reading of the prediction that passes, or else of the first."""
+        if theory.failure and runs < LEAST_RUNS:
+            raise ValueError(
+                f"simulation must have at least {LEAST_RUNS} runs, to show its sampling error, but "
+                f"has {runs}. That error cannot be predicted here, since {theory.failure}"
+            )
+        tried = [
+            {
+                name: outcome_of(name, reading, prediction, simulation, theory, tests)
+                for name in names
+            }
+            for reading in readings_of(prediction, theory)
+        ]
+        return next((each for each in tried if _passes(each)), tried[0])
+
+    found = outcomes()
+    if any(outcome.too_wide for outcome in found.values()):
+        theory = theory._replace(failure="the runs spread more widely than predicted")
+        found = outcomes()
+
+    within = {name: outcome.within for name, outcome in found.items()}
+    resolution, fluctuations = _resolution(found, runs, tests), None
+    if theory.corrections and not theory.failure:
+        shifts = {name: outcome.shift for name, outcome in found.items()}
+        fluctuations = bands(prediction, theory.corrections, shifts, simulation.problem)
+    is_inconclusive = _passes(found) and resolution > rtol
+    return Comparison(
+        agrees=_passes(found),
+        deviation={name: float(np.abs(outcome.gap).max()) for name, outcome in found.items()},
+        gap={name: outcome.gap for name, outcome in found.items()},
+        within=within,
+        tolerance={name: outcome.test.tolerance(runs, tests) for name, outcome in found.items()},
+        notes=notes_on(prediction, simulation, within, theory.failure, theory.model_error),
+        prediction=prediction,
+        simulation=simulation,
+        fluctuations=fluctuations,
+        rtol=rtol,
+        _resolution=resolution,
+        _remedy=_remedy(found, simulation, tests, rtol) if is_inconclusive else "",
+    )
+
+
+def _passes(found: dict[str, Outcome]) -> bool:
+    return all(outcome.within.all() for outcome in found.values())
+
+
+def _resolution(found: dict[str, Outcome], runs: int, tests: int, growth: float = 1.0) -> float:
+    """The least error that would be caught wherever it was, with `growth` times the dimension."""
+    if all(outcome.untestable.all() for outcome in found.values()):
+        return math.inf
+    errors = []
+    for outcome in found.values():
+        test = outcome.test
+        test = test._replace(spread=test.spread / growth**0.5, slack=test.slack / growth)
+        errors.append(least_error(test, runs, tests) * ~(outcome.untestable | outcome.settled))
+    return float(np.max(errors))
+
+
+def _remedy(found: dict[str, Outcome], simulation: Simulation, tests: int, rtol: float) -> str:
+    """The number of runs, or the dimension, that would bring the resolution within `rtol`."""
+    runs, d, options = simulation.runs, simulation.problem.dimension or 1, []
+    ladder = [digit * 10**power for power in range(10) for digit in (1, 2, 3, 5, 7)]
+    enough = (n for n in ladder if runs < n <= 1e6 and _resolution(found, n, tests) <= AIM * rtol)
+    if count := next(enough, None):
+        options.append(f"about {count:,} runs")
+    # Only a problem that comes from a law can be had again at a larger d.
+    large = (n for n in ladder if n > d and _resolution(found, runs, tests, n / d) <= AIM * rtol)
+    if type(simulation.problem.spectrum) is Finite and (size := next(large, None)):
+        options.append(f"the same law at about d = {size:,}")
+    if not options:
+        return "no number of runs would settle it, since the equations' own bias may be too large"
+    return f"{', or '.join(options)}{',' * (len(options) > 1)} would settle it"

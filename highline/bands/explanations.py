@@ -1,0 +1,133 @@
+"""Known reasons for a gap between a prediction and real SGD."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from highline.algorithms.rules.adagrad_norm import AdaGradNorm
+from highline.algorithms.rules.base import Wrapper
+from highline.algorithms.rules.d_adaptation import DAdaptation
+from highline.algorithms.rules.dog import DoG
+from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
+from highline.bands.fluctuations import intrinsic_dimension
+from highline.base.arrays import Array
+from highline.models.phase_retrieval import PhaseRetrieval
+from highline.models.preparation import is_least_squares
+from highline.problem.data import Data
+from highline.results.curves import Prediction, Simulation
+
+SMALL_INTRINSIC_DIMENSION = 100.0
+# One sample's share of b² from which its bias is worth naming.
+LARGE_FIRST_STEP = 0.02
+# The share of the stability threshold from which it is worth naming.
+NEAR_THE_EDGE = 0.75
+
+
+def notes_on(
+    prediction: Prediction,
+    simulation: Simulation,
+    within: Mapping[str, Array],
+    failure: str | None,
+    model_error: float,
+) -> tuple[str, ...]:
+    """`failure` says why the predicted spread could not be used."""
+    notes: list[str | None] = [failure and f"the test used the runs' own spread, since {failure}."]
+    if not all(ok.all() for ok in within.values()):
+        notes += [_other_settings(prediction, simulation), _real_rows(simulation)]
+        if prediction.method != "exact":
+            notes += [_few_directions(simulation), _edge(simulation), _saddle(simulation)]
+    notes.append(_small_b(simulation))
+    if model_error and prediction.method != "exact":
+        notes.append(
+            "the equations of this rule are heuristic, so the tolerance includes "
+            f"{model_error:.0%} for them."
+        )
+    return tuple(note for note in notes if note)
+
+
+def _core(rule: object) -> object:
+    return _core(rule.rule) if isinstance(rule, Wrapper) else rule
+
+
+def _other_settings(prediction: Prediction, simulation: Simulation) -> str | None:
+    if prediction.problem is None:
+        return None
+    if repr(prediction.rule) != repr(simulation.rule):
+        return f"the prediction is for another rule, {prediction.rule!r}."
+    if prediction.batch_size != simulation.batch_size:
+        return f"the prediction is for another batch size, {prediction.batch_size}."
+    if prediction.shuffle != simulation.shuffle:
+        return f"the prediction is for another order of the rows, shuffle={prediction.shuffle}."
+    if prediction.problem.dimension is None:
+        return (
+            "the prediction is for a law, which a finite problem follows only until its smallest "
+            "eigenvalue relaxes, and up to its random start; predict for simulation.problem."
+        )
+    if prediction.problem.spectrum != simulation.problem.spectrum or (
+        repr(prediction.problem) != repr(simulation.problem)
+    ):
+        return "the prediction is for another problem than simulation.problem."
+    return None
+
+
+def _real_rows(simulation: Simulation) -> str | None:
+    if not isinstance(simulation.problem.spectrum, Data):
+        return None
+    return (
+        "the prediction treats the rows as Gaussian, with noise independent of them, but the runs "
+        "drew the real rows. Rows of very unequal norm, clusters, residuals that depend on the "
+        "row, and few rows for each dimension all open a gap that no number of runs will close."
+    )
+
+
+def first_share(simulation: Simulation) -> float:
+    """G/(b²d): what the first sample adds to an adaptive rule's squared denominator, over b²."""
+    rule, d = _core(simulation.rule), simulation.problem.dimension or 1
+    if not isinstance(rule, AdaGradNorm | RMSpropNorm | DoG | DAdaptation):
+        return 0.0
+    # G = 2mR/B on least squares, which is near enough on other losses.
+    risk = float(np.median(simulation.risk[:, np.argmin(simulation.t)]))
+    gradient = 2 * simulation.problem.spectrum._mean() * abs(risk) / simulation.batch_size
+    return gradient / (rule.b**2 * d)
+
+
+def _small_b(simulation: Simulation) -> str | None:
+    share = first_share(simulation)
+    if not share > LARGE_FIRST_STEP:
+        return None
+    return (
+        f"the finite-d bias of {type(_core(simulation.rule)).__name__} grows as 1/(b²d), and "
+        f"here one sample adds about {share:.2g} times b² to a denominator that the equations take "
+        "to change smoothly. Use a larger b or d."
+    )
+
+
+def _edge(simulation: Simulation) -> str | None:
+    rates = np.median(simulation.learning_rate, axis=0)
+    threshold = simulation.problem._stability_threshold(simulation.batch_size)
+    nearness = rates[np.isfinite(rates)].max(initial=0.0) / threshold
+    if not (is_least_squares(simulation.problem.loss) and nearness > NEAR_THE_EDGE):
+        return None
+    return (
+        f"the rate reaches {nearness:.2g} times the edge of stability, where the O(1/d) bias "
+        "is amplified. If that is the cause, the gap shrinks in proportion as d grows."
+    )
+
+
+def _few_directions(simulation: Simulation) -> str | None:
+    intrinsic = intrinsic_dimension(simulation.problem)
+    if intrinsic > SMALL_INTRINSIC_DIMENSION:
+        return None
+    return (
+        f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}, and runs follow the equations "
+        "only where it is large. For least squares at a fixed rate, method='exact' holds for any K."
+    )
+
+
+def _saddle(simulation: Simulation) -> str | None:
+    if not isinstance(simulation.problem.loss, PhaseRetrieval):
+        return None
+    return (
+        "no theorem covers phase retrieval, and from a small overlap the runs leave the saddle at "
+        "times that differ from the equations' and from each other's."
+    )

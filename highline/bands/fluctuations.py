@@ -1,0 +1,182 @@
+"""Error bands from theory: what they cover, where they hold, and the function that gives them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from highline.algorithms.rules.averaging import averaging_caution
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.compiled import compiled_with_reads
+from highline.bands.spread.corrections import Corrections, corrections
+from highline.bands.spread.system import INPUTS_OF
+from highline.base import checks
+from highline.base.arrays import Floats
+from highline.base.errors import ValidityWarning, warn
+from highline.methods.predict import predict_quietly
+from highline.models.least_squares import LeastSquares
+from highline.models.logistic import Logistic
+from highline.problem.data import Data
+from highline.problem.finite import FixedInstance
+from highline.problem.problem import Problem
+from highline.results.curves import Prediction
+from highline.results.fluctuations import Fluctuations
+from highline.results.times import last_steps
+from highline.training import Training, checked_training
+
+
+class Condition(NamedTuple):
+    """A number that must be small for the terms of order 1/d to describe the runs."""
+
+    size: float
+    limit: float
+    failure: str
+
+
+_latest: list[tuple[Any, Corrections]] = []
+
+
+def fluctuations(
+    problem: Problem,
+    rule: Rule,
+    t: ArrayLike | None = None,
+    *,
+    iterations: ArrayLike | None = None,
+    d: int | None = None,
+    batch_size: int = 1,
+) -> Fluctuations:
+    """Predict how single runs spread about the limit of large d, and how far their mean is from it.
+
+    Nothing is simulated. It covers least squares and the logistic loss on Gaussian samples, with
+    any rule that only sets the rate of plain SGD.
+
+    Args:
+        problem: A law, which needs `d`, or a finite problem.
+        rule: The learning-rate rule, with any schedule.
+        t: A horizon, which gets a grid from 0 to it, or a sequence of times.
+        iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
+        d: The dimension, for a law. The result is for `problem.at_dimension(d)`.
+        batch_size: How many samples each step averages.
+
+    Raises:
+        ValueError: The case is not covered, as with momentum or real rows.
+        SolverError: The rate is too rough to follow.
+
+    Warns:
+        ValidityWarning: A condition of the theory fails, as when Tr K/‖K‖ is small.
+    """
+    checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
+    if d is None and problem.dimension is None:
+        raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
+    problem = problem if d is None else problem.at_dimension(d)
+    training = checked_training(problem, rule, t, iterations, batch_size)
+    if obstacle := next(obstacles(training), None):
+        raise ValueError(f"there are no error bands for {obstacle}; simulate measures the spread")
+    curve, cautions = predict_quietly(
+        problem, rule, t, iterations=iterations, batch_size=batch_size, method="eigen"
+    )
+    found = corrections_for(training)
+    for message, category in cautions:
+        warn(message, category)
+    if failures := [c.failure for c in conditions(problem, found) if c.size > c.limit]:
+        warn(f"the error bands may be far off, since {failures[0]}", ValidityWarning)
+    shifts = {name: correction.shift + correction.lag for name, correction in found.of.items()}
+    lag = schedule_lag(training)
+    shifts["learning_rate"] = shifts["learning_rate"] + np.where(np.isfinite(lag), lag, 0.0)
+    return bands(curve, found, shifts, problem)
+
+
+def obstacles(training: Training) -> Iterator[str]:
+    """Each thing about this training that the theory does not cover."""
+    problem, rule = training.problem, training.rule
+    if isinstance(problem.spectrum, Data):
+        yield "real rows, which are not Gaussian"
+    if not isinstance(problem.spectrum, FixedInstance):
+        yield "random features, which differ with each draw"
+    if type(problem.loss) not in (LeastSquares, Logistic):
+        yield f"the loss {problem.loss!r}"
+    if getattr(problem, "noise_dof", None) is not None:
+        yield "Student-t noise (noise_dof)"
+    if training.updates:
+        yield f"{rule!r}, whose step is not that of plain SGD"
+    for name in sorted(compiled_with_reads(rule)[1] - INPUTS_OF.keys()):
+        yield f"{rule!r}, which reads now.{name}"
+    if averaging_caution(rule):
+        yield f"{rule!r}, which uses now.squared_gradient other than linearly in drift"
+
+
+def conditions(problem: Problem, found: Corrections) -> list[Condition]:
+    intrinsic = intrinsic_dimension(problem)
+    return [
+        Condition(
+            1 / intrinsic, 1 / 25, f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}"
+        ),
+        Condition(found.step_ratio, 0.05, f"γ·λ_max/d reaches {found.step_ratio:.2g}"),
+        Condition(
+            found.first_share,
+            0.05,
+            f"one sample changes the logarithm of the rate by about {found.first_share:.2g}",
+        ),
+        Condition(
+            found.batch_share,
+            0.1,
+            f"the batch is so large that its mean gradient adds {found.batch_share:.0%} to G",
+        ),
+        Condition(
+            found.kurtosis / 600,
+            0.05,
+            f"only about one sample in {found.kurtosis:.0f} has a gradient that matters",
+        ),
+        Condition(0.25 * (found.kink > 1), 0.0, "the rate jumps or reaches 0 in some runs only"),
+        Condition(
+            float(found.blow_up < math.inf), 0.0, f"the risk blows up by t = {found.blow_up:.3g}"
+        ),
+    ]
+
+
+def intrinsic_dimension(problem: Problem) -> float:
+    return (problem.dimension or 1) * problem.spectrum._mean() / problem.spectrum._edges()[1]
+
+
+def corrections_for(training: Training) -> Corrections:
+    """The last answer is kept, since many formulas or seeds are often held against one theory."""
+    code, _ = compiled_with_reads(training.rule)
+    # A user's schedule is known by its values too, as it may read a variable that has changed.
+    probes = np.r_[training.times[:1000], np.linspace(0, training.times.max(), 38)]
+    arrays = code.settings, code.start, training.times, training.timetable.over(probes)
+    key = (
+        (code.rate, code.drift, code.watch, training.batch_size, training.timetable.breaks),
+        [array.tobytes() for array in arrays],
+        [schedule.function for schedule in training.rule._schedules()],
+        training.problem,
+    )
+    for known, found in _latest[:]:
+        if known == key:
+            return found
+    with np.errstate(all="ignore"):
+        found = corrections(training)
+    _latest[:] = [(key, found)]
+    return found
+
+
+def schedule_lag(training: Training) -> Floats:
+    """The logarithm of the schedule at the last whole step, over its value at each time."""
+    t, d = training.times, training.problem.dimension or 1
+    early, late = training.timetable.over(last_steps(t, d)), training.timetable.over(t)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(early == late, 0.0, np.log(early / late))
+
+
+def bands(
+    curve: Prediction, found: Corrections, shifts: dict[str, Floats], problem: Problem
+) -> Fluctuations:
+    """The bands about `curve`, from which the mean is shifted by `shifts`."""
+    unknown = np.where(curve.t > found.blow_up, np.inf, 0.0)
+    return Fluctuations(
+        prediction=curve,
+        spread={name: np.sqrt(found.of[name].variance) + unknown for name in shifts},
+        shift={name: shift + unknown for name, shift in shifts.items()},
+        dimension=problem.dimension or 1,
+    )

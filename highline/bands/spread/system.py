@@ -1,0 +1,227 @@
+"""The mean equations of plain SGD, in a form that is easy to differentiate.
+
+Along each node the state holds λ times E², E·X* and P², where E = X − X* and P = X − X₀. The last
+two are left out unless the loss or the rule needs them. The rule's running maximum and its memory
+follow. The state z obeys
+
+    z′ = Σ_c coefficient_c · tensor_c · (z, 1),
+
+where the few coefficients are functions of a few inputs: sums over the nodes, and the memory.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.compiled import (
+    PEAK,
+    CompiledRule,
+    compiled_with_reads,
+    drift_of,
+    rate_of,
+    watched_by,
+)
+from highline.bands.spread.modes import coarse_modes
+from highline.base.arrays import Floats
+from highline.jit.decorators import kernel
+from highline.models.compiled import Averages, CompiledLoss, averages_at
+from highline.models.preparation import prepare_loss
+from highline.problem import modes
+from highline.training import Training
+
+# The inputs. SAMPLE, SLOPE and FACTOR multiply ‖a‖², f′² and γ, and are 1 in the mean equations.
+VARIANCE, CROSS, GRADIENT, CROSS_GRADIENT, DISTANCE, TRAVEL, SAMPLE, SLOPE, FACTOR = range(9)
+OLD_PEAK, MEMORY = 9, 10
+# What is computed from them: the quantities that results report, the running maximum, and then the
+# coefficients γA, γ(A − C), γ²I/B, the rise of that maximum, and the memory's drift.
+REPORTED = ("risk", "excess_risk", "learning_rate", "squared_distance")
+RATE = REPORTED.index("learning_rate")
+NEW_PEAK, DECAY, FORCING, NOISE, RISE, DRIFT = range(len(REPORTED), len(REPORTED) + 6)
+
+# The quantities that a rule may read, with the inputs that each needs beyond VARIANCE and CROSS.
+INPUTS_OF: dict[str, tuple[int, ...]] = {
+    "t": (),
+    "squared_gradient": (SAMPLE,),
+    "squared_sample": (SAMPLE,),
+    "risk": (),
+    "excess_risk": (),
+    "squared_risk_gradient": (GRADIENT, CROSS_GRADIENT),
+    "alignment": (),
+    "squared_distance": (),
+    "squared_travel": (TRAVEL,),
+    "curvature": (),
+    "squared_slope": (),
+    "mean_eigenvalue": (),
+    "mean_squared_eigenvalue": (),
+    "peak": (OLD_PEAK,),
+}
+# A change in the running maximum catches up with one in the watched quantity in this share of t.
+PEAK_LAG = 2e-3
+
+
+class Response(NamedTuple):
+    """What the rule and the loss make of some inputs. Both keep the inputs' leading axes."""
+
+    values: Floats  # the reported quantities, with the rate before any schedule, and coefficients
+    early_drift: Floats  # The part of the memory's drift that a step applies before its rate.
+
+
+class System:
+    """One algorithm on one problem. `rows` maps 0, 1 and 2 to the states E², E·X* and P²."""
+
+    def __init__(self, training: Training) -> None:
+        problem, self.timetable = training.problem, training.timetable
+        self.rule, self.reads = compiled_with_reads(training.rule)
+        self.batch_size, self.step_time = training.batch_size, 1 / (problem.dimension or 1)
+        self.mean = problem.spectrum._mean()
+        # A stable rate is below 2B/m.
+        reach = 2 * self.batch_size * max(training.times.max(), self.step_time) / self.mean
+        self.nodes, self.weights, frozen = coarse_modes(problem, reach)
+        nodes, (eigen, error, cross, signal) = self.nodes, self.weights
+        self.mean_square, self.signal_gradient = float(nodes @ eigen), float(nodes @ signal)
+        first = [(float(error.sum()), float(cross.sum()))]
+        self.loss, _ = prepare_loss(
+            problem.loss, float(signal.sum()), problem._noise_variance(), first, 1e-6
+        )
+
+        general, travels = not self.loss.least_squares, "squared_travel" in self.reads
+        families = [0] + [1] * general + [2] * travels
+        self.rows = {f: np.arange(len(nodes)) + k * len(nodes) for k, f in enumerate(families)}
+        self.first_scalar = len(families) * len(nodes)
+        memory = self.rule.start[: self.rule.memory_size]
+        self.start = np.r_[np.array([error, cross, 0 * error])[families].ravel(), 0.0, memory]
+        # Where X converges, each state falls as this power of E².
+        self.powers = np.r_[np.repeat(np.array([1, 0.5, 0])[families], len(nodes)), 0, 0 * memory]
+
+        self.sums, self.offsets = self._sums(), np.zeros(MEMORY + len(memory))
+        self.offsets[[DISTANCE, SAMPLE, SLOPE, FACTOR]] = frozen[modes.ERROR], 1, 1, 1
+        needed = {VARIANCE, CROSS, DISTANCE, SLOPE, FACTOR, *range(MEMORY, len(self.offsets))}
+        needed.update(*(INPUTS_OF[name] for name in self.reads))
+        self.varying = sorted(needed if general else needed - {CROSS, CROSS_GRADIENT})
+        self.tensor = self._tensor()
+
+    def _sums(self) -> Floats:
+        scalars = len(self.start) - self.first_scalar
+        sums = np.zeros((OLD_PEAK + scalars, len(self.start)))
+        sums[OLD_PEAK:, self.first_scalar :] = np.eye(scalars)
+        for place, family, power in (
+            (VARIANCE, 0, 0),
+            (CROSS, 1, 0),
+            (GRADIENT, 0, 1),
+            (CROSS_GRADIENT, 1, 1),
+            (DISTANCE, 0, -1),
+            (TRAVEL, 2, -1),
+        ):
+            if family in self.rows:
+                sums[place, self.rows[family]] = self.nodes**power
+        return sums
+
+    def _tensor(self) -> Floats:
+        size, nodes, (eigen, error, cross, signal) = len(self.start), self.nodes, self.weights
+        scalars = np.arange(self.first_scalar, size)
+        tensor = np.zeros((RISE + len(scalars), size, size + 1))
+        tensor[RISE + np.arange(len(scalars)), scalars, -1] = 1.0
+        # Each term is a coefficient, the family that it moves, the one that it reads (`None` for a
+        # constant), and a factor on λ. Those of P² use 2P·E = E² + P² − E₀².
+        for coefficient, moved, read, factor in (
+            (DECAY, 0, 0, -2),
+            (FORCING, 0, 1, -2),
+            (NOISE, 0, None, eigen),
+            (DECAY, 1, 1, -1),
+            (FORCING, 1, None, -signal),
+            (DECAY, 2, 0, -1),
+            (DECAY, 2, 2, -1),
+            (DECAY, 2, None, error),
+            (FORCING, 2, 1, -2),
+            (FORCING, 2, None, 2 * cross),
+            (NOISE, 2, None, eigen),
+        ):
+            if moved in self.rows and (read is None or read in self.rows):
+                columns = -1 if read is None else self.rows[read]
+                tensor[coefficient, self.rows[moved], columns] = factor * nodes
+        return tensor[DECAY:]
+
+    def inputs(self, states: Floats) -> Floats:
+        return states @ self.sums.T + self.offsets
+
+    def terms(self, states: Floats) -> Floats:
+        """What each coefficient multiplies, of shape (coefficients, size, ...)."""
+        return self.tensor @ np.concatenate([states, np.ones_like(states[..., :1])], axis=-1).T
+
+    def averages(self, variance: Floats, cross: Floats) -> Floats:
+        """The fields of `Averages`, along the first axis."""
+        found = np.empty((len(Averages._fields), *variance.shape))
+        if self.loss.least_squares:
+            total = variance + self.loss.noise_variance
+            found[0], found[1], found[2], found[3], found[4] = total / 2, variance / 2, 1, 0, total
+        else:
+            _average(self.loss, variance.flatten(), cross.flatten(), found.reshape(len(found), -1))
+        return found
+
+    def respond(self, t: Floats, inputs: Floats) -> Response:
+        """`inputs` has the axes (times, variants, inputs).
+
+        If the running maximum is rising at a time's first variant, it is taken to rise at all.
+        """
+        x = inputs.transpose(2, 0, 1)
+        risk, excess, curvature, mismatch, squared_slope = self.averages(x[VARIANCE], x[CROSS])
+        squared_slope = squared_slope / self.batch_size
+        shared = 2 * curvature * x[CROSS_GRADIENT] + mismatch * self.signal_gradient
+        now = np.empty((*inputs.shape[:2], len(Quantities._fields)))
+        for name, value in {
+            "t": t[:, None],
+            "squared_gradient": self.mean * x[SAMPLE] * x[SLOPE] * squared_slope,
+            "squared_sample": self.mean / self.batch_size * x[SAMPLE],
+            "risk": risk,
+            "excess_risk": np.maximum(excess, 0.0),
+            "squared_risk_gradient": curvature**2 * x[GRADIENT] + mismatch * shared,
+            "alignment": curvature * x[VARIANCE] + mismatch * x[CROSS],
+            "squared_distance": x[DISTANCE],
+            "squared_travel": np.maximum(x[TRAVEL], 0.0),
+            "curvature": curvature,
+            "squared_slope": squared_slope,
+            "mean_eigenvalue": self.mean,
+            "mean_squared_eigenvalue": self.mean_square,
+            "peak": x[OLD_PEAK],
+        }.items():
+            now[..., Quantities._fields.index(name)] = value
+
+        memory = inputs[..., MEMORY:].copy()
+        values, early = np.zeros((*now.shape[:2], DRIFT + memory.shape[-1])), np.zeros_like(memory)
+        factors = self.timetable.over(t)[:, None] * x[FACTOR]
+        _ask_rule(self.rule, now, memory, factors, values, early)
+        out, rate = values.transpose(2, 0, 1), factors * values[..., RATE]
+        out[0], out[1], out[3], out[NEW_PEAK] = risk, excess, x[DISTANCE], now[..., PEAK]
+        out[DECAY], out[FORCING] = rate * curvature, rate * mismatch
+        out[NOISE] = rate * rate * x[SLOPE] * squared_slope
+        out[RISE] = (out[NEW_PEAK] - x[OLD_PEAK]) / (PEAK_LAG * (t[:, None] + self.step_time))
+        return Response(values, np.where(np.isnan(early), 0.0, early))
+
+
+@kernel
+def _ask_rule(
+    rule: CompiledRule, now: Floats, memory: Floats, factors: Floats, values: Floats, early: Floats
+) -> None:
+    for k in range(len(now)):
+        rising = False
+        for v in range(now.shape[1]):
+            seen, kept = now[k, v], memory[k, v]
+            if rule.watch:
+                watched = watched_by(rule, seen, kept)
+                rising = rising if v else watched >= seen[PEAK]
+                seen[PEAK] = watched if rising else max(watched, seen[PEAK])
+            rate = values[k, v, RATE] = rate_of(rule, seen, kept)
+            drift_of(rule, seen, kept, factors[k, v] * rate, values[k, v, DRIFT:])
+            drift_of(rule, seen, kept, math.nan, early[k, v])
+
+
+@kernel
+def _average(loss: CompiledLoss, variance: Floats, cross: Floats, out: Floats) -> None:
+    found = averages_at(loss, variance[0], cross[0])
+    for k in range(len(variance)):
+        if k and (variance[k] != variance[k - 1] or cross[k] != cross[k - 1]):
+            found = averages_at(loss, variance[k], cross[k])
+        for i in range(len(out)):
+            out[i, k] = found[i]

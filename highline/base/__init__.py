@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: checks, errors, limits, progress and executors."""

@@ -1,0 +1,153 @@
+"""How we make numba compile faster, and cache more safely. This uses its internals."""
+
+import contextlib
+import functools
+import gc
+import pickle
+import sys
+import types
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from numba.core import caching, codegen, compiler, typed_passes, untyped_passes
+
+from highline.base.progress import is_watched
+
+
+class _Unlinked(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper's code, as it was generated. It is linked and optimised once, in the kernel."""
+
+    codegen = types.SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _Outlined(_Unlinked):
+    def add_ir_module(self, module: Any) -> None:
+        next(f for f in module.functions if not f.is_declaration).attributes.add("noinline")
+        super().add_ir_module(module)
+
+
+class _Linker(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A kernel's code, which takes in every helper that it reaches."""
+
+    _linking_libraries: list[Any]
+
+    def add_linking_library(self, library: Any) -> None:
+        if library not in self._linking_libraries:
+            super().add_linking_library(library)
+            for callee in library._linking_libraries if isinstance(library, _Unlinked) else ():
+                self.add_linking_library(callee)
+
+    def finalize(self) -> None:
+        # numba would drop a callee that is linked before its caller.
+        helpers = [each for each in self._linking_libraries if isinstance(each, _Unlinked)]
+        self._linking_libraries = [each for each in self._linking_libraries if each not in helpers]
+        own = {function.name for function in self.get_defined_functions()}
+        for helper in helpers:
+            self._final_module.link_in(helper._final_module, preserve=True)
+        for function in self.get_defined_functions():
+            if function.name not in own and function.linkage == llvm.Linkage.external:
+                function.linkage = "internal"
+        super().finalize()
+
+
+class _Flags(compiler.Flags):  # type: ignore[misc]
+    """numba looks up each operator under its flags, and would read every option to hash them."""
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self._values == other._values)
+
+
+class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    """For code that only our kernels call.
+
+    numba would optimise it, and make machine code of it, again at each level of the tree of calls.
+    """
+
+    library = _Unlinked
+
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, self.library(target.codegen(), "helper"), *rest)
+        self.state.flags = _Flags(self.state.flags)
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        # Helpers have no closures and no array expressions.
+        unused = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in unused]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class OutlinedCompiler(HelperCompiler):
+    """For a helper that is never to be copied into its callers."""
+
+    library = _Outlined
+
+
+class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+    """For an entry point that calls helpers."""
+
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        library = _Linker(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
+    def compile_extra(self, function: Any) -> Any:
+        # numba makes millions of objects that stay alive, so a search for cycles only costs time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A disk cache in which a damaged file is a miss, and a full disk is no error."""
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        try:
+            found = super().load_overload(signature, target)
+        except (EOFError, pickle.UnpicklingError, ValueError, LookupError, RuntimeError):
+            found = None
+            with contextlib.suppress(OSError):
+                self.flush()
+        if found is None:
+            _announce_compilation()
+        return found
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)
+
+
+def cache_on_disk(compiled: Any, function: types.FunctionType) -> None:
+    """Give a numba dispatcher or C function a cache, if any folder for one is writable."""
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+
+
+def require_compiler() -> None:
+    if numba.config.DISABLE_JIT:
+        raise ValueError(
+            "highline's engines run only compiled, but the environment variable NUMBA_DISABLE_JIT "
+            "is set; unset it and start Python again"
+        )
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    if is_watched():
+        message = "highline: compiling for this machine, which takes some seconds and is done once"
+        print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,137 @@
+"""Compilation with numba: on first use, and cached under a name that cannot go stale."""
+
+import functools
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload
+
+from highline.jit.backend import (
+    HelperCompiler,
+    KernelCompiler,
+    OutlinedCompiler,
+    cache_on_disk,
+    require_compiler,
+)
+from highline.jit.fingerprint import digest
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they skip reference counting, which would otherwise dominate calls
+# that pass tuples of arrays. Division by zero gives inf or NaN, as in NumPy.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+# A helper would otherwise inherit these two from its caller.
+OPTIONS |= {"fastmath": False, "forceinline": False}
+# Lets sums vectorise and products fuse. Unlike fastmath=True, it keeps the tests for NaN and inf.
+REORDER = {"reassoc", "contract", "nsz"}
+# For code that only other compiled code calls.
+INTERNAL: dict[str, Any] = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
+_ENTRY_POINT = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+
+
+def jit(function: F) -> F:
+    """Compile a helper, which only other compiled code can call. It may not allocate."""
+    return cast(F, _Helper(function, OPTIONS))
+
+
+def inlined(function: F) -> F:
+    """Like `jit`, for a helper on a hot path whose arguments cost more to pass than it does.
+
+    It may be stacked on `vectorised`.
+    """
+    options = getattr(function, "targetoptions", OPTIONS) | {"forceinline": True}
+    return cast(F, _Helper(getattr(function, "py_func", function), options))
+
+
+def outlined(function: F) -> F:
+    """Like `jit`, for a long helper. It is optimised once, and not again inside each caller.
+
+    It may be stacked on `vectorised`.
+    """
+    options = getattr(function, "targetoptions", OPTIONS) | {"forceinline": False}
+    options["pipeline_class"] = OutlinedCompiler
+    return cast(F, _Helper(getattr(function, "py_func", function), options))
+
+
+def vectorised(function: F) -> F:
+    """Like `jit`, for loops whose arithmetic may be reordered to use SIMD instructions."""
+    return cast(F, _Helper(function, OPTIONS | {"fastmath": REORDER}))
+
+
+def generic(stub: F) -> F:
+    """Make `stub(owner, ...)` call the method of that name on the class of `owner`.
+
+    The class is a named tuple, and the method is a helper. Pass `owner` to the kernel as an
+    argument of its own, so that the kernel's cached name covers the method.
+    """
+
+    def implementation(owner: Any, *_: Any) -> Any:
+        method = getattr(owner.instance_class, stub.__name__)
+        return lambda owner, *arguments: method(owner, *arguments)
+
+    options = OPTIONS | INTERNAL | {"forceinline": True}
+    overload(stub, jit_options=options, strict=False)(implementation)
+    return stub
+
+
+def kernel(function: F) -> F:
+    """Compile an entry point from Python. It releases the GIL, and is cached on disk."""
+    lock = threading.Lock()
+    compiled: dict[tuple[type, ...], Callable[..., Any]] = {}
+
+    def dispatcher(classes: tuple[type, ...]) -> Callable[..., Any]:
+        require_compiler()
+        methods = [m for cls in classes for m in vars(cls).values() if isinstance(m, _Helper)]
+        named = copy_function(function, suffix=digest(function, *methods))
+        found = numba.njit(named, **_ENTRY_POINT, **OPTIONS)
+        cache_on_disk(found, named)
+        return cast(Callable[..., Any], found)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        classes = tuple(map(type, arguments))
+        if classes not in compiled:
+            with lock:
+                compiled[classes] = compiled.get(classes) or dispatcher(classes)
+        return compiled[classes](*arguments)
+
+    return cast(F, call)
+
+
+def copy_function(function: Any, *, suffix: str = "", **bindings: Any) -> types.FunctionType:
+    """A copy of `function` with `suffix` added to its name, and some of its variables rebound."""
+    code = function.__code__
+    cells = tuple(
+        types.CellType(bindings[name]) if name in bindings else cell
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+    )
+    scope = function.__globals__ | bindings
+    copy = types.FunctionType(code, scope, function.__name__, function.__defaults__, cells)
+    copy.__module__ = function.__module__
+    copy.__qualname__ = function.__qualname__ + (suffix and f"_{suffix}")
+    return copy
+
+
+class _Helper:
+    """A function that numba compiles when a kernel calls it, and that Python runs as written."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self.targetoptions = options
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.py_func(*arguments)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        # Kept here because numba's type refers to it only weakly.
+        self._dispatcher = numba.njit(**INTERNAL | self.targetoptions)(self.py_func)
+        return numba.typeof(self._dispatcher)

@@ -1,0 +1,1 @@
+"""The ways of answering `predict`, and the choice among them."""

@@ -1,0 +1,21 @@
+"""Least squares."""
+
+from highline.models.base import Loss, Moments, Sample
+
+
+class LeastSquares(Loss):
+    """f = (x − x* − ε)²/2. Mind the factor ½: the least risk is ω²/2."""
+
+    def value(self, sample: Sample) -> float:
+        return (sample.residual - sample.noise) ** 2 / 2
+
+    def derivative(self, sample: Sample) -> float:
+        return sample.residual - sample.noise
+
+    def averages(self, moments: Moments) -> tuple[float, float, float, float]:
+        variance = moments.residual_variance + moments.noise_variance
+        return variance / 2, 1.0, 1.0, variance
+
+
+def is_least_squares(loss: object) -> bool:
+    return type(loss) is LeastSquares

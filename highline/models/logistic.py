@@ -1,0 +1,181 @@
+"""Logistic regression, and its Gaussian averages."""
+
+import math
+
+import numpy as np
+
+from highline.base import checks
+from highline.jit.decorators import jit
+from highline.models.base import Loss, Moments, Sample
+
+SMALL_GAP = 1e-3
+LARGEST_DEVIATION = 1e7  # of x*
+# A logistic variable is a normal one with a random variance v (Andrews and Mallows, 1974), so
+# σ(x) = E Φ(x/√v). Every Gaussian average of Φ has a closed form, at any variance. These are the
+# nodes v and the weights of the Gauss rule for the law of log v.
+VARIANCES, WEIGHTS = np.array(
+    [
+        (0.2855116915824031, 1.9902808516365405e-06),
+        (0.41766590325396746, 0.00023835175450732804),
+        (0.6023672736915758, 0.0050614152543429665),
+        (0.875400146877812, 0.03734187616420353),
+        (1.291789585661193, 0.1276929339700282),
+        (1.9386285459956756, 0.23893012683831907),
+        (2.9481555197988283, 0.272059909514553),
+        (4.503703131676507, 0.19907763965881464),
+        (6.833604250381293, 0.09203428607904013),
+        (10.220542239519787, 0.02433416250820921),
+        (15.057971194198535, 0.003086737255253622),
+        (22.004207662963417, 0.00013943381801782823),
+        (32.60065400414731, 1.1369038588291554e-06),
+    ]
+).T.copy()
+
+
+class Logistic(Loss):
+    """f = log(1 + eˣ) − x·y, with the sigmoid σ and the label y = σ(x* + ε).
+
+    With noise, the risk is least at a multiple of X* below 1. `Polyak` and `squared_distance`
+    still refer to X*.
+
+    Args:
+        labels: `"soft"` uses y itself. `"hard"` draws a label of 0 or 1 with mean y.
+    """
+
+    labels: str = "soft"
+
+    _unit = 1.0
+
+    def __post_init__(self) -> None:
+        checks.choice("labels", self.labels, ("soft", "hard"))
+
+    @property
+    def hard(self) -> bool:
+        return self.labels == "hard"
+
+    def value(self, sample: Sample) -> float:
+        return _softplus(sample.x) - sample.x * _label(sample, self.hard)
+
+    def derivative(self, sample: Sample) -> float:
+        gap = sample.residual - sample.noise
+        if self.hard or abs(gap) > SMALL_GAP:
+            return _sigmoid(sample.x) - _label(sample, self.hard)
+        # σ(x) − σ(x − gap) without the subtraction, which would stall a run at a risk of 1e-32.
+        return -_sigmoid(sample.x) * _sigmoid(gap - sample.x) * math.expm1(-gap)
+
+    def averages(self, moments: Moments) -> tuple[float, float, float, float]:
+        return self._averages(moments)[:4]
+
+    def _averages(self, moments: Moments) -> tuple[float, float, float, float, float]:
+        """Those four, and A − C. Along a large X*, the drift is lost if that is a subtraction."""
+        # The noise only widens the label's logit y = x* + ε, whose variance is b.
+        a, b, c = max(moments.b11, 0.0), moments.b22 + moments.noise_variance, moments.b12
+        difference = moments.residual_variance + 2 * moments.residual_cross - moments.noise_variance
+        # The variance of x given x*, from the smaller of x and x − x*, which cancels less.
+        if a < moments.residual_variance:
+            across = _conditional_variance(a, c, moments.b22)
+        else:
+            across = _conditional_variance(
+                moments.residual_variance, moments.residual_cross, moments.b22
+            )
+        # The variance of x given y.
+        spread = across * (moments.b22 / b) + a * (moments.noise_variance / b) if b > 0 else 0.0
+
+        risk = mismatch = variances = 0.0
+        for k in range(len(VARIANCES)):
+            v, weight = VARIANCES[k], WEIGHTS[k] / math.sqrt(2 * math.pi)
+            root_a, root_b = math.sqrt(a + v), math.sqrt(b + v)
+            mismatch -= weight * (difference / (root_a + root_b)) / root_a / root_b
+            # E log(1 + eˣ) − E x·σ(y) has the terms root_a − c/root_b, which cancel if c > 0.
+            if c > 0:
+                squares = spread * (b / (b + v)) + v * (1 + a / (b + v))
+                risk += weight * squares / (root_a + c / root_b)
+            else:
+                risk += weight * (root_a - c / root_b)
+            # Var σ(x) + Var σ(y), where Var σ(x) = 1/4 − E σ′(x).
+            root = math.sqrt(v)
+            variances += (
+                weight * (a / root_a / (root_a + root) + b / root_b / (root_b + root)) / root
+            )
+
+        squared_slope = _squared_gap(a, b, abs(c), difference, spread)
+        if c < 0:  # σ − 1/2 is odd, so the gaps at c and at −c add up to twice the variances.
+            squared_slope = 2 * variances - squared_slope
+        coupling = _mean_curvature(b)
+        return risk, _mean_curvature(a), coupling, squared_slope + self.hard * coupling, mismatch
+
+    def _caution(self, start: Moments, dimension: int | None) -> str | None:
+        if (deviation := math.sqrt(start.b22)) > LARGEST_DEVIATION:
+            raise ValueError(
+                f"the logits ⟨a, X*⟩ have a standard deviation of {deviation:.3g}, past the "
+                f"logistic loss's limit of {LARGEST_DEVIATION:g}, where rounding swamps the risk; "
+                "scale the signal down"
+            )
+        return None
+
+
+@jit
+def _sigmoid(x: float) -> float:
+    return 1 / (1 + math.exp(-x)) if x > -700 else 0.0
+
+
+@jit
+def _softplus(x: float) -> float:
+    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
+@jit
+def _label(sample: Sample, hard: float) -> float:
+    mean = _sigmoid(sample.x_star + sample.noise)
+    if hard:
+        return 1.0 if sample.uniform < mean else 0.0
+    return mean
+
+
+@jit
+def _mean_curvature(variance: float) -> float:
+    """E σ′(x) for x ~ N(0, variance)."""
+    total = 0.0
+    for k in range(len(VARIANCES)):
+        total += WEIGHTS[k] / math.sqrt(2 * math.pi * (variance + VARIANCES[k]))
+    return total
+
+
+@jit
+def _conditional_variance(variance: float, covariance: float, given: float) -> float:
+    return max(variance - covariance * (covariance / given), 0.0) if given > 0 else variance
+
+
+@jit
+def _squared_gap(a: float, b: float, c: float, difference: float, spread: float) -> float:
+    """E (σ(x) − σ(y))², for the variances a and b, and a covariance c ≥ 0.
+
+    `difference` is a − b, and `spread` is a − c²/b, each without cancellation.
+
+    By Sheppard's formula, E Φ(x/√v)·Φ(y/√w) = 1/2 − θ/2π, where θ is the angle between x + √v·z and
+    y + √w·z′. So each pair of nodes adds two angles, and takes away those that x and y make with
+    themselves. The tangent of half of that sum is a ratio of positive terms, which keeps its
+    relative accuracy as x nears y.
+    """
+    if a + b == 0:
+        return 0.0
+    # Angles do not depend on the unit, and this one keeps every product within the range of floats.
+    unit, lopsided = 1 + a + b, difference / (a + b)
+    a_share, b_share, c_share = a / (a + b), b / (a + b), c / (a + b)
+    a, b, difference, spread = a / unit, b / unit, difference / unit, spread / unit
+    determinant, total = b * spread, 0.0
+    for j in range(len(VARIANCES)):
+        for k in range(j + 1):
+            v, w = VARIANCES[j] / unit, VARIANCES[k] / unit
+            # Each is the sine of an angle, times the two deviations.
+            xy = math.sqrt(determinant + a * w + b * v + v * w)
+            yx = math.sqrt(determinant + a * v + b * w + v * w)
+            xx, yy = math.sqrt(a * (v + w) + v * w), math.sqrt(b * (v + w) + v * w)
+            inverse = 1 / (xy * yx + xx * yy)
+            across = b_share * spread * (1 + (determinant + xx * xx + yy * yy) * inverse)
+            along = v * (w * inverse) * lopsided * difference
+            angle = math.atan(
+                (across + along) / (c_share * (xy + yx) + a_share * yy + b_share * xx)
+            )
+            total += (1 if j == k else 2) * WEIGHTS[j] * WEIGHTS[k] * angle
+    return total / math.pi

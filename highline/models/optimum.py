@@ -1,0 +1,76 @@
+"""What a loss does at its optimum: its least risk, and whether X* fits every sample."""
+
+import math
+
+from highline.base import checks
+from highline.models.base import Loss
+from highline.models.compiled import Averages, CompiledLoss, moments_at
+from highline.models.evaluation import evaluate_averages, evaluate_directly
+
+NEAR_RADIUS = 2e-3
+
+
+def least_risk(loss: Loss, compiled: CompiledLoss) -> float:
+    """The loss's own answer, or else the least risk along the multiples of X*."""
+    own = loss.minimum(moments_at(compiled, 0.0, 0.0))
+    if own is not None:
+        return checks.number(f"the minimum of {loss!r}", own)
+
+    def at(offset: float) -> Averages:
+        return evaluate_directly(compiled, offset**2 * compiled.b22, offset * compiled.b22)[0]
+
+    def slope(offset: float) -> float:
+        averages = at(offset)
+        return offset * averages.curvature + averages.mismatch
+
+    optimum = at(0.0)
+    # Along a large X*, a loss that saturates is flatter than its curvature, by a factor of B₂₂.
+    negligible = 1e-9 * abs(optimum.curvature) / max(compiled.b22, 1.0)
+    if compiled.b22 == 0 or abs(optimum.mismatch) <= negligible:
+        return optimum.risk
+    near, far = 0.0, -math.copysign(0.125, optimum.mismatch)
+    while not slope(far) * optimum.mismatch < 0:
+        near, far = far, 2 * far
+        if abs(far) > 64:
+            raise ValueError(
+                f"the risk of {loss!r} keeps falling along the multiples of X*, so its excess "
+                "risk is unknown; define minimum(self, moments) on the loss"
+            )
+    from scipy.optimize import brentq
+
+    return at(brentq(slope, near, far, xtol=1e-13)).risk
+
+
+def with_exact_fit(loss: CompiledLoss) -> CompiledLoss:
+    """Note whether X* fits every sample, and if so how near it direct averages can be trusted."""
+    optimum = evaluate_directly(loss, 0.0, 0.0)[0]
+    if not (optimum.curvature > 0 and optimum.squared_slope <= 1e-28 * optimum.curvature):
+        return loss
+    if loss.residual_only:
+        # A corner such as |x − x*| has no curvature to converge by, and nor has a flat bottom.
+        nearby = evaluate_directly(loss, 1e-100, 0.0)[0]
+        quadratic = math.isclose(nearby.curvature, optimum.curvature, rel_tol=1e-6)
+        return loss._replace(exact_fit_curvature=optimum.curvature) if quadratic else loss
+    star = math.sqrt(loss.b22)
+    # The loss may vary on the scale of X*, as a polynomial does, or on a scale of 1.
+    for scale in sorted({1.0, star or 1.0}, reverse=True):
+        near = loss._replace(near_radius=NEAR_RADIUS * scale, exact_fit_curvature=optimum.curvature)
+        halfway = (near.near_radius / 2) ** 2, near.near_radius * star / 4
+        direct, interpolated = (
+            evaluate_directly(loss, *halfway)[0],
+            evaluate_averages(near, *halfway),
+        )
+        if math.isclose(direct.squared_slope, interpolated.squared_slope, rel_tol=1e-9):
+            return near
+    return loss
+
+
+def with_symmetry(loss: CompiledLoss) -> CompiledLoss:
+    """Note whether B₁₂ = 0 and X = 0 are invariant, as they are in phase retrieval."""
+    if loss.residual_only or loss.b22 == 0:
+        return loss
+    origin, across = (evaluate_directly(loss, k * loss.b22, -loss.b22)[0] for k in (1.0, 1.5))
+    even = all(math.isclose(at.curvature, at.mismatch, rel_tol=1e-9) for at in (origin, across))
+    return loss._replace(
+        even=even, rests_at_origin=even and origin.squared_slope <= 1e-24 * across.squared_slope
+    )

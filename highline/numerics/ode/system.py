@@ -1,0 +1,136 @@
+"""What the stepper needs to know of a system, and the arrays in which it works.
+
+The unknowns are many blocks of equal size, and then a few scalars. The blocks see each other and
+the scalars only through `couple`, which reads a few linear sums over the blocks. So the Jacobian is
+block-diagonal plus low rank, and the stepper finds both parts by differences.
+
+A system is a named tuple whose class has the three methods below, as compiled helpers.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.jit.decorators import generic
+from highline.numerics.memory import LINE_BYTES, isolated
+from highline.numerics.ode.control import Tolerances
+from highline.numerics.ode.tableau import PAIRS, STAGES, radau, strides
+
+
+@generic
+def couple(system: Any, t: float, values: Floats, out: Floats) -> None:
+    """From the sums and the scalars in `values`, write the scalars' slopes and then the probes.
+
+    A probe is any further number whose accuracy matters. The system may also keep coefficients for
+    `block_slopes`. For a map, a slope is the change in one iteration.
+    """
+
+
+@generic
+def block_slopes(system: Any, y: Floats, out: Floats) -> None:
+    """Write the slopes of the blocks, with the coefficients of the last call to `couple`."""
+
+
+@generic
+def adjust_scales(system: Any, values: Floats, sizes: Floats, nudges: Floats) -> None:
+    """Change what errors are relative to, and the direction and scale of the differences.
+
+    The arrays have an entry for each sum, scalar and probe. Both start as |`values`|.
+    """
+
+
+class Shape(NamedTuple):
+    """Unknown number j of block i is y[j·blocks + i], so that loops over the blocks use SIMD."""
+
+    block_size: int
+    blocks: int
+    scalars: int
+    probes: int
+    sums: Floats  # one row of weights over all the blocks' unknowns for each sum
+    inputs: Integers  # the sums and scalars that `couple` reads, as indices into `values`
+    nonlinear: Array  # for each unknown of a block, whether the slopes are nonlinear in it
+    # Whether errors in different blocks may cancel in a sum, as those of an oscillation do.
+    cancelling: bool
+
+
+class Jacobian(NamedTuple):
+    """hJ = blocks + columnsᵀ·(the inputs' rows), and the factors of (μ − hJ)⁻¹ for each μ."""
+
+    blocks: Floats  # (block size, block size, blocks)
+    columns: Floats  # (inputs, width), for each input's change by its nudge
+    nudges: Floats  # as they were when `columns` was found
+    block_inverses: Complexes  # (pairs, block size, block size, blocks)
+    linked: Array  # (block size, block size): which entries of those are not 0 in every block
+    responses: Complexes  # (pairs, inputs, width): `columns` times (μ − blocks)⁻¹
+    loop_inverses: Complexes  # (pairs + 1, inputs, inputs). The last is scratch.
+    scratch: Complexes  # (2, width)
+
+
+class Work(NamedTuple):
+    """One solve. A row has the unknowns, then the probes, and then some padding."""
+
+    shape: Shape
+    tolerances: Tolerances
+    tableaux: Array
+    jacobian: Jacobian
+    y: Floats  # at the start of the step
+    increments: Floats  # (stages, width): Z
+    last_increments: Floats
+    residuals: Floats
+    pairs: Complexes  # (pairs, width): the residuals in the basis of the tableau's eigenvectors
+    point: Floats  # the state somewhere in the step
+    slope: Floats  # at `point`
+    weights: Floats  # of the error norm
+    values: Floats  # the sums, the scalars and the probes at `point`
+    sizes: Floats
+    nudges: Floats
+    basis: Floats
+
+
+def allocate(
+    shape: Shape, start: Sequence[float] | Floats, tolerances: Tolerances, is_map: bool
+) -> Work:
+    size, blocks, inputs = shape.block_size, shape.blocks, len(shape.inputs)
+    width = math.ceil((len(start) + shape.probes) * 8 / LINE_BYTES) * LINE_BYTES // 8
+    rows = isolated(np.zeros((4 + 3 * STAGES, width)))
+    y, point, slope, weights = rows[:4]
+    y[: len(start)] = start
+    increments, last_increments, residuals = rows[4:].reshape(3, STAGES, width)
+    values, sizes, nudges = np.zeros((3, len(shape.sums) + shape.scalars + shape.probes))
+    jacobian = Jacobian(
+        blocks=np.zeros((size, size, blocks)),
+        columns=np.zeros((inputs, width)),
+        nudges=np.zeros_like(nudges),
+        block_inverses=np.zeros((PAIRS, size, size, blocks), complex),
+        linked=np.zeros((size, size), bool),
+        responses=np.zeros((PAIRS, inputs, width), complex),
+        loop_inverses=np.zeros((PAIRS + 1, inputs, inputs), complex),
+        scratch=np.zeros((2, width), complex),
+    )
+    return Work(
+        shape,
+        tolerances,
+        strides() if is_map else radau(),
+        jacobian,
+        y,
+        increments,
+        last_increments,
+        residuals,
+        np.zeros((PAIRS, width), complex),
+        point,
+        slope,
+        weights,
+        values,
+        sizes,
+        nudges,
+        np.zeros(STAGES),
+    )
+
+
+def bytes_needed(shape: Shape) -> float:
+    """About what `allocate` takes."""
+    rows = 8 * STAGES + (1 + 2 * PAIRS) * (shape.block_size + len(shape.inputs))
+    return 8.0 * rows * shape.block_size * shape.blocks

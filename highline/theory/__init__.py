@@ -1,0 +1,1 @@
+"""Closed-form laws and stability. Nothing here solves for a curve."""

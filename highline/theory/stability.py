@@ -1,0 +1,98 @@
+"""How much of the risk SGD's own noise gives back, at a constant rate and with any updates.
+
+Each mode settles at the variance that solves a small Lyapunov equation, and those variances add
+up to the share k of the risk. The mean risk is bounded while k < 1 and every mode is stable.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from highline.algorithms.updates.base import Coefficients, Instant, Update
+from highline.algorithms.updates.compiled import stack_of
+from highline.base.arrays import Array
+from highline.numerics.compression import compress
+from highline.problem.finite import Finite
+from highline.problem.modes import EIGEN, MASTER_DIGITS, MASTER_ORDER, Resolution
+from highline.problem.problem import Problem
+from highline.theory.landscape import Landscape
+
+
+class NoiseLoop:
+    """The share k, as a function of the rate."""
+
+    def __init__(self, problem: Problem, land: Landscape, updates: Sequence[Update]) -> None:
+        self._updates, self._stack, self._land = updates, stack_of(updates), land
+        self._h = 1 / problem.dimension if problem.dimension else 0.0
+        self._nodes, self._weights = _eigenvalues(problem, land)
+
+    def share(self, gamma: float, t: float = math.inf) -> float:
+        """k, with the updates held as they are at the time t. It is `inf` if a mode is unstable."""
+        h, batch, nodes = self._h, self._land.batch_size, self._nodes
+        slopes, query = self._matrices(gamma, t)
+        size, kick = len(query), slopes[:, -1]
+        mean = slopes[:, :-1] + nodes[:, None, None] * np.outer(kick, query)
+        if h and np.abs(np.linalg.eigvals(np.eye(size) + h * mean[-1])).max() > 1 + 1e-12:
+            return math.inf
+
+        def kronecker(a: Array, b: Array) -> Array:
+            return np.asarray(np.einsum("...ac,...bd->...abcd", a, b).reshape(-1, size**2, size**2))
+
+        unit = np.eye(size)
+        lyapunov = kronecker(mean, unit) + kronecker(unit, mean) + h * kronecker(mean, mean)
+        variances = np.linalg.solve(-lyapunov, np.outer(kick, kick).ravel())
+        echoes = nodes * (variances @ np.outer(query, query).ravel()) / batch
+        # At a finite d, a mode's own error adds to its noise.
+        room = 1 - h * nodes * echoes
+        if h and not ((room > 0) & (echoes >= 0)).all():
+            return math.inf
+        return float((self._weights @ (echoes / room)).real)
+
+    def threshold(self) -> float:
+        """The least constant rate at which the mean risk is unbounded."""
+        from scipy.optimize import brentq
+
+        def excess(log_rate: float) -> float:
+            return min(self.share(math.exp(log_rate)), 2.0) - 1
+
+        low = high = math.log(self._land.threshold)
+        while excess(low) >= 0:
+            low, high = low - 1, low
+            if low < math.log(self._land.threshold) - 30:
+                return 0.0
+        while excess(high) < 0:
+            low, high = high, high + 1
+        return math.exp(brentq(excess, low, high, xtol=1e-14))
+
+    def _matrices(self, gamma: float, t: float) -> tuple[Array, Array]:
+        """(M, −b) and q, for the vectors that both move and act on the gradient."""
+        size, stack = len(self._stack.start), self._stack
+        rows = Coefficients(
+            np.zeros((size, size + 1)), np.eye(size + 1)[-1], np.append(stack.query, 0)
+        )
+        now = Instant(*[math.nan] * len(Instant._fields))._replace(t=t, h=self._h, rate=gamma)
+        for update, own in zip(self._updates, stack.first, strict=True):
+            update._matrices(now, rows, own)
+        rows.slopes[0] = -gamma * rows.direction
+        kept = rows.slopes.any(axis=1) & ((rows.slopes[0, :-1] != 0) | (stack.query != 0))
+        return rows.slopes[np.ix_(kept, np.append(kept, True))], stack.query[kept]
+
+
+def _eigenvalues(problem: Problem, land: Landscape) -> tuple[Array, Array]:
+    """Nodes, and the weights of λ times the eigenvalues' law. At a finite d, the top is last."""
+    spectrum = problem.spectrum
+    if not land.is_finite:
+        return land.modes.nodes, land.modes.weights[EIGEN]
+    low, high = spectrum._edges()
+    if isinstance(spectrum, Finite):
+        nodes, weights, _ = spectrum._atoms(0.0).exact
+    else:
+        nodes, weights, _ = problem._modes(
+            Resolution(10 / (low or 1e-20 * high), MASTER_DIGITS), False
+        )
+    # A mode near the top edge may be nearly unstable, so that edge needs fine panels too.
+    upper, weights = nodes > high / 2, weights[EIGEN][None]
+    below = compress(nodes[~upper], weights[:, ~upper], 0.0, 0.0, MASTER_ORDER)
+    above = compress(high - nodes[upper], weights[:, upper], 0.0, 0.0, MASTER_ORDER)
+    return np.r_[below[0], high - above[0], high], np.r_[below[1][0], above[1][0], 0.0]
