@@ -96,6 +96,7 @@ def assemble(
     loss: CompiledLoss,
     start: Floats,
     states: Any,
+    observed: Floats,
     lines: tuple[Line, Line],
     allowed_gap: float,
 ) -> tuple[Equations, Work]:
@@ -172,6 +173,7 @@ def assemble(
         *lines,
         factors=np.full((2, KEPT_FACTORS), np.nan),
         now=np.zeros(QUANTITY_COUNT),
+        observed=observed,
         ahead=rule.start.copy(),
         states=states,
     )

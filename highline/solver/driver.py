@@ -62,6 +62,8 @@ def integrate(
     moments, memory = layout.start(rules), np.zeros(len(rules.nodes) * request.remembers)
     start = np.concatenate([moments, memory, [0.0], request.rule.start[: request.rule.memory_size]])
     table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
+    width = len(Quantities._fields) + request.rule.memory_size
+    observed = np.full((len(times) * request.observes, width), np.nan)
     clocks, states = np.zeros(1, CLOCK), np.zeros(1, STATE)
     clock, state, timetable = clocks[0], states[0], training.timetable
     schedule = Callback((lambda t: [timetable.at(t)]) if timetable else None, 1)
@@ -74,7 +76,7 @@ def integrate(
 
     def build() -> tuple[Equations, Work]:
         lines = schedule.line, response.line
-        return assemble(request, layout, rules, loss, start, states, lines, allowed_gap)
+        return assemble(request, layout, rules, loss, start, states, observed, lines, allowed_gap)
 
     (system, work), stretches = build(), _stretches(request)
     # Too few nodes make an oscillation's sum look rough, and the steps would chase that for ever.
@@ -117,7 +119,8 @@ def integrate(
             request, system, work, t, status == STALLED
         )
     widest = float(state["widest_variance"]), float(state["widest_cross"])
-    return Solution(table, status, t, int(clock["steps"]), float(state["gap"]), widest, failure)
+    steps, gap = int(clock["steps"]), float(state["gap"])
+    return Solution(table, status, t, steps, gap, widest, failure, observed=observed)
 
 
 def _stretches(request: Request) -> list[tuple[float, float, float]]:

@@ -111,6 +111,7 @@ class Equations(NamedTuple):
     response: Line  # to the averages that a batch's factor leaves, as in `factors.Query`
     factors: Floats  # (2, ·): some recent times, and the schedule's values there
     now: Floats  # what the rule last saw
+    observed: Floats  # as in `Solution`
     ahead: Floats  # scratch: the memory with this step's gradient in it
     states: Array  # one STATE
 

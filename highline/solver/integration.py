@@ -178,6 +178,10 @@ def _look(
         )
         column[EXCESS] = column[VARIANCE] / 2 if system.loss.least_squares else excess
         column[RATE] = rate
+        if len(system.observed):
+            row, count = system.observed[state.recorded], len(system.now)
+            assign(row[:count], 1.0, system.now)
+            assign(row[count:], 1.0, values[len(terms) + 1 :])
         state.recorded += 1
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.algorithms.updates.base import Setting
 from highline.base import errors
@@ -42,6 +44,7 @@ class Request(NamedTuple):
     contour: bool
     statistics: Mapping[str, Callable[[Any], Any]]
     known_setting: Setting | None = None  # Plain SGD does without.
+    observes: bool = False  # whether to fill `Solution.observed`
 
     @property
     def setting(self) -> Setting:
@@ -81,6 +84,9 @@ class Solution(NamedTuple):
     widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
     failure: Exception | None = None
     cautions: tuple[str | None, ...] = ()  # what the solve itself found to warn about
+    # (times, quantities + memory): the rule's `Quantities`, which are NaN where the solve did not
+    # form their sums, and then its memory. It has no rows unless the request `observes`.
+    observed: Floats = np.zeros((0, 0))
 
 
 class Answer(NamedTuple):

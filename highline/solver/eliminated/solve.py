@@ -63,6 +63,7 @@ def can_eliminate(request: Request) -> bool:
     """Whether this path applies, given that the loss is least squares."""
     training = request.training
     general = training.updates or training.timetable or request.step_time or request.rule.watch
+    general = general or request.observes
     return not (general or "squared_travel" in request.reads or request.rtol < FAST_PATH_RTOL)
 
 
