@@ -39,6 +39,17 @@ def test_neither_sampling_nor_noisy_labels_bend_the_fit(n, noise, outputs):
     assert_allclose([fit.eigenvalue_exponent, fit.target_exponent], [1.2, 0.5], atol=0.07)
 
 
+@pytest.mark.parametrize(("n", "d", "a"), [(100, 2000, 0.8), (200, 200, 1.2), (400, 300, 0.5)])
+def test_few_rows_give_the_exponents_of_their_law(n, d, a):
+    ranks = np.arange(1.0, d + 1)
+    rows = np.random.default_rng(0).standard_normal((n, d)) * ranks ** (-a / 2)
+    fit = hl.fit_power_law(hl.Problem.from_data(rows, rows @ ranks**-0.5))
+    # Over seeds, the two exponents have standard deviations of at most 0.02 and 0.07.
+    assert fit.eigenvalue_exponent == pytest.approx(a, abs=0.06)
+    assert fit.target_exponent == pytest.approx(0.5, abs=0.2)
+    assert abs(np.polyfit(np.log(fit.ranks), np.log(fit.eigenvalues), 1)[0] + a) > 0.2
+
+
 def test_the_range_leaves_out_a_spike_and_a_cliff():
     values = np.where(RANKS == 1, 50, 1) / RANKS * np.where(RANKS > 150, 1e-3, 1)
     fit = hl.fit_power_law(hl.Problem.from_arrays(values, 1 / RANKS))
@@ -54,6 +65,7 @@ def test_the_range_leaves_out_a_spike_and_a_cliff():
         (hl.Problem(hl.MarchenkoPastur(0.25)).at_dimension(300), "the eigenvalues"),
         (hl.Problem.from_arrays(1 / RANKS, np.exp(-RANKS / 10)), "the target misses"),
         (hl.Problem.from_arrays(1 / RANKS, 0 * RANKS), "the target is 0"),
+        (sampled(20, 1), "needs more rows"),
         (sampled(1000, 1000), "lost in the labels' noise"),
     ],
 )

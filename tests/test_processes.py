@@ -1,5 +1,7 @@
 """What only shows in another process: caches, forks, signals and imports."""
 
+import gzip
+import importlib
 import os
 import shutil
 import signal
@@ -7,9 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import proclimits
+import psutil
 import pytest
 
 import highline as hl
+from highline.base import limits, parallel
+from highline.jit import backend
+from highline.jit.decorators import kernel
 
 ROOT = Path(hl.__file__).parent.parent
 SETUP = "import highline as hl; problem = hl.Problem(hl.PowerLaw(0.2)); rule = hl.AdaGradNorm()\n"
@@ -59,19 +67,44 @@ def test_editing_a_callee_in_another_file_does_not_leave_a_stale_cache(tmp_path)
     assert list(tmp_path.glob("__pycache__/*.nbc"))
 
 
-@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0)])
-def test_a_damaged_cache_file_is_compiled_again_with_a_notice(tmp_path, suffix, kept):
-    (tmp_path / "caller.py").write_text(KERNEL)
-    (tmp_path / "callee.py").write_text(CALLEE.format(2.0))
-    code = """import io, sys, caller
-sys.stderr = io.StringIO()
-sys.stderr.isatty = lambda: True
-print(caller.scale(1.0), caller.scale(2), sys.stderr.getvalue().count("compiling"))
-"""
-    python(code, tmp_path)
-    for path in tmp_path.glob(f"__pycache__/*.{suffix}"):
-        path.write_bytes(path.read_bytes()[:kept])
-    assert [python(code, tmp_path) for _ in range(2)] == ["2.0 4.0 1", "2.0 4.0 0"]
+def test_a_damaged_or_stale_cache_file_is_compiled_again(tmp_path, monkeypatch, capsys):
+    def compiles():
+        backend._announce_compilation.cache_clear()
+        assert kernel(plain.twice)(3.0) == 6
+        return "compiling" in capsys.readouterr().err
+
+    (tmp_path / "plain.py").write_text("def twice(x): return 2 * x")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(backend, "is_watched", lambda: True)
+    plain = importlib.import_module("plain")
+    assert [compiles(), compiles()] == [True, False]
+    (path,) = tmp_path.rglob("*.nbc")
+    sound, names_a_lost_module = path.read_bytes(), gzip.compress(b"chighline.lost\nState\n.")
+    for content in b"", sound[:40], sound[:512] + bytes(512) + sound[1024:], names_a_lost_module:
+        path.write_bytes(content)
+        assert [compiles(), compiles()] == [True, False]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize("name", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_the_memory_guard_counts_what_is_left_under_ulimit(monkeypatch, name):
+    import resource
+
+    used = getattr(psutil.Process().memory_info(), "vms" if name == "RLIMIT_AS" else "data")
+    chosen, unlimited = getattr(resource, name), resource.RLIM_INFINITY
+    monkeypatch.setattr(resource, "getrlimit", lambda k: [used + 4e8 if k == chosen else unlimited])
+    limits.require_memory(1e8, "this")
+    with pytest.raises(ValueError, match=r"0\.3 GB of memory, past the limit of 0\.(2|19)"):
+        limits.require_memory(3e8, "this")
+
+
+@pytest.mark.parametrize(("quota", "cores"), [(0.5, 1), (2.5, 3), (100, 64), (None, 64)])
+def test_workers_keep_within_a_containers_quota(monkeypatch, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: quota)
+    monkeypatch.setattr(parallel, "_cpu_quota", parallel._cpu_quota.__wrapped__)
+    assert parallel.core_count() == cores
 
 
 def test_an_install_with_no_writable_folder(tmp_path):
@@ -88,7 +121,7 @@ def test_an_install_with_no_writable_folder(tmp_path):
     exec(SETUP, scope)
     printed = python(f"{SETUP}print(hl.__file__, {work})", tmp_path, **blocked)
     assert printed == f"{tmp_path / 'highline/__init__.py'} {eval(work, scope)}"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.analysis.sampled_spectrum import Sampled, sampled
 from highline.base import checks
 from highline.base.arrays import Floats, Integers
 from highline.base.errors import ValidityWarning, warn
@@ -24,6 +25,10 @@ LEAST_SPAN, LEAST_SHARE = math.log(10), 0.5
 # The target's entries scatter widely, so they are judged in wider bins, of at least this many.
 TARGET_WIDTH, TARGET_COUNT = 0.5, 5
 LARGEST_TARGET_MISFIT = math.log(2)
+# A law is merged into at most this many groups of ranks, to find what a sample of it looks like.
+GROUPS = 200
+# A target_exponent with a larger standard error than this is not reported.
+LARGEST_ERROR = 0.25
 
 
 class _Line(NamedTuple):
@@ -34,13 +39,43 @@ class _Line(NamedTuple):
     misfit: float
     first: int
     end: int
+    straight: bool  # whether the entries follow it
+
+
+class _Sample(NamedTuple):
+    """The n rows of a data set, as draws from a law whose ranks are merged into groups."""
+
+    n: int
+    values: Floats  # the sample's positive eigenvalues, from either end
+    log_ranks: Floats  # of the groups
+    counts: Floats
+    noise_variance: float | None  # `None` if the rows are too few to leave a residual
+
+    @classmethod
+    def of(cls, data: Data, values: Floats) -> "_Sample":
+        n, rank = len(data.features), len(values)
+        # Rows that fill their space, but for centring, hide the rest of the law's d directions.
+        wide = rank >= n - 1
+        n, d = (rank, data.dimension) if wide else (n, rank)
+        edges = np.unique(np.geomspace(1, d + 1, GROUPS).round())
+        noise = None if wide else data.residual_std**2 * n / (n - rank)
+        return cls(n, values, np.log((edges[:-1] + edges[1:] - 1) / 2), np.diff(edges), noise)
+
+    def expected(self, slope: float) -> Sampled:
+        """What these rows would show of the law rank^slope, in the order of `values`."""
+        ranks = np.arange(1.0, len(self.values) + 1)
+        ranks = ranks if self.values[0] > self.values[-1] else ranks[::-1]
+        return sampled(np.exp(slope * self.log_ranks), self.counts, self.n, ranks)
 
 
 def fit_power_law(problem: Problem) -> PowerLawFit:
     """Fit λ_j ∝ j^(−eigenvalue_exponent) and |X*_j| ∝ j^(−target_exponent) to a finite problem.
 
     The fit covers the widest range of ranks over which the eigenvalues are straight on logarithmic
-    axes. On a data set, it allows for the part of X* that only fits the labels' noise.
+    axes. The rows of a data set are taken as a sample, and the exponents are those of their law.
+    So the fit allows for how sampling bends the spectrum and mixes its directions, and for the part
+    of X* that only fits the labels' noise. With fewer rows than features, it assumes that the law
+    goes on to rank d.
 
     Args:
         problem: A data set, or any other problem with a dimension, except random features.
@@ -66,18 +101,16 @@ def fit_power_law(problem: Problem) -> PowerLawFit:
     for entries in order, order[::-1], order:
         values, counts = finite.values[entries], finite.multiplicities[entries]
         ranks = np.cumsum(counts) - (counts - 1) / 2
-        if line := _straight_part(np.log(ranks), np.log(values)):
+        sample = _Sample.of(instance, values) if isinstance(instance, Data) else None
+        line, bias = _fit_eigenvalues(np.log(ranks), np.log(values), sample)
+        if line.straight:
             break
-    note = "" if line else "the eigenvalues are straight over no wide range of ranks"
-    line = line or _line(np.log(ranks), np.log(values), _bins(np.log(ranks), BIN_WIDTH, 1))[0]
+    note = "" if line.straight else "the eigenvalues are straight over no wide range of ranks"
 
-    squares, noise = finite.star[entries] ** 2 / counts, np.zeros(len(entries))
-    if isinstance(instance, Data) and (spare := len(instance.features) - len(entries)):
-        noise = instance.residual_std**2 / (spare * values)
-    inside = slice(line.first, line.end)
-    scale, slope, misfit = _fit_target(ranks[inside], squares[inside], noise[inside])
+    squares = finite.star[entries] ** 2 / counts
+    slope, misfit, fitted_squares = _fit_target(ranks, squares, line, sample)
     if math.isnan(slope):
-        note = note or "the target is 0, or lost in the labels' noise, at nearly all ranks"
+        note = note or "the target is 0, or lost in the labels' noise, or needs more rows"
     elif misfit > LARGEST_TARGET_MISFIT:
         note = note or f"the target misses its fit by a typical factor of {math.exp(misfit):.2g}"
     if note:
@@ -91,9 +124,9 @@ def fit_power_law(problem: Problem) -> PowerLawFit:
         note=note,
         ranks=ranks,
         eigenvalues=values,
-        fitted_eigenvalues=np.exp(line.height + line.slope * np.log(ranks)),
+        fitted_eigenvalues=np.exp(line.height + line.slope * np.log(ranks) + bias),
         squared_target=squares,
-        fitted_squared_target=scale * (ranks / ranks[line.first]) ** slope + noise,
+        fitted_squared_target=fitted_squares,
         _subject=repr(problem),
     )
 
@@ -112,51 +145,97 @@ def _means(values: Floats, edges: Integers) -> Floats:
     return np.asarray(np.add.reduceat(values[: edges[-1]], edges[:-1]) / np.diff(edges))
 
 
-def _line(x: Floats, y: Floats, edges: Integers) -> tuple[_Line, bool]:
-    """The least-squares line through the means of these bins, and whether they follow it."""
+def _line(x: Floats, y: Floats, edges: Integers) -> _Line:
+    """The least-squares line through the means of these bins."""
     across, up = _means(x, edges), _means(y, edges)
     slope, height = np.polyfit(across, up, 1).tolist()
     gaps, fall = np.abs(up - height - slope * across), abs(slope) * np.ptp(across)
-    line = _Line(slope, height, math.sqrt(np.mean(gaps**2)), int(edges[0]), int(edges[-1]))
-    return line, bool(gaps.max() < min(STRAIGHTNESS * fall, LARGEST_GAP))
+    straight = bool(gaps.max() < min(STRAIGHTNESS * fall, LARGEST_GAP))
+    misfit = math.sqrt(np.mean(gaps**2))
+    return _Line(slope, height, misfit, int(edges[0]), int(edges[-1]), straight)
 
 
-def _straight_part(x: Floats, y: Floats) -> _Line | None:
+def _straight_part(x: Floats, y: Floats) -> _Line:
+    """The widest straight part, or else the line through all the entries."""
     edges, least = _bins(x, BIN_WIDTH, 1), max(LEAST_SPAN, LEAST_SHARE * np.ptp(x))
     pairs = itertools.combinations(range(len(edges)), 2)
     spans = [(x[edges[b] - 1] - x[edges[a]], a, b) for a, b in pairs if b > a + 3]
     for span, a, b in sorted(spans, reverse=True):
         if span < least * (1 - 1e-9):
             break
-        line, straight = _line(x, y, edges[a : b + 1])
-        if straight:
+        if (line := _line(x, y, edges[a : b + 1])).straight:
             return line
-    return None
+    return _line(x, y, edges)._replace(straight=False)
 
 
-def _fit_target(ranks: Floats, squares: Floats, noise: Floats) -> tuple[float, float, float]:
-    """The first value, the slope and the misfit of the power that, with `noise`, fits the squares.
+def _fit_eigenvalues(x: Floats, y: Floats, sample: _Sample | None) -> tuple[_Line, Floats]:
+    """The law's line, and what sampling adds to it at each rank. All are in logarithms."""
+    line, bias = _straight_part(x, y), np.zeros(len(x))
+    if sample is None:
+        return line, bias
+    edges = _bins(x, BIN_WIDTH, 1)
+    for _ in range(2):  # The straight part can move, once the bias is taken out.
+        slope = _slope_of_law(x, y, edges[(edges >= line.first) & (edges <= line.end)], sample)
+        bias = np.log(sample.expected(slope).values) - slope * x
+        line = _straight_part(x, y - bias)
+    return line, bias
+
+
+def _slope_of_law(x: Floats, y: Floats, edges: Integers, sample: _Sample) -> float:
+    """The slope of the law whose samples have the slope that this one has, in these bins."""
+    from scipy.optimize import brentq
+
+    def excess(slope: float) -> float:
+        return _line(x, y - np.log(sample.expected(slope).values), edges).slope
+
+    seen = _line(x, y, edges).slope
+    steepest = math.copysign(min(2 * abs(seen) + 2, 300 / sample.log_ranks[-1]), seen)
+    if excess(0.0) * seen <= 0:  # Sampling alone spreads the eigenvalues as far.
+        return 0.0
+    return float(brentq(excess, 0.0, steepest, xtol=1e-4)) if excess(steepest) * seen < 0 else seen
+
+
+def _fit_target(
+    ranks: Floats, squares: Floats, line: _Line, sample: _Sample | None
+) -> tuple[float, float, Floats]:
+    """The slope of the power that fits the squares on the line's ranks, its misfit and its values.
 
     Each entry of X* is taken for a Gaussian of that variance, and the likelihood is maximised. That
     is exact for an exact power, and unlike a line through the logarithms, it allows entries of 0.
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import approx_fprime, minimize
 
-    x = np.log(ranks / ranks[0])
-    edges = _bins(x, TARGET_WIDTH, TARGET_COUNT)
-    places, signals = _means(x, edges), _means(squares - noise, edges)
+    x = np.log(ranks)
+    edges = line.first + _bins(x[line.first : line.end], TARGET_WIDTH, TARGET_COUNT)
+    mixing = sample.expected(line.slope).mixing if sample else None
+    unit_noise = 1 / (sample.n * sample.values) if sample else np.zeros(len(x))
+    noise = unit_noise * ((sample and sample.noise_variance) or 0.0)
+    signals = _means(squares - noise, edges)
     if np.count_nonzero(clear := signals > _means(noise, edges) + 1e-28 * squares.max()) < 2:
-        return 0.0, math.nan, math.nan
-    weights = np.repeat(1 / np.diff(edges), np.diff(edges))
+        return math.nan, math.nan, noise
 
-    def cost(line: Floats) -> tuple[float, Floats]:
-        signal = np.exp(np.clip(line[1] + line[0] * x, -600, 600))
-        ratios = squares / (signal + noise)
-        slopes = weights * (1 - ratios) * signal / (signal + noise)
-        return float(weights @ (ratios + np.log(signal + noise))), np.r_[slopes @ x, slopes.sum()]
+    def variances(parameters: Floats) -> Floats:
+        """From the slope, the height and, if the noise is unknown, its logarithm."""
+        slope, height, *log_noise = parameters
+        power = np.exp(np.clip(height + slope * (sample.log_ranks if sample else x), -600, 600))
+        signal: Floats = power if mixing is None else mixing @ power
+        return signal + (np.exp(log_noise) * unit_noise if log_noise else noise)
 
-    guess = np.polyfit(places[clear], np.log(signals[clear]), 1)
+    def cost(parameters: Floats) -> float:
+        fitted = variances(parameters)
+        return float(_means(squares / fitted + np.log(fitted), edges).sum())
+
+    guess = np.polyfit(_means(x, edges)[clear], np.log(signals[clear]), 1)
+    if sample and sample.noise_variance is None:
+        guess = np.r_[guess, np.log(_means(squares / unit_noise, edges)[clear].min() / 2)]
     with np.errstate(all="ignore"):
-        slope, height = minimize(cost, guess, jac=True, tol=1e-9).x.tolist()
-        ratios = _means(squares / (np.exp(height + slope * x) + noise), edges)
-        return math.exp(height), slope, math.sqrt(np.mean(np.log(ratios) ** 2))
+        best = minimize(cost, guess, jac="3-point", tol=1e-9).x
+        fitted = variances(best)
+        misfit = math.sqrt(np.mean(np.log(_means(squares / fitted, edges)) ** 2))
+        if sample:
+            # The mean of m squared Gaussians has the relative variance 2/m.
+            slopes = approx_fprime(best, lambda trial: np.log(_means(variances(trial), edges)))
+            error = math.sqrt(np.linalg.pinv(slopes)[0] ** 2 @ (2 / np.diff(edges))) / 2
+            if not 0 < error <= LARGEST_ERROR:
+                return math.nan, math.nan, noise
+    return float(best[0]), misfit, fitted

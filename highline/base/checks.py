@@ -3,13 +3,14 @@
 import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import numpy as np
 
 from highline.base import limits
-from highline.base.arrays import Floats, Integers
+from highline.base.arrays import EPSILON, Floats, Integers
 
 T = TypeVar("T")
 
@@ -17,6 +18,34 @@ T = TypeVar("T")
 LARGEST_COUNT = 1e70
 # Every whole number up to this is exact as a float.
 LARGEST_EXACT = 2**53
+# The spacing at 1 of the narrow floats, coarsest first, under the names that all libraries use.
+_PRECISIONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
+
+
+def plain(value: Any) -> Any:
+    """`value` with each PyTorch tensor in it as an array, or as a number if it has no axes.
+
+    Every number that comes from a user goes through here, and the checks below do that themselves.
+    """
+    if "torch" not in sys.modules:
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    if not hasattr(value, "requires_grad"):
+        return value
+    if value.ndim == 0:
+        return value.item()
+    # NumPy has no bfloat16.
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+
+
+def precision_of(given: Any) -> float:
+    """The rounding in the coarsest type of float in a user's array, tensor, frame or list."""
+    while isinstance(given, list | tuple) and given:
+        given = given[0]
+    kinds = [given.dtype] if hasattr(given, "dtype") else getattr(given, "dtypes", ())
+    names = " ".join(str(getattr(kind, "name", kind)).lower() for kind in set(kinds))
+    return next((spacing for name, spacing in _PRECISIONS.items() if name in names), EPSILON)
 
 
 def number(
@@ -82,7 +111,7 @@ def array(
         count = _as_float((value.stop - value.start) // value.step)
         limits.require_memory(50 * count, f"the {count:.3g} entries of {name}")
     try:
-        raw = np.asarray(value)
+        raw = np.asarray(plain(value))
         if raw.dtype.kind not in "biufO" or (
             raw.dtype.kind == "O" and not all(isinstance(x, numbers.Real) for x in raw.flat)
         ):
@@ -113,13 +142,14 @@ def array(
 
 def flag(name: str, value: object) -> bool:
     """Return `value` if it is `True` or `False`."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(plain(value), bool | np.bool_):
         raise TypeError(f"{name} must be True or False, but got {reprlib.repr(value)}")
     return bool(value)
 
 
 def integers(name: str, value: object, *, at_least: int = 1, bytes_each: float = 30) -> Integers:
     """Return one whole number, or a sequence of them, as an array. None is ever rounded."""
+    value = plain(value)
     floats = array(name, value, ndim=(0, 1), at_least=at_least, bytes_each=bytes_each)
     # The bound is tested on what was given, because as a float 2**53 + 1 is 2**53.
     given = np.asarray(value)
@@ -161,7 +191,7 @@ def function(name: str, value: object) -> Callable[..., Any]:
 def _real(name: str, value: object, kind: str) -> Any:
     if type(value) is int:  # The test for an abstract type is slow.
         return value
-    if isinstance(value, np.ndarray) and value.ndim == 0:
+    if isinstance(value := plain(value), np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a {kind} number, but got {reprlib.repr(value)}")

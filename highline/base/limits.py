@@ -1,16 +1,18 @@
 """Refusing, before it starts, work that cannot finish or cannot fit."""
 
 import functools
+import math
 import os
+import sys
+from pathlib import Path
 
 DEFAULT_SECONDS = 4 * 3600.0
 # Used where the system does not report its memory.
 FALLBACK_BYTES = 8e9
 # Less than the package's own imports take, so small work need not ask the system for its limit.
 SMALL_BYTES = 5e7
-# `os.environ` takes twenty times as long to miss a name as the dictionary behind it does.
-_VARIABLES = os.environ._data  # type: ignore[attr-defined]
-_MAX_BYTES_KEY = os.environ.encodekey("HIGHLINE_MAX_BYTES")
+# The limits of `ulimit -v` and `ulimit -d`, with the field of /proc/self/statm that each counts.
+_ULIMITS = {"RLIMIT_AS": 0, "RLIMIT_DATA": 5}
 
 
 def require_time(seconds: float, work: str) -> None:
@@ -25,9 +27,9 @@ def require_time(seconds: float, work: str) -> None:
 
 def require_memory(size: float, work: str) -> None:
     """Refuse `work` if its estimated size in bytes passes HIGHLINE_MAX_BYTES."""
-    if size <= SMALL_BYTES and _MAX_BYTES_KEY not in _VARIABLES:
+    if size <= SMALL_BYTES and "HIGHLINE_MAX_BYTES" not in os.environ:
         return
-    limit = _limit("HIGHLINE_MAX_BYTES", _half_of_memory())
+    limit = _limit("HIGHLINE_MAX_BYTES", min(_memory(), _room_under_ulimit()) / 2)
     if size > limit:
         raise ValueError(
             f"{work} would need about {size / 1e9:.3g} GB of memory, past the limit of "
@@ -37,12 +39,26 @@ def require_memory(size: float, work: str) -> None:
 
 
 @functools.cache
-def _half_of_memory() -> float:
-    """Half of what a container or a cluster's job may use, or else half of the machine's memory."""
+def _memory() -> float:
+    """What a container or a cluster's job may use, or else the machine's memory."""
     import proclimits
 
     budget = proclimits.get_memory_budget()
-    return (budget.limit if budget else proclimits.get_machine_memory_bytes() or FALLBACK_BYTES) / 2
+    return budget.limit if budget else proclimits.get_machine_memory_bytes() or FALLBACK_BYTES
+
+
+def _room_under_ulimit() -> float:
+    """The bytes that this process may still map."""
+    if sys.platform != "linux":
+        return math.inf
+    import resource
+
+    room = math.inf
+    for name, field in _ULIMITS.items():
+        if (limit := resource.getrlimit(getattr(resource, name))[0]) != resource.RLIM_INFINITY:
+            pages = int(Path("/proc/self/statm").read_text().split()[field])
+            room = min(room, max(limit - pages * resource.getpagesize(), 2 * SMALL_BYTES))
+    return room
 
 
 def _limit(variable: str, default: float) -> float:

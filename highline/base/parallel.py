@@ -27,10 +27,16 @@ PROCESS_START_SECONDS = 2.5
 
 
 def core_count() -> int:
-    """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The number of cores that this process may use, within a container's or a job's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _cpu_quota()))
+
+
+@functools.cache
+def _cpu_quota() -> float:
+    import proclimits
+
+    return proclimits.get_cpu_limit() or math.inf
 
 
 def run_tasks(

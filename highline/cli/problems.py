@@ -15,6 +15,7 @@ from highline.base import checks
 from highline.cli import specs
 from highline.cli.output import say
 from highline.problem import finite
+from highline.problem.data import numbered_classes
 from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
 from highline.problem.spectra.eigenvalues import Eigenvalues
@@ -161,6 +162,8 @@ def _from_files(
             drop=drop,
             **flags,
         )
+        if numbered_classes(labels):
+            say("note: the labels are fitted as numbers; if they are classes, pass --one-hot")
         if labels.ndim == 1 or arguments.x0 is None:
             x0 = vector("x0", features.shape[1])
         else:

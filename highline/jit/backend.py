@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import gc
+import gzip
 import pickle
 import sys
 import types
+import zlib
 from typing import Any
 
 import numba
@@ -113,16 +115,38 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
                 gc.enable()
 
 
+class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """One file for each signature, which holds its own key. There is no index to go stale.
+
+    gzip adds a checksum, without which damaged machine code would be run.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        content = self._dump((self._version, self._source_stamp, key, code))
+        with self._open_for_write(self._path(key)) as stream:
+            stream.write(gzip.compress(content, compresslevel=0))
+
+    def load(self, key: Any) -> Any:
+        with open(self._path(key), "rb") as stream:
+            *saved_for, code = pickle.loads(gzip.decompress(stream.read()))
+        return code if saved_for == [self._version, self._source_stamp, key] else None
+
+    def _path(self, key: Any) -> Any:
+        return self._data_path(self._data_name(zlib.crc32(repr((self._version, key)).encode())))
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """A disk cache in which a damaged file is a miss, and a full disk is no error."""
+    """A disk cache in which a damaged or stale file is a miss, and a full disk is no error."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, target: Any) -> Any:
-        try:
+        found = None
+        with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
             found = super().load_overload(signature, target)
-        except (EOFError, pickle.UnpicklingError, ValueError, LookupError, RuntimeError):
-            found = None
-            with contextlib.suppress(OSError):
-                self.flush()
         if found is None:
             _announce_compilation()
         return found

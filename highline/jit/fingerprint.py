@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from highline.base import checks
+
 # Their functions are numba's to translate, and do not change while a program runs.
 _LIBRARIES = {"builtins", "cmath", "llvmlite", "math", "numba", "numpy", "operator", "scipy"}
 
@@ -85,7 +87,7 @@ def reachable(*roots: object) -> Iterator[Any]:
         value, names = stack.pop()
         function = python_function(value)
         if function is None and not is_namespace(value):
-            yield value
+            yield checks.plain(value)
             if isinstance(value, tuple):
                 stack.extend((item, names) for item in value if callable(item))
             continue

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from highline.base import checks
 from highline.base.arrays import Floats
 from highline.jit import fingerprint
 from highline.jit.translation import as_constant
@@ -35,7 +36,7 @@ class Members(NamedTuple):
         """
         settings = np.zeros(len(self.numbers) + 1)
         for i, (name, whole) in enumerate(self.numbers.items()):
-            (settings.view(np.int64) if whole else settings)[i] = getattr(owner, name)
+            (settings.view(np.int64) if whole else settings)[i] = checks.plain(getattr(owner, name))
         return settings
 
 
@@ -46,7 +47,7 @@ def members_of(owner: object, methods: Iterable[Callable[..., Any]]) -> Members:
         found.words.update(fresh)
         for name in sorted(filter(is_field_name, fresh)):
             if hasattr(owner, name):
-                _add(found, name, getattr(owner, name), owner)
+                _add(found, name, checks.plain(getattr(owner, name)), owner)
         code = *found.methods.values(), *found.constants.values()
         fresh = fingerprint.words_used(*code) - found.words
     return found

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from highline.base import checks
 from highline.jit import fingerprint
 from highline.jit.decorators import INTERNAL, OPTIONS, copy_function
 
@@ -72,7 +73,7 @@ class Translator:
             if value is getattr(np, name):
                 return numba.njit(**self.options)(form)
         if not (fingerprint.is_namespace(value) or (value is np and _SCALAR_FORMS.keys() & names)):
-            return as_constant(value)
+            return as_constant(checks.plain(value))
         # numba reads members from modules only, so a class becomes one.
         visit = value, frozenset(names)
         if visit not in self.done:

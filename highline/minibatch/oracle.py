@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from highline.base import checks
 from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import jit, vectorised
 from highline.minibatch.objectives import FiniteSum, Logistic, Objective
@@ -51,7 +52,7 @@ class UserOracle:
 
 
 def _returned(name: str, value: object, shape: tuple[int, ...]) -> Floats:
-    array = np.asarray(value)
+    array = np.asarray(checks.plain(value))
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must return real numbers, but returned {reprlib.repr(value)}")
     if array.shape != shape:

@@ -12,7 +12,11 @@ from highline.base import checks, limits
 from highline.base.arrays import EPSILON, Floats
 from highline.problem.finite import EIGH_COST, Finite, checked_size, checked_vector
 from highline.problem.fit import Fit, fit
-from highline.problem.spectra.eigenvalues import LARGEST_SCALE, precision_of
+from highline.problem.spectra.eigenvalues import LARGEST_SCALE
+
+SINGLE_PRECISION = 2.0**-23
+# Whole labels may stand for classes if there are at most this many.
+MOST_CLASSES = 1000
 
 
 class HeldOut(NamedTuple):
@@ -54,6 +58,8 @@ class Data(Finite):
             sizes += f", {len(self.labels)} outputs"
         if self.test_features is not None:
             sizes += f", {len(self.test_features)} test rows"
+        if classes := numbered_classes(self.labels):
+            sizes += f", labels {classes[0]} to {classes[-1]} fitted as numbers and not as classes"
         return f"<data with {sizes}>"
 
     @functools.cached_property
@@ -92,19 +98,29 @@ class Data(Finite):
         return safe, safe * float(min(trials))
 
 
+def numbered_classes(labels: Floats) -> range | None:
+    """The classes, if the labels look like three or more that count from 0 or 1, and recur."""
+    if labels.ndim > 1 or (first := labels.min()) not in (0, 1):
+        return None
+    if not 3 <= (count := int(labels.max() - first) + 1) <= min(MOST_CLASSES, len(labels) / 2):
+        return None
+    classes = range(int(first), int(first) + count)
+    return classes if np.array_equal(np.unique(labels), classes) else None
+
+
 def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test: Any) -> Data:
     shape: tuple[int, ...] = getattr(features, "shape", ())
     if len(shape) == 2:
         work, side = f"a data set with n = {shape[0]} and d = {shape[1]}", min(shape)
         limits.require_memory(8 * (2 * math.prod(shape) + 4 * side**2), work)
         limits.require_time(EIGH_COST * side**2 * (side + max(shape) / 5), work)
-    features, labels, x0 = map(_from_tensor, (features, labels, x0))
     rows, y = _examples(features, labels)
     n, d = rows.shape
     start = np.zeros((*y.shape[:-1], d)) if x0 is None else _start(x0, y.size // n, d)
     test_rows, test_y = (None, None) if test is None else _test(test, features, labels, rows, y)
 
-    precision = precision_of(features)
+    # Training can reach directions as weak as the rounding of half precision, so those are real.
+    precision = min(checks.precision_of(features), SINGLE_PRECISION)
     solved = fit(rows, y, start, n, precision)
     data = Data(
         **solved.problem._fields(),
@@ -155,7 +171,7 @@ def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tup
     """The test rows and their labels, which must have the columns of the training ones."""
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise TypeError(f"test must be a pair (features, labels), but got {reprlib.repr(test)}")
-    test_features, test_labels = map(_from_tensor, test)
+    test_features, test_labels = test
     test_rows, test_y = _examples(test_features, test_labels, "test ")
     for name, ours, theirs, wanted, got in (
         ("features", features, test_features, rows.shape[1], test_rows.shape[1]),
@@ -178,14 +194,6 @@ def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tup
     d = rows.shape[1]
     limits.require_memory(24.0 * d * d, f"the covariance of test rows with d = {d}")
     return test_rows, test_y
-
-
-def _from_tensor(table: Any) -> Any:
-    """A PyTorch tensor as an array, even if it needs a gradient. Anything else as it is."""
-    if not hasattr(table, "requires_grad"):
-        return table
-    # NumPy has no bfloat16.
-    return (table.float() if str(table.dtype) == "torch.bfloat16" else table).numpy(force=True)
 
 
 def _numbers(name: str, table: Any, ndim: tuple[int, ...]) -> Floats:

@@ -18,7 +18,6 @@ from highline.problem.spectra.eigenvalues import (
     AtomicSpectrum,
     checked_eigenvalues,
     positive_edges,
-    precision_of,
 )
 
 # The squares of a vector's entries, times an eigenvalue, must stay within the range of floats.
@@ -177,7 +176,7 @@ def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) 
     star = checked_vector("x_star", x_star, d)
     error = -star if x0 is None else checked_vector("x0", x0, d) - star
     # Rounding in the type that the user gave decides what counts as symmetric, and as 0.
-    precision = precision_of(covariance)
+    precision = checks.precision_of(covariance)
 
     diagonal = matrix.ndim == 1 or np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
     ones, zeros = np.ones(d, np.int64), np.zeros(d)

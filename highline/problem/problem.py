@@ -134,6 +134,7 @@ class Problem(Frozen):
         Args:
             features: A, with one row a sample. It is neither centred nor scaled.
             labels: One number a row, or one column for each of C outputs, such as one-hot classes.
+                Numbered classes are fitted as numbers, and the printed problem says so.
             x0: X₀, which is 0 by default. For C outputs it is C × d, like the weight of a
                 `torch.nn.Linear`. Unless C = d, its transpose is understood too.
             test: Held-out features and labels. Results then have a `.test_risk`.

@@ -115,6 +115,22 @@ def test_float32_rounding_is_not_a_direction(n, tmp_path):
     np.testing.assert_allclose(again.squared_distance, runs.squared_distance)
 
 
+def test_weak_directions_of_half_precision_features_are_real():
+    rows, labels = gaussian(300, 40)
+    half = (10 + rows / np.arange(1, 41)).astype(np.float16)
+    star = np.linalg.lstsq(half.astype(float), labels)[0]
+    problem = hl.Problem.from_data(half, labels)
+    assert problem.noise_std**2 == pytest.approx(np.mean((half @ star - labels) ** 2))
+
+
+def test_numbered_classes_are_said_to_be_fitted_as_numbers():
+    rows, counts = gaussian(30, 2)[0], np.arange(30)
+    curve = hl.predict(hl.Problem.from_data(rows, 1 + counts % 4), hl.Constant(0.01), [0])
+    assert "labels 1 to 4 fitted as numbers" in str(curve)
+    for labels in counts % 2, counts, counts % 4 * 10, counts % 5 / 2, np.eye(3)[counts % 3]:
+        assert "as numbers" not in repr(hl.Problem.from_data(rows, labels))
+
+
 def test_a_small_float32_column_is_a_direction():
     rows, labels = gaussian(300, 10)
     rows[:, 0] *= 1e-8

@@ -1,5 +1,6 @@
 """Telling a file's format from its first bytes, and handing it to the library that reads it."""
 
+import importlib
 import io
 import math
 import re
@@ -33,6 +34,7 @@ _REFUSED = {
     rb"MATLAB 7\.3": "a MATLAB 7.3 file; save it with the option -v7",
     rb"\x89HDF": "an HDF5 file" + _SAVE,
     rb"\xd0\xcf\x11\xe0": "an old Excel workbook or another Office document" + _SAVE,
+    rb"[-+\d.]+ +\d+:[-\d.e]+ +\d+:[-\d.e]+\s": "in LIBSVM's format" + _SAVE,
     rb"%PDF-|\{\\rtf": "a document" + _SAVE,
 }
 
@@ -49,6 +51,7 @@ def members(source: Source) -> Members:
         if re.match(signature, start):
             raise ValueError(f"the file is {kind}")
     if re.match(rb"zip:.* xl/workbook\.xml ", start):
+        limits.require_memory(8 * sum(e.file_size for e in archive.infolist()), "reading it")
         return _sheets(source)
     if re.match(rb"zip:.*\.npy ", start):
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
@@ -116,8 +119,12 @@ def _from_array(source: Source, array: Any, subject: str) -> Table:
 
 
 def _from_parquet(source: Source) -> Table:
-    frame = _with_engine(pd.read_parquet, source.stream, "pyarrow", "the Parquet file")
-    limits.require_memory(BYTES_PER_CELL * frame.size, "reading it")
+    def read(stream: Any, engine: str) -> Any:
+        sizes = importlib.import_module(f"{engine}.parquet").read_metadata(stream)
+        limits.require_memory(2 * BYTES_PER_CELL * sizes.num_rows * sizes.num_columns, "it")
+        return pd.read_parquet(stream, engine=engine)
+
+    frame = _with_engine(read, source.stream, "pyarrow", "the Parquet file")
     names = [str(name).strip() for name in frame.columns]
     return Table(source, frame.set_axis(range(len(names)), axis=1).reset_index(drop=True), names)
 

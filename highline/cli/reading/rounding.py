@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from highline.base import limits
+from highline.base import checks, limits
 from highline.base.arrays import EPSILON, Floats
 from highline.problem.finite import EIGH_COST, eigenpairs
-from highline.problem.spectra.eigenvalues import negative_tolerance, precision_of
+from highline.problem.spectra.eigenvalues import negative_tolerance
 
 # However few digits are written, no more than this share of the largest eigenvalue is rounding.
 # Rounding a list cannot itself change a sign, so a list is allowed less.
@@ -30,7 +30,7 @@ def without_rounding(spectrum: Any, note: Callable[[str], None]) -> Any:
     if least >= 0 or largest <= 0:
         return spectrum
 
-    if -least > largest * negative_tolerance(d, precision_of(spectrum)):
+    if -least > largest * negative_tolerance(d, checks.precision_of(spectrum)):
         relative, absolute = _written_precision(given)
         # Entries that are each off by e move an eigenvalue by at most d·e.
         error = max(d * absolute, largest * negative_tolerance(d, relative))

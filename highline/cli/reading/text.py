@@ -43,7 +43,7 @@ _OLD_PANDAS = [int(part) for part in pd.__version__.split(".")[:2]] < [3, 1]
 
 
 def read_text(source: Source, separator: str | None = None) -> Table:
-    found = chardet.detect(source.stream.read(1 << 16), include_encodings=ENCODINGS)
+    found = chardet.detect(source.stream.read(), max_bytes=source.size, include_encodings=ENCODINGS)
     with io.TextIOWrapper(source.stream, found["encoding"] or "utf-8", "replace") as stream:
         head = []
         for line in islice(_lines(stream), HEAD_LINES):

@@ -85,7 +85,7 @@ class Balanced(Optimiser):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("timing", self.timing, TIMINGS)
-        checks.instance("prefill", self.prefill, bool, "True")
+        self._set(prefill=checks.flag("prefill", self.prefill))
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, TIMINGS.index(self.timing))

@@ -58,7 +58,7 @@ class Eigenvalues(AtomicSpectrum):
 
     def __post_init__(self) -> None:
         given = checks.array("values", self.values, bytes_each=48)
-        values = checked_eigenvalues("values", given, precision_of(self.values))
+        values = checked_eigenvalues("values", given, checks.precision_of(self.values))
         self._set(values=values)
         if self.multiplicities is not None:
             weights = checks.array("multiplicities", self.multiplicities, at_least=0)
@@ -126,16 +126,9 @@ def positive_edges(values: Floats) -> tuple[float, float]:
     return float(values.min(where=values > 0, initial=np.inf)), float(values.max())
 
 
-def precision_of(given: object) -> float:
-    """The rounding in the coarsest type of float that the user's array or data frame holds."""
-    kinds = [given.dtype] if hasattr(given, "dtype") else getattr(given, "dtypes", ())
-    sizes = [kind.itemsize for kind in kinds if getattr(kind, "kind", None) == "f"]
-    return {2: 2.0**-10, 4: 2.0**-23}.get(min(sizes, default=8), EPSILON)
-
-
 def negative_tolerance(d: int, precision: float) -> float:
     """How far below 0 rounding may leave an eigenvalue, as a share of the largest."""
-    return min(precision * max(min(d, 1e3), 16), 2e-3)
+    return min(precision * max(min(d, 1e3), 16), max(2e-3, 2 * precision))
 
 
 def checked_eigenvalues(name: str, values: Floats, precision: float = EPSILON) -> Floats:
