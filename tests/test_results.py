@@ -1,6 +1,7 @@
 """Results print, plot, convert, save and load."""
 
 import csv
+import inspect
 import io
 import pickle
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
+from highline.base.frozen import BUILT_IN, Frozen
+from highline.results import migrations
 
 SAVED = Path(__file__).parent / "fixtures/saved"
 LAW = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.5)
@@ -71,6 +74,45 @@ def test_format_version_1_still_opens(kind):
 def test_every_built_in_setting_of_format_version_1_still_runs(path):
     old = hl.load(path)
     assert_allclose(hl.predict(old.problem, old.rule, old.t).risk, old.risk, rtol=old.rtol * 2)
+
+
+# Every class that a released version can have saved. Add to these, and never take one away.
+SAVED_NAMES = """
+    AdaGrad AdaGradNorm Adam Armijo Asymptotics Averaged BCOS Clipped Comparison Concentration
+    Constant Cosine DANA DAdaptation Data Dense Density DoG Eigenvalues Finite Fluctuations Frontier
+    Implicit InSteps InverseTime Isotropic LeastSquares LineSearch Linear Logistic MarchenkoPastur
+    Momentum Normalised OptimalSchedule PhaseDiagram PhaseRetrieval Polyak PowerLaw PowerLawFit
+    PowerTerm Prediction Problem RMSprop RMSpropNorm RandomFeatures Resolvent Scaled ScalingLaw
+    Schedule ScheduleFree SignSGD Simulation Spline StochasticPolyak Tuning UserCode
+    WarmupStableDecay WeightDecay optim.Adagrad optim.Adam optim.AdamW optim.RMSprop optim.SGD
+    minibatch.BCOS minibatch.Balanced minibatch.Chains minibatch.GaussianStream minibatch.HeavyBall
+    minibatch.IMEXAdam minibatch.Implicit minibatch.LeastSquares minibatch.Logistic minibatch.MHBT
+    minibatch.Objective minibatch.Optimisation minibatch.Prediction minibatch.RSGLD minibatch.SGD
+    minibatch.SGLD minibatch.SSA2
+"""
+
+
+def test_every_name_that_was_ever_saved_is_known():
+    assert {migrations.RENAMED.get(name, name) for name in SAVED_NAMES.split()} <= BUILT_IN.keys()
+
+
+def test_a_renamed_class_opens_through_its_migration(monkeypatch):
+    monkeypatch.setitem(migrations.RENAMED, "AdaGradNorm", "Constant")
+    monkeypatch.setitem(migrations.MIGRATIONS, "Constant", lambda old: {"gamma": old["eta"]})
+    assert hl.load(SAVED / "prediction.npz").rule == hl.Constant(2.0)
+
+
+def test_half_precision_features_of_release_2_get_back_their_weak_directions():
+    problem = hl.load(SAVED / "migrated/half_precision.npz").problem
+    rows, labels = problem.spectrum.features, problem.spectrum.labels
+    assert problem.noise_std**2 == pytest.approx(np.linalg.lstsq(rows, labels)[1][0] / len(rows))
+
+
+def test_no_class_skips_the_checks_of_its_fields():
+    for cls in filter(lambda cls: cls._checks, BUILT_IN.values()):
+        for parent in cls.__mro__[: cls.__mro__.index(Frozen)]:
+            if "__post_init__" in vars(parent):
+                assert "super().__post_init__()" in inspect.getsource(parent.__post_init__), parent
 
 
 def test_a_loaded_simulation_repeats(results, tmp_path):

@@ -5,7 +5,8 @@ import numbers
 import reprlib
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from functools import partial
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -186,6 +187,17 @@ def function(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{name} must be a function, but got {reprlib.repr(value)}")
     return value
+
+
+# Checked fields of a `Frozen` class. Any other is `Annotated[kind, check]`, with one of the
+# functions above or your own: `Annotated[str, partial(checks.choice, options=MODES)]`.
+Positive: TypeAlias = Annotated[float, partial(number, above=0)]
+NonNegative: TypeAlias = Annotated[float, partial(number, at_least=0)]
+BelowOne: TypeAlias = Annotated[float, partial(number, at_least=0, below=1)]
+Count: TypeAlias = Annotated[int, integer]
+Flag: TypeAlias = Annotated[bool, flag]
+Vector: TypeAlias = Annotated[Floats, array]
+Function: TypeAlias = Annotated[Callable[..., Any], function]
 
 
 def _real(name: str, value: object, kind: str) -> Any:

@@ -2,31 +2,32 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, ClassVar, NoReturn, cast, dataclass_transform
+import inspect
+import operator
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, NoReturn, cast, dataclass_transform
 
 import numpy as np
 
 # The package's own classes by name: the only ones that a saved file can rebuild.
 BUILT_IN: dict[str, type["Frozen"]] = {}
-_NAMESPACES = "minibatch", "optim"
-
-
-def saved_name(cls: type) -> str:
-    """The name of a built-in class in a saved file. It does not depend on the class's file."""
-    return "".join(f"{part}." for part in _NAMESPACES if part in cls.__module__.split(".")) + (
-        cls.__name__
-    )
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Frozen:
     """Makes each subclass a frozen dataclass whose fields may hold arrays and functions.
 
-    Check and convert arguments in `__post_init__`, and store them with `_set`.
+    A field annotated as `Annotated[float, check]` is replaced by `check(name, value)`. The module
+    `checks` has the usual ones, as in `lr: checks.Positive = 0.1`, and `| None` lets `None` pass.
+    A `__post_init__` checks fields against each other, after it has called that of its parent.
     """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    # A file names a class by this and the class's own name, so its module is free to move.
+    _namespace: ClassVar[str] = ""
+    # For each checked field, its check and whether it may be `None`.
+    _checks: ClassVar[dict[str, tuple[Callable[[str, Any], Any], bool]]] = {}
     # The axes of the fields, as in "t risk: time; covariance: time 2 2", which a saved file must
     # keep to. A field may be an array, a dict of arrays, a tuple, an int that gives a length, or a
     # path such as `simulation.t`. A leading "..." allows more axes in front.
@@ -38,16 +39,42 @@ class Frozen:
         """A `protocol` is no dataclass, so that a user's @dataclass on it may be frozen or not."""
         if protocol or "__dataclass_fields__" in vars(cls):  # slots=True copies a finished class.
             return
+        if is_ours := cls.__module__.startswith("highline."):
+            cls._take_checks()
         dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
         # The guards below do this job, and a user's own @dataclass would collide with these.
         del cls.__setattr__, cls.__delattr__
         for name, field in cls.__dataclass_fields__.items():
             if field.default_factory is not dataclasses.MISSING:
                 setattr(cls, name, field)  # Or that @dataclass would find no default.
-        if cls.__module__.startswith("highline."):
-            if BUILT_IN.setdefault(saved_name(cls), cls).__module__ != cls.__module__:
-                raise TypeError(f"two classes would be saved as {saved_name(cls)}")
-            BUILT_IN[saved_name(cls)] = cls
+        if is_ours:
+            if BUILT_IN.setdefault(cls._saved_name(), cls).__module__ != cls.__module__:
+                raise TypeError(f"two classes would be saved as {cls._saved_name()}")
+            BUILT_IN[cls._saved_name()] = cls
+
+    @classmethod
+    def _saved_name(cls) -> str:
+        return ("optim." if cls.__module__.endswith(".optim") else cls._namespace) + cls.__name__
+
+    @classmethod
+    def _take_checks(cls) -> None:
+        """Move the checks out of the annotations, which leaves plain types for signatures."""
+        parents = (vars(parent).get("_checks", {}) for parent in reversed(cls.__mro__))
+        cls._checks = functools.reduce(operator.or_, parents, {})
+        annotations = inspect.get_annotations(cls)
+        for name, annotation in annotations.items():
+            optional = typing.get_args(annotation)[1:] == (type(None),)
+            checked = typing.get_args(annotation)[0] if optional else annotation
+            if typing.get_origin(checked) is Annotated:
+                kind, check = typing.get_args(checked)
+                annotations[name] = kind | None if optional else kind
+                cls._checks[name] = check, optional
+        cls.__annotations__ = annotations
+
+    def __post_init__(self) -> None:
+        for name, (check, optional) in self._checks.items():
+            if (value := getattr(self, name)) is not None or not optional:
+                self._set(**{name: check(name, value)})
 
     def _set(self, **values: object) -> None:
         for name, value in values.items():

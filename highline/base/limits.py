@@ -29,7 +29,7 @@ def require_memory(size: float, work: str) -> None:
     """Refuse `work` if its estimated size in bytes passes HIGHLINE_MAX_BYTES."""
     if size <= SMALL_BYTES and "HIGHLINE_MAX_BYTES" not in os.environ:
         return
-    limit = _limit("HIGHLINE_MAX_BYTES", min(_memory(), _room_under_ulimit()) / 2)
+    limit = _limit("HIGHLINE_MAX_BYTES", min(_half_of_memory(), _room_under_ulimit() / 2))
     if size > limit:
         raise ValueError(
             f"{work} would need about {size / 1e9:.3g} GB of memory, past the limit of "
@@ -39,12 +39,12 @@ def require_memory(size: float, work: str) -> None:
 
 
 @functools.cache
-def _memory() -> float:
-    """What a container or a cluster's job may use, or else the machine's memory."""
+def _half_of_memory() -> float:
+    """Half of what a container or a cluster's job may use, or else half of the machine's memory."""
     import proclimits
 
     budget = proclimits.get_memory_budget()
-    return budget.limit if budget else proclimits.get_machine_memory_bytes() or FALLBACK_BYTES
+    return (budget.limit if budget else proclimits.get_machine_memory_bytes() or FALLBACK_BYTES) / 2
 
 
 def _room_under_ulimit() -> float:

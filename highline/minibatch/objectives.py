@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,20 +36,16 @@ class Objective(Frozen):
 
     gradient: Callable[[Floats, Integers], ArrayLike] | None
     _: KW_ONLY
-    size: int
-    dimension: int
-    loss: Callable[[Floats, Integers], float] | None = None
+    size: checks.Count
+    dimension: checks.Count
+    loss: checks.Function | None = None
     minimiser: Floats | None = None
 
+    _namespace = "minibatch."
     _shapes = "dimension minimiser: dimension"
 
     def __post_init__(self) -> None:
-        self._set(
-            size=checks.integer("size", self.size),
-            dimension=checks.integer("dimension", self.dimension),
-        )
-        if self.loss is not None:
-            checks.function("loss", self.loss)
+        super().__post_init__()
         if self.gradient is not None or self.loss is None:
             checks.function("gradient", self.gradient)
         if self.minimiser is not None:
@@ -59,19 +55,16 @@ class Objective(Frozen):
 class LinearModel(Frozen):
     """A finite sum whose loss on a row depends on x through the score ⟨features[row], x⟩."""
 
-    features: Floats
-    labels: Floats
+    features: Annotated[Floats, functools.partial(checks.array, ndim=(2,))]
+    labels: checks.Vector
     _: KW_ONLY
-    ridge: float = 0.0
+    ridge: checks.NonNegative = 0.0
 
+    _namespace = "minibatch."
     _shapes = "features: row dimension; labels: row"
 
     def __post_init__(self) -> None:
-        self._set(
-            features=checks.array("features", self.features, ndim=(2,)),
-            labels=checks.array("labels", self.labels),
-            ridge=checks.number("ridge", self.ridge, at_least=0),
-        )
+        super().__post_init__()
         if len(self.labels) != self.size:
             raise ValueError(
                 f"labels must have one entry for each of the {self.size} rows of features, but "

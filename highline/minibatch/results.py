@@ -47,6 +47,7 @@ class Optimisation(Result):
     squared_gradient: Floats
     diverged_at: Floats
 
+    _namespace = "minibatch."
     _shapes = (
         "epochs: epoch; objective.dimension x0: dimension; diverged_at: run; loss "
         "squared_gradient: run epoch; x: run epoch dimension"
@@ -123,6 +124,7 @@ class Prediction(Result):
     rate: float
     diverged_at: float | None
 
+    _namespace = "minibatch."
     _shapes = "epochs squared_distance: epoch; objective.dimension x0: dimension"
     _panels = 1
 
@@ -167,6 +169,7 @@ class Chains(Result):
     temperature: float
     diverged_at: Floats
 
+    _namespace = "minibatch."
     _shapes = (
         "target.dimension: dimension; x0: ... dimension; acceptance_rate diverged_at: chain; "
         "draws: chain draw dimension"

@@ -31,10 +31,9 @@ class Sampler(Frozen):
     """A sampler of the posterior at about the temperature n/c, where c is `effective_size`."""
 
     _: KW_ONLY
-    effective_size: float
+    effective_size: checks.Positive
 
-    def __post_init__(self) -> None:
-        self._set(effective_size=checks.number("effective_size", self.effective_size, above=0))
+    _namespace = "minibatch."
 
     def _proposal(self) -> Proposal:
         raise NotImplementedError
@@ -52,11 +51,7 @@ class MHBT(Sampler):
         effective_size: c, the number of rows that the likelihood counts as.
     """
 
-    spread: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(spread=checks.number("spread", self.spread, above=0))
+    spread: checks.Positive
 
     def _proposal(self) -> Proposal:
         return Proposal(WALK, self.effective_size, self.spread)
@@ -75,19 +70,10 @@ class RSGLD(Sampler):
         spread: s. The default is √(2ε/c), which accepts far more than the paper's √(2ε)/n.
     """
 
-    step: float
+    step: checks.Positive
     _: KW_ONLY
-    beta: float = 2.0
-    spread: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            step=checks.number("step", self.step, above=0),
-            beta=checks.number("beta", self.beta, above=0),
-        )
-        if self.spread is not None:
-            self._set(spread=checks.number("spread", self.spread, above=0))
+    beta: checks.Positive = 2.0
+    spread: checks.Positive | None = None
 
     def _proposal(self) -> Proposal:
         spread = self.spread or math.sqrt(2 * self.step / self.effective_size)
@@ -104,11 +90,7 @@ class SGLD(Sampler):
         effective_size: c. The number of rows gives the posterior itself.
     """
 
-    step: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(step=checks.number("step", self.step, above=0))
+    step: checks.Positive
 
     def _proposal(self) -> Proposal:
         spread = math.sqrt(2 * self.step / self.effective_size)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import TypeAlias
+from functools import partial
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
@@ -26,20 +27,17 @@ class GaussianStream(Frozen):
         noise_std: ω.
     """
 
-    covariance: Floats
+    covariance: Annotated[Floats, partial(checks.array, ndim=(1, 2), bytes_each=32)]
     x_star: Floats
     _: KW_ONLY
-    noise_std: float = 0.0
+    noise_std: checks.NonNegative = 0.0
 
+    _namespace = "minibatch."
     _shapes = "x_star: dimension; covariance: ... dimension"
 
     def __post_init__(self) -> None:
-        covariance = checks.array("covariance", self.covariance, ndim=(1, 2), bytes_each=32)
-        self._set(
-            covariance=covariance,
-            x_star=point("x_star", self.x_star, len(covariance)),
-            noise_std=checks.number("noise_std", self.noise_std, at_least=0),
-        )
+        super().__post_init__()
+        self._set(x_star=point("x_star", self.x_star, len(self.covariance)))
         self._root()
 
     @property

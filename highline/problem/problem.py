@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +26,16 @@ DEFAULT_GROUPS = 128
 _SIGNAL_FIELDS = ("signal_scale", "delta", "overlap", "init_norm")
 
 
+def _checked_scale(name: str, value: object) -> float:
+    scale = checks.number(name, value, at_least=0, at_most=LARGEST_SCALE)
+    if 0 < scale < SMALLEST_SCALE:
+        raise ValueError(f"{name} must be 0 or at least {SMALLEST_SCALE:g}, but got {scale!r}")
+    return math.fabs(scale)
+
+
+Scale: TypeAlias = Annotated[float, _checked_scale]
+
+
 class Problem(Frozen):
     """Gaussian samples a ~ N(0, K), a target X*, a start X₀ and a loss, as d grows large.
 
@@ -45,30 +56,22 @@ class Problem(Frozen):
     spectrum: Spectrum
     loss: Loss = LeastSquares()
     _: dataclasses.KW_ONLY
-    signal_scale: float = 1.0
-    delta: float = 0.0
-    overlap: float = 0.0
-    init_norm: float = 0.0
-    noise_std: float = 0.0
-    noise_dof: float | None = None
+    signal_scale: Scale = 1.0
+    delta: checks.NonNegative = 0.0
+    overlap: Annotated[float, partial(checks.number, at_least=-1e30, at_most=1e30)] = 0.0
+    init_norm: Scale = 0.0
+    noise_std: Scale = 0.0
+    noise_dof: Annotated[float, partial(checks.number, above=2, at_most=1e12)] | None = None
 
     def __post_init__(self) -> None:
         checks.instance("spectrum", self.spectrum, Spectrum, "PowerLaw(0.2)")
         checks.instance("loss", self.loss, Loss, "LeastSquares()")
-        self._set(
-            signal_scale=_checked_scale("signal_scale", self.signal_scale),
-            delta=checks.number("delta", self.delta, at_least=0),
-            overlap=checks.number("overlap", self.overlap, at_least=-1e30, at_most=1e30),
-            init_norm=_checked_scale("init_norm", self.init_norm),
-            noise_std=_checked_scale("noise_std", self.noise_std),
-        )
-        if self.noise_dof is not None:
-            self._set(noise_dof=checks.number("noise_dof", self.noise_dof, above=2, at_most=1e12))
-            if not is_least_squares(self.loss):
-                raise ValueError(
-                    f"noise_dof needs least squares, since the risk of {self.loss!r} is averaged "
-                    "over Gaussian noise only; leave noise_dof out"
-                )
+        super().__post_init__()
+        if self.noise_dof is not None and not is_least_squares(self.loss):
+            raise ValueError(
+                f"noise_dof needs least squares, since the risk of {self.loss!r} is averaged "
+                "over Gaussian noise only; leave noise_dof out"
+            )
         if isinstance(self.spectrum, Instance):
             self._check_instance(self.spectrum)
         elif self.delta > 0 and self.spectrum._atom_at_zero() > 0:
@@ -246,11 +249,9 @@ class Problem(Frozen):
 
     def _has_coordinates(self) -> bool:
         """Whether K is known in the user's own coordinates. A law is taken to be diagonal."""
-        instance = self.spectrum
-        if isinstance(instance, Finite):
-            # The first release saved a dense K without its eigenvectors.
-            return instance.diagonal or isinstance(instance, finite.Dense | data.Data)
-        return not isinstance(instance, RandomFeatures)
+        if type(self.spectrum) is Finite:  # Its subclasses keep their eigenvectors.
+            return self.spectrum.diagonal
+        return not isinstance(self.spectrum, RandomFeatures)
 
     def _noise_variance(self) -> float:
         unfit = self.spectrum._unfit_variance() if isinstance(self.spectrum, Instance) else 0.0
@@ -289,10 +290,3 @@ class Problem(Frozen):
         own, tilted = modes.frozen.tolist()
         frozen = [(a and a * own) + (b and b * tilted) for a, b in mixing]  # not 0·∞
         return Modes(modes.nodes, np.array(mixing, float) @ modes.weights, np.array(frozen, float))
-
-
-def _checked_scale(name: str, value: object) -> float:
-    scale = checks.number(name, value, at_least=0, at_most=LARGEST_SCALE)
-    if 0 < scale < SMALLEST_SCALE:
-        raise ValueError(f"{name} must be 0 or at least {SMALLEST_SCALE:g}, but got {scale!r}")
-    return math.fabs(scale)

@@ -3,7 +3,7 @@
 The entry `format_version` holds an integer, and `contents` a JSON tree. In the tree,
 `{"class": name, "fields": {...}}` is a built-in object, `{"array": entry}` points to another entry
 of the archive, and `{"dict": {...}}` and lists hold the rest. The names of classes and fields are
-therefore part of the format: renaming one needs a new version, and a migration here.
+therefore part of the format: to change one, see `migrations`.
 """
 
 import dataclasses
@@ -19,8 +19,9 @@ import numpy as np
 
 from highline.base import limits
 from highline.base.arrays import Array
-from highline.base.frozen import BUILT_IN, Frozen, UserCode, brief, saved_name
+from highline.base.frozen import BUILT_IN, Frozen, UserCode, brief
 from highline.results.consistency import require_consistent
+from highline.results.migrations import MIGRATIONS, RENAMED
 
 FORMAT_VERSION = 1
 
@@ -95,13 +96,13 @@ def _encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         # Numbered entries, because a user's names need not be valid in a zip file.
         items = enumerate(value.items())
         return {"dict": {name: _encode(v, f"{key}.{i}", arrays) for i, (name, v) in items}}
-    if BUILT_IN.get(saved_name(type(value))) is not type(value):
+    if not isinstance(value, Frozen) or BUILT_IN.get(value._saved_name()) is not type(value):
         value = UserCode(brief(value))
     fields = {
         name: _encode(item, f"{key}.{name}".lstrip("."), arrays)
         for name, item in value._fields().items()
     }
-    return {"class": saved_name(type(value)), "fields": fields}
+    return {"class": value._saved_name(), "fields": fields}
 
 
 def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
@@ -113,19 +114,26 @@ def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
         return _entry(archive, tree["array"])
     if "dict" in tree:
         return {name: _decode(item, archive) for name, item in tree["dict"].items()}
-    if tree["class"] not in BUILT_IN:
-        raise ValueError(f"it holds a {tree['class']}, which this version does not know")
-    cls = BUILT_IN[tree["class"]]
-    if unknown := tree["fields"].keys() - cls.__dataclass_fields__.keys():
+    name = RENAMED.get(tree["class"], tree["class"])
+    if name not in BUILT_IN:
+        raise ValueError(f"it holds a {name}, which this version does not know")
+    fields = {key: _decode(item, archive) for key, item in tree["fields"].items()}
+    return _rebuilt(BUILT_IN[name], MIGRATIONS[name](fields) if name in MIGRATIONS else fields)
+
+
+def _rebuilt(cls: type[Frozen], fields: dict[str, Any]) -> Frozen:
+    """The object, built without its checks, which would call the user's code that a file lacks."""
+    if unknown := fields.keys() - cls.__dataclass_fields__.keys():
         raise ValueError(
-            f"its {tree['class']} has a {min(unknown)}, which this version does not know"
+            f"its {cls.__name__} has a {min(unknown)}, which this version does not know"
         )
-    # Built without its checks, which would call the user's code that the file lacks.
     value = object.__new__(cls)
     for field in dataclasses.fields(cls):
-        if field.name in tree["fields"]:
-            value._set(**{field.name: _decode(tree["fields"][field.name], archive)})
+        if field.name in fields:
+            value._set(**{field.name: fields[field.name]})
+        elif field.default_factory is not dataclasses.MISSING:
+            value._set(**{field.name: field.default_factory()})
         elif field.default is dataclasses.MISSING:
-            raise ValueError(f"its {tree['class']} has no {field.name}")
+            raise ValueError(f"its {cls.__name__} has no {field.name}")
     require_consistent(value)
     return value

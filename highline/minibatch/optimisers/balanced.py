@@ -5,7 +5,8 @@ this epoch's gradients while the first stays frozen.
 """
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -74,18 +75,13 @@ class Balanced(Optimiser):
         prefill: Start the table from the gradients at `x0`, not from zero.
     """
 
-    timing: str = "rebalanced"
+    timing: Annotated[str, partial(checks.choice, options=TIMINGS)] = "rebalanced"
     _: KW_ONLY
-    prefill: bool = False
+    prefill: checks.Flag = False
 
     _visit = balanced_step
     _open_epoch = balance
     _cost = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("timing", self.timing, TIMINGS)
-        self._set(prefill=checks.flag("prefill", self.prefill))
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, TIMINGS.index(self.timing))

@@ -52,8 +52,9 @@ def do_nothing(run: Run) -> None:
 class Optimiser(Frozen):
     """An optimiser with a constant step."""
 
-    step: float
+    step: checks.Positive
 
+    _namespace = "minibatch."
     _visit: ClassVar[Callable[..., None]]
     _open_epoch: ClassVar[Callable[..., None]] = do_nothing
     # Gradients in a step, roughly.
@@ -61,9 +62,6 @@ class Optimiser(Frozen):
     # Whether a step on a quadratic is an affine map, and whether it is the same map at every count.
     _affine: ClassVar[bool] = True
     _autonomous: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        self._set(step=checks.number("step", self.step, above=0))
 
     def _tuning(self, dimension: int) -> Any:
         """A method with no other setting is tuned by its step alone."""

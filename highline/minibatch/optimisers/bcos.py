@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,10 @@ def bcos_step(run: Run, i: int, count: float) -> None:
         x[j] = kept * x[j] - tuning.step * m[j] / (np.sqrt(v[j]) + tuning.epsilon)
 
 
+def _checked_lengths(name: str, value: object) -> tuple[int, ...]:
+    return tuple(checks.integer(f"each of {name}", length) for length in checks.array(name, value))
+
+
 class BCOS(Optimiser):
     """Block-coordinate optimal steps (arXiv 2507.08963): x ← (1 − αw)x − αu/(√v + ε).
 
@@ -59,27 +64,15 @@ class BCOS(Optimiser):
         epsilon: ε.
     """
 
-    mode: str = "c"
+    mode: Annotated[str, partial(checks.choice, options=MODES[:MODE_CONCEPTUAL])] = "c"
     _: KW_ONLY
-    beta: float = 0.9
-    weight_decay: float = 0.0
-    blocks: Sequence[int] | None = None
-    epsilon: float = EPSILON
+    beta: checks.BelowOne = 0.9
+    weight_decay: checks.NonNegative = 0.0
+    blocks: Annotated[Sequence[int], _checked_lengths] | None = None
+    epsilon: checks.Positive = EPSILON
 
     _visit = bcos_step
     _affine = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("mode", self.mode, MODES[:MODE_CONCEPTUAL])
-        self._set(
-            beta=checks.number("beta", self.beta, at_least=0, below=1),
-            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
-            epsilon=checks.number("epsilon", self.epsilon, above=0),
-        )
-        if self.blocks is not None:
-            lengths = checks.array("blocks", self.blocks)
-            self._set(blocks=tuple(checks.integer("each of blocks", n) for n in lengths))
 
     def _tuning(self, dimension: int) -> Tuning:
         if self.blocks is not None and sum(self.blocks) != dimension:

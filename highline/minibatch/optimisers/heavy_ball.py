@@ -34,13 +34,9 @@ class HeavyBall(Optimiser):
         friction: μ.
     """
 
-    friction: float = 1.0
+    friction: checks.Positive = 1.0
 
     _visit = heavy_ball_step
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(friction=checks.number("friction", self.friction, above=0))
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, math.exp(-self.friction * self.step))

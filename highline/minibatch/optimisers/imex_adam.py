@@ -1,7 +1,8 @@
 """Adam as a discretised flow, after Bhattacharjee et al., arXiv 2403.13704."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -59,12 +60,12 @@ class IMEXAdam(Optimiser):
         initial_variance: The first value of v.
     """
 
-    scheme: str = "euler"
+    scheme: Annotated[str, partial(checks.choice, options=SCHEMES)] = "euler"
     _: KW_ONLY
     momentum_rate: float | None = None
     variance_rate: float | None = None
-    epsilon: float = 1e-8
-    initial_variance: float = 0.0
+    epsilon: checks.Positive = 1e-8
+    initial_variance: checks.NonNegative = 0.0
 
     _visit = imex_adam_step
     _cost = 2
@@ -72,14 +73,9 @@ class IMEXAdam(Optimiser):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("scheme", self.scheme, SCHEMES)
         for name in ("momentum_rate", "variance_rate"):
             if (rate := getattr(self, name)) is not None:
                 self._set(**{name: checks.number(name, rate, above=0, at_most=1 / self.step)})
-        self._set(
-            epsilon=checks.number("epsilon", self.epsilon, above=0),
-            initial_variance=checks.number("initial_variance", self.initial_variance, at_least=0),
-        )
 
     def _tuning(self, dimension: int) -> Tuning:
         a, b = self.momentum_rate, self.variance_rate

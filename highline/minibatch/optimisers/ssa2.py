@@ -41,14 +41,10 @@ class SSA2(Optimiser):
     """
 
     step: float = 0.01
-    power: float = 2.0
+    power: checks.NonNegative = 2.0
 
     _visit = ssa2_step
     _autonomous = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(power=checks.number("power", self.power, at_least=0))
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, self.power)
