@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.compiled import checked_rule
-from highline.algorithms.rules.schedules import Timetable
-from highline.algorithms.updates.base import Update, updates_of
+from highline.algorithms.rules.timetable import Timetable, phases_of
+from highline.algorithms.updates.base import Update, factor_among, updates_of
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.models.least_squares import is_least_squares
@@ -28,6 +28,15 @@ class Training(NamedTuple):
     counts_steps: bool  # whether the user counts real steps, and not t
     shuffle: bool = False
 
+    def in_the_limit(self) -> "Training":
+        """The same, with schedules that are read at any time, and not only at whole steps."""
+        return self._replace(timetable=Timetable(self.rule, float(self.times.max())))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each step is linear in the gradients, and treats all directions alike."""
+        return not factor_among(self.updates) and all(u._isotropic for u in self.updates)
+
     @property
     def has_test_rows(self) -> bool:
         return getattr(self.problem.spectrum, "test_features", None) is not None
@@ -45,7 +54,7 @@ def checked_training(
     resolved = checked_rule(rule, is_least_squares(problem.loss), d)
     batch = checks.integer("batch_size", batch_size)
     checks.number("batch_size", batch, at_most=LARGEST_BATCH)
-    updates, timetable = updates_of(resolved, batch), Timetable(resolved)
+    updates, phases = updates_of(resolved, batch), phases_of(resolved)
     on_rows, shuffled = isinstance(problem.spectrum, Data), checks.flag("shuffle", shuffle)
     require_basis(resolved, problem._has_coordinates())
     if shuffled and not on_rows:
@@ -54,7 +63,7 @@ def checked_training(
             "samples at every step; leave shuffle out"
         )
     if iterations is None:
-        times = checked_times(t, timetable.phases)
+        times = checked_times(t, phases)
     elif t is not None:
         raise ValueError("give t or iterations, but not both: t is iterations / d")
     elif d is None:
@@ -63,8 +72,9 @@ def checked_training(
             "problem.at_dimension(d), or give t = steps / d"
         )
     else:
-        times = checked_iterations(iterations, d, timetable.phases)
+        times = checked_iterations(iterations, d, phases)
     counts_steps = iterations is not None or resolved is not rule
+    timetable = Timetable(resolved, float(times.max()), d)
     return Training(problem, resolved, updates, timetable, batch, times, counts_steps, shuffled)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import highline as hl
-from highline.methods.predict import request_of
+from highline.methods.predict import equations_for, question_of
 from highline.models.preparation import evaluate_averages, prepare_loss
 from highline.solver import factors
 from highline.training import checked_training
@@ -102,7 +102,8 @@ def test_the_averages_on_the_logistic_loss(rule, step):
     expected = curvature, (0.8 * curvature - pull) / 2, (weights * psi**2).sum()
 
     problem = hl.Problem(hl.Isotropic(), hl.Logistic("hard"), signal_scale=2)
-    request, _ = request_of(checked_training(problem, rule, 1.0), 1e-8, "auto", {})
+    question = question_of(checked_training(problem, rule, 1.0), rule)
+    request = equations_for(question).request(question)
     state = 1.2**2 + 0.6**2, -1.2 * 2
     loss, _ = prepare_loss(problem.loss, 4.0, 0.0, [state], 1e-8)
     found = factors.averages_for(request, loss)(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import highline as hl
-from highline.methods.predict import request_of
+from highline.methods.predict import equations_for, question_of
 from highline.solver import refinement
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, RATE
@@ -69,7 +69,8 @@ def test_both_paths_find_a_divergence_at_the_same_time(monkeypatch):
 def test_a_solve_can_record_what_the_rule_saw(method):
     problem = hl.Problem(hl.Isotropic(), noise_std=0.5).at_dimension(100)
     training = checked_training(problem, hl.AdaGradNorm(2.0, 3.0), [0, 0.5, 40])
-    request = request_of(training, 1e-8, method, {})[0]._replace(observes=True)
+    question = question_of(training, training.rule, method=method)
+    request = equations_for(question).request(question)._replace(observes=True)
     solution = solve_to_tolerance(request, lambda _: None).solution
     now, total = hl.Quantities(*solution.observed.T[:-1]), solution.observed[:, -1]
     np.testing.assert_allclose(now.t, [0, 0.5, 40])

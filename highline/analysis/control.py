@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.base.arrays import Array, Floats
-from highline.methods.choice import REAL_STEPS
 from highline.problem.modes import EIGEN, ERROR, Resolution
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
@@ -91,7 +90,7 @@ class Control:
         self._signal = np.append(modes.weights[ERROR], problem._noise_variance()) / 2
         self._kernel = np.append(modes.nodes * modes.weights[EIGEN], 0) / batch_size
         self._steps, least = LongSteps(), 1 / max_rate
-        if constant.method in REAL_STEPS and (d := problem.dimension):
+        if constant.method in ("discrete", "exact") and (d := problem.dimension):
             overshoot = (batch_size + 1) / (2 * batch_size * d)
             size = overshoot * float(self._kernel.sum()) / 2
             self._steps = LongSteps.fitted(size, problem, batch_size)

@@ -16,8 +16,7 @@ from highline.base.arrays import Floats
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, run_tasks
-from highline.methods.cautions import Caution
-from highline.methods.predict import predict_quietly
+from highline.methods.predict import by_equations, equations_for, question_of
 from highline.problem.data import Data
 from highline.problem.finite import Instance
 from highline.problem.problem import Problem
@@ -27,6 +26,9 @@ from highline.results.frontier import Frontier
 from highline.results.times import LATEST
 from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 from highline.theory.frontiers import theory_of
+from highline.training import checked_training
+
+Caution = tuple[str, type[Warning]]
 
 POINTS_PER_DECADE = 20
 # Each size is solved to this t at least. A run that must go on grows by this factor at least.
@@ -60,7 +62,6 @@ class Curve(NamedTuple):
     step_compute: int  # not a logarithm
     has_settled: bool  # on its last plateau
     has_ended: bool  # at an underflow, or at the latest time
-    cautions: list[Caution]
 
     def spline(self) -> Any:
         from scipy.interpolate import CubicSpline
@@ -128,7 +129,8 @@ def compute_optimal(
     largest = _problem_of(family, sizes[-1])
     near = sorted({max(round(sizes[-1] / NEAR_RATIO**k), 1) for k in range(3)})
     # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
-    predict_quietly(Problem(Isotropic()).at_dimension(1), Constant(0.0), iterations=[1])
+    still = Constant(0.0)
+    by_equations(checked_training(Problem(Isotropic()).at_dimension(1), still, [1]), still)
 
     race = _Race(sweep, executor, progress)
     race.foresee(sizes, near)
@@ -271,9 +273,6 @@ class _Race:
                 f"t = {LAST_HORIZON:g}",
                 ValidityWarning,
             )
-        warned = [(d, *caution) for d in winners for caution in self.curves[d].cautions]
-        for d, message, category in warned[-1:]:
-            warn(f"at d = {d}, {message}", category)
 
 
 def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caution:
@@ -283,20 +282,16 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
     checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
     count = math.ceil(POINTS_PER_DECADE * math.log10(horizon * d)) + 1
     steps = np.unique(np.geomspace(1, horizon * d, count).round())
+    training = checked_training(problem, rule, None, steps, sweep.batch_size)
+    question = question_of(training, rule, sweep.rtol)
+    question = question._replace(heartbeat=lambda: report(0), is_judged=False)
     try:
-        curve, cautions = predict_quietly(
-            problem,
-            rule,
-            iterations=steps,
-            batch_size=sweep.batch_size,
-            rtol=sweep.rtol,
-            heartbeat=lambda: report(0),
-        )
+        curve = equations_for(question).solve(question).curve
     except SolverError as error:
         return str(error), ValidityWarning
     report(1)
     if curve.diverged_at is not None:
-        return cautions[-1][0], DivergenceWarning
+        return f"{rule!r} diverges at t = {curve.diverged_at:.6g}", DivergenceWarning
 
     values = curve.excess_risk + _approximation_error(problem)
     if (count := int(np.argmin(np.append(values, 0) > LEAST_RISK))) < 2:
@@ -306,7 +301,7 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
     is_flat = np.ptp(risk[-POINTS_PER_DECADE:]) < SETTLED_CHANGE
     has_settled = bool(is_flat and (relaxed or not curve.learning_rate[-1]))
     has_ended = count < len(steps) or horizon == LAST_HORIZON
-    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended, cautions)
+    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended)
 
 
 def _approximation_error(problem: Problem) -> float:

@@ -19,7 +19,7 @@ from highline.base.arrays import Floats
 from highline.base.errors import DivergenceWarning, ValidityWarning, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, core_count, run_tasks
-from highline.methods.predict import predict_quietly, request_of
+from highline.methods.predict import by_equations, equations_for, question_of
 from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Isotropic
 from highline.problem.spectra.power_law import PowerLaw
@@ -118,9 +118,8 @@ def phase_diagram(
     limits.require_memory(count * CELL_BYTES, work)
     # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
     with contextlib.suppress(ValueError):  # Each cell reports its own failure.
-        predict_quietly(
-            _ANY_CELL, sweep.rule if isinstance(sweep.rule, Rule) else Constant(1.0), 0.0
-        )
+        first = sweep.rule if isinstance(sweep.rule, Rule) else Constant(1.0)
+        by_equations(checked_training(_ANY_CELL, first, 0.0), first)
 
     points = np.stack(np.meshgrid(betas, deltas, indexing="ij"), axis=-1).reshape(count, 2)
     # An executor does not say how many workers it has, so allow for many.
@@ -193,7 +192,8 @@ def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:
     checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
     times = sweep.t_max * np.exp(LOG_SPACING * np.arange(-2, 1))
     training = checked_training(problem, rule, times, None, sweep.batch_size)
-    return request_of(training, sweep.rtol, "auto", {})[0]
+    question = question_of(training, training.rule, sweep.rtol)
+    return equations_for(question).request(question)
 
 
 def _solve_cell(

@@ -84,7 +84,7 @@ def tune(
     options: dict[str, Any] = {"t": t, "iterations": iterations, "batch_size": batch_size}
     options |= {"shuffle": shuffle, "method": method, "progress": False}
     solve: Callable[..., Prediction] = functools.partial(predict, problem, **options)
-    is_horizon = np.ndim(times) == 0  # type: ignore[arg-type]
+    is_horizon = np.ndim(checks.plain(times)) == 0
     stops = {clock: [times]} if is_horizon and times is not None else {}
     solve_trial = functools.partial(solve, rtol=max(rtol, TRIAL_RTOL), **stops)
 

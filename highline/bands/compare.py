@@ -10,9 +10,11 @@ from highline.bands.fluctuations import bands
 from highline.bands.outcomes import LEAST_RUNS, Outcome, outcome_of
 from highline.bands.significance import least_error
 from highline.base import checks
+from highline.methods.predict import by_equations
 from highline.problem.finite import Finite
 from highline.results.comparison import Comparison
 from highline.results.curves import Prediction, Simulation
+from highline.training import checked_training
 
 COMPARED = ("risk", "test_risk", "excess_risk", "learning_rate")
 # Advice aims at this share of rtol, since it rests on estimates.
@@ -27,7 +29,8 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
     test uses its spread and shift, and one run is enough. Elsewhere it uses the runs' own spread.
 
     Args:
-        prediction: Best made for `simulation.problem`, at the times `simulation.t`.
+        prediction: Best made for `simulation.problem`, at the times `simulation.t`. If it is a
+            mean of runs, its equations are solved and tested in its place.
         simulation: The runs. A test by their own spread needs at least 5.
         rtol: The verdict is `"agrees"` only if a relative error this large would have been caught.
     """
@@ -39,6 +42,7 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
             "prediction and simulation must have the same times, in the same order; "
             "use predict(problem, rule, simulation.t)"
         )
+    prediction, remarks = _equations_of(prediction)
     names = [name for name in COMPARED if name in prediction._given().keys() & simulation._given()]
     # Bonferroni's bound holds however these tests are correlated.
     tests = len(names) * len(np.unique(t))
@@ -77,13 +81,29 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
         gap={name: outcome.gap for name, outcome in found.items()},
         within=within,
         tolerance={name: outcome.test.tolerance(runs, tests) for name, outcome in found.items()},
-        notes=notes_on(prediction, simulation, within, theory.failure, theory.model_error),
+        notes=remarks
+        + notes_on(prediction, simulation, within, theory.failure, theory.model_error),
         prediction=prediction,
         simulation=simulation,
         fluctuations=fluctuations,
         rtol=rtol,
         _resolution=resolution,
         _remedy=_remedy(found, simulation, tests, rtol) if is_inconclusive else "",
+    )
+
+
+def _equations_of(prediction: Prediction) -> tuple[Prediction, tuple[str, ...]]:
+    """Runs would only agree with their own mean, so such a prediction gives way to equations."""
+    if prediction.method != "runs":
+        return prediction, ()
+    problem, rule, t = prediction.problem, prediction.rule, prediction.t
+    training = checked_training(problem, rule, t, None, prediction.batch_size, prediction.shuffle)
+    curve = by_equations(
+        training._replace(counts_steps=prediction._counts_steps), rule, prediction.rtol
+    )
+    return curve, (
+        f"the prediction was itself a mean of runs, so the equations (method={curve.method!r}) "
+        "were solved and tested in its place.",
     )
 
 

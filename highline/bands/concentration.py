@@ -11,10 +11,11 @@ from highline.bands.compare import compare
 from highline.bands.outcomes import LEAST_RUNS
 from highline.base import checks
 from highline.base.errors import ValidityWarning, warn
-from highline.methods.predict import predict
+from highline.methods.predict import by_equations
 from highline.problem.problem import Problem
 from highline.results.comparison import Concentration
 from highline.simulator.simulate import simulate
+from highline.training import checked_training
 
 
 def concentration(
@@ -32,7 +33,7 @@ def concentration(
     """Simulate a law at several dimensions, and fit the power of d at which runs concentrate.
 
     Args:
-        problem: A law. Each dimension is held against its own finite problem's prediction.
+        problem: A law. Each dimension is held against its own finite problem's equations.
         rule: The learning-rate rule.
         t: A horizon, or a sequence of times.
         d: At least two different dimensions.
@@ -54,7 +55,7 @@ def concentration(
     shared: dict[str, Any] = {"batch_size": batch_size, "progress": progress}
     # The largest first, so that work which cannot finish is refused before any is done.
     for k in np.argsort(-sizes):
-        curve = predict(problems[k], rule, t, **shared)
+        curve = by_equations(checked_training(problems[k], rule, t, None, batch_size), rule)
         done = simulate(problems[k], rule, t, runs=runs, seed=seeds[k], executor=executor, **shared)
         found[k] = compare(curve, done)
     comparisons = tuple(found[k] for k in sorted(found))

@@ -7,18 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.algorithms.rules.base import Rule
-from highline.algorithms.rules.compiled import quantities_read
 from highline.algorithms.rules.constant import Constant
-from highline.algorithms.rules.schedules import Timetable
+from highline.algorithms.rules.timetable import declared_breaks
 from highline.bands.explanations import first_share
 from highline.bands.fluctuations import conditions, corrections_for, obstacles, schedule_lag
 from highline.bands.spread.corrections import Corrections
 from highline.base.arrays import Booleans, Floats
 from highline.base.errors import SolverError
 from highline.base.frozen import Frozen, UserCode
-from highline.methods.choice import REAL_STEPS, checked_method
+from highline.methods.steps import has_exact_mean
 from highline.models.least_squares import is_least_squares
-from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.results.curves import Prediction, Simulation
 from highline.results.times import last_steps
@@ -60,9 +58,9 @@ def theory_of(simulation: Simulation) -> Theory:
             rule = rule._at_dimension(d) if isinstance(rule, Rule) else Constant(1.0)
         failure = "the simulation was loaded from a file, which keeps only the names of your code"
         theory = Theory(failure, _model_error(rule, batch_size), None, np.zeros(len(t)))
-        if not (timetable := Timetable(rule)):
+        if not rule._schedules():
             return theory
-        lag = np.where(_changes_sharply(simulation, timetable.breaks), np.nan, 0.0)
+        lag = np.where(_changes_sharply(simulation, declared_breaks(rule)), np.nan, 0.0)
         return theory._replace(schedule=np.full(len(t), np.nan), schedule_lag=lag)
 
     training = checked_training(problem, rule, t, None, batch_size, simulation.shuffle)
@@ -112,12 +110,9 @@ def readings_of(prediction: Prediction, theory: Theory) -> tuple[str, ...]:
     """
     if prediction.method == "given":
         return "limit", "exact"
-    training = theory.training
-    if prediction.method == "discrete" and training and not theory.model_error:
-        with contextlib.suppress(ValueError):
-            checked_method("exact", training, quantities_read(training.rule))
-            return ("discrete" if isinstance(training.problem.spectrum, Data) else "exact",)
-    return (prediction.method if prediction.method in REAL_STEPS else "limit",)
+    if prediction.method == "discrete" and theory.training and has_exact_mean(theory.training):
+        return ("exact",)
+    return (prediction.method if prediction.method in ("discrete", "exact") else "limit",)
 
 
 def predicted_bias(name: str, reading: str, theory: Theory, of_logarithms: bool) -> Expectation:

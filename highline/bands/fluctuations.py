@@ -14,17 +14,26 @@ from highline.bands.spread.corrections import Corrections, corrections
 from highline.bands.spread.system import INPUTS_OF
 from highline.base import checks
 from highline.base.arrays import Floats
-from highline.base.errors import ValidityWarning, warn
-from highline.methods.predict import predict_quietly
+from highline.base.errors import SolverError, ValidityWarning, warn
+from highline.methods.base import Question
+from highline.methods.limit import Eigen
+from highline.methods.predict import by_equations, question_of, warn_about
+from highline.methods.runs import Tally, TooSlow
 from highline.models.least_squares import LeastSquares
 from highline.models.logistic import Logistic
 from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
-from highline.results.fluctuations import Fluctuations
+from highline.results.fluctuations import QUANTILE_LEVELS, Fluctuations
 from highline.results.times import last_steps
 from highline.training import Training, checked_training
+
+METHODS = ("auto", "eigen", "runs")
+# With this many runs, the share that a 90% band holds is known to 2%, and to 0.5%.
+LEAST_RUNS, MOST_RUNS = 250, 4000
+# A shift of this share of the spread changes that share by less than 0.1%.
+NOTABLE_SHARE = 0.05
 
 
 class Condition(NamedTuple):
@@ -46,46 +55,98 @@ def fluctuations(
     iterations: ArrayLike | None = None,
     d: int | None = None,
     batch_size: int = 1,
+    shuffle: bool = False,
+    method: str = "auto",
 ) -> Fluctuations:
-    """Predict how single runs spread about the limit of large d, and how far their mean is from it.
+    """Find how single runs spread about a curve, and how far their mean is from it.
 
-    Nothing is simulated. It covers least squares and the logistic loss on Gaussian samples, with
-    any rule that only sets the rate of plain SGD.
+    The theory covers least squares and the logistic loss on Gaussian samples, with any rule that
+    only sets the rate of plain SGD. Its curve is the limit of large d. Elsewhere, and where a
+    condition of the theory fails, the bands are the quantiles of real runs about their mean.
 
     Args:
         problem: A law, which needs `d`, or a finite problem.
-        rule: The learning-rate rule, with any schedule.
+        rule: The learning-rate rule, with any schedule, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times.
         iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
         d: The dimension, for a law. The result is for `problem.at_dimension(d)`.
         batch_size: How many samples each step averages.
+        shuffle: As for `predict`.
+        method: `"eigen"` forces the theory, and `"runs"` forces real runs.
 
     Raises:
-        ValueError: The case is not covered, as with momentum or real rows.
-        SolverError: The rate is too rough to follow.
+        ValueError: The theory does not hold, and real runs would take over about a minute.
 
     Warns:
-        ValidityWarning: A condition of the theory fails, as when Tr K/‖K‖ is small.
+        ValidityWarning: The theory was asked for by name, and one of its conditions fails.
     """
     checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
     if d is None and problem.dimension is None:
         raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
     problem = problem if d is None else problem.at_dimension(d)
-    training = checked_training(problem, rule, t, iterations, batch_size)
-    if obstacle := next(obstacles(training), None):
-        raise ValueError(f"there are no error bands for {obstacle}; simulate measures the spread")
-    curve, cautions = predict_quietly(
-        problem, rule, t, iterations=iterations, batch_size=batch_size, method="eigen"
-    )
-    found = corrections_for(training)
-    for message, category in cautions:
-        warn(message, category)
-    if failures := [c.failure for c in conditions(problem, found) if c.size > c.limit]:
-        warn(f"the error bands may be far off, since {failures[0]}", ValidityWarning)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    question = question_of(training, rule, method=checks.choice("method", method, METHODS))
+    obstacle = next(obstacles(training), None)
+    failure = obstacle and f"the theory has no error bands for {obstacle}"
+    if method == "eigen" and failure:
+        raise ValueError(f"{failure}; method='runs' measures them")
+    if method != "runs" and not failure:
+        try:
+            result, failure = _from_theory(question)
+        except SolverError as error:
+            if method == "eigen":
+                raise
+            failure = str(error)
+        else:
+            if failure and method == "eigen":
+                warn(f"the error bands may be far off, since {failure}", ValidityWarning)
+            if method == "eigen" or not failure:
+                warn_about(result.prediction)
+                return result
+    try:
+        result = _from_runs(question)
+    except TooSlow as error:
+        forced = "" if obstacle else ", or take the theory anyway with method='eigen'"
+        raise ValueError(
+            f"the error bands need real runs, since {failure}. But {error}; wait for them with "
+            f"method='runs'{forced}"
+        ) from None
+    warn_about(result.prediction)
+    return result
+
+
+def _from_theory(question: Question) -> tuple[Fluctuations, str | None]:
+    """The bands, and the first condition that fails."""
+    training, problem = question.training, question.training.problem
+    limit = question._replace(method="eigen", is_judged=False)
+    curve, found = Eigen().solve(limit).curve, corrections_for(training)
+    failure = next((c.failure for c in conditions(problem, found) if c.size > c.limit), None)
     shifts = {name: correction.shift + correction.lag for name, correction in found.of.items()}
     lag = schedule_lag(training)
     shifts["learning_rate"] = shifts["learning_rate"] + np.where(np.isfinite(lag), lag, 0.0)
-    return bands(curve, found, shifts, problem)
+    # Large batches make the spread so small that the steps' terms of order 1/d² may pass it.
+    steps = by_equations(training, question.rule)
+    for name in "risk", "excess_risk", "squared_distance":
+        with np.errstate(all="ignore"):
+            exact = np.log(getattr(steps, name) / getattr(curve, name))
+        rest = exact - found.of[name].discrete_shift - found.of[name].lag
+        matters = np.isfinite(rest) & (rest**2 > NOTABLE_SHARE**2 * found.of[name].variance)
+        shifts[name] = shifts[name] + np.where(matters, rest, 0.0)
+    return bands(curve, found, shifts, problem), failure
+
+
+@np.errstate(all="ignore")
+def _from_runs(question: Question) -> Fluctuations:
+    tally, d = Tally(question), question.training.problem.dimension or 1
+    curves = tally.sample(LEAST_RUNS, MOST_RUNS)
+    quantiles = {
+        name: np.quantile(values, QUANTILE_LEVELS, axis=0, method="inverted_cdf")
+        for name, values in curves.items()
+    }
+    logs = {name: np.log(np.maximum(values, 1e-300)) for name, values in curves.items()}
+    spread = {name: np.nan_to_num(x.std(axis=0), nan=np.inf) for name, x in logs.items()}
+    shift = dict.fromkeys(curves, np.zeros(len(question.training.times)))
+    return Fluctuations(tally.settle(), spread, shift, d, quantiles)
 
 
 def obstacles(training: Training) -> Iterator[str]:
@@ -156,7 +217,7 @@ def corrections_for(training: Training) -> Corrections:
         if known == key:
             return found
     with np.errstate(all="ignore"):
-        found = corrections(training)
+        found = corrections(training.in_the_limit())
     _latest[:] = [(key, found)]
     return found
 
@@ -164,7 +225,10 @@ def corrections_for(training: Training) -> Corrections:
 def schedule_lag(training: Training) -> Floats:
     """The logarithm of the schedule at the last whole step, over its value at each time."""
     t, d = training.times, training.problem.dimension or 1
-    early, late = training.timetable.over(last_steps(t, d)), training.timetable.over(t)
+    early, late = (
+        training.timetable.over(last_steps(t, d)),
+        training.in_the_limit().timetable.over(t),
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(early == late, 0.0, np.log(early / late))
 

@@ -1,4 +1,4 @@
-"""Hold real SGD against its prediction. The exit status is 1 if they disagree."""
+"""Hold real SGD against its equations. The exit status is 1 if they disagree."""
 
 import argparse
 
@@ -6,7 +6,8 @@ from highline.bands.compare import compare
 from highline.cli import options, output
 from highline.cli.problems import add_problem, problems_from
 from highline.cli.simulate import simulate_all
-from highline.methods.predict import predict
+from highline.methods.predict import by_equations
+from highline.training import checked_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +24,11 @@ def run(arguments: argparse.Namespace) -> int:
     rules = options.rules_from(arguments)
     problems = problems_from(arguments, rules.values())
     cases = [(name, rule, problem) for name, rule in rules.items() for problem in problems]
-    settings = options.training_from(arguments) | options.solver_from(arguments)
-    curves = [predict(problem, rule, **settings) for _, rule, problem in cases]
+    run = {"t": None} | options.training_from(arguments)
+    curves = [
+        by_equations(checked_training(problem, rule, **run), rule, arguments.rtol, arguments.method)
+        for _, rule, problem in cases
+    ]
     verdicts = list(map(compare, curves, simulate_all(arguments, cases)))
     tags = [{"rule": name, "d": problem.dimension} for name, _, problem in cases]
     output.deliver(arguments, list(zip(tags, verdicts, strict=True)))

@@ -11,7 +11,7 @@ from highline.algorithms.rules.schedules import Scaled
 from highline.algorithms.updates.optim import Optimiser
 from highline.base import checks
 from highline.cli import specs
-from highline.methods.choice import METHODS
+from highline.methods.predict import METHOD_NAMES
 
 CONNECTION_SECONDS = 10
 
@@ -116,7 +116,7 @@ def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_solver(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rtol", type=float, default=1e-8, help="relative error (default: 1e-8)")
-    parser.add_argument("--method", choices=METHODS, default="auto", help="(default: auto)")
+    parser.add_argument("--method", choices=METHOD_NAMES, default="auto", help="(default: auto)")
 
 
 def solver_from(arguments: argparse.Namespace) -> dict[str, Any]:

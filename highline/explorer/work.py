@@ -10,8 +10,10 @@ from highline.base.arrays import Floats
 from highline.base.errors import muted
 from highline.explorer.controls import NUMBERS
 from highline.explorer.state import Call, State
+from highline.methods.predict import by_equations
 from highline.results.asymptotics import LATE
 from highline.results.phase_diagram import INFINITE_RISK
+from highline.training import checked_training
 
 # Far finer than a pixel.
 RTOL = 1e-5
@@ -77,7 +79,8 @@ def simulation_call(state: State, problem: Any, rule: Any) -> Call:
 
 def comparison_of(state: State) -> hl.Comparison:
     runs = simulation_call(state, state.problem(), state.rule()).make()
-    return hl.compare(hl.predict(runs.problem, runs.rule, runs.t, **state.batch()), runs)
+    training = checked_training(runs.problem, runs.rule, runs.t, None, runs.batch_size)
+    return hl.compare(by_equations(training, runs.rule), runs)
 
 
 def bounds_of(state: State) -> dict[str, tuple[float, float]]:

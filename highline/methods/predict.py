@@ -1,6 +1,5 @@
-"""The deterministic curves of SGD."""
+"""`predict`, and its choice of a method."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,35 +7,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.base import checks, limits
-from highline.base.arrays import Floats
-from highline.base.errors import warn
-from highline.base.progress import Progress
-from highline.methods.cautions import Caution, cautions_on, require_sound
-from highline.methods.choice import REAL_STEPS, checked_method
+from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, muted, warn
+from highline.methods.base import Answer, Method, Question
+from highline.methods.equations import Equations
+from highline.methods.gaps import WARNED_GAP
+from highline.methods.limit import Contour, Eigen
+from highline.methods.rows import Rows
+from highline.methods.runs import Runs, Tally, TooSlow, confirms, refutes
+from highline.methods.steps import Discrete, Exact
 from highline.problem.data import Data
 from highline.problem.problem import Problem
-from highline.results.curves import Prediction, covariance_of
-from highline.results.times import BYTES_PER_TIME, checked_statistics, whole_steps
-from highline.solver.refinement import solve_to_tolerance
-from highline.solver.request import (
-    CROSS,
-    DISTANCE,
-    DIVERGED,
-    EXCESS,
-    LOOSEST_RTOL,
-    RATE,
-    STATISTICS,
-    TIGHTEST_RTOL,
-    VARIANCE,
-    Request,
-)
-from highline.solver.rows.solve import solve_on_rows
-from highline.solver.setting import setting_of, within
+from highline.results.curves import Prediction
+from highline.results.times import BYTES_PER_TIME, checked_statistics
+from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 from highline.training import Training, checked_training
 
+RUNS = Runs()
+# The default takes the first of these that can answer.
+METHODS: tuple[Method, ...] = (Discrete(), Rows(), Eigen(), Contour(), Exact(), RUNS)
+METHOD_NAMES = ("auto", *dict.fromkeys(method.name for method in METHODS))
 BYTES_PER_STATISTIC = 24
+# Where this many runs take no longer than this, they check even equations that seem to hold.
+CHECKING_RUNS, CHECKING_SECONDS = 32, 0.1
+# If the first steps leave a gap, runs that are this many times as long may show that it closes.
+LENGTHENING = 4.0
 
 
 def predict(
@@ -52,7 +47,10 @@ def predict(
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
     progress: bool | None = None,
 ) -> Prediction:
-    """Solve for the curves that SGD follows in high dimensions.
+    """Find the curves that SGD follows: their limit for a law, and their mean at a finite d.
+
+    The default answer is exact to `rtol`, or is within 5% of the mean of real runs, or is that mean
+    with its standard error. `.method` says which, and so does the printed result.
 
     Args:
         problem: A law, or a finite problem.
@@ -62,128 +60,165 @@ def predict(
         batch_size: How many samples each step averages.
         shuffle: On a data set, whether each epoch visits every row once, in a fresh order, and
             keeps a short last batch. By default, rows are drawn with replacement.
-        rtol: A bound on the relative error, quadrature and interpolation included. For losses
-            other than least squares, the excess risk may instead be off by 1e-13. It has no effect
-            on real rows, whose equations are approximate, and are solved to about 0.5%.
-        method: `"eigen"` and `"contour"` solve the limit of large d, by integrating over the
-            eigenvalues or around them. `"discrete"` follows the real steps at the problem's d.
-            `"exact"` is the same, but refuses any case in which that is not the exact expectation.
-            On a data set, only `"discrete"` follows the real rows and gives a `.test_risk`; the
-            others take the rows for Gaussian. `"auto"` is `"discrete"` if a finite problem comes
-            with `iterations`, a `batch_size`, `shuffle`, test rows or an optimiser from `optim`,
-            and is otherwise the limit.
+        rtol: A bound on the relative error in solving the equations. For losses other than least
+            squares, the excess risk may instead be off by 1e-13. It has no effect on real rows.
+        method: `"auto"` takes equations where they hold, and otherwise real runs. `"eigen"` and
+            `"contour"` solve the limit of large d, by integrating over the eigenvalues or around
+            them. `"discrete"` solves the equations of the real steps at the problem's d. `"exact"`
+            is the same, but refuses any case in which they are not exact. `"runs"` takes real runs
+            from a fixed seed, until the standard error of their mean is below 1.25%.
         statistics: Smooth functions q by name. Each adds (X − X*)ᵀq(K)(X − X*) to `.statistics`.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
 
     Raises:
+        ValueError: The equations do not hold, and real runs would take over about a minute.
         SolverError: The solve could not reach `rtol`.
 
     Warns:
         DivergenceWarning: The risk blew up, and is `inf` from `.diverged_at` on.
-        ValidityWarning: A condition of the equations fails, such as γ·λ_max ≪ d for the limit.
+        ValidityWarning: A few runs carry their mean, so that it does not settle. Or else a
+            condition fails of a method that was asked for by name.
     """
-    curve, cautions = predict_quietly(
-        problem,
-        rule,
-        t,
-        iterations=iterations,
-        batch_size=batch_size,
-        shuffle=shuffle,
-        rtol=rtol,
-        method=method,
-        statistics=statistics,
-        progress=progress,
-    )
-    for message, category in cautions:
-        warn(message, category)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    return answered(question_of(training, rule, rtol, method, statistics, progress))
+
+
+def question_of(
+    training: Training,
+    rule: Rule,
+    rtol: float = 1e-8,
+    method: str = "auto",
+    statistics: object = None,
+    progress: bool | None = False,
+) -> Question:
+    if functions := checked_statistics(statistics):
+        size = len(training.times) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
+        limits.require_memory(size, f"{len(functions)} statistics at {len(training.times)} times")
+    rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
+    method = checks.choice("method", method, METHOD_NAMES)
+    promised: tuple[str, ...] = ("excess_risk",)
+    if isinstance(training.problem.spectrum, Data):
+        promised = ("risk", "test_risk") if training.has_test_rows else ("risk",)
+    return Question(training, rule, method, rtol, functions, promised, progress)
+
+
+def answered(question: Question) -> Prediction:
+    """The answer, with its warnings."""
+    method = method_for(question)
+    if question.method == "auto" and not (method is RUNS or method.is_exact(question)):
+        with muted() as said:  # Both engines may say the same about a loss.
+            curve = _held_to_the_promise(method, question)
+        for message in dict.fromkeys(said):
+            warn(message, ValidityWarning)
+    else:
+        curve, doubt = _solved(method, question)
+        if doubt and doubt.gap > WARNED_GAP:
+            message = f"the prediction for {question.rule!r} may be far off: {doubt.reason}"
+            warn(message, ValidityWarning)
+    warn_about(curve)
     return curve
 
 
-def predict_quietly(
-    problem: Problem,
-    rule: Rule,
-    t: ArrayLike | None = None,
-    *,
-    iterations: ArrayLike | None = None,
-    batch_size: int = 1,
-    shuffle: bool = False,
-    rtol: float = 1e-8,
-    method: str = "auto",
-    statistics: Mapping[str, Callable[[Any], Any]] | None = None,
-    progress: bool | None = False,
-    heartbeat: Callable[[], None] = lambda: None,
-) -> tuple[Prediction, list[Caution]]:
-    """`predict`, with its warnings returned, since threads cannot safely catch them.
+def warn_about(curve: Prediction) -> None:
+    if curve.diverged_at is not None:
+        message = f"{curve.rule!r} diverges: the risk is infinite from t = {curve.diverged_at:.6g}"
+        warn(message, DivergenceWarning)
+    elif not curve.settled:
+        warn(curve._how(), ValidityWarning)
 
-    `heartbeat` is called between slices of the solve, and may raise to end it.
-    """
-    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
-    asked, functions = training.times, checked_statistics(statistics)
-    if functions:
-        size = len(asked) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
-        limits.require_memory(size, f"{len(functions)} statistics at {len(asked)} times")
-    rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
-    request, method = request_of(training, rtol, method, functions)
-    times, d = request.times, problem.dimension if request.step_time else None
-    with Progress(math.log1p(request.time_of(times[-1])), "predict", progress) as bar:
 
-        def report(reached: float) -> None:
-            heartbeat()
-            bar.reach(math.log1p(reached))
-
-        on_rows = method == "discrete" and isinstance(problem.spectrum, Data)
-        answer = (solve_on_rows if on_rows else solve_to_tolerance)(request, report)
-
-    solution = answer.solution
-    rows = live = solution.table
-    if solution.status == DIVERGED:
-        live = rows[:, : np.count_nonzero(rows[EXCESS] < math.inf)]
-    reached = (np.minimum(times / d, asked.max()) if d else times)[: live.shape[1]]
-    if training.timetable:
-        live[RATE] *= training.timetable.over(reached)
-    require_sound(live, reached, problem, answer.minimum)
-    if not _is_sorted(asked):
-        rows = np.ascontiguousarray(rows[:, np.argsort(np.argsort(asked))])
-
-    excess = np.maximum(rows[EXCESS], 0.0)
-    curve = Prediction(
-        t=asked,
-        risk=answer.minimum + excess,
-        excess_risk=excess,
-        learning_rate=rows[RATE],
-        squared_distance=rows[DISTANCE] if answer.has_distance else np.full(len(asked), np.nan),
-        covariance=covariance_of(rows[VARIANCE], rows[CROSS], answer.b22),
-        statistics=dict(zip(functions, rows[STATISTICS:], strict=False)),
-        problem=problem,
-        rule=rule,
-        batch_size=training.batch_size,
-        shuffle=training.shuffle,
-        test_risk=rows[-1] if on_rows and training.has_test_rows else None,
-        _counts_steps=training.counts_steps,
-        method=method,
-        rtol=rtol,
-        diverged_at=solution.time if solution.status == DIVERGED else None,
-        steps=solution.steps,
-        nodes=answer.nodes,
+def method_for(question: Question) -> Method:
+    """The first method that can answer, of those that have the name asked for."""
+    obstacles = {}
+    for method in METHODS:
+        if question.method in ("auto", method.name):
+            if (obstacle := method.obstacle(question)) is None:
+                return method
+            obstacles[type(method)] = obstacle
+    # Of several obstacles, that of the method which was made for this kind of problem is shown.
+    spectrum = question.training.problem.spectrum
+    nearest = {"eigen": Eigen, "contour": Contour}[spectrum._default_method]
+    reason = obstacles.get(Rows if isinstance(spectrum, Data) else nearest)
+    raise ValueError(
+        f"method={question.method!r} cannot serve {question.rule!r}: "
+        f"{reason or next(iter(obstacles.values()))}"
     )
-    return curve, cautions_on(curve, request, answer, live)
 
 
-def request_of(
-    training: Training, rtol: float, method: str, statistics: Mapping[str, Callable[[Any], Any]]
-) -> tuple[Request, str]:
-    """The request, and the method that it uses."""
-    compiled, reads = compiled_with_reads(training.rule)
-    method = checked_method(method, training, reads)
-    d, times = training.problem.dimension if method in REAL_STEPS else None, np.sort(training.times)
-    times, step_time = (whole_steps(times, d), 1 / d) if d else (times, 0.0)
-    setting = setting_of(training) if training.updates else None
-    training, contour = within(training, setting) if setting else training, method == "contour"
-    request = Request(
-        training, compiled, reads, times, step_time, rtol, contour, statistics, setting
-    )
-    return request, method
+def equations_for(question: Question) -> Equations:
+    """The same, for a caller that needs equations, whether or not they hold."""
+    if not isinstance(method := method_for(question), Equations):
+        raise ValueError(
+            f"no equations are known for {question.rule!r} on {question.training.problem!r}, so "
+            "there is nothing to hold real runs against"
+        )
+    return method
 
 
-def _is_sorted(times: Floats) -> bool:
-    return bool((times[1:] >= times[:-1]).all())
+def by_equations(
+    training: Training, rule: Rule, rtol: float = 1e-8, method: str = "auto"
+) -> Prediction:
+    """The curves of the equations, with no question of whether they hold."""
+    question = question_of(training, rule, rtol, "auto" if method == RUNS.name else method)
+    question = question._replace(is_judged=False)
+    return equations_for(question).solve(question).curve
+
+
+def _solved(method: Method, question: Question) -> Answer:
+    try:
+        return method.solve(question)
+    except TooSlow as error:
+        raise ValueError(
+            f"no equations are known for {question.rule!r} on this problem, and {error}; "
+            "ask for fewer steps, or wait for them with method='runs'"
+        ) from None
+
+
+def _held_to_the_promise(method: Method, question: Question) -> Prediction:
+    """The curves of approximate equations where they hold, and otherwise the mean of real runs."""
+    is_finite = RUNS.obstacle(question) is None
+    try:
+        curve, doubt = method.solve(question)
+    except (SolverError, ValueError) as failure:
+        if not is_finite:
+            raise
+        try:
+            return Tally(question).settle()
+        except TooSlow:
+            raise failure from None
+    if doubt is None:
+        if not is_finite or RUNS.seconds(question, CHECKING_RUNS) > CHECKING_SECONDS:
+            return curve
+        tally = Tally(question)
+        return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve, question) else curve
+
+    lead = f"the equations of {question.rule!r} may be far off here, since {doubt.reason}"
+    if not is_finite:
+        raise ValueError(
+            f"{lead}. Solve them anyway with method={method.name!r}, or predict real runs on "
+            "problem.at_dimension(d)"
+        )
+    try:
+        if _first_steps_hold(method, question, doubt.until):
+            return curve
+        mean = Tally(question).settle()
+    except TooSlow as error:
+        raise ValueError(
+            f"{lead}. To check, {error}. Wait for those with method='runs', or solve the equations "
+            f"anyway with method={method.name!r}"
+        ) from None
+    return curve if confirms(mean, curve, question) else mean
+
+
+def _first_steps_hold(method: Method, question: Question, until: float) -> bool:
+    """Whether runs that stop soon after `until` confirm the equations, if that saves much time."""
+    asked = question.training.times
+    while 0 < LENGTHENING * until < asked.max():
+        early = question.at(np.append(asked[asked < until], until))
+        curve, mean = method.solve(early._replace(is_judged=False)).curve, Tally(early).settle()
+        if confirms(mean, curve, early):
+            return True
+        if (asked <= until).sum() > (asked == 0).sum():
+            return False  # The gap may be at a time that was asked for.
+        until *= LENGTHENING
+    return False

@@ -1,6 +1,6 @@
 """The protocol that every loss follows."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from highline.base.frozen import Frozen
 
@@ -58,6 +58,9 @@ class Loss(Frozen, protocol=True):
 
     # The width of f's features in x, if it has one. Far larger moments then cost digits.
     _unit: ClassVar[float | None] = None
+    # The gap that it makes in the mean risk, for each unit of a single run's relative variance.
+    _roughness: ClassVar[float] = 30.0
+    _is_convex: ClassVar[bool] = False  # as far as is known
 
     def value(self, sample: Sample) -> float:
         """Return f."""
@@ -78,6 +81,13 @@ class Loss(Frozen, protocol=True):
         least risk lies elsewhere, or is only approached as X grows.
         """
         return None
+
+    def _has_closed_form(self) -> bool:
+        return type(self).averages is not Loss.averages
+
+    def _kurtosis(self, squared_slope: Any) -> Any:
+        """A bound on E f′⁴/I², given I = E f′²."""
+        return 100.0
 
     def _caution(self, start: Moments, dimension: int | None) -> str | None:
         """A warning about starting from `start`, if there is one."""

@@ -1,10 +1,14 @@
 """Least squares."""
 
+from typing import Any
+
 from highline.models.base import Loss, Moments, Sample
 
 
 class LeastSquares(Loss):
     """f = (x − x* − ε)²/2. Mind the factor ½: the least risk is ω²/2."""
+
+    _roughness, _is_convex = 2.0, True
 
     def value(self, sample: Sample) -> float:
         return (sample.residual - sample.noise) ** 2 / 2
@@ -15,6 +19,9 @@ class LeastSquares(Loss):
     def averages(self, moments: Moments) -> tuple[float, float, float, float]:
         variance = moments.residual_variance + moments.noise_variance
         return variance / 2, 1.0, 1.0, variance
+
+    def _kurtosis(self, squared_slope: Any) -> Any:
+        return 3.0
 
 
 def is_least_squares(loss: object) -> bool:

@@ -1,6 +1,7 @@
 """Logistic regression, and its Gaussian averages."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Logistic(Loss):
 
     labels: str = "soft"
 
-    _unit = 1.0
+    _unit, _roughness, _is_convex = 1.0, 4.0, True
 
     def __post_init__(self) -> None:
         checks.choice("labels", self.labels, ("soft", "hard"))
@@ -103,6 +104,10 @@ class Logistic(Loss):
             squared_slope = 2 * variances - squared_slope
         coupling = _mean_curvature(b)
         return risk, _mean_curvature(a), coupling, squared_slope + self.hard * coupling, mismatch
+
+    def _kurtosis(self, squared_slope: Any) -> Any:
+        # |f′| ≤ 1 gives the first bound. Near an exact fit, f′ is a normal times σ′(x*).
+        return np.minimum(1 / squared_slope, math.inf if self.hard else 30.0)
 
     def _caution(self, start: Moments, dimension: int | None) -> str | None:
         if (deviation := math.sqrt(start.b22)) > LARGEST_DEVIATION:

@@ -34,16 +34,15 @@ class PhaseRetrieval(Loss):
         return moments.noise_variance / 4
 
     def _caution(self, start: Moments, dimension: int | None) -> str | None:
-        # A random start has a squared cosine of about 1/d with X*, as does SGD's own noise.
-        chance = min(9 / dimension, 0.1) if dimension else 0.0
-        least = max(1e-24 * start.b22, chance * start.b11) * start.b22
-        if start.b22 == 0 or start.b12**2 > least:
+        if start.b22 == 0 or start.b12**2 > 1e-24 * start.b22**2:
             return None
         stuck = "X₀ = 0 is a saddle of phase retrieval from which SGD never moves"
         if start.b11 > 1e-15 * start.b22:
+            if dimension:
+                return None
             stuck = (
-                "phase retrieval starts at or near B₁₂ = 0, a saddle: real SGD leaves it at "
-                "t ~ log d, but the equations do not say when"
+                "phase retrieval starts at B₁₂ = 0, a saddle that SGD takes a time of about log d "
+                "to leave, and so never leaves in the limit of large d"
             )
         return (
             f"{stuck}; give the start some overlap with X*, as with overlap=0.1 (--overlap 0.1), "

@@ -22,13 +22,17 @@ MOST_CLASSES = 1000
 class HeldOut(NamedTuple):
     """The test risk, as a quadratic in X − X₀. It rounds to about 1e-15 of its first value."""
 
-    covariance: Floats  # of the test rows
+    factors: tuple[Floats, ...]  # of the test rows' covariance, which may be too large to keep
     gradient: Floats  # at X₀, with one row an output
     first_risk: float
 
+    def bent(self, vectors: Floats) -> Floats:
+        """Each row of `vectors` times the covariance."""
+        return functools.reduce(np.matmul, self.factors, vectors)
+
     def risks(self, moves: Floats) -> Floats:
         """The risk at X₀ plus each of `moves`, which are (·, outputs, d)."""
-        bent = (moves.reshape(-1, len(self.covariance)) @ self.covariance).reshape(moves.shape)
+        bent = self.bent(moves.reshape(-1, moves.shape[-1])).reshape(moves.shape)
         changes = np.einsum("tcj,tcj->t", moves, self.gradient + bent / 2)
         return np.asarray(np.maximum(self.first_risk + changes, 0.0))
 
@@ -73,7 +77,8 @@ class Data(Finite):
             return None
         residuals, n = np.atleast_2d(self.x0) @ rows.T - self.test_labels, len(rows)
         first_risk = float(np.vdot(residuals, residuals)) / (2 * n)
-        return HeldOut(rows.T @ rows / n, residuals @ rows / n, first_risk)
+        factors = (rows.T / n, rows) if 2 * n < self.dimension else (rows.T @ rows / n,)
+        return HeldOut(factors, residuals @ rows / n, first_risk)
 
     @functools.cached_property
     def _tables(self) -> dict[Any, Any]:
@@ -192,7 +197,8 @@ def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tup
                 f"{name} do, but have {got}"
             )
     d = rows.shape[1]
-    limits.require_memory(24.0 * d * d, f"the covariance of test rows with d = {d}")
+    size = 24.0 * d * min(d, len(test_rows))
+    limits.require_memory(size, f"{len(test_rows)} test rows with d = {d}")
     return test_rows, test_y
 
 

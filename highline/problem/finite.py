@@ -113,6 +113,10 @@ class Finite(FixedInstance):
     def _edges(self) -> tuple[float, float]:
         return self._bounds
 
+    @functools.cached_property
+    def _distinct_count(self) -> int:
+        return len(np.unique(self.values))
+
     def _finite(self) -> "Finite":
         return self
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks
 from highline.base.arrays import Array, Floats
+from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results import curve_plots, plotting, text
 from highline.results.curve_plots import View
@@ -98,22 +99,28 @@ class Prediction(Curves):
     Attributes:
         t: The times, in the order that they were asked for.
         risk: R at each time. On a data set, it is the training loss.
-        test_risk: The loss on a data set's test rows, with `method="discrete"`. Otherwise `None`.
+        test_risk: The loss on a data set's test rows, or `None` if there are none, or if the
+            method takes the rows for Gaussian.
         excess_risk: R minus its minimum.
         learning_rate: γ.
-        squared_distance: ‖X − X*‖², which may be `inf`. It is NaN for Adam and RMSprop on a
-            dense covariance with an uneven diagonal, where their equations do not give it.
+        squared_distance: ‖X − X*‖², which may be `inf`. It is NaN if equations are asked for by
+            name, for Adam or RMSprop on a dense covariance with an uneven diagonal.
         covariance: B, the 2 × 2 covariance of (⟨a, X⟩, ⟨a, X*⟩), at each time.
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The problem.
         rule: The rule.
         batch_size: How many samples each step averages.
         shuffle: Whether each epoch visits every row once.
-        method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"`, or `"given"` for `from_arrays`.
+        method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"` or `"runs"`, as in `predict`. It is
+            `"given"` for `from_arrays`.
         rtol: The relative accuracy that was asked for.
         diverged_at: The time from which values are `inf`, or `None`.
         steps: How many steps the solver took.
         nodes: How many nodes stood for the spectrum.
+        runs: For a mean of real runs, how many were taken. The later ones stop at the last time at
+            which the mean had not yet settled. It is `None` for equations.
+        standard_error: For such a mean, that of each quantity by name, at each time.
+        settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
     """
 
     method: str
@@ -121,8 +128,13 @@ class Prediction(Curves):
     diverged_at: float | None
     steps: int
     nodes: int
+    _: dataclasses.KW_ONLY
+    runs: int | None = None
+    standard_error: dict[str, Floats] | None = None
+    settled: bool = True
+    _is_exact: bool = False
 
-    _shapes = f"t {_CURVES}: time; covariance: time 2 2"
+    _shapes = f"t {_CURVES} standard_error: time; covariance: time 2 2"
 
     @classmethod
     def from_arrays(
@@ -184,10 +196,32 @@ class Prediction(Curves):
         lines = [title, text.table(self._clock() | self._given())]
         if self.diverged_at is not None:
             lines.append(f"Diverged at t = {self.diverged_at:.6g}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, self._how()] if self.method != "given" else lines)
+
+    def _how(self) -> str:
+        """One sentence on what these numbers are."""
+        lead = f"Method {self.method!r}:"
+        if self.standard_error is None:
+            solved = f"solved to rtol = {self.rtol:g}"
+            if self.method in ("eigen", "contour"):
+                return f"{lead} the equations of the limit of large d, {solved}."
+            if self._is_exact:
+                return f"{lead} the exact mean of real runs, {solved}."
+            return f"{lead} equations that approximate the mean of real runs."
+        name = "risk" if isinstance(self.problem.spectrum, Data) else "excess_risk"
+        with np.errstate(all="ignore"):
+            shares = self.standard_error[name] / getattr(self, name)
+        worst = f"{np.nanmax(shares, initial=0.0):.1%}"
+        if self.settled:
+            return f"{lead} the mean of {self.runs} real runs, to a standard error of {worst}."
+        return (
+            f"{lead} the mean of {self.runs} real runs has not settled, since a few of them carry "
+            f"it. Its standard error reaches {worst}, and rarer runs may raise it further."
+        )
 
     def _table(self) -> dict[str, Array]:
-        return self._clock() | self._columns()
+        errors = {f"{name}_standard_error": e for name, e in (self.standard_error or {}).items()}
+        return self._clock() | self._columns() | errors
 
 
 class Simulation(Curves):

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BAND_KEY = "predicted 90% band"
+# Bands from real runs keep their quantiles at these numbers of a normal's standard deviations.
+SCORES = np.linspace(-3, 3, 49)
+QUANTILE_LEVELS = np.array([statistics.NormalDist().cdf(score) for score in SCORES])
 
 
 class Fluctuations(InTime):
-    """How single runs at a finite d spread about a prediction, to first order in 1/d.
+    """How single runs at a finite d spread about a prediction.
 
     Attributes:
-        prediction: The curves that the bands are about. From `fluctuations`, the limit of large d.
+        prediction: The curves that the bands are about. From `fluctuations`, they are the limit
+            of large d, or else the mean of real runs.
         spread: For each quantity, the standard deviation of one run's logarithm at each time.
         shift: For each quantity, the relative bias of the mean over runs. The mean is the
             prediction times 1 + shift, or times e^shift once a long decay has made that large.
@@ -33,8 +37,14 @@ class Fluctuations(InTime):
     spread: dict[str, Floats]
     shift: dict[str, Floats]
     dimension: int
+    _quantiles: dict[str, Floats] | None = None
 
-    _shapes = "prediction.t spread shift: time"
+    _shapes = "prediction.t spread shift: time; _quantiles: level time"
+
+    @property
+    def method(self) -> str:
+        """`"runs"` if the bands are quantiles of real runs, and otherwise that of the equations."""
+        return self.prediction.method
 
     def band(self, name: str, level: float = 0.9) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of the range that holds a run, at each time.
@@ -45,7 +55,10 @@ class Fluctuations(InTime):
         """
         spread = self.spread[checks.choice("name", name, tuple(self.spread))]
         level = checks.number("level", level, above=0, below=1)
-        width = -statistics.NormalDist().inv_cdf((1 - level) / 2) * spread
+        score = -statistics.NormalDist().inv_cdf((1 - level) / 2)
+        if self._quantiles is not None:
+            return _quantile(self._quantiles[name], -score), _quantile(self._quantiles[name], score)
+        width = score * spread
         with np.errstate(all="ignore"):
             middle = np.log(getattr(self.prediction, name)) + self.shift[name] - spread**2 / 2
             low, high = np.exp(middle - width), np.exp(middle + width)
@@ -59,7 +72,8 @@ class Fluctuations(InTime):
             columns[f"{name}_shift"] = self.shift[name]
         about = f" of {curve.rule!r} on {curve.problem!r}" if curve.rule else ""
         batches = f", in batches of {curve.batch_size}" * (curve.batch_size > 1)
-        return f"Fluctuations{about}{batches}\n{text.table(columns)}"
+        how = "the quantiles of real runs" if self._quantiles else "theory, to first order in 1/d"
+        return f"Fluctuations{about}{batches}\n{text.table(columns)}\nThe bands are from {how}."
 
     def _table(self) -> dict[str, Array]:
         columns = self.prediction._clock()
@@ -92,3 +106,10 @@ class Fluctuations(InTime):
                 curve_plots.shade(panel, x, *self.band(name), colour)
         if self.spread.keys() & view.names:
             plotting.explain(axes[0], BAND_KEY)
+
+
+def _quantile(quantiles: Floats, score: float) -> Floats:
+    if abs(score) > SCORES[-1]:
+        widest = QUANTILE_LEVELS[-1] - QUANTILE_LEVELS[0]
+        raise ValueError(f"level must be at most {widest:.3f} for bands from real runs")
+    return np.array([np.interp(score, SCORES, column) for column in quantiles.T])

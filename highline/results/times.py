@@ -86,11 +86,6 @@ def steps_at(times: Floats, d: int) -> Integers:
     return np.minimum(whole_steps(times, d), 2.0**62).astype(np.int64)
 
 
-def times_at(steps: Integers, d: int, horizon: float) -> Floats:
-    """The time of each step. Rounding never takes it past `horizon`, where a schedule may end."""
-    return np.minimum(steps / d, horizon)
-
-
 def checked_statistics(statistics: object) -> dict[str, Callable[[Any], Any]]:
     if statistics is None:
         return {}

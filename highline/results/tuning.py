@@ -7,8 +7,9 @@ import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
-from highline.algorithms.rules.schedules import Schedule, Timetable
+from highline.algorithms.rules.schedules import Schedule
 from highline.algorithms.rules.spline import Spline
+from highline.algorithms.rules.timetable import Timetable
 from highline.base.arrays import Array, Floats
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
@@ -198,4 +199,4 @@ def rates_of(curve: Prediction) -> tuple[Floats, Floats]:
     """Evenly spaced times, and the rate at each, for a constant rate times a schedule."""
     t, core = np.linspace(0, curve.t[-1], 1001), curve.rule._core()
     assert isinstance(core, Constant)
-    return t, core.gamma * Timetable(curve.rule).over(t)
+    return t, core.gamma * Timetable(curve.rule, t[-1]).over(t)

@@ -4,16 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.algorithms.rules.compiled import quantities_read
 from highline.algorithms.rules.stepping import UNNAMED, RuleState
 from highline.algorithms.updates.base import Coordinates
 from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
+from highline.jit.members import members_of
 from highline.models.compiled import Averages, CompiledLoss, averages_at
 from highline.simulator.layout import Layout
 from highline.simulator.vectors import is_origin, weighted_dot
+from highline.training import Training
 
 # The columns of the record. One for each readout follows.
 EXCESS, RATE, VARIANCE, CROSS, READOUTS = range(5)
+# The quantities that need the loss's Gaussian averages.
+AVERAGED = {
+    "risk",
+    "excess_risk",
+    "squared_risk_gradient",
+    "alignment",
+    "curvature",
+    "squared_slope",
+}
 
 
 class Record(NamedTuple):
@@ -23,6 +35,14 @@ class Record(NamedTuple):
     omitted: Floats
     # Empty, or a ring that gets a copy of the reported vector for each row of the table.
     snapshots: Floats
+
+
+def reads_averages(training: Training) -> bool:
+    """Whether the rule or an update reads the loss's averages at every step."""
+    return bool(quantities_read(training.rule) & AVERAGED) or any(
+        "squared_slope" in members_of(update, [type(update)._step]).words
+        for update in training.updates
+    )
 
 
 def empty_record(steps: Integers, layout: Layout, snapshots: int) -> Record:

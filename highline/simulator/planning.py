@@ -1,26 +1,22 @@
 """What a simulation works out once, before its runs: their layout, their loss and their cost."""
 
-import time
 from typing import NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.compiled import quantities_read
-from highline.algorithms.rules.schedules import Timetable
+from highline.algorithms.rules.timetable import Timetable
 from highline.algorithms.updates.base import Update, factor_among
 from highline.algorithms.updates.compiled import Stack, stack_of
 from highline.base import limits
 from highline.base.arrays import Floats, Integers
-from highline.base.errors import ValidityWarning, warn
 from highline.base.parallel import core_count
-from highline.jit.members import members_of
 from highline.models.base import Loss
 from highline.models.batches import ROWS
 from highline.models.compiled import CompiledLoss
 from highline.models.preparation import (
     State,
-    evaluate_averages,
     is_least_squares,
     prepare_loss,
     rounding_caution,
@@ -29,7 +25,7 @@ from highline.models.preparation import (
 from highline.problem.data import Data
 from highline.problem.finite import Dense, FixedInstance
 from highline.problem.random_features import RandomFeatures
-from highline.results.times import times_at
+from highline.simulator.costs import cost_of
 from highline.simulator.gaussian import Tails
 from highline.simulator.layout import (
     Layout,
@@ -39,29 +35,16 @@ from highline.simulator.layout import (
     raw_layout,
     row_layout,
 )
-from highline.simulator.observation import CROSS, VARIANCE
+from highline.simulator.observation import AVERAGED, CROSS, VARIANCE, reads_averages
 from highline.simulator.rows import Table, eigenbasis_table, raw_table
 from highline.simulator.snapshots import Examiner, examiner_of
 from highline.training import Training
 
-# The accuracy that a loss's Gaussian averages aim for, and the least that goes without a warning.
-AVERAGES_TOLERANCE, AVERAGES_WARNING = 1e-5, 1e-3
-# Rough costs in seconds, to refuse hopeless work and to size the first slice.
-STEP_COST, COORDINATE_COST, SCHEDULE_COST, RUN_COST = 6e-8, 2e-9, 6e-7, 2e-4
-SAMPLE_COST, ENTRY_COST = 2e-8, 4e-10  # for each sample of a batch, and each entry of a real row
-DRAW_COST, PRODUCT_COST = 2e-8, 1e-10  # for each entry of W, and each product in WᵀCW
-LONGEST_KEPT_SCHEDULE = 2**21
+# The accuracy that a loss's Gaussian averages aim for, and the least that is accepted.
+AVERAGES_TOLERANCE, LARGEST_AVERAGES_ERROR = 1e-5, 1e-2
 LONGEST_SLICE = 2**16  # in steps, or in real rows
 
-_AVERAGED = {
-    "risk",
-    "excess_risk",
-    "squared_risk_gradient",
-    "alignment",
-    "curvature",
-    "squared_slope",
-}
-_ABOUT_OPTIMUM = _AVERAGED | {"squared_distance"}
+_ABOUT_OPTIMUM = AVERAGED | {"squared_distance"}
 
 
 class Plan(NamedTuple):
@@ -85,57 +68,34 @@ class Plan(NamedTuple):
     statistics: Statistics
     steps: Integers  # to record, sorted
     dimension: int
-    horizon: float
     timetable: Timetable
-    factors: Floats | None  # the timetable's value at every step, if those are few enough to keep
     seconds_per_step: float
     longest_slice: int
     seed: int
 
 
-def make_plan(
-    training: Training, statistics: Statistics, steps: Integers, runs: int, seed: int
-) -> Plan:
-    problem, rule, updates, timetable, batch_size, times = (
-        training.problem,
-        training.rule,
-        training.updates,
-        training.timetable,
-        training.batch_size,
-        training.times,
-    )
+def make_plan(training: Training, statistics: Statistics, steps: Integers, seed: int) -> Plan:
+    problem, rule, updates = training.problem, training.rule, training.updates
+    timetable, batch_size = training.timetable, training.batch_size
     instance, stack = problem.spectrum, stack_of(updates, with_buffers=True)
     assert isinstance(instance, FixedInstance | RandomFeatures)
-    d, horizon, vectors = instance.dimension, float(times.max()), len(stack.start)
+    d, vectors = instance.dimension, len(stack.start)
     homogeneous = all(update._homogeneous for update in updates)
     # Asking compiles the rule, so a fault in it is reported before any work starts.
-    needs_averages = bool(quantities_read(rule) & _AVERAGED) or any(
-        "squared_slope" in members_of(update, [type(update)._step]).words for update in updates
-    )
-    keeps_factors = bool(timetable) and steps[-1] < LONGEST_KEPT_SCHEDULE
-    cost = STEP_COST + SCHEDULE_COST * (bool(timetable) and not keeps_factors)
+    needs_averages = reads_averages(training)
     tails = Tails(problem.noise_std**2 * bool(problem.noise_dof), problem.noise_dof or 0.0)
     factor, squares, kept_samples = factor_among(updates), is_least_squares(problem.loss), 0
     if factor and factor._reads_loss and not isinstance(instance, Data):
         kept_samples = 0 if squares and batch_size == 1 else batch_size
-        limits.require_memory(8.0 * ROWS * batch_size * _threads(runs), f"a batch of {batch_size}")
-    if kept_samples or tails.variance or not squares:
-        cost += SAMPLE_COST * (batch_size - 1)
-
-    def require_time(setup: float, seconds_per_step: float) -> None:
-        work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
-        work += f", in batches of {batch_size}," * (batch_size > 1)
-        limits.require_time(runs * (setup + max(horizon * d, 1) * seconds_per_step), work)
+        limits.require_memory(8.0 * ROWS * batch_size * core_count(), f"a batch of {batch_size}")
 
     layout: Layout | RandomFeatures
-    table, examiner, eigenvectors, setup, longest_slice = None, None, None, RUN_COST, LONGEST_SLICE
+    table, examiner, eigenvectors, longest_slice = None, None, None, LONGEST_SLICE
     if isinstance(instance, RandomFeatures):
-        layout, v = instance, instance._latent_dimension
-        cost += COORDINATE_COST * vectors * d
-        setup += v * d * (DRAW_COST + PRODUCT_COST * min(d, v))
+        layout = instance
     elif isinstance(instance, Data):
         rows = min(batch_size, len(instance.features)) if training.shuffle else batch_size
-        limits.require_memory(24.0 * rows * _threads(runs), f"a batch of {rows} rows")
+        limits.require_memory(24.0 * rows * core_count(), f"a batch of {rows} rows")
         if raw := not all(update._isotropic for update in updates):
             _require_samples_only(rule, updates)
             layout, table, needs_averages = (
@@ -148,35 +108,28 @@ def make_plan(
             table = eigenbasis_table(instance, layout)
         examiner = examiner_of(instance, raw, statistics)
         longest_slice = max(LONGEST_SLICE // rows, 1)
-        cost += (SAMPLE_COST + ENTRY_COST * len(layout.values)) * (rows + vectors)
-        setup += PRODUCT_COST * 2 * len(steps) * instance.x0.size * d * bool(examiner)
     elif all(update._isotropic for update in updates):
         layout = folded_layout(instance._finite(), statistics, vectors, not homogeneous)
-        cost += COORDINATE_COST * vectors * (len(layout.values) + 2 * len(layout.degrees))
     else:
-        cost += COORDINATE_COST * vectors * d
-        require_time(setup, cost)
         limits.require_memory(
-            8.0 * d * (8 + 2 * len(statistics) + (vectors + 3) * _threads(runs)),
+            8.0 * d * (8 + 2 * len(statistics) + (vectors + 3) * core_count()),
             f"{rule!r} acts on each coordinate, and keeping all d = {d} of them",
         )
         layout = full_layout(instance._finite(), statistics)
         if isinstance(instance, Dense):
             if any(update._idealised for update in updates):
                 raise ValueError(f"{rule!r} needs a diagonal covariance; use another mode")
-            cost, eigenvectors = cost + ENTRY_COST * d * d, instance.basis.T.copy()
+            eigenvectors = instance.basis.T.copy()
 
     if isinstance(layout, Layout):
         loss, _ = _prepared_loss(training, layout, [])
         warn_about_start(problem.loss, loss, _start(layout), d)
-        if caution := rounding_caution(problem.loss, loss.b22, AVERAGES_TOLERANCE):
-            warn(caution, ValidityWarning)
-        if needs_averages and not loss.least_squares:
-            cost += _cost_of_averages(loss, _start(layout))
+        if reason := rounding_caution(problem.loss, loss.b22, LARGEST_AVERAGES_ERROR):
+            raise ValueError(f"{reason}; scale the signal down")
     else:
         loss, _ = prepare_loss(problem.loss, 0.0, problem.noise_std**2, [], 0.0)
-    require_time(setup, cost)
-    plan = Plan(
+    timetable.between(0, 1)  # A user's function is tabulated here, once for all the runs.
+    return Plan(
         layout=layout,
         table=table,
         eigenvectors=eigenvectors,
@@ -195,14 +148,11 @@ def make_plan(
         statistics=statistics,
         steps=steps,
         dimension=d,
-        horizon=horizon,
         timetable=timetable,
-        factors=None,
-        seconds_per_step=cost,
+        seconds_per_step=cost_of(training).step,
         longest_slice=longest_slice,
         seed=seed,
     )
-    return plan._replace(factors=factors_between(plan, 0, steps[-1] + 1)) if keeps_factors else plan
 
 
 def _require_samples_only(rule: Rule, updates: list[Update]) -> None:
@@ -214,12 +164,6 @@ def _require_samples_only(rule: Rule, updates: list[Update]) -> None:
         )
 
 
-def factors_between(plan: Plan, first: int, end: int) -> Floats:
-    if not plan.timetable:
-        return np.ones(end - first)
-    return plan.timetable.over(times_at(np.arange(first, end), plan.dimension, plan.horizon))
-
-
 def with_finer_averages(plan: Plan, training: Training, table: Floats) -> Plan | None:
     """A new plan, if the grid of a user's loss, chosen at the start, fails where a run went."""
     visited = table[np.isfinite(table[:, VARIANCE])]
@@ -228,8 +172,11 @@ def with_finer_averages(plan: Plan, training: Training, table: Floats) -> Plan |
     extremes = visited[visited[:, VARIANCE].argmax()], visited[-1]
     states = [(float(row[VARIANCE]), float(row[CROSS])) for row in extremes]
     loss, error = _prepared_loss(training, plan.layout, states)
-    if not error <= AVERAGES_WARNING:
-        warn(f"the risks of {plan.loss!r} could be averaged only to {error:.1g}", ValidityWarning)
+    if not error <= LARGEST_AVERAGES_ERROR:
+        raise ValueError(
+            f"the risks of {plan.loss!r} can be averaged only to {error:.1g}, as happens at a kink "
+            "or a jump; define its averages in closed form"
+        )
     same = np.array_equal(loss.grid, plan.prepared_loss.grid)
     return None if same else plan._replace(prepared_loss=loss)
 
@@ -243,22 +190,9 @@ def _start(layout: Layout) -> State:
     return float(weighted @ layout.start), float(weighted @ layout.star)
 
 
-def _threads(runs: int) -> int:
-    return min(runs, core_count())
-
-
 def _prepared_loss(
     training: Training, layout: Layout, later: list[State]
 ) -> tuple[CompiledLoss, float]:
     problem, states = training.problem, [_start(layout), *later]
     noise_variance = problem.noise_std**2
     return prepare_loss(problem.loss, b22_of(layout), noise_variance, states, AVERAGES_TOLERANCE)
-
-
-def _cost_of_averages(loss: CompiledLoss, state: State) -> float:
-    times = []
-    for _ in range(3):
-        started = time.perf_counter()
-        evaluate_averages(loss, *state)
-        times.append(time.perf_counter() - started)
-    return min(times)

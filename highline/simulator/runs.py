@@ -20,7 +20,7 @@ from highline.simulator import loop
 from highline.simulator.gaussian import gaussian_source
 from highline.simulator.layout import Layout, folded_layout
 from highline.simulator.observation import empty_record
-from highline.simulator.planning import Plan, b22_of, factors_between
+from highline.simulator.planning import Plan, b22_of
 from highline.simulator.rows import row_source
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
@@ -84,10 +84,7 @@ def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
         stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
         count = min(int(min(max(size, 1), plan.longest_slice)), stop - first)
         started = time.perf_counter()
-        if plan.factors is None:
-            factors = factors_between(plan, first, first + count)
-        else:
-            factors = plan.factors[first : first + count].copy()
+        factors = plan.timetable.between(first, first + count)
         sampler = source(count)
         loop.take_steps(
             run, coordinates, sampler, loss, rule, updates, factor, frame, record, factors

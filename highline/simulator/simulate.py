@@ -1,5 +1,6 @@
 """Real SGD."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,14 +11,16 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
-from highline.base.parallel import core_count, run_in_batches
+from highline.base.parallel import Report, core_count, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.curves import Simulation, covariance_of, flushed
 from highline.results.times import checked_statistics, steps_at
+from highline.simulator.costs import cost_of
+from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
 from highline.simulator.planning import Plan, make_plan, with_finer_averages
 from highline.simulator.runs import Outcome, run_share
-from highline.training import checked_training
+from highline.training import Training, checked_training
 
 
 def simulate(
@@ -64,43 +67,81 @@ def simulate(
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
     asked, functions = training.times, checked_statistics(statistics)
     runs, seed = checks.integer("runs", runs), checks.seed(seed)
-    steps, index = np.unique(steps_at(asked, problem.dimension), return_inverse=True)
     size = 8.0 * runs * len(asked) * (20 + 3 * len(functions)) + 500.0 * runs
     limits.require_memory(size, f"recording {runs} runs at {len(asked)} times")
+    horizon, d = float(asked.max()), problem.dimension
+    work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
+    work += f", in batches of {training.batch_size}," * (training.batch_size > 1)
+    limits.require_time(runs * cost_of(training).of(horizon), work)
 
-    plan = make_plan(training, functions, steps, runs, seed)
-    outcomes = _run_all(plan, runs, executor, progress)
-    if finer := with_finer_averages(plan, training, outcomes[0].table):
-        outcomes = _run_all(finer, runs, executor, progress)
+    done = Simulator(training, functions, seed).run(
+        range(runs), executor=executor, progress=progress
+    )
+    if diverged := np.isfinite(done.diverged_at).sum():
+        first = done.diverged_at.min()
+        message = f"{rule!r} diverged in {diverged} of {runs} runs, first at t = {first:.6g}"
+        warn(message, DivergenceWarning)
+    return dataclasses.replace(done, rule=rule)
 
-    tables, diverged_at, b22, minimum, test_risk = map(np.array, zip(*outcomes, strict=True))
-    columns = np.ascontiguousarray(flushed(tables[:, index]).transpose(2, 0, 1))
-    if diverged := np.isfinite(diverged_at).sum():
-        warn(
-            f"{rule!r} diverged in {diverged} of {runs} runs, first at t = {diverged_at.min():.6g}",
-            DivergenceWarning,
+
+class Simulator:
+    """The numbered runs of one training. A run's bits depend only on its number and the seed."""
+
+    def __init__(self, training: Training, statistics: Statistics, seed: int) -> None:
+        steps = steps_at(training.times, training.problem.dimension or 1)
+        steps, self._places = np.unique(steps, return_inverse=True)
+        self._training, self._plan = training, make_plan(training, statistics, steps, seed)
+
+    def run(
+        self,
+        numbers: range,
+        count: int | None = None,
+        *,
+        executor: Any = None,
+        progress: bool | None = False,
+        heartbeat: Callable[[], None] | None = None,
+    ) -> Simulation:
+        """These runs, at the first `count` times. `heartbeat` may raise, which ends them."""
+        training, places = self._training, self._places[:count]
+
+        def outcomes_of(plan: Plan) -> list[Outcome]:
+            plan = plan._replace(steps=plan.steps[: places.max() + 1])
+            work = functools.partial(_run_share, plan, numbers.start, heartbeat)
+            batches = max(8 * core_count(), 64 if executor else 0)
+            return run_in_batches(
+                work, len(numbers), batches, executor=executor, progress=progress, title="simulate"
+            )
+
+        outcomes = outcomes_of(self._plan)
+        if finer := with_finer_averages(self._plan, training, outcomes[0].table):
+            self._plan, outcomes = finer, outcomes_of(finer)
+        tables, diverged_at, b22, minimum, test_risk = map(np.array, zip(*outcomes, strict=True))
+        columns = np.ascontiguousarray(flushed(tables[:, places]).transpose(2, 0, 1))
+        return Simulation(
+            t=training.times[:count],
+            risk=minimum[:, None] + columns[EXCESS],
+            excess_risk=columns[EXCESS],
+            learning_rate=columns[RATE],
+            squared_distance=columns[READOUTS],
+            covariance=covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
+            statistics=dict(zip(self._plan.statistics, columns[READOUTS + 1 :], strict=True)),
+            problem=training.problem,
+            rule=training.rule,
+            batch_size=training.batch_size,
+            _counts_steps=training.counts_steps,
+            shuffle=training.shuffle,
+            test_risk=test_risk[:, places] if training.has_test_rows else None,
+            seed=self._plan.seed,
+            diverged_at=diverged_at,
         )
-    return Simulation(
-        t=asked,
-        risk=minimum[:, None] + columns[EXCESS],
-        excess_risk=columns[EXCESS],
-        learning_rate=columns[RATE],
-        squared_distance=columns[READOUTS],
-        covariance=covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
-        statistics=dict(zip(functions, columns[READOUTS + 1 :], strict=True)),
-        problem=problem,
-        rule=rule,
-        batch_size=training.batch_size,
-        _counts_steps=training.counts_steps,
-        shuffle=training.shuffle,
-        test_risk=test_risk[:, index] if training.has_test_rows else None,
-        seed=seed,
-        diverged_at=diverged_at,
-    )
 
 
-def _run_all(plan: Plan, runs: int, executor: Any, progress: bool | None) -> list[Outcome]:
-    work, batches = functools.partial(run_share, plan), max(8 * core_count(), 64 if executor else 0)
-    return run_in_batches(
-        work, runs, batches, executor=executor, progress=progress, title="simulate"
-    )
+def _run_share(
+    plan: Plan, first: int, heartbeat: Callable[[], None] | None, share: range, report: Report
+) -> list[Outcome]:
+    def reported(done: float) -> None:
+        if heartbeat:
+            heartbeat()
+        report(done)
+
+    return run_share(plan, range(first + share.start, first + share.stop), reported)

@@ -17,7 +17,6 @@ from highline.numerics.ode.control import CLOCK
 from highline.numerics.ode.system import Work
 from highline.solver import equations, factors
 from highline.solver.assembly import assemble
-from highline.solver.dense import has_moving_basis, integrate_matrix
 from highline.solver.equations import PROBES, STATE, Equations
 from highline.solver.integration import advance
 from highline.solver.moments import Layout
@@ -56,8 +55,6 @@ def integrate(
     A `longest_share` keeps each step within that share of the time so far.
     """
     training, times, averages = request.training, request.times, factors.averages_for(request, loss)
-    if has_moving_basis(request):
-        return integrate_matrix(request, loss, averages, _stretches(request), report)
     layout = Layout(stack_of(training.updates), "squared_travel" in request.reads, request.rtol)
     moments, memory = layout.start(rules), np.zeros(len(rules.nodes) * request.remembers)
     start = np.concatenate([moments, memory, [0.0], request.rule.start[: request.rule.memory_size]])

@@ -83,7 +83,7 @@ class Solution(NamedTuple):
     gap: float  # the most by which the two quadratures disagreed
     widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
     failure: Exception | None = None
-    cautions: tuple[str | None, ...] = ()  # what the solve itself found to warn about
+    gain: float = 0.0  # On shuffled rows, the furthest that the gain of `rows/steps.py` was from 1.
     # (times, quantities + memory): the rule's `Quantities`, which are NaN where the solve did not
     # form their sums, and then its memory. It has no rows unless the request `observes`.
     observed: Floats = np.zeros((0, 0))

@@ -2,10 +2,7 @@
 
 import math
 
-import numpy as np
-
-from highline.algorithms.updates.base import Course, Setting, factor_among
-from highline.base.arrays import Floats
+from highline.algorithms.updates.base import Setting, factor_among
 from highline.models.least_squares import is_least_squares
 from highline.problem.finite import Dense
 from highline.problem.modes import EIGEN, ERROR, Resolution
@@ -16,10 +13,10 @@ from highline.training import Training
 DIGITS = 12
 
 
-def setting_of(training: Training) -> Setting:
+def setting_of(training: Training, with_spread: bool = False) -> Setting:
     problem, spectrum, d = training.problem, training.problem.spectrum, training.problem.dimension
     largest, has_factor, spread = spectrum._edges()[1], bool(factor_among(training.updates)), 0.0
-    if d and has_factor:
+    if d and (has_factor or with_spread):
         nodes, weights, _ = problem._modes(Resolution(1 / largest, DIGITS), contour=False)
         spread = float(weights[EIGEN] @ nodes) / d
     by_coordinate = not all(update._isotropic for update in training.updates)
@@ -41,22 +38,14 @@ def within(training: Training, setting: Setting) -> Training:
     try:
         return training._replace(updates=[update._within(setting) for update in training.updates])
     except ValueError as reason:
-        raise ValueError(
-            f"the equations of {training.rule!r} do not hold here: {reason}; use simulate"
-        ) from None
+        raise ValueError(f"the equations of {training.rule!r} do not hold here: {reason}") from None
 
 
-def course_of(request: Request, rates: Floats, risks: Floats) -> Course:
-    """`rates` and `risks` are those at the request's first times."""
-    training, setting, timetable = request.training, request.setting, request.training.timetable
-    course = Course(rates, 2 * np.abs(risks) / setting.batch_size)
-    if not (request.remembers and setting.dimension):
-        return course
-    rate = rates[0] * timetable.at(0.0) / (timetable.at(request.times[0]) or math.inf)
-    if not setting.least_squares:
-        return course._replace(first_rate=rate, first_slope=course.squared_slopes.max())
-    resolution, apart = Resolution(1 / setting.largest, DIGITS), request.by_coordinate
-    nodes, weights, _ = training.problem._modes(resolution, contour=False, apart=apart)
-    total = float(weights[ERROR].sum()) + training.problem._noise_variance()
-    each = weights[ERROR] * nodes / weights[EIGEN] / setting.dimension if apart else np.zeros(1)
-    return Course(*course[:2], rate, total / setting.batch_size, each.max() / (total or 1.0))
+def largest_share(request: Request) -> float:
+    """The largest share that one coordinate has of the first risk, or 0 if that is not known."""
+    problem, setting = request.training.problem, request.setting
+    if not (setting.dimension and setting.diagonal is None and problem._has_coordinates()):
+        return 0.0
+    nodes, weights, _ = problem._modes(Resolution(1 / setting.largest, DIGITS), False, apart=True)
+    total = float(weights[ERROR].sum()) + problem._noise_variance()
+    return float((weights[ERROR] * nodes / weights[EIGEN]).max()) / setting.dimension / (total or 1)

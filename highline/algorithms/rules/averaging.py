@@ -27,9 +27,9 @@ def averaging_caution(rule: Rule) -> str | None:
     if not bent.any():
         return None
     return (
-        f"{rule!r} uses now.squared_gradient other than linearly in drift, but the equations put "
+        "it uses now.squared_gradient other than linearly in drift, but the equations put "
         "its mean in its place, so real SGD will differ at every d; to clip or normalise the "
-        "gradient, use Clipped or Normalised, and otherwise trust simulate instead"
+        "gradient, use Clipped or Normalised"
     )
 
 

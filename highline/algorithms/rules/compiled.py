@@ -157,6 +157,8 @@ def _code_of(rule: Rule) -> _Code:
 
 def _first_memory(rule: Rule) -> dict[str, float]:
     memory = rule.start()
+    if isinstance(memory, Mapping):
+        memory = {name: checks.plain(value) for name, value in memory.items()}
     if not isinstance(memory, Mapping) or not all(
         is_field_name(name) and isinstance(value, float | numbers.Real) and math.isfinite(value)
         for name, value in memory.items()

@@ -36,7 +36,7 @@ class Decay(Shape):
         until = checks.number("until", self.until, above=0)
         self._set(
             until=until,
-            warmup=checks.number("warmup", self.warmup, at_least=0, below=until),
+            warmup=checks.number("warmup", self.warmup, at_least=0, at_most=until),
             floor=checks.number("floor", self.floor, at_least=0, at_most=1),
         )
 
@@ -56,7 +56,10 @@ class Decay(Shape):
     def __call__(self, t: Any) -> Any:
         # The solver asks for one time after another, and NumPy is slow on single numbers.
         least, most = (min, max) if isinstance(t, float | int) else (np.minimum, np.maximum)
-        left = least(most((self.until - t) / self._fall_time, 0.0), 1.0)
+        t = t if isinstance(t, float | int) else checks.plain(t)
+        left = 1.0 * (t < self.until)
+        if self._fall_time:
+            left = least(most((self.until - t) / self._fall_time, 0.0), 1.0)
         factor = self.floor + (1 - self.floor) * self._height(left)
         return factor * least(t / self.warmup, 1.0) if self.warmup else factor
 
@@ -86,7 +89,8 @@ class WarmupStableDecay(Decay):
     Args:
         until: As for `Linear`.
         warmup: As for `Linear`.
-        cooldown: How long the fall takes. By default, it takes the last fifth of `until`.
+        cooldown: How long the fall takes. By default, it takes the last fifth of `until`, or what
+            the warm-up leaves of that.
         floor: As for `Linear`.
     """
 
@@ -95,7 +99,7 @@ class WarmupStableDecay(Decay):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.cooldown is not None:
-            self._set(cooldown=checks.number("cooldown", self.cooldown, above=0))
+            self._set(cooldown=checks.number("cooldown", self.cooldown, at_least=0))
         if self.warmup + self._fall_time > self.until * (1 + 1e-12):
             raise ValueError(
                 f"warmup = {self.warmup:g} and cooldown = {self._fall_time:g} must together fit in "
@@ -104,7 +108,9 @@ class WarmupStableDecay(Decay):
 
     @property
     def _fall_time(self) -> float:
-        return self.until / 5 if self.cooldown is None else self.cooldown
+        if self.cooldown is None:
+            return min(self.until / 5, self.until - self.warmup)
+        return self.cooldown
 
 
 class InverseTime(Shape):

@@ -6,7 +6,6 @@ d·(1 − β)/β. So as d grows, momentum does nothing, and v is the present mea
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from highline.algorithms.updates.base import (
     Coordinates,
     Course,
     Gains,
+    Gaps,
     Instant,
     Setting,
     Update,
@@ -33,13 +33,9 @@ LEAST_EPS = 1e-150
 # The noise of the first steps adds up as Σ 1/k. An integral matches that if v starts with this
 # share of one step's square.
 HEAD_START = math.exp(-np.euler_gamma)
-# Past these, gaps to real runs of over 3% were found. The first is for the share of the way to its
-# optimum that a coordinate moves in a step, and the second for the same within u's memory.
-LARGEST_STEP, LARGEST_CARRIED_STEP = 0.04, 0.25
-# For the share of the risk that the first steps' noise adds, and that lies in one coordinate.
-LARGEST_FIRST_NOISE, LARGEST_COORDINATE = 0.04, 0.05
-# For ε over a gradient on a dense K, and for one clipped sample's share of v.
-LARGEST_EPS_SHARE, LARGEST_CLIPPED_SHARE = 0.03, 0.0125
+# Outside these, the equations are off by over 3% at every d. The first is for one clipped sample's
+# share of v.
+LARGEST_CLIPPED_SHARE = 0.0125
 LEAST_BETA2, HEAVIEST_TAILS = 0.95, 6.0
 
 
@@ -60,40 +56,20 @@ class RootMeanSquare(Update):
         # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
         return (elapsed / rtol) ** 2
 
-    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
-        """At a finite d, two sizes of step that must be small, over the most that they may be.
-
-        They are those of the stiffest coordinate, and of the noise in the first steps.
-        """
-        raise NotImplementedError
-
-    def _caution(self, setting: Setting, course: Course) -> str | None:
-        reason = next(self._failed_conditions(setting, course), None)
-        return reason and f"its equations {reason}, or trust simulate instead"
-
-    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
         if setting.noise_dof < HEAVIEST_TAILS and not setting.has_factor:
-            yield "take the label noise to be Gaussian; use Clipped"
-        if not setting.dimension:
-            return
-        stiffest, first = self._step_shares(setting, course)
-        if stiffest > 1:
-            yield "need small steps, but these are long for the top eigenvalue; lower γ"
-        if first > 1:
-            yield "need small steps, but the first few change the risk too much; use a warm-up"
-        if (share := course.largest_share) > LARGEST_COORDINATE * math.sqrt(setting.batch_size):
+            yield "they take the label noise to be Gaussian; use Clipped", math.inf
+        if setting.diagonal is not None:
+            pull = setting.batch_size * course.excess_shares + 3
             yield (
-                f"need the risk to be spread out, but one coordinate has {share:.0%} of it at the "
-                "start; use a larger batch"
+                "the coordinates of a dense covariance have gradients of uneven sizes",
+                pull * setting.largest / setting.diagonal.sum(),
             )
-        if setting.diagonal is not None and self._keeps_shape:
             used = setting.diagonal[setting.diagonal > 0]
-            least = math.sqrt(used.min() * course.squared_slopes.min())
-            if self.eps > LARGEST_EPS_SHARE * least > 0 and used.max() > 2 * used.min():
-                yield (
-                    "need a negligible eps on a dense covariance, but a coordinate of the gradient "
-                    f"falls to about {least:.2g}; use a smaller eps"
-                )
+            least = np.sqrt(used.min() * course.squared_slopes)
+            yield "they need a negligible eps on a dense covariance", 2 * self.eps / least
+        if setting.dimension:
+            yield from coordinate_gaps(setting, course)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,30 +148,14 @@ class RunningAverages(RootMeanSquare):
             modes.gain[j] = 1 / for_drift if for_drift else 0.0
             modes.noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
 
-    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
-        h, slopes = 1 / (setting.dimension or 1), course.squared_slopes
-        eps = max(self.eps, LEAST_EPS)
-        diagonal = setting.largest if setting.diagonal is None else setting.diagonal.max()
-        gains = course.rates / (np.sqrt(diagonal * slopes) + eps)
-        stiffest = h * setting.largest * gains.max(where=slopes > 0, initial=0.0)
-        # Until its averages have filled, a step is about the sign of a gradient, or larger.
-        size = (
-            course.first_rate * setting.mean / (math.sqrt(setting.mean * course.first_slope) + eps)
-        )
-        steps = 1 / (1 - (self.beta1 if self.corrected else self.beta2))
-        return (
-            stiffest / min(LARGEST_STEP, LARGEST_CARRIED_STEP * (1 - self.beta1)),
-            h * steps * size * size / setting.batch_size / LARGEST_FIRST_NOISE,
-        )
-
-    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
         # The constants are those of Gaussian slopes and independent coordinates.
         least = 0.0 if setting.least_squares and setting.diagonal is None else LEAST_BETA2
         if setting.has_factor:
             least = max(least, 1 - LARGEST_CLIPPED_SHARE * setting.batch_size)
         if self.beta2 < least:
-            yield f"need v to keep at least {least:g} of itself on this problem; raise β₂"
-        yield from super()._failed_conditions(setting, course)
+            yield f"they need v to keep at least {least:g} of itself here; raise β₂", math.inf
+        yield from super()._gaps(setting, course)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,22 +194,21 @@ class RunningTotal(RootMeanSquare):
     def _reach(self, elapsed: float, rtol: float) -> float:
         return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
 
-    def _step_shares(self, setting: Setting, course: Course) -> tuple[float, float]:
-        h, mean, largest = self.step_time, setting.mean, setting.largest
-        top, typical = (
-            math.sqrt(self.b * self.b + h * value * course.first_slope) + max(self.eps, LEAST_EPS)
-            for value in (largest, mean)
-        )
-        size = course.first_rate * mean / typical
-        return (
-            h * largest * course.rates.max() / top / LARGEST_STEP,
-            h * size * size / setting.batch_size / LARGEST_FIRST_NOISE,
-        )
 
-    def _failed_conditions(self, setting: Setting, course: Course) -> Iterator[str]:
-        if self.b == 0:
-            yield "have no limit if v starts at 0; give b or initial_accumulator_value"
-        yield from super()._failed_conditions(setting, course)
+def coordinate_gaps(setting: Setting, course: Course, response: float = 1.0) -> Gaps:
+    """What a finite d adds, for an update whose step is about the sign of a gradient."""
+    d, largest = setting.dimension or 1, setting.largest
+    rates = np.maximum.accumulate(course.rates) * response
+    stiffest = rates / d * np.sqrt(largest / course.squared_slopes)
+    yield "they need steps that are short for the top eigenvalue; lower γ", 2 * stiffest
+    # Until its averages have filled, every step has its full length, and so is far noisier.
+    first = rates[0] ** 2 * setting.mean / (d * course.squared_slopes[0] * setting.batch_size)
+    yield "the first few steps change the risk too much; use a warm-up", 20 * first
+    share = course.largest_share
+    yield (
+        f"they need the risk to be spread out, but one coordinate has {share:.0%} of it",
+        2 * share / math.sqrt(setting.batch_size),
+    )
 
 
 class InOurUnits(Rule):

@@ -8,8 +8,8 @@ coordinates, for the simulator, and `_matrices` acts on coefficients, for the so
 """
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from highline.algorithms.rules.base import Rule, Wrapper
 from highline.base.arrays import Floats
@@ -22,9 +22,6 @@ ON_BATCH, ON_GRADIENT, ON_MOMENTUM, ON_DIRECTION, ON_AVERAGE = range(5)
 BYPASS, SQUARED = -2, -1
 # The relative gap to real runs that is left by equations which were checked, but not proved.
 CHECKED_ERROR = 0.03
-# A batch's factor needs samples of nearly one length, and nearly at right angles. These are the
-# largest B·m₂/(m²·d), and the largest variance of ‖a‖² over its squared mean.
-LARGEST_OVERLAP, LARGEST_VARIANCE = 0.1, 0.02
 
 
 class Instant(NamedTuple):
@@ -88,19 +85,22 @@ class Setting(NamedTuple):
     has_factor: bool  # whether one of the updates is a `BatchFactor`
     mean: float  # m
     largest: float  # eigenvalue
-    spread: float  # m₂/d, which is half the variance of ‖a‖²/d. It is found only for a factor.
+    spread: float  # m₂/d, which is half the variance of ‖a‖²/d. It is found only if needed.
     diagonal: Floats | None  # of K, for a coordinate-wise update if K is dense
 
 
 class Course(NamedTuple):
-    """A solved curve, at the times that were asked for."""
+    """A solved curve, at times that resolve it. The first is 0."""
 
+    times: Floats
     rates: Floats  # γ
     squared_slopes: Floats  # I/B for least squares, and 2R/B, which is near enough, for the rest
-    # At t = 0, for a coordinate-wise update at a finite d:
-    first_rate: float = math.nan
-    first_slope: float = math.nan
-    largest_share: float = 0.0  # of one coordinate in the risk, if it is known
+    excess_shares: Floats  # the excess risk over the risk
+    largest_share: float  # of one coordinate in the first risk, if it is known
+
+
+# A reason why equations may be off, and a bound on the relative gap that it makes along a course.
+Gaps: TypeAlias = Iterator[tuple[str, Floats | float]]
 
 
 class Vector(NamedTuple):
@@ -168,9 +168,13 @@ class Update:
         """By name, the rates per unit of t at which its vectors forget. None may pass d."""
         return {}
 
-    def _caution(self, setting: Setting, course: Course) -> str | None:
-        """A warning if a condition of the equations fails."""
-        return None
+    def _has_equations(self) -> bool:
+        own, base = type(self), Update
+        return own._matrices is not base._matrices or own._gains is not base._gains
+
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
+        """How far its equations may be from real runs. A linear update adds nothing."""
+        yield from ()
 
 
 class BatchFactor(Update):
@@ -195,19 +199,17 @@ class BatchFactor(Update):
         """For Gaussian slopes with this variance, where G is `mean` times Σf′²/B²."""
         raise NotImplementedError
 
-    def _caution(self, setting: Setting, course: Course) -> str | None:
-        share = setting.spread / setting.mean**2
-        if 2 * share > LARGEST_VARIANCE:
-            return (
-                f"its equations need samples of nearly one length, but ‖a‖² varies by "
-                f"{math.sqrt(2 * share):.0%}; trust simulate instead"
+    def _has_equations(self) -> bool:
+        return True
+
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
+        if share := setting.spread / setting.mean**2:
+            varying, directions = math.sqrt(2 * share), 1 / share
+            yield f"they need samples of one length, but ‖a‖² varies by {varying:.0%}", 4 * share
+            yield (
+                f"they need a batch far smaller than (Tr K)²/Tr K² = {directions:.3g}",
+                0.5 * setting.batch_size * share,
             )
-        if setting.batch_size * share > LARGEST_OVERLAP:
-            return (
-                f"its equations need a batch far smaller than (Tr K)²/Tr K² = {1 / share:.3g}; use "
-                "a smaller batch_size, or trust simulate instead"
-            )
-        return None
 
 
 class UpdateWrapper(Wrapper, Update):

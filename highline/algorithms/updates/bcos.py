@@ -4,7 +4,10 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.updates.adam import coordinate_gaps
 from highline.algorithms.updates.base import (
     BYPASS,
     CHECKED_ERROR,
@@ -12,6 +15,7 @@ from highline.algorithms.updates.base import (
     Coordinates,
     Course,
     Gains,
+    Gaps,
     Instant,
     Setting,
     Update,
@@ -25,11 +29,6 @@ from highline.algorithms.updates.bcos_moments import (
 )
 from highline.algorithms.updates.bcos_response import response_constants
 from highline.base import checks
-
-# The equations need a run to pass this many of the rule's memories, d·(1 − β), in a unit of t.
-LEAST_MEMORIES = 10.0
-# They also need a typical coordinate of the gradient to be this many times ε.
-LEAST_GRADIENT = 100.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,24 +95,19 @@ class Normaliser(Update):
         # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
         return (elapsed / rtol) ** 2
 
-    def _caution(self, setting: Setting, course: Course) -> str | None:
-        d, squared_gradient = setting.dimension, setting.mean * course.squared_slopes.min()
-        if (
-            d
-            and self.beta
-            and self.mode != MODE_CONCEPTUAL
-            and d * (1 - self.beta) < LEAST_MEMORIES
-        ):
-            return (
-                f"its equations need d·(1 − β) ≫ 1, but that is {d * (1 - self.beta):.2g}; use a "
-                "smaller beta or a larger d, or trust simulate instead"
-            )
-        if 0 < squared_gradient < (LEAST_GRADIENT * EPSILON) ** 2:
-            return (
-                f"its equations leave out ε = {EPSILON:g}, but the gradient's coordinates fall to "
-                f"about {math.sqrt(squared_gradient):.2g}; trust simulate instead"
-            )
-        return None
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
+        gradients = np.sqrt(setting.mean * course.squared_slopes)
+        yield (
+            f"they leave out ε = {EPSILON:g}, but the gradient's coordinates fall to about "
+            f"{gradients.min():.2g}",
+            np.where(gradients > 0, 20 * EPSILON / gradients, 0.0),
+        )
+        if not (d := setting.dimension):
+            return
+        if self.beta and self.mode != MODE_CONCEPTUAL:
+            memories = d * (1 - self.beta)
+            yield f"they need d·(1 − β) ≫ 1, but that is {memories:.2g}", 2 / memories
+        yield from coordinate_gaps(setting, course, self.response)
 
 
 class Coordinatewise(Rule):

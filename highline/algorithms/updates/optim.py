@@ -18,7 +18,7 @@ from highline.base import checks
 class Optimiser(Rule):
     """A change of units, from PyTorch's to ours. It needs the problem's dimension."""
 
-    lr: float
+    lr: float = 1e-3
     schedule: Callable[[Any], float] | None = dataclasses.field(default=None, kw_only=True)
 
     _shows_defaults = False
@@ -96,7 +96,6 @@ class Adam(Optimiser):
         schedule: As for `SGD`.
     """
 
-    lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0

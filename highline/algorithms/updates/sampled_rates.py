@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from highline.algorithms.rules.base import Quantities, Rule
-from highline.algorithms.updates.base import BatchFactor, Course, Response, Setting, Update
+from highline.algorithms.updates.base import BatchFactor, Course, Gaps, Response, Setting, Update
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.models.batches import Batch, fall, mean_loss
@@ -120,18 +120,17 @@ class Armijo(SampledRate):
         passing = gammainc(spread**-2, limit / rates / spread**2)
         return rates, passing - np.append(0.0, passing[:-1])
 
-    def _caution(self, setting: Setting, course: Course) -> str | None:
-        if caution := super()._caution(setting, course):
-            return caution
+    def _gaps(self, setting: Setting, course: Course) -> Gaps:
+        yield from super()._gaps(setting, course)
+        if not setting.spread:
+            return
         if not setting.least_squares:
-            return (
-                "on a loss other than least squares, its equations have been 5% off at d = 500; "
-                "check it with simulate"
-            )
+            varying = math.sqrt(setting.spread) / setting.mean
+            yield "a line search on this loss ties in some batches", 4 * varying
+            return
         rates, chances = self._law(setting.mean, setting)
         if len(tied := rates[chances > TIE]) > 1 and self.shrink < 0.8:
-            return (
-                f"the search is near a tie between the rates {tied[0]:.3g} and {tied[1]:.3g}, and "
-                "there its equations have been 5% off; change max_rate, or check it with simulate"
+            yield (
+                f"the search is near a tie between the rates {tied[0]:.3g} and {tied[1]:.3g}",
+                0.25,
             )
-        return None

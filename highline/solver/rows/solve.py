@@ -7,15 +7,13 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
-from highline.algorithms.updates.base import Coefficients, updates_of
+from highline.algorithms.updates.base import Coefficients
 from highline.algorithms.updates.compiled import Stack, compile_chain, stack_of
-from highline.algorithms.updates.shared_scale import StandIn, stand_in_for
 from highline.base import limits
 from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
 from highline.problem.data import Data
 from highline.results.curves import flushed
-from highline.results.times import times_at
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -31,10 +29,9 @@ from highline.solver.request import (
     Request,
     Solution,
 )
-from highline.solver.rows.cautions import echo_caution, shuffle_caution, stand_in_caution
-from highline.solver.rows.forms import Quadratic
+from highline.solver.rows.forms import Quadratic, form_of
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
-from highline.solver.rows.tables import Tables, statistic_of, tables_of
+from highline.solver.rows.tables import Tables, tables_of
 from highline.training import Training
 
 # Every step is taken, at about a microsecond each.
@@ -53,29 +50,27 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     assert isinstance(data, Data)
     _require_few_steps(request.times[-1])
     steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
-    d, stand_in = data.dimension, _stand_in(training, data)
-    tables, solved = tables_of(data, bool(stand_in)), stand_in.rule if stand_in else training.rule
-    updates = updates_of(solved, training.batch_size)
+    d, tables, updates = data.dimension, tables_of(data), training.updates
     stack = stack_of(updates)
-    model, k = _model(training, data, tables, stack, stand_in), len(stack.start)
-    state, readouts = _first_state(model), _readouts(request, data, tables)
+    model, k = _model(training, data, tables, stack), len(stack.start)
+    state, readouts = _first_state(model), _readouts(request, tables)
     rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
     chain = compile_chain(updates, stack, "_matrices", rows)
     rule = rule_state(
-        *compiled_with_reads(solved), model.mean, float(np.sum(tables.modes.values**2)) / d
+        *compiled_with_reads(training.rule), model.mean, float(np.sum(tables.modes.values**2)) / d
     )
 
     table = np.full((DISTANCE + len(readouts), len(steps)), np.inf)
-    clock, done, horizon = state.clock[0], 0, float(training.times.max())
+    clock, done = state.clock[0], 0
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
-        times = times_at(np.arange(first, min(first + SLICE_STEPS, due[-1] + 1)), d, horizon)
+        factors = training.timetable.between(first, min(first + SLICE_STEPS, due[-1] + 1))
         record = Record(due, np.empty((len(due), len(state.seen))), np.empty(len(due)))
         clock["recorded"] = 0
-        take_steps(model, state, rule, chain, rows, record, training.timetable.over(times))
+        take_steps(model, state, rule, chain, rows, record, factors)
         count = int(clock["recorded"])
         out = table[:, done : done + count]
-        out[RATE] = stand_in.gamma if stand_in else record.rates[:count]
+        out[RATE] = record.rates[:count]
         _describe(*_moments(model, record.columns[:count]), tables, readouts, out)
         done += count
         report(int(clock["step"]) / d)
@@ -84,15 +79,8 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     if clock["status"] == STALLED:
         raise rule_failure(training.rule, rule, clock["rate"], step / d)
     status = FINISHED if done == len(steps) else DIVERGED
-    rate = clock["largest_total"] / max(min(-(-model.rows // model.batch_size), step), 1)
     taken, b22 = min(step, int(steps[-1])), float(data.values @ data.star**2)
-    cautions = (
-        stand_in_caution(training, stand_in, model.mean)
-        if stand_in
-        else echo_caution(training, data, rate),
-        shuffle_caution(training, data, clock["gain"], taken),
-    )
-    solution = Solution(flushed(table[:, index]), status, step / d, taken, 0.0, cautions=cautions)
+    solution = Solution(flushed(table[:, index]), status, step / d, taken, 0.0, gain=clock["gain"])
     return Answer(solution, len(model.values), b22, model.floor / 2)
 
 
@@ -106,22 +94,7 @@ def _require_few_steps(steps: float) -> None:
     limits.require_time(STEP_COST * steps, f"predicting {steps:.3g} steps on real rows")
 
 
-def _stand_in(training: Training, data: Data) -> StandIn | None:
-    """What is solved in place of a coordinate-wise rule."""
-    if all(update._isotropic for update in training.updates):
-        return None
-    if stand_in := stand_in_for(training.rule, data.dimension, len(data._fit.star)):
-        return stand_in
-    raise ValueError(
-        f"no equations are known for {training.rule!r} on real rows. Of the rules that act on each "
-        "coordinate, only Adam, RMSprop and an AdaGrad that starts from 0 have any, and only with "
-        "decoupled weight decay, as in AdamW; use simulate"
-    )
-
-
-def _model(
-    training: Training, data: Data, tables: Tables, stack: Stack, stand_in: StandIn | None
-) -> Model:
+def _model(training: Training, data: Data, tables: Tables, stack: Stack) -> Model:
     nodes, floor = tables.nodes, data.residual_std**2
     start = np.repeat(np.eye(len(tables.directions))[0], len(nodes.values))
     return Model(
@@ -138,7 +111,6 @@ def _model(
         rows=len(data.features),
         batch_size=training.batch_size,
         shuffle=training.shuffle,
-        shrinking=stand_in.gamma * stand_in.weight_decay / data.dimension if stand_in else 0.0,
         positions=stack.start,
         reported=stack.reported,
         optimum=0 * start,
@@ -175,13 +147,12 @@ def _moments(model: Model, columns: Floats) -> tuple[Floats, Floats]:
     return blocks[:, k : k + len(model.start) // count], variances
 
 
-def _readouts(request: Request, data: Data, tables: Tables) -> list[Quadratic]:
+def _readouts(request: Request, tables: Tables) -> list[Quadratic]:
     """The table's rows from the distance on."""
-    readouts, values = [tables.distance], data._fit.values
-    points = np.append(values, data.values.min())  # The last is 0 if there is a null space.
+    readouts = [tables.distance]
     for name, q in request.statistics.items():
-        weights = on_array(f"statistics[{name!r}]", q, points)
-        readouts.append(statistic_of(data, *tables[:3], weights[:-1], weights[-1]))
+        weights = on_array(f"statistics[{name!r}]", q, tables.modes.values)
+        readouts.append(Quadratic(form_of(weights, tables.nodes, tables.directions)))
     return readouts + ([tables.test] if tables.test else [])
 
 

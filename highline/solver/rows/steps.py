@@ -34,8 +34,6 @@ CLOCK = np.dtype(
         ("step", int),
         ("recorded", int),
         ("rate", float),  # the rule's own, before the schedule
-        ("epoch_total", float),  # of the rates in this epoch so far
-        ("largest_total", float),  # over any epoch
         ("gain", float),  # the furthest that the gain has been from 1
     ]
 )
@@ -62,7 +60,6 @@ class Model(NamedTuple):
     rows: int
     batch_size: int
     shuffle: bool
-    shrinking: float  # A step also takes this share of X, times the schedule.
     positions: Floats  # e
     reported: int
     # Flattened means that stand for X* and for X₀:
@@ -114,8 +111,6 @@ def take_steps(
     for factor in factors:
         t, within = clock.step / model.dimension, clock.step % epoch_steps
         size = model.batch_size
-        if within == 0:
-            clock.epoch_total = 0.0
         if model.shuffle:
             size = min(size, model.rows - within * size)
             if within == 0:
@@ -140,14 +135,11 @@ def take_steps(
             clock.status = DIVERGED if loss > ALARMING and not clock.rate < 0 else STALLED
             return
         rate = factor * clock.rate
-        clock.epoch_total += rate
-        clock.largest_total = max(clock.largest_total, clock.epoch_total)
 
         for c in range(k + 1):
             rows.direction[c] = c == k
         apply(updates, Instant(t, h, rate, float(model.batch_size), loss / model.batch_size), rows)
         assign(rows.slopes[0], -rate, rows.direction)
-        rows.slopes[0, 0] -= factor * model.shrinking / h
         _advance(model, state, rows, gain, size)
         clock.step += 1
         for a in range(0 if clock.step % FLUSH_STEPS else k):

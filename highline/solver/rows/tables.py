@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.base import limits
 from highline.base.arrays import Floats
 from highline.problem.data import Data
-from highline.problem.fit import Fit, fit
+from highline.problem.fit import Fit
 from highline.solver.rows.forms import Form, Quadratic, form_of, slope_of
 from highline.solver.rows.nodes import Nodes, nodes_of
 from highline.solver.rows.noise import Echoes, Noise, noise_of
+
+POWER_STEPS = 12
 
 
 class Tables(NamedTuple):
@@ -23,49 +24,25 @@ class Tables(NamedTuple):
     cross: Floats  # the weights of the mean in (X − X*)ᵀKX*
     distance: Quadratic
     test: Quadratic | None
+    stretch: float  # the most that any direction's mean square is larger in the test rows
 
 
-def tables_of(data: Data, rescaled: bool = False) -> Tables:
-    """The modes are those of K or, if `rescaled`, of the features divided by K_ii^(1/4)."""
-    if rescaled not in data._tables:
-        data._tables[rescaled] = _built(data, _rescaled(data) if rescaled else data._fit)
-    tables: Tables = data._tables[rescaled]
+def tables_of(data: Data) -> Tables:
+    if not data._tables:
+        data._tables[Tables] = _built(data, data._fit)
+    tables: Tables = data._tables[Tables]
     return tables
 
 
-def statistic_of(
-    data: Data, modes: Fit, nodes: Nodes, directions: Floats, weights: Floats, in_null_space: float
-) -> Quadratic:
-    """(X − X*)ᵀq(K)(X − X*), where q has these `weights` at the modes of K itself."""
-    own = data._fit
-    if modes is own:
-        return Quadratic(form_of(weights, nodes, directions))
-    # The rescaled problem's optimum differs from X* within the null space.
-    offset = modes.star @ modes.basis.T - own.star @ own.basis.T
-    rank = np.count_nonzero(own.values)
-    inside, gaps = modes.basis.T @ own.basis[:, :rank], weights[:rank] - in_null_space
-    matrix = inside * gaps @ inside.T + in_null_space * modes.basis.T @ modes.basis
-    slope = slope_of(2 * in_null_space * offset @ modes.basis, nodes, directions)
-    constant = in_null_space * float(np.vdot(offset, offset))
-    return Quadratic(form_of(matrix, nodes, directions), slope, constant)
-
-
-def _rescaled(data: Data) -> Fit:
-    rows = data.features
-    limits.require_memory(2 * rows.nbytes, "rescaling the features")
-    diagonal = np.einsum("ij,ij->j", rows, rows) / len(rows)
-    scales = np.where(diagonal > 0, diagonal, 1.0) ** -0.25
-    solved = fit(rows * scales, data.labels, data.x0 / scales, len(rows), data.precision)
-    return solved._replace(basis=scales[:, None] * solved.basis)
-
-
 def _built(data: Data, modes: Fit) -> Tables:
-    nodes, basis, test = nodes_of(modes.values), modes.basis, None
+    nodes, basis, test, stretch = nodes_of(modes.values), modes.basis, None, 0.0
     directions = np.array([modes.error, modes.error + modes.star][: 1 + bool(data.x0.any())])
     if held_out := data._held_out:
-        form = form_of(basis.T @ held_out.covariance @ basis / 2, nodes, directions)
+        covariance = held_out.bent(basis.T) @ basis
+        form = form_of(covariance / 2, nodes, directions)
         slope = slope_of(held_out.gradient @ basis, nodes, directions)
         test = Quadratic(form, slope, held_out.first_risk, about_start=True)
+        stretch = _stretch(covariance, modes.values)
     return Tables(
         modes,
         nodes,
@@ -73,6 +50,17 @@ def _built(data: Data, modes: Fit) -> Tables:
         *noise_of(data.features, modes, nodes, directions),
         energy=form_of(modes.values, nodes, directions),
         cross=slope_of(modes.values * modes.star, nodes, directions),
-        distance=statistic_of(data, modes, nodes, directions, np.ones(len(data._fit.values)), 1.0),
+        distance=Quadratic(form_of(np.ones(len(modes.values)), nodes, directions)),
         test=test,
+        stretch=stretch,
     )
+
+
+def _stretch(covariance: Floats, values: Floats) -> float:
+    """The largest eigenvalue of the test covariance in the units of K, by the power method."""
+    scales = np.divide(1, np.sqrt(values), out=np.zeros(len(values)), where=values > 0)
+    vector, length = np.ones(len(values)), 0.0
+    for _ in range(POWER_STEPS):
+        vector = scales * (covariance @ (scales * vector))
+        vector /= (length := float(np.linalg.norm(vector))) or 1.0
+    return length

@@ -1,0 +1,245 @@
+"""A rule's schedules over one run, in the form that the engines read."""
+
+import bisect
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.schedules import InSteps
+from highline.algorithms.rules.shapes import Shape
+from highline.base import checks
+from highline.base.arrays import Floats
+from highline.base.frozen import brief
+from highline.numerics.breaks import TooRough, breaks_of_function, breaks_of_table
+
+# A user's function is called at every step of a run that has no more than this.
+LONGEST_TABLE = 10**7
+# Otherwise, it is searched for jumps at this many times, or at this many steps.
+SAMPLED_TIMES, SAMPLED_STEPS = 2**14, 2**20
+# A formula that ends at 0, such as 1 − t/T, may round to slightly less.
+ROUNDING = 1e-15
+# Between whole steps, a function of the step is interpolated through this many of them.
+STENCIL = 6
+CHUNK = 2**16
+
+
+class Timetable:
+    """The product of all of a rule's schedules, from t = 0 to `horizon`.
+
+    With a dimension `d`, the run takes real steps, and a user's function is read only at those.
+    """
+
+    def __init__(self, rule: Rule, horizon: float, d: int | None = None) -> None:
+        self._horizon, self._d, self._declared = horizon, d, declared_breaks(rule)
+        self._shapes: list[Callable[[Any], Any]] = []
+        self._users: list[_OfTime] = []
+        for function in (schedule.function for schedule in rule._schedules()):
+            if _phases_of(function) is not None:
+                self._shapes.append(function)
+            elif isinstance(function, InSteps):
+                self._users.append(_OfStep(function.function, horizon, function.dimension, True))
+            else:
+                user = _OfStep(function, horizon, d, False) if d else _OfTime(function, horizon)
+                self._users.append(user)
+
+    def __bool__(self) -> bool:
+        return bool(self._shapes or self._users)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether reading it calls a user's function again, since the run has no table of it."""
+        return not all(user.has_table for user in self._users)
+
+    @functools.cached_property
+    def breaks(self) -> list[float]:
+        """Sorted times between which it is smooth, with no feature that a solver could skip."""
+        found = (t for user in self._users for t in user.breaks(self._declared).tolist())
+        return sorted({*self._declared, *found})
+
+    def at(self, t: float) -> float:
+        """The solver calls this thousands of times, and NumPy is slow on single numbers."""
+        factor = 1.0
+        for shape in self._shapes:
+            factor *= shape(t)
+        for user in self._users:
+            factor *= user.at(t)
+        return factor
+
+    def over(self, times: Floats) -> Floats:
+        factors = np.ones(len(times))
+        for shape in self._shapes:
+            factors *= shape(times)
+        for user in self._users:
+            factors *= user.over(times)
+        return factors
+
+    def between(self, first: int, end: int) -> Floats:
+        """The factors of the real steps from `first` up to `end`."""
+        assert self._d
+        if not self:
+            return np.ones(end - first)
+        # Rounding must not take a time past the horizon, where a schedule may end.
+        return self.over(np.minimum(np.arange(first, end) / self._d, self._horizon))
+
+
+def phases_of(rule: Rule) -> list[float]:
+    """The breaks of our own schedules, between which a plot needs points."""
+    return sorted({t for each in rule._schedules() for t in _phases_of(each.function) or ()})
+
+
+def declared_breaks(rule: Rule) -> list[float]:
+    """Those, and the ones that the user listed. Finding them calls none of a user's code."""
+    return sorted({*phases_of(rule), *(t for each in rule._schedules() for t in each.breaks)})
+
+
+def _phases_of(function: object) -> Sequence[float] | None:
+    """The breaks of one of our own schedules, or `None` for a user's function."""
+    if isinstance(function, InSteps) and isinstance(function.function, Shape):
+        return [steps / function.dimension for steps in function.function.breaks]
+    return function.breaks if isinstance(function, Shape) else None
+
+
+class _OfTime:
+    """A user's function of t, in the limit of large d."""
+
+    has_table = False
+
+    def __init__(self, function: Callable[[Any], Any], horizon: float) -> None:
+        self._function, self._horizon = function, horizon
+
+    def at(self, t: float) -> float:
+        return self._checked(self._call([t])[0], t)
+
+    def over(self, times: Floats) -> Floats:
+        return self._values(times.tolist())
+
+    def breaks(self, declared: Sequence[float]) -> Floats:
+        if not self._horizon:
+            return np.zeros(0)
+        return self._search(self.over, self._horizon, SAMPLED_TIMES, declared)
+
+    def _search(self, *arguments: Any) -> Floats:
+        try:
+            return breaks_of_function(*arguments)
+        except TooRough:
+            raise ValueError(
+                f"the schedule {brief(self._function)} jumps too often for its jumps to be found; "
+                "list their times in `breaks`, or make it smooth"
+            ) from None
+
+    def _values(self, arguments: Sequence[Any]) -> Floats:
+        returned = self._call(arguments)
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):
+            values = np.array(returned).reshape(len(returned))
+            if values.dtype.kind in "biuf" and np.all((values >= -ROUNDING) & (values < math.inf)):
+                return np.maximum(values, 0.0, dtype=float)
+        return np.array(list(map(self._checked, returned, arguments)), float)
+
+    def _call(self, arguments: Sequence[Any]) -> list[Any]:
+        returned: list[Any] = []
+        try:
+            returned.extend(map(self._function, arguments))
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            where = self._place(arguments[len(returned)])
+            raise ValueError(
+                f"the schedule {brief(self._function)} failed at {where}: {error}"
+            ) from error
+        return returned
+
+    def _checked(self, value: Any, argument: float) -> float:
+        with contextlib.suppress(TypeError, ValueError):
+            number = checks.plain(value)
+            number = number.item() if isinstance(number, np.ndarray | np.generic) else number
+            number = float(number) if isinstance(number, bool) else number
+            return max(checks.number("", number, at_least=-ROUNDING), 0.0)
+        raise ValueError(
+            f"the schedule {brief(self._function)} returned {value!r} at {self._place(argument)}, "
+            "but must return a finite number, at least 0"
+        )
+
+    def _place(self, argument: float) -> str:
+        return f"t = {argument}"
+
+
+class _OfStep(_OfTime):
+    """A user's function that is called only at whole steps: with the step, or else with its t."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], horizon: float, d: int, takes_steps: bool
+    ) -> None:
+        super().__init__(function, horizon)
+        self._d, self._takes_steps = d, takes_steps
+        self._count = max(math.floor(horizon * d * (1 + 1e-14)), 1)
+        self.has_table = self._count <= LONGEST_TABLE
+        self._stretches: list[float] | None = None
+
+    @functools.cached_property
+    def _table(self) -> Floats:
+        ends = [*range(0, self._count, CHUNK), self._count]
+        chunks = [self._evaluated(np.arange(*pair)) for pair in itertools.pairwise(ends)]
+        return np.asarray(np.concatenate(chunks))
+
+    @functools.cached_property
+    def _after_last(self) -> float:
+        """The factor that a result shows at its last time. No step uses it, so none need exist."""
+        with contextlib.suppress(ValueError):
+            if not self._takes_steps:
+                return float(self._evaluated(np.array([float(self._count)]))[0])
+        return float(self._taken(np.array([self._count - 1.0]))[0])
+
+    def _evaluated(self, steps: Any) -> Floats:
+        if self._takes_steps:
+            return self._values(list(map(int, steps.tolist())))
+        return self._values(np.minimum(steps / self._d, self._horizon).tolist())
+
+    def _taken(self, steps: Floats) -> Floats:
+        return self._table[steps.astype(np.int64)] if self.has_table else self._evaluated(steps)
+
+    def at(self, t: float) -> float:
+        steps = t * self._d
+        if not abs(steps - (step := round(steps))) <= 1e-14 * steps:
+            return self._interpolated(steps)
+        if step >= self._count:
+            return self._after_last
+        return self._table.item(step) if self.has_table else self._evaluated(np.r_[step]).item()
+
+    def over(self, times: Floats) -> Floats:
+        steps = (times * self._d).round()
+        taken = (np.abs(times * self._d - steps) <= 1e-14 * steps) & (steps < self._count)
+        values = np.empty(len(times))
+        values[taken] = self._taken(steps[taken])
+        values[~taken] = [self.at(t) for t in times[~taken].tolist()]
+        return values
+
+    def breaks(self, declared: Sequence[float]) -> Floats:
+        known = [float(math.ceil(t * self._d * (1 - 1e-14))) for t in declared]
+        if self.has_table:
+            steps = breaks_of_table(self._table)
+        else:
+            steps = self._search(self._taken, self._count - 1.0, SAMPLED_STEPS, known, 1.0)
+        self._stretches = sorted({0.0, *steps.tolist(), *known, math.inf})
+        return steps / self._d
+
+    def _interpolated(self, steps: float) -> float:
+        """For the limit of large d: Lagrange's polynomial, from the steps of one smooth stretch."""
+        if self._stretches is None:
+            self.breaks(())
+        assert self._stretches
+        place = bisect.bisect(self._stretches, min(steps, self._count - 1))
+        first, end = self._stretches[place - 1], min(self._stretches[place], self._count)
+        first = max(first, min(math.ceil(steps - STENCIL / 2), end - STENCIL))
+        nodes = np.arange(first, min(first + STENCIL, end))
+        unit = np.eye(len(nodes))
+        ratios = np.where(unit, 1.0, (steps - nodes) / (nodes[:, None] - nodes + unit))
+        return max(float(ratios.prod(axis=1) @ self._taken(nodes)), 0.0)
+
+    def _place(self, argument: float) -> str:
+        if self._takes_steps:
+            return f"step {argument}"
+        return f"step {round(argument * self._d)}, where t = {argument}"

@@ -1,0 +1,141 @@
+"""What the methods that solve equations share: from a question to a request, and to its curves."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from highline.algorithms.rules.compiled import compiled_with_reads
+from highline.base.arrays import Floats
+from highline.base.errors import SolverError
+from highline.base.progress import Progress
+from highline.methods.base import Answer, Method, Question
+from highline.methods.gaps import Gap, Path, doubt_of, path_of, probe_times
+from highline.models.preparation import EXCESS_FLOOR
+from highline.problem.problem import Problem
+from highline.results.curves import Prediction, covariance_of
+from highline.results.times import whole_steps
+from highline.solver import request as solver
+from highline.solver.refinement import solve_to_tolerance
+from highline.solver.request import CROSS, DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
+from highline.solver.setting import setting_of, within
+from highline.training import Training
+
+
+class Equations(Method):
+    """A subclass says where its equations apply, and how large their gaps to real runs may be."""
+
+    takes_steps: ClassVar[bool]
+
+    def gaps(self, path: Path) -> Iterator[Gap]:
+        """Each reason for a gap, with its size along the path."""
+        raise NotImplementedError
+
+    def obstacle(self, question: Question) -> str | None:
+        for update in question.training.updates:
+            if not update._has_equations():
+                return f"no equations are known for {type(update).__name__}"
+        return None
+
+    def request(self, question: Question) -> Request:
+        training = question.training
+        d, times = training.problem.dimension if self.takes_steps else None, np.sort(training.times)
+        times, step_time = (whole_steps(times, d), 1 / d) if d else (times, 0.0)
+        setting = setting_of(training) if training.updates else None
+        return Request(
+            within(training, setting) if setting else training,
+            *compiled_with_reads(training.rule),
+            times,
+            step_time,
+            question.rtol,
+            self.name == "contour",
+            question.statistics,
+            setting,
+        )
+
+    def integrate(self, request: Request, report: Callable[[float], None]) -> solver.Answer:
+        return solve_to_tolerance(request, report)
+
+    def solve(self, question: Question) -> Answer:
+        training, asked = question.training, question.training.times
+        is_judged = question.is_judged and not self.is_exact(question)
+        # Whether the equations hold at the end depends on all that came before.
+        probes = probe_times(training) if is_judged else asked[:0]
+        times = np.append(asked, probes) if is_judged else asked
+        request = self.request(question.at(times) if is_judged else question)
+        if is_judged and training.problem.dimension:
+            request = request._replace(observes=True)
+
+        horizon = request.time_of(request.times[-1])
+        with Progress(math.log1p(horizon), "predict", question.progress) as bar:
+
+            def report(reached: float) -> None:
+                question.heartbeat()
+                bar.reach(math.log1p(reached))
+
+            found = self.integrate(request, report)
+
+        table = _finished_table(request, found)
+        if is_judged or not (times[1:] >= times[:-1]).all():
+            places = np.argsort(np.argsort(times, kind="stable"))
+            table = table[:, places[: len(asked)]]
+        curve = self._prediction(question, found, np.ascontiguousarray(table))
+        if not is_judged:
+            return Answer(curve)
+        path = path_of(question, request, found, places[len(asked) :])
+        return Answer(curve, doubt_of(path, self.gaps(path)))
+
+    def _prediction(self, question: Question, found: solver.Answer, table: Floats) -> Prediction:
+        training, solution = question.training, found.solution
+        excess, has_test = np.maximum(table[EXCESS], 0.0), len(question.statistics) + STATISTICS
+        return Prediction(
+            t=training.times,
+            risk=found.minimum + excess,
+            excess_risk=excess,
+            learning_rate=table[RATE],
+            squared_distance=table[DISTANCE] if found.has_distance else np.nan * excess,
+            covariance=covariance_of(table[VARIANCE], table[CROSS], found.b22),
+            statistics=dict(zip(question.statistics, table[STATISTICS:], strict=False)),
+            problem=training.problem,
+            rule=question.rule,
+            batch_size=training.batch_size,
+            shuffle=training.shuffle,
+            test_risk=table[-1] if len(table) > has_test else None,
+            _counts_steps=training.counts_steps,
+            method=self.name,
+            rtol=question.rtol,
+            diverged_at=solution.time if solution.status == solver.DIVERGED else None,
+            steps=solution.steps,
+            nodes=found.nodes,
+            _is_exact=self.is_exact(question),
+        )
+
+
+def _finished_table(request: Request, found: solver.Answer) -> Floats:
+    """The solution's table, with the schedule in its rates."""
+    training: Training = request.training
+    table = live = found.solution.table
+    if found.solution.status == solver.DIVERGED:
+        live = table[:, : np.count_nonzero(table[EXCESS] < math.inf)]
+    reached = request.times[: live.shape[1]]
+    if request.step_time:
+        reached = np.minimum(reached / (training.problem.dimension or 1), training.times.max())
+    if training.timetable:
+        live[RATE] *= training.timetable.over(reached)
+    _require_sound(live, reached, training.problem, found.minimum)
+    return table
+
+
+def _require_sound(table: Floats, times: Floats, problem: Problem, minimum: float) -> None:
+    """A last guard: the dense output is evaluated at points that no step has tested."""
+    least = table.min(axis=1, initial=0.0).tolist()  # A NaN is carried along.
+    if least[RATE] < 0 or math.isnan(sum(least)):
+        t = float(times[np.isnan(table).any(axis=0) | (table[RATE] < 0)][0])
+        raise SolverError(f"the rule or the loss gave NaN or a negative rate at t = {t:.6g}", t)
+    if least[EXCESS] < (lowest := -1e3 * EXCESS_FLOOR * max(1.0, abs(minimum))):
+        raise SolverError(
+            f"the risk of {problem.loss!r} fell below what was taken for its minimum, "
+            f"{minimum:.9g}; define minimum(self, moments) on the loss",
+            float(times[table[EXCESS] < lowest][0]),
+        )

@@ -1,0 +1,255 @@
+"""How far equations may be from the mean of real runs, estimated from their own solution.
+
+The equations put a mean in the place of each random number that a step depends on. To first order,
+the gap that this leaves is that number's relative variance, times the risk's sensitivity to it.
+Each estimate here is such a product. The constants make them bounds on every case that
+`python -m validation.gaps` measures, and real runs decide wherever they pass 5%.
+"""
+
+import math
+import types
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from highline.algorithms.rules.averaging import averaging_caution
+from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.updates.base import Course, Setting, factor_among
+from highline.base.arrays import Floats, Integers
+from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Doubt, Question
+from highline.problem.random_features import RandomFeatures
+from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Answer, Request
+from highline.solver.setting import largest_share, setting_of
+from highline.training import Training
+
+# The estimates are cautious, so a method that the user named warns only from this size on.
+WARNED_GAP = 4 * PROMISED_GAP
+KNOWN_IN_ADVANCE = {"t", "mean_eigenvalue", "mean_squared_eigenvalue"}
+PROBES = 24  # evenly spaced, and as many again that are spaced evenly in the logarithm
+# The relative change in a sample's size by which a rule's response to it is measured.
+NUDGE = 0.01
+
+
+class Gap(NamedTuple):
+    reason: str
+    size: Floats | float  # relative, at each point of a path
+
+
+class Path(NamedTuple):
+    """A solution at the probes that it reached, in their order. The first is t = 0."""
+
+    question: Question
+    request: Request
+    found: Answer
+    columns: Integers  # of the solution's table
+    times: Floats
+    table: Floats
+    elapsed: Floats  # u = ∫γ
+    steepness: Floats  # |d log(what was promised)/d log u|
+    counts: Floats  # 1 where what was promised is not yet negligible, and otherwise 0
+
+    @property
+    def rates(self) -> Floats:
+        return np.asarray(self.table[RATE])
+
+    @property
+    def risks(self) -> Floats:
+        return np.asarray(self.found.minimum + self.table[EXCESS])
+
+    @property
+    def seen(self) -> Quantities:
+        """What the rule saw. Each field is an array."""
+        return Quantities(*self.observed.T[: len(Quantities._fields)])
+
+    @property
+    def observed(self) -> Floats:
+        assert self.found.solution.observed is not None
+        return self.found.solution.observed[self.columns]
+
+
+def probe_times(training: Training) -> Floats:
+    """Times that resolve a whole run: its first steps, its end, and its schedule's phases."""
+    horizon = float(training.times.max())
+    if not (d := training.problem.dimension):
+        return np.array([0.0, horizon])
+    last = max(horizon * d, 1.0)
+    breaks = np.array(training.timetable.breaks) * d
+    steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES), np.ceil(breaks)]
+    if len(breaks) > PROBES:  # Of a rough schedule's breaks, the highest matter.
+        highest = np.argsort(training.timetable.over(np.minimum(breaks / d, horizon)))[-PROBES:]
+        steps = np.r_[steps[: 2 * PROBES], np.ceil(breaks[highest])]
+    return np.unique(np.minimum(steps.round() / d, horizon))
+
+
+@np.errstate(all="ignore")
+def path_of(question: Question, request: Request, found: Answer, columns: Integers) -> Path:
+    columns = columns[np.isfinite(found.solution.table[EXCESS, columns])]
+    table, times = found.solution.table[:, columns], request.times[columns] * request.time_of(1.0)
+    rates = table[RATE]
+    elapsed = np.r_[0.0, np.cumsum(np.diff(times) * (rates[1:] + rates[:-1]) / 2)][: len(times)]
+    values = table[EXCESS]
+    if "excess_risk" not in question.promised:
+        values = values + found.minimum - question.floor
+    least = NEGLIGIBLE * values[:1].sum() + 1e-300
+    moves = np.abs(np.diff(np.log(np.maximum(values, least))))
+    # An oscillation is steep at times, but the curve cannot move by more than it has in all.
+    slopes = np.fmin(moves / np.log(elapsed[1:] / elapsed[:-1]), np.cumsum(moves))
+    counts = np.r_[1.0, np.maximum(values[1:], values[:-1]) > least][: len(times)]
+    steepness = np.r_[0.0, slopes][: len(times)]
+    return Path(question, request, found, columns, times, table, elapsed, steepness, counts)
+
+
+@np.errstate(all="ignore")
+def doubt_of(path: Path, gaps: Iterable[Gap]) -> Doubt | None:
+    """The largest of the `gaps`, if together they may pass what is promised."""
+    horizon = float(path.question.training.times.max())
+    if not len(path.times):
+        return None
+    found = list(gaps)
+    sizes = np.array([np.where(path.counts, gap.size, 0.0) for gap in found] or [0 * path.counts])
+    sizes = np.nan_to_num(sizes, nan=math.inf, posinf=math.inf)
+    (doubtful,) = np.nonzero((total := sizes.sum(axis=0)) > PROMISED_GAP)
+    if not len(doubtful):
+        return None
+    until = path.times[doubtful[-1] + 1] if doubtful[-1] + 1 < len(total) else horizon
+    reason = found[int(sizes.max(axis=1).argmax())].reason
+    return Doubt(reason, float(sizes.max()), min(float(until), horizon))
+
+
+def of_algorithm(path: Path) -> Iterator[Gap]:
+    """The conditions that a rule or an update sets itself. Some of them fail at every d."""
+    request = path.request
+    if reason := averaging_caution(request.training.rule):
+        yield Gap(reason, math.inf)
+    if request.training.is_plain:
+        return
+    # I/B is 2R/B on least squares, which is near enough on other losses.
+    slopes = 2 * np.abs(path.risks) / request.training.batch_size
+    share = path.table[EXCESS] / np.abs(path.risks)
+    course = Course(path.times, path.rates, slopes, share, largest_share(request))
+    for update in request.training.updates:
+        for reason, size in update._gaps(request.setting, course):
+            yield Gap(reason, size)
+
+
+def of_gaussian_samples(path: Path) -> Iterator[Gap]:
+    """Those, and what the scatter of single runs adds at a finite d."""
+    for gap in of_algorithm(path):
+        yield gap._replace(size=gap.size * (1 + path.steepness / 4))
+    training = path.request.training
+    if not training.problem.dimension:
+        return
+    setting, loss = setting_of(training, with_spread=True), training.problem.loss
+    reads = path.request.reads - KNOWN_IN_ADVANCE
+    scatter, rate_variance = _scatter(path, setting), np.zeros(len(path.times))
+    if reads or not setting.least_squares or not training.is_plain:
+        yield Gap(
+            "single runs scatter widely, since few directions carry the risk or the steps are long",
+            loss._roughness * scatter * (1 + _e_folds(path)),
+        )
+    if reads & {"squared_gradient", "squared_sample"}:
+        bias, rate_variance = _rate_noise(path, setting)
+        yield Gap(
+            "single samples move the learning rate too far",
+            2 * bias * (1 + path.steepness) + rate_variance * (1 + path.steepness) ** 2,
+        )
+    if not loss._is_convex:
+        b22, overlap = path.found.b22, path.found.b22 + path.table[CROSS]
+        length = b22 + 2 * path.table[CROSS] + path.table[VARIANCE]
+        secants = np.where(length > 1e-15 * b22, length * b22 / overlap**2, 0.0)
+        yield Gap(
+            "X passes near a saddle, which each run leaves at a time of its own",
+            10 * np.maximum.accumulate((scatter + 1 / training.problem.dimension) * secants),
+        )
+    if isinstance(features := training.problem.spectrum, RandomFeatures):
+        yield _random_features(path, features)
+
+
+def _scatter(path: Path, setting: Setting) -> Floats:
+    """The relative variance of a run's risk, which is about γ·λ_max·A/(dB)."""
+    training, seen, rates = path.request.training, path.seen, path.rates
+    slopes = seen.squared_slope * setting.batch_size
+    curvature = np.abs(seen.curvature)
+    if not setting.least_squares:  # Where the loss is flat, the noise itself sets the scale.
+        curvature = np.maximum(curvature, slopes / (2 * np.abs(seen.risk) + 1e-300))
+    factor = factor_among(training.updates)
+    if factor and not factor._is_rate:
+        rates = rates * factor._response(slopes + 1e-300, setting.mean, setting).curvature
+    if not all(update._isotropic for update in training.updates):
+        rates = rates / np.sqrt(setting.largest * seen.squared_slope + 1e-300)
+    steps = rates * curvature / (training.problem.dimension or 1) / setting.batch_size
+    # Near the edge of stability, the noise feeds on itself.
+    share = np.minimum(rates * curvature * setting.mean / (2 * setting.batch_size), 0.75)
+    return _fading(steps * setting.largest / (1 - share), path.elapsed)
+
+
+def _e_folds(path: Path) -> Floats:
+    """How far the gradients' size has moved so far. Relative errors add up along that way."""
+    sizes = np.asarray(path.seen.squared_slope)
+    logs = np.log(np.maximum(sizes, NEGLIGIBLE * sizes[0] + 1e-300))
+    # Each mode forgets, so along a power law only the last few e-folds count.
+    return np.minimum(np.r_[0.0, np.cumsum(np.abs(np.diff(logs)))], 2 + 2 * path.steepness)
+
+
+def _rate_noise(path: Path, setting: Setting) -> tuple[Floats, Floats]:
+    """The relative bias of a step whose own sample moves its rate, and the rate's variance."""
+    training, rule = path.request.training, path.request.training.rule._core()
+    lengths = 2 * setting.spread / setting.mean**2  # the relative variance of ‖a‖²
+    tails = training.problem.loss._kurtosis(path.seen.squared_slope * setting.batch_size)
+    if setting.noise_dof < math.inf:
+        tails = tails + 6 / max(setting.noise_dof - 4, 0.5)
+    slopes = (tails - 1) / setting.batch_size * (1 + lengths)
+    h = 1 / (training.problem.dimension or 1)
+    own, by_gradient, by_length = np.transpose([_responses(rule, x, h) for x in path.observed])
+    # Where G has no variance, a sum of its terms settles more slowly than 1/count.
+    power = min(setting.noise_dof / 2 - 1, 1.0)
+    bias = by_gradient**power * (slopes + lengths) + by_length * lengths
+    # A memory forgets as it grows, and the rate falls as its root.
+    return _fading(bias, path.elapsed), _fading(bias * (by_gradient > 0), own**-2)
+
+
+def _responses(rule: Rule, observed: Floats, h: float) -> tuple[float, float, float]:
+    """A step's rate, and its logarithmic derivatives by that step's G and by its ‖a‖²."""
+    count = len(Quantities._fields)
+    now, memory = (
+        Quantities(*observed[:count]),
+        dict(zip(rule.start(), observed[count:], strict=False)),
+    )
+
+    def rate(**changed: float) -> float:
+        state, change = now._replace(**changed), types.SimpleNamespace(**dict.fromkeys(memory, 0.0))
+        rule.drift(state, types.SimpleNamespace(**memory), 0.0, change)
+        ahead = {name: value + h * getattr(change, name) for name, value in memory.items()}
+        return float(rule.rate(state, types.SimpleNamespace(**ahead)))
+
+    try:
+        own = rate()
+        nudged = (
+            rate(squared_gradient=now.squared_gradient * (1 + NUDGE)),
+            rate(squared_sample=now.squared_sample * (1 + NUDGE)),
+        )
+    except (ArithmeticError, ValueError):
+        return math.nan, math.inf, math.inf
+    by_gradient, by_length = (abs(each - own) / (NUDGE * own or 1.0) for each in nudged)
+    return own, by_gradient, by_length
+
+
+def _random_features(path: Path, features: RandomFeatures) -> Gap:
+    """Each draw of W moves an eigenvalue by about 1/√d of itself, and the least by more."""
+    d, v = features.dimension, features._latent_dimension
+    load = np.maximum.accumulate(path.rates) / features._stability_threshold(
+        path.request.training.batch_size
+    )
+    relaxed = np.minimum(path.elapsed * features._edges()[0], 1.0)
+    edge = relaxed * (max(d, v) / max(abs(v - d), 1) / min(d, v)) ** (2 / 3)
+    bulk = (1 + path.steepness) ** 2 / min(d, v) / np.maximum(1 - load, 0.1) ** 2
+    return Gap("the features differ too much from draw to draw", bulk + edge * path.steepness)
+
+
+def _fading(sizes: Floats, clock: Floats) -> Floats:
+    """The largest of the sizes so far, where each fades in inverse proportion to the `clock`."""
+    faded = sizes.tolist()
+    for k, kept in enumerate(np.fmin(clock[:-1] / clock[1:], 1.0).tolist()):
+        faded[k + 1] = max(faded[k + 1], kept * faded[k])
+    return np.array(faded)

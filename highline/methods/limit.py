@@ -1,0 +1,114 @@
+"""The limit of large d, by integrating over the eigenvalues or around them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from highline.algorithms.rules.averaging import averaging_caution
+from highline.base.arrays import EPSILON
+from highline.methods import gaps
+from highline.methods.base import Question
+from highline.methods.equations import Equations
+from highline.methods.gaps import Gap, Path
+from highline.methods.rows import feedback_gap
+from highline.models.least_squares import is_least_squares
+from highline.models.preparation import rounding_caution
+from highline.problem.data import Data
+from highline.results.times import last_steps
+from highline.solver.request import CROSS, EXCESS, VARIANCE, Request
+
+# The share of rtol that one rounding of the moments may take, since the averages make several.
+ROUNDING_SHARE = 0.2
+
+
+class Eigen(Equations):
+    name, takes_steps = "eigen", False
+
+    def obstacle(self, question: Question) -> str | None:
+        training, spectrum = question.training, question.training.problem.spectrum
+        if isinstance(spectrum, Data):
+            if training.shuffle or not training.is_plain or question.method == "auto":
+                return "it takes the rows for fresh Gaussian samples, with no order or coordinates"
+        elif question.method == "auto" and not training.problem.dimension:
+            return super().obstacle(question) or self._other_default(question)
+        return super().obstacle(question)
+
+    def _other_default(self, question: Question) -> str | None:
+        default = question.training.problem.spectrum._default_method
+        return None if default == self.name else f"this spectrum needs method={default!r}"
+
+    def is_exact(self, question: Question) -> bool:
+        training = question.training
+        return (
+            not training.problem.dimension
+            and is_least_squares(training.problem.loss)
+            and not any(update._model_error for update in training.updates)
+            and not averaging_caution(training.rule)
+        )
+
+    def request(self, question: Question) -> Request:
+        training = question.training
+        if not (d := training.problem.dimension):
+            return super().request(question)
+        if question.method == "auto":  # It stands in for the real steps.
+            return super().request(question.at(last_steps(training.times, d)))
+        return super().request(question._replace(training=training.in_the_limit()))
+
+    def gaps(self, path: Path) -> Iterator[Gap]:
+        training = path.request.training
+        if isinstance(data := training.problem.spectrum, Data):
+            yield feedback_gap(path, data, tolerated=1.0)
+        if training.problem.dimension and training.is_plain:
+            yield from _long_steps(path)
+        if path.question.method != "auto" or not training.problem.dimension:
+            yield from _rounding(path)
+        if path.question.method == "auto":
+            yield from gaps.of_gaussian_samples(path)
+        else:  # The limit was asked for, and it is no fault that single runs scatter about it.
+            yield from gaps.of_algorithm(path)
+
+
+class Contour(Eigen):
+    name = "contour"
+
+    def obstacle(self, question: Question) -> str | None:
+        if not all(update._analytic for update in question.training.updates):
+            return (
+                "the contour cannot serve it, since the equations of momentum and of "
+                "coordinate-wise rules hold only on the real axis; use method='eigen', with "
+                "eigenvalues or a Density"
+            )
+        return super().obstacle(question)
+
+
+def _long_steps(path: Path) -> Iterator[Gap]:
+    """The limit drops terms of relative size γλ/d, and Δ/d for a vector that forgets at rate Δ."""
+    training, d = path.request.training, path.request.training.problem.dimension or 1
+    ratios = {"γ·λ_max/d": path.rates.max(initial=0.0) * training.problem.spectrum._edges()[1] / d}
+    ratios |= {f"{name}/d": x / d for u in training.updates for name, x in u._rates().items()}
+    for name, ratio in ratios.items():
+        yield Gap(
+            f"{name} reaches {ratio:.2g}, but the limit of large d needs it below about 0.05; "
+            f"method='discrete' follows the real steps at d = {d}",
+            gaps.WARNED_GAP * ratio / 0.05,
+        )
+
+
+def _rounding(path: Path) -> Iterator[Gap]:
+    """Where the loss's averages come from a cancellation that costs more than `rtol`."""
+    found, request = path.found, path.request
+    live = found.solution.table[:, np.isfinite(found.solution.table[EXCESS])]
+    held = live[VARIANCE]
+    if found.about_origin:
+        held = np.minimum(held, held + 2 * live[CROSS] + found.b22)
+    loss, tolerance = request.training.problem.loss, ROUNDING_SHARE * request.rtol
+    if reason := rounding_caution(loss, float(held.max(initial=0.0)), tolerance):
+        yield Gap(f"{reason}; loosen rtol", np.inf)
+    # The state is X − X*, so at any other exact optimum the averages come from cancellation.
+    lost = request.rtol * live[EXCESS] < EPSILON * found.exact_fit_curvature * live[VARIANCE]
+    if request.reads - {"t"} and (lost & (live[CROSS] < -found.b22)).any():
+        yield Gap(
+            "X nears an optimum other than X*, such as −X*, where rounding can cost the learning "
+            "rate its rtol; start on the side of X*, by changing the sign of the overlap",
+            np.inf,
+        )

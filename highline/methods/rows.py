@@ -1,0 +1,98 @@
+"""The real steps on a data set's own rows. `solver/rows` has the equations."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from highline.methods.base import PROMISED_GAP, Question
+from highline.methods.equations import Equations
+from highline.methods.gaps import KNOWN_IN_ADVANCE, WARNED_GAP, Gap, Path
+from highline.problem.data import Data
+from highline.solver.request import EXCESS, Answer, Request
+from highline.solver.rows.solve import solve_on_rows
+from highline.solver.rows.tables import tables_of
+
+MOST_NAMED = 5
+
+
+class Rows(Equations):
+    name, takes_steps = "discrete", True
+
+    def obstacle(self, question: Question) -> str | None:
+        training = question.training
+        if not isinstance(training.problem.spectrum, Data):
+            return "it needs a data set"
+        if not training.is_plain:
+            return (
+                "no equations are known for it on real rows, since its step depends on each "
+                "coordinate's gradients, or on each row's own length and residual"
+            )
+        return super().obstacle(question)
+
+    def integrate(self, request: Request, report: Callable[[float], None]) -> Answer:
+        return solve_on_rows(request, report)
+
+    def gaps(self, path: Path) -> Iterator[Gap]:
+        """The sizes are bounds that were measured on ten data sets, by `validation.gaps`."""
+        training, sensitivity = path.request.training, 1 + path.steepness
+        data, batch = training.problem.spectrum, training.batch_size
+        assert isinstance(data, Data)
+        feedback = feedback_gap(path, data, tolerated=0.75)
+        yield feedback._replace(size=feedback.size * sensitivity)
+        load = np.maximum.accumulate(path.rates) / data._stability_threshold(batch)
+        yield Gap(
+            f"the rate reaches {load.max():.2g} of the largest stable one, where the modes that "
+            "the equations keep apart feed each other; lower it",
+            0.1 * load * sensitivity,
+        )
+        gain = path.found.solution.gain
+        # The equations give the gain no memory, but a momentum may remember more than an epoch.
+        memory = max(
+            (data.dimension / x for u in training.updates for x in u._rates().values()), default=0.0
+        )
+        yield Gap(
+            f"with only {len(data.features)} rows, the steps of one shuffled epoch change the "
+            f"residuals of the rows still to come by {gain:.0%}; lower the learning rate",
+            gain * sensitivity * (5 if memory * batch > len(data.features) else 1),
+        )
+        if path.request.reads - KNOWN_IN_ADVANCE:
+            yield Gap("its rate follows the lengths of single rows", 2 * PROMISED_GAP)
+        if "test_risk" in path.question.promised:
+            # The noise in X adds to the test loss at most `stretch` times what it adds in training.
+            steps = np.maximum.accumulate(path.rates * path.risks) / data.dimension / batch
+            noise = np.minimum(steps * data._squared_lengths.mean() / 2, path.table[EXCESS])
+            yield Gap(
+                "the test rows see much of the noise in X, whose direction the equations leave out",
+                0.25 * tables_of(data).stretch * noise / path.table[-1],
+            )
+
+
+def feedback_gap(path: Path, data: Data, tolerated: float) -> Gap:
+    """The gap from single long rows. It earns a warning where their feedback is `tolerated`.
+
+    A row's feedback is the share of its squared residual that its own steps give back:
+    (γ/d)·Σ a_i²·a_j²/(λ_i + λ_j)/(nB). Above 1, a constant rate diverges in the mean square,
+    through the covariances between modes that the equations drop.
+    """
+    training, n = path.request.training, len(data.features)
+    batch = training.batch_size
+    step = path.rates.max(initial=0.0) / (data.dimension * batch)
+    if training.shuffle:
+        full, rest = divmod(n, batch)
+        # A short last batch gives its rows a longer step. A batch of all the rows has no noise.
+        step *= (n > batch) * ((full + batch / rest) / (full + 1) if rest else 1)
+    # By Cauchy–Schwarz, no feedback is above step·‖a‖²/2. So the tables are often not needed.
+    if (bound := step * data._squared_lengths.max() / 2) <= tolerated / 10:
+        return Gap("", WARNED_GAP * bound / tolerated)
+    rows, sizes = tables_of(data).echoes
+    faulty = rows[: max(np.count_nonzero(step * sizes > tolerated), 1)].tolist()
+    named = ", ".join(map(str, faulty[:MOST_NAMED]))
+    if len(faulty) > MOST_NAMED:
+        named += f" and {len(faulty) - MOST_NAMED} more"
+    return Gap(
+        f"the steps on row{'s' * (len(faulty) > 1)} {named} (counted from 0) give back up to "
+        f"{step * sizes[0]:.3g} times their squared residual, and real runs diverge above 1. Lower "
+        "the learning rate, or raise the batch size. Or else shrink or drop such rows, which often "
+        "come from standardising a feature that is nearly always 0",
+        WARNED_GAP * step * sizes[0] / tolerated,
+    )

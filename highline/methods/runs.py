@@ -1,0 +1,227 @@
+"""The mean of real runs, from a fixed seed, with as many runs as it takes to settle."""
+
+import math
+
+import numpy as np
+
+from highline.base import limits
+from highline.base.arrays import Booleans, Floats
+from highline.base.parallel import core_count
+from highline.base.progress import Progress
+from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Answer, Method, Question
+from highline.problem.data import Data
+from highline.results.curves import Prediction, Simulation
+from highline.results.times import steps_at
+from highline.simulator.costs import cost_of
+from highline.simulator.simulate import Simulator
+
+SEED = 20240529
+# A mean has settled once its standard error is below this share of it.
+SETTLED_ERROR = PROMISED_GAP / 4
+# The first round takes as many runs as fit in this time, within these bounds. Few runs can all
+# miss a rare large value, and then understate both their mean and its error.
+FIRST_SECONDS, LEAST_FIRST, MOST_FIRST = 0.5, 8, 128
+# A mean that needs more runs than this is carried by a few of them. Such a mean gets this long.
+MOST_RUNS, UNSETTLED_SECONDS = 2**15, 4.0
+# The default refuses runs that would keep this machine's cores busy for longer.
+DEFAULT_SECONDS = 60.0
+# No round keeps more values of one quantity than this.
+LARGEST_ROUND = 2**20
+# Gaps are judged at this many standard errors.
+CONFIDENCE = 3.0
+
+
+class TooSlow(ValueError):
+    """The runs would take longer than a default call may."""
+
+
+class Runs(Method):
+    name = "runs"
+
+    def obstacle(self, question: Question) -> str | None:
+        if (problem := question.training.problem).dimension is None:
+            return f"it needs one finite problem, such as problem.at_dimension(d), not {problem!r}"
+        return None
+
+    def seconds(self, question: Question, runs: int = LEAST_FIRST) -> float:
+        return runs * cost_of(question.training).of(float(question.training.times.max()))
+
+    def solve(self, question: Question) -> Answer:
+        return Answer(Tally(question).settle())
+
+
+class Tally:
+    """The running mean and variance of each curve. Later runs stop where the rest has settled."""
+
+    def __init__(self, question: Question) -> None:
+        self._question, self._cost = question, cost_of(question.training)
+        # The start comes first, since it says which values are negligible.
+        self._times, places = np.unique(
+            np.append(0.0, question.training.times), return_inverse=True
+        )
+        self._asked = places[1:]
+        self._require_time(LEAST_FIRST, len(self._times))
+        self._simulator = Simulator(question.at(self._times).training, question.statistics, SEED)
+        self._counts, self._seconds = np.zeros(len(self._times)), 0.0
+        self._means: dict[str, Floats] = {}
+        self._deviations: dict[str, Floats] = {}
+        self._diverged_at = math.inf
+
+    def add(self, runs: int) -> Prediction:
+        """The mean after this many more whole runs."""
+        self._add(runs, len(self._times))
+        return self._prediction()
+
+    def sample(self, least: int, most: int) -> dict[str, Floats]:
+        """The curves of the first runs, at the times asked for: as many as take a moment."""
+        runs = min(
+            UNSETTLED_SECONDS / self._cost.of(self._times[-1]), LARGEST_ROUND / len(self._times)
+        )
+        runs = int(min(max(runs, least), most))
+        self._require_time(runs, len(self._times))
+        done = self._add(runs, len(self._times))
+        return {name: values[:, self._asked] for name, values in done._given().items()}
+
+    def settle(self) -> Prediction:
+        with Progress(1.0, "runs", self._question.progress) as bar:
+            first = min(
+                max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST
+            )
+            self._add(max(int(first - self._counts[0]), 1), len(self._times))
+            while len(short := np.flatnonzero((needed := self._needed()) > self._counts)):
+                # Where a few runs carry the mean, more are worth only a moment.
+                if self._seconds > UNSETTLED_SECONDS or self._counts[short].min() >= MOST_RUNS:
+                    short = short[needed[short] <= MOST_RUNS]
+                    if not len(short):
+                        break
+                end, done = int(short[-1]) + 1, int(self._counts[short[-1]])
+                if needed[end - 1] <= MOST_RUNS:
+                    self._require_time(int(needed[end - 1]) - done, end)
+                wanted = min(max(1.1 * needed[end - 1] - done, done / 4), 3 * done)
+                self._add(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
+                bar.reach(float(np.mean(np.minimum(self._counts / np.maximum(needed, 1), 1))))
+        return self._prediction()
+
+    def _needed(self) -> Floats:
+        """At each time, how many runs the mean needs."""
+        question, training = self._question, self._question.training
+        needed = np.zeros(len(self._times))
+        for name in question.promised:
+            sizes = np.abs(self._means[name] - question.floor)
+            sizes = np.maximum(sizes, NEGLIGIBLE * sizes[0] + 1e-300)
+            with np.errstate(invalid="ignore", over="ignore"):
+                needed = np.fmax(needed, (self._deviations[name] / sizes / SETTLED_ERROR) ** 2)
+        if isinstance(data := training.problem.spectrum, Data):
+            # One row may carry the mean of the first steps, so the runs must have met every row.
+            drawn = steps_at(self._times, data.dimension) * float(training.batch_size)
+            meetings = np.divide(5 * len(data.features), drawn, where=drawn > 0, out=0 * drawn)
+            needed = np.maximum(needed, np.minimum(meetings, 1024))
+        is_asked = np.bincount(self._asked, minlength=len(needed)) > 0
+        return np.asarray(np.ceil(needed) * is_asked)
+
+    def _require_time(self, runs: int, end: int) -> None:
+        horizon, d = self._times[end - 1], self._question.training.problem.dimension or 1
+        seconds = runs * self._cost.of(horizon)
+        work = f"{runs} real runs of {horizon * d:.3g} steps"
+        if self._question.method == "auto" and seconds > DEFAULT_SECONDS * core_count():
+            raise TooSlow(f"{work} would take about {seconds / core_count():.2g} s")
+        limits.require_time(seconds, work)
+
+    def _add(self, runs: int, end: int) -> Simulation:
+        """Take more runs, which go as far as the first `end` times."""
+        first = int(self._counts[0])
+        numbers = range(first, first + runs)
+        done = self._simulator.run(numbers, end, heartbeat=self._question.heartbeat)
+        before = self._counts[:end]
+        for name, values in _curves(done).items():
+            means = self._means.setdefault(name, np.zeros((*values.shape[1:-1], len(self._times))))
+            deviations = self._deviations.setdefault(name, means.copy())
+            means[..., :end], deviations[..., :end] = _merged(
+                before, means[..., :end], deviations[..., :end], values
+            )
+        self._counts[:end] += runs
+        self._seconds += runs * self._cost.of(self._times[end - 1])
+        self._diverged_at = min(self._diverged_at, float(done.diverged_at.min()))
+        return done
+
+    def _prediction(self) -> Prediction:
+        question, training, asked = self._question, self._question.training, self._asked
+        means = {name: values[..., asked] for name, values in self._means.items()}
+        errors = {
+            name: (values / np.sqrt(self._counts - 1))[asked]
+            for name, values in self._deviations.items()
+            if name != "covariance"
+        }
+        return Prediction(
+            t=training.times,
+            risk=means["risk"],
+            test_risk=means.get("test_risk"),
+            excess_risk=means["excess_risk"],
+            learning_rate=means["learning_rate"],
+            squared_distance=means["squared_distance"],
+            covariance=np.moveaxis(means["covariance"], -1, 0).copy(),
+            statistics={name: means[f"statistic:{name}"] for name in question.statistics},
+            problem=training.problem,
+            rule=question.rule,
+            batch_size=training.batch_size,
+            shuffle=training.shuffle,
+            _counts_steps=training.counts_steps,
+            method=Runs.name,
+            rtol=question.rtol,
+            diverged_at=self._diverged_at if self._diverged_at < math.inf else None,
+            steps=int(steps_at(self._times[-1:], training.problem.dimension or 1)[0]),
+            nodes=0,
+            runs=int(self._counts[0]),
+            standard_error=errors,
+            settled=bool((self._needed() <= self._counts).all()),
+        )
+
+
+def confirms(mean: Prediction, curve: Prediction, question: Question) -> bool:
+    """Whether the runs show that what was promised is within its gap, and refute nothing else."""
+    close = (_within(mean, curve, name, question.floor, 1.0) for name in question.promised)
+    return all(each.all() for each in close) and not refutes(mean, curve, question)
+
+
+def refutes(mean: Prediction, curve: Prediction, question: Question) -> bool:
+    """Whether any of the curves is clearly further from the mean than is promised."""
+    names = [*curve._given(), *(f"statistic:{name}" for name in curve.statistics)]
+    return not all(_within(mean, curve, name, 0.0, -1.0).all() for name in names)
+
+
+@np.errstate(invalid="ignore")
+def _within(mean: Prediction, curve: Prediction, name: str, floor: float, side: float) -> Booleans:
+    """Whether the gap is small enough, if sampling error made it smaller (`side` 1) or larger."""
+    assert mean.standard_error is not None
+    real, predicted = mean._columns()[name], curve._columns()[name]
+    gap = np.abs(predicted - real) + side * CONFIDENCE * mean.standard_error[name]
+    negligible = NEGLIGIBLE * np.abs(real).max(where=np.isfinite(real), initial=0.0)
+    is_close = (gap <= PROMISED_GAP * np.abs(real - floor) + negligible) & np.isfinite(real)
+    return np.asarray(is_close | (predicted == real))
+
+
+def _curves(done: Simulation) -> dict[str, Floats]:
+    """Each with the runs on its first axis, and the times on its last."""
+    statistics = {f"statistic:{name}": values for name, values in done.statistics.items()}
+    return done._given() | statistics | {"covariance": np.moveaxis(done.covariance, 1, -1)}
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _merged(
+    count: Floats, mean: Floats, deviation: Floats, values: Floats
+) -> tuple[Floats, Floats]:
+    """The mean and the standard deviation of `count` earlier runs together with `values`.
+
+    The formula is that of Chan, Golub and LeVeque (1979), in a unit that keeps squares finite.
+    """
+    unit = np.maximum(np.abs(values).max(axis=0), np.maximum(np.abs(mean), deviation)) + 1e-300
+    scaled, share = values / unit, len(values) / (count + len(values))
+    jump = scaled.mean(axis=0) - mean / unit
+    variance = (1 - share) * ((deviation / unit) ** 2 + share * jump**2) + share * scaled.var(
+        axis=0
+    )
+    finite = np.isfinite(unit)
+    return (
+        np.where(finite, mean + share * jump * unit, np.inf),
+        np.where(finite, np.sqrt(variance) * unit, np.inf),
+    )

@@ -1,0 +1,57 @@
+"""About how long real runs take, known before anything is built for them."""
+
+from typing import NamedTuple
+
+from highline.algorithms.updates.base import factor_among
+from highline.algorithms.updates.compiled import stack_of
+from highline.models.least_squares import is_least_squares
+from highline.problem.data import Data
+from highline.problem.finite import Dense, Finite
+from highline.problem.random_features import RandomFeatures
+from highline.simulator.observation import reads_averages
+from highline.training import Training
+
+# Seconds on one core. They are constants, so that a choice which rests on them is repeatable.
+RUN, STEP, SCHEDULE = 2e-4, 6e-8, 3e-7
+COORDINATE = 1e-9  # for each coordinate of each vector
+SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a real row
+DRAW, PRODUCT = 2e-8, 1e-10  # for each entry of W, and each product in WᵀCW
+AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
+
+
+class Cost(NamedTuple):
+    """The seconds that one run takes."""
+
+    setup: float
+    step: float
+    dimension: int
+
+    def of(self, horizon: float) -> float:
+        return self.setup + max(horizon * self.dimension, 1.0) * self.step
+
+
+def cost_of(training: Training) -> Cost:
+    problem, instance, batch = training.problem, training.problem.spectrum, training.batch_size
+    d, vectors = problem.dimension or 1, len(stack_of(training.updates, with_buffers=True).start)
+    setup, step = RUN, STEP + SCHEDULE * training.timetable.is_sampled
+    if isinstance(instance, Data):
+        rows = min(batch, len(instance.features)) if training.shuffle else batch
+        setup += PRODUCT * 2 * len(training.times) * instance.x0.size * min(instance.features.shape)
+        return Cost(setup, step + (SAMPLE + ENTRY * instance.x0.size) * (rows + vectors), d)
+
+    factor, squares = factor_among(training.updates), is_least_squares(problem.loss)
+    if not squares or problem.noise_dof or (factor and factor._reads_loss):
+        step += SAMPLE * (batch - 1)
+    if not squares:
+        averages = AVERAGES if problem.loss._has_closed_form() else QUADRATURE
+        setup += averages * len(training.times)
+        step += averages * reads_averages(training)
+    coordinates, isotropic = d, all(update._isotropic for update in training.updates)
+    if isinstance(instance, RandomFeatures):
+        v = instance._latent_dimension
+        setup += v * d * (DRAW + PRODUCT * min(d, v))
+    elif isinstance(instance, Finite) and isotropic:  # Equal eigenvalues are folded.
+        coordinates = min(d, (vectors + 4) * instance._distinct_count)
+    elif isinstance(instance, Dense):
+        step += ENTRY * d * d
+    return Cost(setup, step + COORDINATE * (1 + vectors) * coordinates, d)
