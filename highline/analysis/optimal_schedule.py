@@ -17,6 +17,7 @@ from highline.analysis.control import Control, Plan
 from highline.analysis.search import Point, Search
 from highline.analysis.tuning import LEAST_VALUE, TRIAL_RTOL, best_curve, between
 from highline.base import checks
+from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.progress import Progress
 from highline.methods.predict import predict
@@ -37,6 +38,7 @@ TIE = 0.01
 USUAL_TRIALS = 60
 
 
+@delegating
 def optimal_schedule(
     problem: Problem,
     t: float | None = None,

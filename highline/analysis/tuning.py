@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.analysis.search import SLICE_POINTS, Point, Search
 from highline.base import checks
+from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.base.progress import Progress
@@ -35,6 +36,7 @@ BLOWN_UP = 100.0
 LEAST_VALUE = 1e-280
 
 
+@delegating
 def tune(
     problem: Problem,
     family: Callable[..., Rule],

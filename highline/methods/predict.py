@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
+from highline.base.delegation import delegating
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, muted, warn
 from highline.methods.base import Answer, Method, Question
 from highline.methods.equations import Equations
@@ -34,6 +35,7 @@ CHECKING_RUNS, CHECKING_SECONDS = 32, 0.1
 LENGTHENING = 4.0
 
 
+@delegating
 def predict(
     problem: Problem,
     rule: Rule,
