@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import pickle
+import struct
 import sys
 import zipfile
 
@@ -132,6 +133,25 @@ def test_parquet(tmp_path):
         read_data(path, "y")
 
 
+def test_a_parquet_column_of_embeddings_is_many_features(tmp_path):
+    path, rows = tmp_path / "frame.parquet", TABLE.astype("f4")
+    pd.DataFrame({"embedding": list(rows), "y": [0, 1, 1, 0]}).to_parquet(path)
+    assert_array_equal(read_data(path, "y")[0], rows, strict=True)
+    pd.DataFrame({"embedding": [[1.5], [2.5, 3]], "y": [0, 1]}).to_parquet(path)
+    with pytest.raises(ValueError, match="the lists in 'embedding' differ in length"):
+        read_data(path, "y")
+
+
+@pytest.mark.parametrize("kind", ["excel", "parquet"])
+def test_a_large_table_is_refused_before_it_is_loaded(tmp_path, monkeypatch, kind):
+    path, cells = tmp_path / "zeros.xlsx", 5000 if kind == "excel" else 50_000
+    getattr(pd.DataFrame({"a": np.zeros(cells)}), f"to_{kind}")(path)
+    monkeypatch.setenv("HIGHLINE_MAX_BYTES", "1e6")
+    monkeypatch.delattr(pd, f"read_{kind}")
+    with pytest.raises(ValueError, match="HIGHLINE_MAX_BYTES"):
+        read_vector(path)
+
+
 @pytest.mark.parametrize(("engine", "kind"), [("openpyxl", "excel"), ("pyarrow", "parquet")])
 def test_a_missing_engine_is_named(tmp_path, monkeypatch, engine, kind):
     path = tmp_path / "frame.xlsx"
@@ -156,6 +176,7 @@ def sparse_npz():
     return stream.getvalue()
 
 
+TENSORS = b'{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}'
 REFUSED = {
     "Object arrays cannot be loaded": npy(np.array([1.0, None])),
     "complex128, not real": npy(np.array([1, 1 + 1e-3j])),
@@ -177,6 +198,7 @@ REFUSED = {
     "is a PyTorch file": zipped({"tensor/data.pkl": pickle.dumps(TABLE), "tensor/data/0": ""}),
     "a PyTorch file": pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2),  # before version 1.6
     "SciPy sparse matrix": sparse_npz(),
+    "safetensors": struct.pack("<Q", len(TENSORS)) + TENSORS + bytes(4),
     "MATLAB 7.3": b"MATLAB 7.3 MAT-file" + bytes(200),
     "cannot read the file": gzip.compress(b"1.5\n2.5\n")[:-9],
     "not text": TABLE.tobytes(),

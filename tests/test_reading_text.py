@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from highline.cli.reading import read_data, read_spectrum, read_vector
+from highline.tables import read_table
 
 FIXTURES = Path(__file__).parent / "fixtures" / "tables"
 VALUES = np.exp(3 * np.random.default_rng(0).normal(size=(5, 5)))
@@ -231,6 +232,22 @@ def test_headers_with_numbers_in_them(saved):
     assert "--header" in refusal(read_data, saved("0,1\n5,7\n3,2\n"), "1")
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
+def test_accents_far_down_a_file_keep_classes_apart(saved, encoding):
+    text = "x,y\n" + "1.5,pomme\n" * 30_000 + "1,pêche\n3,péché\n3,péche\n"
+    assert read_data(saved(text.encode(encoding)), "y")[1].shape == (30_003, 4)
+
+
+def test_a_whole_table_keeps_its_names_lines_and_gaps(saved):
+    table = read_table(saved("Run of 3 May\n\nstep;loss;phase\n1;2,5;warm\n2;;flat\n3;1,5;flat\n"))
+    assert table.index.name == "line"
+    assert table.to_dict() == {
+        "step": {4: 1, 5: 2, 6: 3},
+        "loss": {4: 2.5, 5: "", 6: 1.5},
+        "phase": {4: "warm", 5: "flat", 6: "flat"},
+    }
+
+
 def test_truth_values_are_numbers(saved):
     assert_same(read_data(saved("x,y\n1.5,True\n2.5,FALSE\n"), "y")[1], [1, 0])
     assert_same(read_data(saved("x,y\n1.5,True\n2.5,1\n3,0\n"), "y")[1], [1, 1, 0])
@@ -250,7 +267,6 @@ BAD_CELLS = [
     "1_0",
     "1e",
     "0x1F",
-    "1.5\0002",
     "1.2.3",
 ]
 
@@ -269,6 +285,7 @@ def test_a_bad_cell_is_never_dropped(saved, bad, template):
     ("text", "cause"),
     [
         ("", "is empty"),
+        ("2.5,1\n1.5\0002,1\n" + "4.5,1\n" * 20, "line 2: cell 1 is '1.5?2'"),
         ("# nothing\n\n", "no row of real numbers"),
         ("eigenvalue\n", "no row of real numbers"),
         ("(1.5+0j)\n(2+1e-3j)\n", "line 2: cell 1 is '(2+1e-3j)', not a finite real number"),
@@ -279,7 +296,7 @@ def test_a_bad_cell_is_never_dropped(saved, bad, template):
         ("1.5\nabc\n2\n", "line 2: cell 1 is 'abc'"),
         ("abc,1.5\n2,3\n4,5\n", "line 1: cell 1 is 'abc'"),
         ("1.5 2\n3\n4 5\n", "line 2: '3' does not fit a table of width 2"),
-        ("2.5\n1,5\n", "line 2: cell 1 is '1,5', but the file's decimal mark is a point"),
+        ("2.5\n1,5\n", "line 2: cell 1 is '1,5', but the file's other numbers have another"),
         ("0,5\n1.5\n2\n", "line 2"),
         ("PC1,NA\nPC2,1.5\nPC3,1\n", "line 1"),
         ("name,value\nPC1,\nPC2,1.5\nPC3,1\n", "line 2"),
@@ -301,7 +318,11 @@ def test_refused_spectra(saved, text, cause):
         ("y,x,y\n1.5,2,3\n", "y", "2 columns are named"),
         ("y\n1.5\n2\n", "y", "1 column"),
         ("x,y\n1.5,cat\n2,dog\n3,eel\n", "y", "recur, but the 3 rows have 'cat', 'dog', 'eel'"),
-        ("x,y\n1.5,cat\n2,Cat\n3,dog\n4,dog\n", "y", "differ only in their letter case"),
+        ("x,y\n1.5,cat\n2,Cat\n3,dog\n4,dog\n", "y", "differ only in case"),
+        ("x,y\n1.5,cat\n2,cat.\n3,dog\n4,dog\n", "y", "or a full stop"),
+        ('x,y\n"[0.5, 1.5]",1\n"[2.5, 3]",0\n', "y", "'x' is a whole list, such as an embedding"),
+        ("1 1:0.5 4:1.25\n-1 2:0.75\n", "first", "LIBSVM"),
+        ("# from a tool\n+1 qid:3 2:1e-3\n", "first", "LIBSVM"),
         ("x,y\n1.5,cat\n2,cat\n", "y", "two classes"),
         ("x,y\n1.5,cat\n2,NA\n", "y", "line 3: the value of 'y' is 'NA'"),
         ("x,y\n1.5,cat\n2,\n", "y", "line 3: the value of 'y' is missing"),

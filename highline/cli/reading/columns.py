@@ -1,152 +1,192 @@
-"""Which columns of a table hold values, and which are margins, indexes or remarks."""
+"""Which columns of a table hold values, which are indexes or remarks, and the numbers in them."""
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import chain
+from numbers import Real
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from highline.base.arrays import Floats
-from highline.cli.reading import cells
-from highline.cli.reading.source import quoted
-from highline.cli.reading.table import Table
-
-SAMPLED_ROWS = 200
+from highline.tables import cells
+from highline.tables.source import Source, quoted
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?total|sum|mean|average|trace)s?:?\Z")
 _EIGENVALUE_NAME = re.compile(r"(?i)eig(?!.*(?:index|number|no\b))|lambda|λ|value")
 
 
-def select(table: Table, fits: Callable[[int, int], bool]) -> tuple[Table, list[int], list[int]]:
+class Table:
+    """A frame from a file. Its columns are given by their positions."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.has_header = isinstance(frame.columns[0], str)
+        self.names: list[str] = [*frame.columns] if self.has_header else [""] * frame.shape[1]
+        self.first_row: list[str] = frame.attrs.pop("first_row", [])  # of a text file only
+
+    def words(self, column: int) -> list[str]:
+        """A column's cells if it holds text and no number, or else nothing."""
+        series = self.frame.iloc[:, column]
+        words = [] if series.dtype.kind in "biuf" else [str(cell).strip() for cell in series]
+        return [] if any(map(cells.is_number, words)) else words
+
+    def floats(self, columns: list[int]) -> Any:
+        """The columns as an array, with NaN where a cell is no number. float32 stays float32."""
+        part = self.frame.iloc[:, columns]
+        types = set(part.dtypes)
+        if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
+            return part.to_numpy(None if types in ({np.dtype("f2")}, {np.dtype("f4")}) else float)
+        number = np.frompyfunc(lambda cell: cell if isinstance(cell, Real) else np.nan, 1, 1)
+        return number(part.to_numpy(object)).astype(float)
+
+    def numbers(self, columns: list[int]) -> Any:
+        """The columns as finite numbers, or else an error that names the first bad cell."""
+        values = self.floats(columns)
+        if not (finite := np.isfinite(values)).all():
+            row, column = np.unravel_index(finite.argmin(), values.shape)
+            raise self.cell_error(int(row), columns[column])
+        # Only a frame can tell the library that some of the columns, but not all, were float32.
+        types = enumerate(self.frame.dtypes.iloc[columns] if self.has_header else ())
+        narrow = {i: kind for i, kind in types if kind in ("float16", "float32")}
+        return pd.DataFrame(values).astype(narrow) if narrow and values.itemsize == 8 else values
+
+    def cell_error(self, row: int, column: int) -> ValueError:
+        cell, name = str(self.frame.iat[row, column]).strip(), self.names[column]
+        fault = f"{quoted(cell)}, not a finite real number" if cell else "missing"
+        if self.first_row and cells.is_number(cell):
+            fault = f"{quoted(cell)}, but the file's other numbers have another decimal mark"
+        elif re.match(r"(?:\w+\()?[\[{] ?[-\d.]", cell):
+            fault = "a whole list, such as an embedding; save a column for each entry, or Parquet"
+        elif len(self.names) > 1 and self.words(column) and not cells.MISSING.match(cell):
+            flag = f"--drop {quoted(name)}" if name else "--drop POSITION" if column else "--index"
+            fault += f"; to set this column aside, pass {flag}"
+        elif cell and self.first_row and not (row or self.has_header):
+            fault += "; pass --header if this line is one, or start it with # if it is a title"
+        subject = f"the value of {quoted(name)}" if name else f"cell {column + 1}"
+        return ValueError(f"{self.frame.index.name} {self.frame.index[row]}: {subject} is {fault}")
+
+    def find(self, wanted: str) -> list[int]:
+        """The columns of this name. Letter case matters only where it tells two apart."""
+        names = list(enumerate(self.names if self.has_header else ()))
+        exact = [i for i, name in names if name == wanted]
+        return exact or [i for i, name in names if name.casefold() == wanted.casefold()]
+
+    def column(self, wanted: str, columns: list[int], kept: list[int]) -> int:
+        """A column by its name, as the first or last of `kept`, or by its place in `columns`."""
+        if len(found := self.find(wanted)) > 1:
+            raise ValueError(f"{len(found)} columns are named {quoted(wanted)}; rename all but one")
+        if found or (kept and wanted in ("first", "last")):
+            return found[0] if found else kept[0 if wanted == "first" else -1]
+        if re.fullmatch(r"-?\d{1,18}", wanted) and -len(columns) <= int(wanted) < len(columns):
+            return columns[int(wanted)]
+        known = f"the columns are {quoted(*self.names)}" if self.has_header else "none has a name"
+        raise ValueError(
+            f"there is no column {quoted(wanted)}: {known}; give a name, first, last, or a "
+            f"position from 0 to {len(columns) - 1}"
+        )
+
+
+def select(
+    source: Source, frame: Any, fits: Callable[[int, int], bool]
+) -> tuple[Table, list[int], list[int]]:
     """The table below its header, its columns other than indexes, and those of them not dropped.
 
     A doubt about a header or an index is settled if only one reading has a shape that `fits`.
     """
-    source, table = table.source, _without_margins(table)
-    width: int = table.frame.shape[1]
+    table = Table(frame)
+    width = len(table.names)
+    # Text to the right of a spectrum is remarks. In data, it could be a feature.
+    while source.label is None and not source.drop and width > 1 and _is_remark(table, width - 1):
+        width -= 1
+        source.note(f"set aside column {width + 1} ({quoted(table.names[width])}) as remarks")
 
     def left(reading: Table, indexes: list[int]) -> int:
         found = [reading.find(name) for name in source.drop]  # A position finds nothing here.
-        return width - len({*indexes, *chain(*found)}) - found.count([])
+        return width - len(set(indexes).union(*found)) - found.count([])
 
-    readings = [(each, indexes) for each in _headers(table) for indexes in _indexes(each)]
+    readings = [(each, i) for each in _headers(source, table) for i in _indexes(source, each)]
     fitting = [(each, i) for each, i in readings if fits(len(each.frame), left(each, i))]
     if len(fitting) > 1:
         doubt = "the first column could be an index or values; pass --index or --no-index"
         if fitting[0][0] is not fitting[-1][0]:
             doubt = "this could be the header that pandas writes; pass --header or --no-header"
-        raise ValueError(f"line {table.frame.index[0]}: {doubt}" if table.first_row else doubt)
+        raise ValueError(f"{frame.index.name} {frame.index[0]}: {doubt}")
     chosen, indexes = (fitting or readings)[0]
     if chosen is not table:
-        source.note(f"line {table.frame.index[0]}: took as the header the numbers 0, 1, …")
+        source.note(f"line {frame.index[0]}: took as the header the numbers 0, 1, …")
     for i in indexes:
-        source.note(f"set aside column {i + 1} ({quoted(chosen.name(i))}) as an index")
+        source.note(f"set aside column {i + 1} ({quoted(chosen.names[i])}) as an index")
         for word in filter(_TOTAL.match, chosen.words(i)):
             raise ValueError(f"the row {quoted(word)} seems to be a total; delete or rename it")
     columns = [i for i in range(width) if i not in indexes]
-    dropped = {
-        i
-        for name in source.drop
-        for i in chosen.find(name) or [chosen.column(name, columns, columns)]
-    }
-    kept = [i for i in columns if i not in dropped]
-    if not kept:
+    dropped = (chosen.find(name) or [chosen.column(name, columns, columns)] for name in source.drop)
+    if not (kept := sorted(set(columns).difference(*dropped))):
         raise ValueError("--drop leaves no column")
-    if (
-        table.first_row
-        and len(kept) > 1
-        and len(table.frame) > 2
-        and _counts(chosen.floats(kept[:1]))
-    ):
+    if table.first_row and len(kept) > 1 and len(frame) > 2 and _counts(chosen.floats(kept[:1])):
         source.note(f"kept column {kept[0] + 1}, although it counts the rows")
     return chosen, columns, kept
 
 
-def _without_margins(table: Table) -> Table:
-    """Without the empty columns at either side and, in a spectrum, the remarks at the right."""
-    source, (rows, width) = table.source, table.frame.shape
-
-    def is_empty(column: int) -> bool:
-        return not table.name(column) and set(table.words(column)) == {""}
-
-    def is_remark(column: int) -> bool:
-        words = list(filter(None, table.words(column, SAMPLED_ROWS)))
-        allowed = table.name(column) and source.label is None and not source.drop
-        return bool(allowed and words) and all(map(cells.is_name, words))
-
-    start, end = 0, width
-    while end > 1 and (is_empty(end - 1) or is_remark(end - 1)):
-        end -= 1
-    # In a single row, an empty first cell is a missing value.
-    while start + 1 < end and (rows > 1 or table.names) and is_empty(start):
-        start += 1
-    for column in *range(start), *range(end, width):
-        source.note(
-            f"set aside column {column + 1} ({quoted(table.name(column))}): it has no numbers"
-        )
-    names, first_row = table.names and table.names[start:end], table.first_row[start:end]
-    return replace(table, frame=table.frame.iloc[:, start:end], names=names, first_row=first_row)
+def _is_remark(table: Table, column: int) -> bool:
+    words = list(filter(None, table.words(column)))
+    return bool(table.names[column] and words) and all(map(cells.is_name, words))
 
 
-def _headers(table: Table) -> list[Table]:
+def _headers(source: Source, table: Table) -> list[Table]:
     """The table as it is, or below a first row 0, 1, 2 from pandas, or both if there is a doubt."""
-    settled = table.source.header is not None or table.names or len(table.frame) == 1
+    settled = source.header is not None or table.has_header or len(table.frame) == 1
     if settled or not cells.is_default_header(table.first_row):
         return [table]
-    below = replace(table, frame=table.frame.iloc[1:], names=table.first_row)
-    sample = replace(below, frame=below.frame[:SAMPLED_ROWS]).floats([*range(len(table.first_row))])
+    below = Table(table.frame.iloc[1:].set_axis(table.first_row, axis=1))
+    below.first_row = table.first_row
+    sample = Table(below.frame[:200]).floats([*range(len(table.names))])
     # Above three columns of fractions, it is not a row of the same table.
     return [below] if (sample > np.floor(sample)).any(axis=0).sum() >= 3 else [table, below]
 
 
-def _indexes(table: Table) -> list[list[int]]:
+def _indexes(source: Source, table: Table) -> list[list[int]]:
     """Each set of columns that may be the table's indexes."""
-    source, width = table.source, table.frame.shape[1]
-    if width == 1 or source.index is False or not (table.first_row or table.names):
+    if len(table.names) == 1 or source.index is False or not (table.first_row or table.has_header):
         return [[]]
-    # Each time that a frame is saved and read back, it gains another index. R calls that one X.
-    readings, later = _first_column_is_index(table), list[int]()
-    for i, name in enumerate((table.names or ())[1:], 1):
-        leading = readings == [True] and len(later) == i - 1
-        from_r = leading and re.fullmatch(r"X(\.\d+)?", name) and width > i + 2
-        if not (from_r or cells.INDEX_NAME.match(name)) or table.find(source.label or "?") == [i]:
-            continue
-        column = table.floats([i])[:, 0]
-        if from_r:
-            keys = (np.diff(column) > 0).all() or (column == table.floats([0])[:, 0]).all()
-        else:
-            keys = cells.SAVED_INDEX_NAME.match(name) or _distinct(column)
-        keys = (keys and (column == np.floor(column)).all()) or (not from_r and any(table.words(i)))
-        telling = _counts(column) if from_r or not name else _distinct(column)
-        if (leading and keys) or (telling and len(column) > 2):
-            later.append(i)
-    return [[0, *later] if is_index else later for is_index in readings]
+    label, found = table.find(source.label or "?"), [0] if source.index else []
+    for i in range(len(found), len(table.names) if table.has_header else 0):
+        if [i] != label and _is_named_index(table, i, leading=len(found) == i):
+            found.append(i)
+    if 0 in found or label == [0]:
+        return [found]
 
-
-def _first_column_is_index(table: Table) -> list[bool]:
-    """Both answers mean that the shape must decide."""
-    name, label, either = table.name(0), table.source.label, [False, True]
-    announced = table.names is not None and bool(cells.INDEX_NAME.match(name))
-    if table.source.index or (label is not None and table.find(label) == [0]):
-        return [bool(table.source.index)]
-    if not all(map(cells.MISSING.match, table.words(0, SAMPLED_ROWS))):
-        return [announced or label is None]  # In data, the text could be a category.
-    column = table.floats([0])[:, 0]
-    if announced and np.isfinite(column).all():
-        # `,0,1` could also be a row of values that lacks its first.
-        names = table.names or []
-        sure = name or (table.sure_header and (len(names) > 3 or any(map(cells.is_name, names))))
-        return [True] if _counts(column) or (sure and _distinct(column)) else either
-    if len(column) == 1:
+    name, column, is_data = table.names[0], table.floats([0])[:, 0], source.label is not None
+    if not all(map(cells.MISSING.match, table.words(0))):
+        return [found if is_data else [0, *found]]  # In data, the text could be a category.
+    if table.has_header and cells.INDEX_NAME.match(name):
+        doubtful = np.isfinite(column).all()
+    elif len(column) == 1:
         # pandas would have written a value of 0 as 0.0, like the rest of the row.
         whole = [cell for cell in table.first_row if cell.lstrip("-").isdigit()]
-        return either if whole == table.first_row[:1] == ["0"] and not table.names else [False]
-    if not _counts(column) or (label is not None and table.names):
-        return [False]
-    # Eigenvalues 1, 2, 3 beside their multiplicities must not pass for an index.
-    in_order = (np.diff(column) > 0).all() and not _EIGENVALUE_NAME.match(name)
-    return either if label is not None or in_order else [False]
+        doubtful = whole == table.first_row[:1] == ["0"] and not table.has_header
+    elif is_data:
+        doubtful = _counts(column) and not table.has_header
+    else:  # Eigenvalues 1, 2, 3 beside their multiplicities must not pass for an index.
+        doubtful = _counts(column) and all(np.diff(column) > 0) and not _EIGENVALUE_NAME.match(name)
+    return [found, [0, *found]] if doubtful else [found]
+
+
+def _is_named_index(table: Table, i: int, leading: bool) -> bool:
+    """Whether a column has an index's name and content. A `leading` one has only indexes before."""
+    name = table.names[i]
+    from_r = leading and 0 < i < len(table.names) - 2 and re.fullmatch(r"X(\.\d+)?", name)
+    if not ((announced := cells.INDEX_NAME.match(name)) or from_r):
+        return False
+    column = table.floats([i])[:, 0]
+    if not announced:  # R reads its own row names back as X.
+        is_copy = np.array_equal(table.floats([i]), table.floats([0]))
+        return _distinct(column) and (is_copy or all(np.diff(column) > 0))
+    if leading and (any(table.words(i)) or (announced["saved"] and all(column == column.round()))):
+        return True
+    # `,0,1` could also be a row of values that lacks its first.
+    is_sure = name or len(table.names) > 3 or any(map(cells.is_name, table.names))
+    return (_distinct(column) if is_sure else _counts(column)) and (leading or len(column) > 2)
 
 
 def _distinct(column: Floats) -> bool:

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from highline.cli.reading import formats
-from highline.cli.reading.columns import select
+from highline.cli.reading.columns import Table, select
 from highline.cli.reading.labels import classes_of, encoded, normalised, written_labels
 from highline.cli.reading.rounding import without_rounding
-from highline.cli.reading.source import Source, opened, quoted
-from highline.cli.reading.table import Table
+from highline.tables import formats
+from highline.tables.source import Source, opened, quoted
 
 
 def read_spectrum(path: Any, **flags: Any) -> Any:
@@ -64,7 +63,7 @@ def read_data(
 
 
 def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any:
-    table, _, kept = select(formats.choose(formats.members(source), source.member), fits)
+    table, _, kept = select(source, formats.choose(formats.members(source), source.member), fits)
     values = table.numbers(kept)
     if not fits(*values.shape):
         advice = "; if the first column is an index, pass --index"
@@ -85,18 +84,18 @@ def _examples(
         if source.member == label:
             raise ValueError(f"{quoted(label)} cannot be both the features and the labels")
         labels = tables.pop(label)()
-        table, _, kept = select(formats.choose(tables, source.member), lambda n, m: m > 0)
-        frame = labels.frame.T if len(labels.frame) == 1 else labels.frame
+        table, _, kept = select(source, formats.choose(tables, source.member), lambda n, m: m > 0)
+        frame = labels.T.rename_axis("row") if len(labels) == 1 else labels
         if len(frame) != len(table.frame):
             raise ValueError(
                 f"the features have shape {table.frame.shape} and the labels {quoted(label)} have "
                 f"shape {frame.shape}, but they must be (n, d), and (n,) or (n, C)"
             )
-        outputs = frame.shape[1]
-        written = written_labels(Table(source, frame, [label] * outputs), [*range(outputs)])
-        return *_features(table, kept, wanted), written
+        frame.columns = [label] * frame.shape[1]
+        written = written_labels(Table(frame), [*range(frame.shape[1])])
+        return *_features(source, table, kept, wanted), written
 
-    table, columns, kept = select(formats.choose(tables, source.member), lambda n, m: m > 1)
+    table, columns, kept = select(source, formats.choose(tables, source.member), lambda n, m: m > 1)
     if len(kept) < 2:
         shape = _shape((len(table.frame), len(kept)))
         raise ValueError(f"a data set needs columns of features and one of labels, but has {shape}")
@@ -106,22 +105,22 @@ def _examples(
     if not table.find(label):
         start = quoted(*table.frame.iloc[:3, column])
         source.note(f"took the labels from position {columns.index(column)}; they start {start}")
-    return *_features(table, [i for i in kept if i != column], wanted), written_labels(
+    return *_features(source, table, [i for i in kept if i != column], wanted), written_labels(
         table, [column]
     )
 
 
 def _features(
-    table: Table, kept: list[int], wanted: list[str] | None
+    source: Source, table: Table, kept: list[int], wanted: list[str] | None
 ) -> tuple[Any, list[str] | None]:
-    names = table.names and [normalised(table.name(column)).casefold() for column in kept]
+    names = [normalised(table.names[i]).casefold() for i in kept] if table.has_header else None
     if names and wanted and names != wanted:
         if lacking := [name for name in wanted if name not in names]:
             raise ValueError(f"it lacks {quoted(*lacking)}, among the columns of --data")
         if len(set(names)) < len(names) or len(set(wanted)) < len(wanted):
             raise ValueError("columns share a name, so they must be those of --data, in order")
         if extra := [name for name in names if name not in wanted]:
-            table.source.note(f"set aside {quoted(*extra)}, which --data lacks")
+            source.note(f"set aside {quoted(*extra)}, which --data lacks")
         kept = [kept[names.index(name)] for name in wanted]
     return table.numbers(kept), names
 

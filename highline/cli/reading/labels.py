@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from highline.base import limits
-from highline.cli.reading import cells
-from highline.cli.reading.source import Source, quoted
-from highline.cli.reading.table import Table
+from highline.cli.reading.columns import Table
+from highline.tables import cells
+from highline.tables.source import Source, quoted
 
 # More classes than this must have two rows each on average, or they are names or measurements.
 FEW_CLASSES = 20
 
 
 def normalised(text: str) -> str:
-    """Systems differ in whether an accent is a character of its own."""
-    return unicodedata.normalize("NFC", text)
+    """Systems differ in whether an accent is a character of its own, and in letters' widths."""
+    return unicodedata.normalize("NFKC", text)
 
 
 def written_labels(table: Table, columns: list[int]) -> Any:
@@ -47,10 +47,10 @@ def classes_of(labels: Any, one_hot: bool, source: Source) -> list[Any]:
     if count == 2 and not one_hot:
         source.note(f"read the label {quoted(classes[0])} as -1 and {quoted(classes[1])} as +1")
         return classes
-    spellings = {_name(name).casefold(): name for name in classes}
+    spellings = {_name(name).casefold().rstrip("."): name for name in classes}
     for name in classes:
-        if (other := spellings[_name(name).casefold()]) != name:
-            raise ValueError(f"the labels {quoted(name, other)} differ only in their letter case")
+        if (other := spellings[_name(name).casefold().rstrip(".")]) != name:
+            raise ValueError(f"the labels {quoted(name, other)} differ only in case or a full stop")
     source.note(f"read the labels as {count} one-hot outputs, in the order {shown}")
     return classes
 

@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from highline.base import limits
-from highline.cli.reading.cells import is_number
+from highline.tables.cells import is_number
 
+# The floats, and the copy that is made when the labels or an index are taken out.
+BYTES_PER_CELL = 16
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 
 
@@ -24,7 +26,7 @@ class Source:
     stream: Any
     size: int
     member: str | None  # the NAME of FILE.npz:NAME
-    label: str | None = None  # given for a data set, and only then
+    label: str | None = None  # a column that is wanted. It is given for a data set, and no other.
     drop: Sequence[str] = ()
     decimal: str | None = None
     header: bool | None = None
@@ -73,10 +75,12 @@ def opened(path: Any, note: Callable[[str], None] | None = None, **flags: Any) -
 
 
 @contextmanager
-def read_as(kind: str) -> Iterator[None]:
+def read_as(kind: str, needs: str = "") -> Iterator[None]:
     """Libraries raise exceptions of many types for a damaged file. Make each a one-line error."""
     try:
         yield
+    except ImportError:
+        raise ValueError(f"{kind} needs {needs}; run: pip install --upgrade {needs}") from None
     except Exception as error:
         raise ValueError(f"cannot read {kind}: {' '.join(str(error).split())[:200]}") from None
 
