@@ -1,0 +1,231 @@
+"""A judge for each analysis, under its name. It gets the answer and the arguments' twins."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import stats
+
+from validation.checks.finite import evidence, twins
+from validation.checks.finite.evidence import (
+    LARGE_ERROR,
+    MOST_WORK,
+    PROMISED_GAP,
+    RIGHT,
+    UNDECIDED,
+    WRONG,
+    Claim,
+    Finding,
+    weigh,
+)
+from validation.checks.finite.twins import expectation
+from validation.checks.finite.twins.runs import Training
+
+Findings = Iterator[Finding]
+
+JUDGED_TIMES = 8
+# A winner is clearly beaten if both it and its rival would have to be off by more than is promised.
+BEATEN = 2 * PROMISED_GAP
+RIVAL_WORK = MOST_WORK / 10
+# A band for 90% of the runs must hold a share in this range.
+COVERAGE = 0.8, 0.98
+LONGEST_RUN = 20_000
+# The risk of a single run is itself a numerical average, for a loss other than least squares.
+QUADRATURE_GAP = 1e-3
+
+
+def predict(curve, problem, rule, t=None, *, iterations=None, **options) -> Findings:
+    if not _has_times(curve, problem, t, iterations):
+        yield Finding(WRONG, f"it is for other steps than were asked for: {curve.iterations}")
+    training = Training(problem, rule, **options)
+    if missing := [name for name in problem.judged if getattr(curve, name) is None]:
+        yield Finding(WRONG, f"it has no {missing[0]}")
+        return
+    claims = [_claim(curve, training, name, _some_times(curve)) for name in problem.judged]
+    for claim in claims:
+        yield from _is_settled(curve, training, claim)
+    yield weigh(training, claims)
+
+
+def tune(
+    best, problem, family, t=None, *, bounds, iterations=None, quantity="excess_risk", **options
+) -> Findings:
+    curve, training = best.prediction, Training(problem, family(**best.settings), **options)
+    stop = np.flatnonzero(curve.iterations == best.iterations)[:1]
+    if not all(low <= best.settings[name] <= high for name, (low, high) in bounds.items()):
+        yield Finding(WRONG, f"{best.settings} lie outside the bounds")
+    claim = _claim(curve, training, quantity, stop)._replace(values=np.array([best.value]))
+    yield from _is_settled(curve, training, claim)
+    yield _about(best.settings, weigh(training, [claim]))
+
+    rounded = {name: float(f"{value:.3g}") for name, value in best.settings.items()}
+    survives = claim._replace(gap=PROMISED_GAP, may_be_higher=True)
+    yield _about(rounded, weigh(training.with_rule(family(**rounded)), [survives], MOST_WORK / 2))
+
+    points = 7 if len(bounds) == 1 else 4
+    axes = [np.geomspace(low or high / 1e4, high, points) for low, high in bounds.values()]
+    stops = np.unique(_steps(problem, t, iterations))
+    for point in itertools.product(*axes):
+        rival = dict(zip(bounds, np.array(point).tolist(), strict=True))
+        yield _about(rival, _is_unbeaten(claim, training.with_rule(family(**rival)), stops))
+
+
+def optimal_schedule(best, problem, t=None, *, iterations=None, **options) -> Findings:
+    training, end = (
+        Training(problem, twins.Schedule(best.rule.function), **options),
+        _steps(problem, t, iterations),
+    )
+    claim = _claim(best.prediction, training, "excess_risk", [-1])
+    claim = claim._replace(steps=end, values=np.array([best.value]))
+    yield weigh(training, [claim])
+
+    horizon, mean = end[0] / problem.d, problem.values.mean()
+    for peak in best.settings["max_rate"] / np.array([1, 3, 10, 30]):
+        shapes = {
+            "linear": twins.Linear(horizon),
+            "1/t": lambda t, peak=peak: 1 / (1 + peak * mean * t),
+        }
+        for name, shape in shapes.items():
+            rival = training.with_rule(twins.Scaled(twins.Constant(peak), shape))
+            yield _about(
+                f"a {name} fall from {peak:.3g}", _is_unbeaten(claim, rival, end, PROMISED_GAP)
+            )
+
+
+def fluctuations(bands, problem, rule, t=None, *, iterations=None, **options) -> Findings:
+    training, chosen = Training(problem, rule, **options), _some_times(bands.prediction)
+    steps, (low, high) = (
+        bands.prediction.iterations[chosen],
+        np.array(bands.band("excess_risk"))[:, chosen],
+    )
+    floor, ceiling = evidence.meaningful_range(training, "excess_risk")
+    for pool in evidence.pools(training, steps, MOST_WORK / 2):
+        runs, middle = pool["excess_risk"], np.median(pool["excess_risk"], axis=0)
+        judged = (
+            (floor < middle)
+            & (middle < ceiling)
+            & (runs.max(axis=0) > (1 + 1e-6) * runs.min(axis=0))
+        )
+        count, held = len(runs), np.sum((low <= runs) & (runs <= high), axis=0)
+        chances = np.minimum(
+            stats.binom.cdf(held, count, COVERAGE[0]), stats.binom.sf(held - 1, count, COVERAGE[1])
+        )
+        if count > 100 and np.all(np.abs(held / count - 0.9)[judged] < 0.07):
+            break
+    for k in np.flatnonzero(judged & (chances < evidence.TEST_LEVEL))[:1]:
+        band = f"the 90% band after {steps[k]} steps, from {low[k]:.4g} to {high[k]:.4g},"
+        yield Finding(
+            WRONG, f"{band} holds {held[k]} of {count} runs, whose median is {middle[k]:.4g}"
+        )
+
+
+def compute_optimal(frontier, family, rule, *, d, batch_size=1) -> Findings:
+    """The families have no label noise, so the frontier holds their whole risk."""
+    for best, compute, risk in zip(frontier.d, frontier.compute, frontier.risk, strict=True):
+        for size in d:
+            steps = np.array([round(compute / size / batch_size)])
+            training, claim = (
+                Training(family(size), rule, batch_size),
+                Claim("risk", steps, np.array([risk]), PROMISED_GAP),
+            )
+            if size == best and steps[0] > LONGEST_RUN:
+                yield Finding(UNDECIDED, f"d = {size} takes {steps[0]} steps, too many to run")
+            elif size == best:
+                yield _about(f"d = {size}", weigh(training, [claim], MOST_WORK / 4))
+            elif size > best and steps[0] <= LONGEST_RUN:
+                yield _about(f"d = {size}", _is_unbeaten(claim, training, steps))
+
+
+def asymptotics(laws, problem, rule, batch_size=1) -> Findings:
+    """The threshold is that of a constant rate under the rule's updates. `None` claims nothing."""
+    training, limit = Training(problem, rule, batch_size), laws.excess_risk_limit
+    floor, _ = evidence.meaningful_range(training, "excess_risk")
+    if (threshold := laws.stability_threshold) is not None:
+        if not all(part.linear for part in rule.parts() if part.stage != twins.RATE):
+            yield Finding(WRONG, f"steps of bounded size have no threshold, but it is {threshold}")
+            return
+        for share in 1 - PROMISED_GAP, 1 + PROMISED_GAP:
+            is_bounded = expectation.limit(training, share * threshold) < np.inf
+            if is_bounded != (share < 1):
+                fate = "bounded" if is_bounded else "unbounded"
+                yield Finding(
+                    WRONG, f"at {share} times the threshold {threshold:.4g}, the mean is {fate}"
+                )
+    if limit is not None and all(part.linear for part in rule.parts()):
+        claim = Claim("excess_risk", [expectation.FOR_EVER], np.array([limit]), PROMISED_GAP)
+        yield evidence.against_mean(claim, np.array([expectation.limit(training)]), floor)
+    elif limit and laws.learning_rate_limit:
+        yield _plateau(training, limit, laws.learning_rate_limit)
+
+
+def _plateau(training: Training, limit: float, rate: float) -> Finding:
+    """Run until the rule's memory and the slowest direction have both relaxed many times over."""
+    d, values = training.problem.d, training.problem.values
+    late = round(20 * d * (1 + 1 / (rate * values[values > 0].min())))
+    if late > LONGEST_RUN:
+        return Finding(UNDECIDED, f"the plateau takes {late} steps, too many to run")
+    earlier, later = np.median(
+        training.runs(32, [late // 2, late], np.random.default_rng(1))["excess_risk"], axis=0
+    )
+    if earlier > 2 * later:
+        return Finding(UNDECIDED, f"the runs are still falling after {late} steps")
+    return weigh(
+        training, [Claim("excess_risk", np.array([late]), np.array([limit]), PROMISED_GAP)]
+    )
+
+
+def _steps(problem, t, iterations) -> np.ndarray:
+    steps = np.multiply(t, problem.d) + 1e-9 if iterations is None else iterations
+    return np.atleast_1d(steps).astype(int)
+
+
+def _has_times(curve, problem, t, iterations) -> bool:
+    is_horizon = np.ndim(t if iterations is None else iterations) == 0
+    given = curve.iterations[-1:] if is_horizon else curve.iterations
+    return np.array_equal(given, _steps(problem, t, iterations))
+
+
+def _some_times(curve) -> np.ndarray:
+    """Where a few increasing steps stand in the curve. They crowd toward its start."""
+    steps, places = np.unique(curve.iterations, return_index=True)
+    places = places[steps > 0]
+    shares = np.linspace(0, 1, JUDGED_TIMES) ** 2
+    return places[np.unique(np.round(shares * (len(places) - 1)).astype(int))]
+
+
+def _claim(curve, training: Training, name: str, chosen) -> Claim:
+    """What a curve's method promises of it."""
+    claim = Claim(
+        name, curve.iterations[chosen], getattr(curve, name)[chosen], training.problem.precision
+    )
+    if curve.method == "runs":
+        errors = curve.standard_error[name][chosen]
+        return claim._replace(gap=max(claim.gap, QUADRATURE_GAP), errors=errors, runs=curve.runs)
+    is_exact = curve.method == "exact" or expectation.is_exact(training)
+    return claim if is_exact else claim._replace(gap=PROMISED_GAP)
+
+
+def _is_settled(curve, training: Training, claim: Claim) -> Findings:
+    if curve.method == "runs" and curve.settled:
+        floor, ceiling = evidence.meaningful_range(training, claim.name)
+        judged = (floor < claim.values) & (claim.values < ceiling)
+        shares = claim.errors[judged] / claim.values[judged]
+        if not np.all(shares <= LARGE_ERROR):
+            yield Finding(
+                WRONG, f"its {claim.name} has settled with an error of {shares.max():.1%}"
+            )
+
+
+def _is_unbeaten(winner: Claim, rival: Training, steps: np.ndarray, gap: float = BEATEN) -> Finding:
+    """Whether the rival's mean is never clearly lower, after any of `steps`."""
+    values, errors = (np.resize(each, len(steps)) for each in (winner.values, winner.errors))
+    claim = winner._replace(steps=steps, values=values, errors=errors, gap=gap, may_be_lower=True)
+    return weigh(rival, [claim], RIVAL_WORK)
+
+
+def _about(what: object, finding: Finding) -> Finding:
+    return (
+        Finding(RIGHT)
+        if finding.verdict == RIGHT
+        else finding._replace(reason=f"with {what}, {finding.reason}")
+    )
