@@ -19,6 +19,7 @@ from highline.algorithms.updates.clipping import Clipped, Normalised
 from highline.algorithms.updates.momentum import DANA, Momentum
 from highline.algorithms.updates.sampled_rates import Armijo, StochasticPolyak
 from highline.algorithms.updates.weight_decay import WeightDecay
+from highline.analysis.asymptotics import asymptotics
 from highline.analysis.frontier import compute_optimal
 from highline.analysis.optimal_schedule import optimal_schedule
 from highline.analysis.phases import phase_diagram
@@ -49,7 +50,6 @@ from highline.results.phase_diagram import PhaseDiagram
 from highline.results.power_laws import PowerLawFit
 from highline.results.tuning import OptimalSchedule, Tuning
 from highline.simulator.simulate import simulate
-from highline.theory.asymptotics import asymptotics
 from highline.version import __version__
 
 __all__ = [

@@ -16,7 +16,14 @@ from highline.base.arrays import Floats
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, run_tasks
-from highline.methods.predict import by_equations, equations_for, question_of
+from highline.methods.base import Question
+from highline.methods.predict import (
+    METHOD_NAMES,
+    answered,
+    by_equations,
+    equations_for,
+    question_of,
+)
 from highline.problem.data import Data
 from highline.problem.finite import Instance
 from highline.problem.problem import Problem
@@ -52,6 +59,17 @@ class Sweep(NamedTuple):
     rule: Rule | Callable[[Problem], Rule]
     batch_size: int
     rtol: float
+    method: str
+
+    def question(self, d: int, steps: Floats, method: str) -> Question:
+        """About the risk less the label noise, after these numbers of steps."""
+        problem = _problem_of(self.family, d)
+        rule = self.rule if isinstance(self.rule, Rule) else self.rule(problem)
+        checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
+        training = checked_training(problem, rule, None, steps, self.batch_size)
+        floor = problem._noise_variance() / 2 - _approximation_error(problem)
+        question = question_of(training, rule, self.rtol, method)
+        return question._replace(promised=("risk",), floor=floor)
 
 
 class Curve(NamedTuple):
@@ -62,6 +80,7 @@ class Curve(NamedTuple):
     step_compute: int  # not a logarithm
     has_settled: bool  # on its last plateau
     has_ended: bool  # at an underflow, or at the latest time
+    is_doubted: bool  # whether the equations may be far from real runs
 
     def spline(self) -> Any:
         from scipy.interpolate import CubicSpline
@@ -90,13 +109,15 @@ def compute_optimal(
     d: ArrayLike,
     batch_size: int = 1,
     rtol: float = 1e-4,
+    method: str = "auto",
     executor: Any = None,
     progress: bool | None = None,
 ) -> Frontier:
     """Find the compute at which each model size is the best one, and the risk that it reaches.
 
     Compute is iterations × batch size × d. Each size follows its real steps, for as long as it
-    takes the next size to overtake it.
+    takes the next size to overtake it. The equations find each size's best compute, and the risk
+    there is the answer of `predict`, so it is a mean of real runs where they do not hold.
 
     Args:
         family: A function from d to a problem of that dimension. To measure the exponents, it is
@@ -105,6 +126,7 @@ def compute_optimal(
         d: At least two sizes, which are rounded to whole numbers. Space them evenly in log d.
         batch_size: As for `predict`.
         rtol: As for `predict`.
+        method: As for `predict`.
         executor: A `concurrent.futures.Executor` or a Dask `Client`. By default, this machine's
             cores. The result does not depend on it.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
@@ -115,7 +137,7 @@ def compute_optimal(
     Warns:
         DivergenceWarning: Once, if sizes diverged. They are left out.
         ValidityWarning: Once, if sizes are left out because they are never the best, or could not
-            be solved. Once too, if `predict` warns about any.
+            be solved. The warnings of `predict` for the frontier's points are shown too.
     """
     sizes = _checked_sizes(d)
     if isinstance(rule, UserCode | type) or not callable(rule):
@@ -125,6 +147,7 @@ def compute_optimal(
         rule,
         checks.integer("batch_size", batch_size),
         checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL),
+        checks.choice("method", method, METHOD_NAMES),
     )
     largest = _problem_of(family, sizes[-1])
     near = sorted({max(round(sizes[-1] / NEAR_RATIO**k), 1) for k in range(3)})
@@ -145,12 +168,20 @@ def compute_optimal(
 
     best = zip(winners, _best_computes(winners, crossings), strict=True)
     compute, risk = np.transpose([race.curves[size].point_near(x) for size, x in best]).copy()
+    errors = np.zeros(len(winners))
+    for k, size in enumerate(winners):
+        if race.curves[size].is_doubted or method == "runs":
+            steps = np.round(compute[[k]] / size / sweep.batch_size)
+            point = answered(sweep.question(size, steps, method))
+            risk[k] = point.excess_risk[0] + _approximation_error(point.problem)
+            errors[k] = point.standard_error["excess_risk"][0] if point.standard_error else 0.0
     curves = {size: race.curves[size] for size in sizes if size in race.curves}
     theory = theory_of(largest, _problem_of(family, near[0]))
     return Frontier(
         compute=compute,
         d=np.array(winners, np.int64),
         risk=risk,
+        standard_error=errors if errors.any() else None,
         risk_exponent=exponents[0],
         dimension_exponent=exponents[1],
         phase=theory and theory.phase,
@@ -277,16 +308,12 @@ class _Race:
 
 def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caution:
     """The curve of one size, or the reason why it has none."""
-    problem = _problem_of(sweep.family, d)
-    rule = sweep.rule if isinstance(sweep.rule, Rule) else sweep.rule(problem)
-    checks.instance("what the function `rule` returns", rule, Rule, "AdaGradNorm()")
     count = math.ceil(POINTS_PER_DECADE * math.log10(horizon * d)) + 1
     steps = np.unique(np.geomspace(1, horizon * d, count).round())
-    training = checked_training(problem, rule, None, steps, sweep.batch_size)
-    question = question_of(training, rule, sweep.rtol)
-    question = question._replace(heartbeat=lambda: report(0), is_judged=False)
+    question = sweep.question(d, steps, "auto" if sweep.method == "runs" else sweep.method)
+    problem, rule = question.training.problem, question.rule
     try:
-        curve = equations_for(question).solve(question).curve
+        curve, doubt = equations_for(question).solve(question._replace(heartbeat=lambda: report(0)))
     except SolverError as error:
         return str(error), ValidityWarning
     report(1)
@@ -301,7 +328,7 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
     is_flat = np.ptp(risk[-POINTS_PER_DECADE:]) < SETTLED_CHANGE
     has_settled = bool(is_flat and (relaxed or not curve.learning_rate[-1]))
     has_ended = count < len(steps) or horizon == LAST_HORIZON
-    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended)
+    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended, doubt is not None)
 
 
 def _approximation_error(problem: Problem) -> float:

@@ -1,15 +1,27 @@
-"""The least value of a function on the unit cube: a grid, and then descents from its valleys."""
+"""The least value of a function in a box: a grid, and then descents from its valleys."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from highline.base.arrays import Floats
 
-Point = tuple[float, ...]
+Point = tuple[float, ...]  # in the unit cube
+Settings = tuple[float, ...]
+Ranges = dict[str, tuple[float, float]]
 
+# The points of the first grid along each axis, for one setting, for two, and so on.
+GRID_POINTS = (25, 7, 5, 4, 3, 3)
+MOST_SETTINGS = len(GRID_POINTS)
+DESCENT_TRIALS = 40  # for each setting, roughly
+# A search ends at this share of each range: for one setting, for more, and for rounded ones.
+LINE_TOLERANCE, CUBE_TOLERANCE, ROUNDED_TOLERANCE = 1e-5, 5e-4, 1e-3
+# Beside 0, a second search reaches down to this share of a range. It must gain this share.
+LEAST_SHARE, CLEAR_GAIN = 1e-9, 1e-4
+# The solver promises no relative accuracy below this.
+LEAST_VALUE = 1e-280
 # Costs are logarithms, so this stands for infinity, which SciPy's arithmetic cannot take.
 WORST = 1e4
 MOST_VALLEYS, MOST_RESTARTS = 3, 3
@@ -20,8 +32,74 @@ SLICE_POINTS = 17
 ROUGH_SHARE = 0.2
 
 
+class Box:
+    """A range for each setting."""
+
+    def __init__(self, ranges: Sequence[tuple[float, float]]) -> None:
+        self._ranges, self._points = ranges, GRID_POINTS[len(ranges) - 1]
+
+    @staticmethod
+    def usual_trials(axes: int) -> int:
+        descents = (DESCENT_TRIALS + SLICE_POINTS) * axes if axes > 1 else 0
+        return int(GRID_POINTS[axes - 1] ** axes + descents + 10)
+
+    def least(self, value: Callable[[Settings], float], rounds: bool = False) -> Settings:
+        """Where `value`, which is `inf` or NaN at bad settings, is least."""
+        best = self._least(value, rounds)
+        # An even grid cannot resolve a setting that belongs on a logarithmic scale.
+        ranges = [self._beside_zero(x, *ends) for x, ends in zip(best, self._ranges, strict=True)]
+        if ranges != list(self._ranges):
+            other = Box(ranges)._least(value, rounds)
+            if value(other) < math.inf and not value(best) <= (1 + CLEAR_GAIN) * value(other):
+                return other
+        return best
+
+    def rounded(self, settings: Settings) -> Settings:
+        """To three digits, as far as the ranges allow."""
+        pairs = zip(settings, self._ranges, strict=True)
+        return tuple(min(max(float(f"{x:.3g}"), low), high) for x, (low, high) in pairs)
+
+    def are_neighbours(self, first: Settings, second: Settings) -> bool:
+        """Whether they are within one spacing of the first grid."""
+        shares = [
+            math.log(x / y) / math.log(high / low) if low > 0 else (x - y) / (high - low)
+            for x, y, (low, high) in zip(first, second, self._ranges, strict=True)
+        ]
+        return math.hypot(*shares) < 1 / (self._points - 1)
+
+    def _beside_zero(self, x: float, low: float, high: float) -> tuple[float, float]:
+        spacing = (high - low) / (self._points - 1)
+        if low <= 0 < high and abs(x) <= spacing:
+            return LEAST_SHARE * high, min(2 * spacing, high)
+        return low, high
+
+    def _least(self, value: Callable[[Settings], float], rounds: bool) -> Settings:
+        def settings_at(point: Point) -> Settings:
+            pairs = zip(self._ranges, point, strict=True)
+            settings = tuple(between(low, high, share) for (low, high), share in pairs)
+            is_bound = [share in (0, 1) for share in point]
+            if rounds:
+                return tuple(np.where(is_bound, settings, self.rounded(settings)).tolist())
+            return settings
+
+        def cost(point: Point) -> float:
+            return math.log(max(value(settings_at(point)), LEAST_VALUE))
+
+        axes = len(self._ranges)
+        tolerance = LINE_TOLERANCE if axes == 1 else CUBE_TOLERANCE
+        tolerance = ROUNDED_TOLERANCE if rounds else tolerance
+        return settings_at(Search(cost).over_cube(axes, self._points, tolerance))
+
+
+def between(low: float, high: float, share: float) -> float:
+    """The value at this share of a range, on a logarithmic scale if the range is above 0."""
+    if low > 0:
+        return min(max(float(low ** (1 - share) * high**share), low), high)
+    return min(max(low * (1 - share) + high * share, low), high)
+
+
 class Search:
-    """Minimises `cost`, which is a logarithm, and is `inf` or NaN at a bad point.
+    """Minimises `cost` on the unit cube. It is a logarithm, and is `inf` or NaN at a bad point.
 
     Attributes:
         costs: Each point tried so far, with its cost.

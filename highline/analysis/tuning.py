@@ -4,36 +4,38 @@ import functools
 import inspect
 import math
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.analysis.search import SLICE_POINTS, Point, Search
+from highline.algorithms.rules.constant import Constant
+from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, Ranges, Settings
+from highline.analysis.trials import Trials, Verdict
 from highline.base import checks
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.base.progress import Progress
-from highline.methods.predict import predict
+from highline.methods.predict import RUNS, method_for
+from highline.methods.runs import TooSlow, require_time
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.results.tuning import Tuning, spelled
-from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 
 QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")
-# The points of the first grid along each axis, for one setting, for two, and so on.
-GRID_POINTS = (25, 7, 5, 4, 3, 3)
-DESCENT_TRIALS = 40  # for each setting, roughly
-# The search ends at this share of each range, for one setting and for more.
-LINE_TOLERANCE, CUBE_TOLERANCE = 1e-5, 5e-4
-TRIAL_RTOL = 1e-4
-# A risk that ends this many times higher than it started is on its way to infinity.
+# A risk that gets this many times higher than it started is on its way to infinity.
 BLOWN_UP = 100.0
-# The solver promises no relative accuracy below this.
-LEAST_VALUE = 1e-280
+# Rounding the best settings to three digits may raise their value by this share.
+ROUNDING_LOSS = 0.02
+# At d of a few hundred, SGD loses stability at a rate about this much below that of its limit.
+FINITE_MARGIN = 0.01
+# In a search by runs, each trial takes as many as let the whole search fit in about this time.
+SEARCH_SECONDS, LEAST_RUNS, MOST_RUNS = 3.0, 2, 64
+# Of its best trials, this many at most get a settled mean. They differ by this share in a setting.
+MOST_FINALISTS, FINALISTS_APART = 4, 0.15
 
 
 @delegating
@@ -56,13 +58,17 @@ def tune(
     A grid covers the ranges, and a descent starts from each of its lowest valleys. A trial that
     diverges, or that `family` or the solver refuses, counts as a bad value.
 
+    The best value is one that real runs reach, even with the settings rounded to three digits.
+    Trials solve the equations. If real runs do not bear out their winner, the search is repeated
+    with real runs.
+
     Args:
         problem: A law, or a finite problem.
         family: A rule's class, or any function from keywords to a rule.
         t: The time at which the run ends. Given a sequence, the run may stop at whichever of
             those times is best, so the stopping time is tuned too.
         bounds: The range (low, high) of each keyword, for up to six. A range above 0 is searched
-            on a logarithmic scale.
+            on a logarithmic scale, and so is the low end of a range from 0.
         iterations: In place of `t`, a number of steps or a sequence of them.
         batch_size: As for `predict`.
         shuffle: As for `predict`.
@@ -72,7 +78,7 @@ def tune(
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
 
     Raises:
-        ValueError: Every trial diverged.
+        ValueError: Every trial diverged, or the search needs over about a minute of real runs.
 
     Warns:
         ValidityWarning: The best settings lie on a bound, or next to some that could not be
@@ -81,144 +87,192 @@ def tune(
     checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
     ranges = _checked_bounds(bounds, family)
     checks.choice("quantity", quantity, QUANTITIES)
-    rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
-    clock, times = ("t", t) if iterations is None else ("iterations", iterations)
-    options: dict[str, Any] = {"t": t, "iterations": iterations, "batch_size": batch_size}
-    options |= {"shuffle": shuffle, "method": method, "progress": False}
-    solve: Callable[..., Prediction] = functools.partial(predict, problem, **options)
-    is_horizon = np.ndim(checks.plain(times)) == 0
-    stops = {clock: [times]} if is_horizon and times is not None else {}
-    solve_trial = functools.partial(solve, rtol=max(rtol, TRIAL_RTOL), **stops)
-
-    axes, points = len(ranges), GRID_POINTS[len(ranges) - 1]
-    expected = points**axes + (DESCENT_TRIALS + SLICE_POINTS) * axes * (axes > 1) + 10
-    with Progress(expected, "tune", progress) as bar, muted():
-        trials = _Trials(family, ranges, solve_trial, quantity, bar)
-        best = Search(trials.cost).over_cube(
-            axes, points, LINE_TOLERANCE if axes == 1 else CUBE_TOLERANCE
+    trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method)
+    if quantity == "test_risk" and getattr(problem.spectrum, "test_features", None) is None:
+        raise ValueError(
+            "quantity='test_risk' needs test rows, as in "
+            "Problem.from_data(features, labels, test=(test_features, test_labels))"
         )
-        trials.require_success(best, clock)
+    still = trials.question(Constant(0.0))  # This checks the other arguments.
+    with Progress(Box.usual_trials(len(ranges)), "tune", progress) as bar, muted():
+        tuner = _Tuner(trials, family, ranges, bar)
+        may_run = method in ("auto", RUNS.name) and not RUNS.obstacle(still)
+        best, verdict = tuner.best(may_run)
 
-    rule = trials.rule_at(best)
-    curve = best_curve(solve, rule, rtol, progress)
-    values = getattr(curve, quantity)
-    stop = len(values) - 1 if is_horizon else int(np.argmin(values))
-    for caution in trials.cautions(best, 1 / (points - 1)):
+    verdict.warn()
+    for caution in tuner.cautions(best, verdict):
         warn(caution, ValidityWarning)
-    tried = [trials.settings_at(point) for point in trials.values]
     return Tuning(
-        settings=trials.settings_at(best),
-        rule=rule,
-        value=float(values[stop]),
-        t=float(curve.t[stop]),
+        settings=tuner.named(best),
+        rule=verdict.curve.rule,
+        value=verdict.value,
+        t=float(verdict.curve.t[verdict.stop]),
         quantity=quantity,
-        prediction=curve,
+        prediction=verdict.curve,
         bounds=ranges,
-        trials={name: np.array([settings[name] for settings in tried]) for name in ranges},
-        trial_values=np.array(list(trials.values.values())),
+        trials=dict(zip(ranges, np.transpose(list(tuner.values)).copy(), strict=True)),
+        trial_values=np.array(list(tuner.values.values())),
     )
 
 
-class _Trials:
-    """The values at points of the unit cube, whose axes are the ranges of the settings."""
+class _Tuner:
+    """Up to three searches: by the equations, by them away from any edge, and by real runs."""
 
     def __init__(
-        self,
-        family: Callable[..., Rule],
-        ranges: dict[str, tuple[float, float]],
-        solve: Callable[..., Prediction],
-        quantity: str,
-        bar: Progress,
+        self, trials: Trials, family: Callable[..., Rule], ranges: Ranges, bar: Progress
     ) -> None:
-        self._family, self._ranges, self._solve = family, ranges, solve
-        self._quantity, self._bar = quantity, bar
-        self._failures: dict[Point, Exception] = {}
-        self.values: dict[Point, float] = {}
+        self._trials, self._family, self._ranges, self._bar = trials, family, ranges, bar
+        self._box = Box(list(ranges.values()))
+        self._failures: dict[Settings, Exception] = {}
+        self.values: dict[Settings, float] = {}
 
-    def settings_at(self, point: Point) -> dict[str, float]:
-        ranges = zip(self._ranges.items(), point, strict=True)
-        return {name: between(low, high, share) for (name, (low, high)), share in ranges}
+    def named(self, settings: Settings) -> dict[str, float]:
+        return dict(zip(self._ranges, settings, strict=True))
 
-    def rule_at(self, point: Point) -> Rule:
-        rule = self._family(**self.settings_at(point))
+    def best(self, may_run: bool) -> tuple[Settings, Verdict]:
+        if self._trials.method == RUNS.name:
+            return self._best_by_runs()
+        best = self._box.least(self._solved)
+        if self.values[best] < math.inf and not self._is_sturdy(best):
+            best = self._box.least(self._sturdy_value, rounds=True)
+        if self.values[best] < math.inf and self._is_sturdy(best):
+            verdict = self._trials.verdict(self._rule(best))
+            if not may_run or verdict.bears_out(self.values[best]):
+                return best, verdict
+        elif not may_run or self._is_exact(best):
+            self._refuse(best)
+        return self._best_by_runs()
+
+    def _rule(self, settings: Settings) -> Rule:
+        rule = self._family(**self.named(settings))
         return checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
 
-    def cost(self, point: Point) -> float:
-        self._bar.advance(1)
-        try:
-            curve = self._solve(self.rule_at(point))
-        except (ArithmeticError, SolverError, ValueError) as error:
-            self._failures[point], self.values[point] = error, math.nan
-            return math.nan
-        if (values := getattr(curve, self._quantity, None)) is None:
-            raise ValueError(
-                f"quantity={self._quantity!r} needs test rows, as in "
-                "Problem.from_data(features, labels, test=(test_features, test_labels))"
-            )
-        self.values[point] = float(values.min())
-        return math.log(max(self.values[point], LEAST_VALUE))
+    def _tried(self, settings: Settings, curve_of: Callable[[Rule], Prediction]) -> float:
+        if settings not in self.values:
+            self._bar.advance(1)
+            try:
+                self.values[settings] = self._trials.value_of(curve_of(self._rule(settings)))
+            except TooSlow:
+                raise
+            except (ArithmeticError, SolverError, ValueError) as error:
+                self._failures[settings], self.values[settings] = error, math.nan
+        return self.values[settings]
 
-    def require_success(self, best: Point, clock: str) -> None:
+    def _solved(self, settings: Settings) -> float:
+        return self._tried(settings, self._trials.by_equations)
+
+    def _sturdy_value(self, settings: Settings) -> float:
+        value = self._solved(settings)
+        return value if value < math.inf and self._is_sturdy(settings) else math.inf
+
+    def _is_sturdy(self, settings: Settings) -> bool:
+        """Whether they survive being rounded, and on a law, being run at a finite d."""
+        rounded, value = self._box.rounded(settings), self.values[settings]
+        if not self._solved(rounded) <= (1 + ROUNDING_LOSS) * value + LEAST_VALUE:
+            return False
+        nearby = [settings]
+        if self._trials.problem.dimension is None:
+            nudges = FINITE_MARGIN * np.diag(settings)
+            nearby += [tuple(x) for x in (settings + np.r_[nudges, -nudges]).tolist()]
+        return not any(map(self._blows_up, nearby))
+
+    def _blows_up(self, settings: Settings) -> bool:
+        """Whether the risk does so on its way, even if it comes down again before the stop."""
+        try:
+            curve = self._trials.by_equations(self._rule(settings), whole=True)
+        except (ArithmeticError, SolverError, ValueError):
+            return False  # A nudge may leave the range that the family takes.
+        peak = curve.risk[curve.t <= curve.t[self._trials.stop_of(curve)]].max()
+        return bool(peak > BLOWN_UP * self._start.risk[0])
+
+    @functools.cached_property
+    def _start(self) -> Prediction:
+        at_once = self._trials._replace(t=[0], iterations=None, method="auto")
+        return at_once.by_equations(Constant(0.0))
+
+    def _is_exact(self, settings: Settings) -> bool:
+        try:
+            question = self._trials.question(self._rule(settings))
+        except (ArithmeticError, ValueError):
+            return True  # Runs would be refused too.
+        return method_for(question).is_exact(question)
+
+    def _best_by_runs(self) -> tuple[Settings, Verdict]:
+        self.values, self._failures = {}, {}
+        try:
+            best = self._box.least(self._run, rounds=True)
+        except TooSlow as error:
+            raise ValueError(
+                f"the equations cannot tune {brief(self._family)} on this problem, and {error}; "
+                "ask for fewer steps, or wait for them with method='runs'"
+            ) from None
+        finalists: dict[Settings, float] = {}
+        for settings in sorted(filter(self._is_finite, self.values), key=self.values.__getitem__):
+            # A few runs seldom overstate a mean, so no later trial would do better than this.
+            least = min(finalists.values(), default=math.inf)
+            if len(finalists) >= MOST_FINALISTS * (1 + (least == math.inf)):
+                break
+            if self.values[settings] >= (1 - 2 * ROUNDING_LOSS) * least:
+                break
+            if not any(np.allclose(settings, x, FINALISTS_APART, 0) for x in finalists):
+                verdict = self._trials.verdict(self._rule(settings), whole=False)
+                finalists[settings] = verdict.cautious_value
+        best = min(finalists, key=finalists.__getitem__, default=best)
+        if not finalists or not finalists[best] < math.inf:
+            self._refuse(best)
+        verdict = self._trials.verdict(self._rule(best))
+        if verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]:
+            self._refuse(best)
+        return best, verdict
+
+    def _is_finite(self, settings: Settings) -> bool:
+        return self.values[settings] < math.inf
+
+    def _run(self, settings: Settings) -> float:
+        def mean_of_runs(rule: Rule) -> Prediction:
+            question = self._trials.question(rule)
+            count = Box.usual_trials(len(settings))
+            require_time(question, count * LEAST_RUNS)
+            runs = SEARCH_SECONDS / RUNS.seconds(question, count)
+            return self._trials.by_runs(rule, int(min(max(runs, LEAST_RUNS), MOST_RUNS)))
+
+        return self._tried(settings, mean_of_runs)
+
+    def _refuse(self, best: Settings) -> None:
         if len(self._failures) == len(self.values):
             raise self._failures[best]
-        if best not in self._failures:
-            start = self._solve(self.rule_at(best), **{clock: [0]})
-            if getattr(start, self._quantity)[0] == math.inf:
-                raise ValueError(
-                    f"the {self._quantity} is infinite from the start; tune the excess_risk"
-                )
-            if self._solve(self.rule_at(best)).risk.min() <= BLOWN_UP * start.risk[0]:
-                return
-        refused = f", or failed as in: {next(iter(self._failures.values()), '')}"
+        if getattr(self._start, quantity := self._trials.quantity)[0] == math.inf:
+            raise ValueError(f"the {quantity} is infinite from the start; tune the excess_risk")
+        failure = next(iter(self._failures.values()), None)
         raise ValueError(
             f"{brief(self._family)} diverges everywhere within the bounds {self._ranges}, so "
             f"extend them to smaller rates. All {len(self.values)} trials diverged"
-            + refused
-            * bool(self._failures)
+            + (f", or failed as in: {failure}" if failure else "")
         )
 
-    def cautions(self, best: Point, spacing: float) -> list[str]:
-        if self.values[best] <= LEAST_VALUE:
-            return [
-                f"the {self._quantity} falls below {LEAST_VALUE:g}, where settings cannot be told "
-                "apart; end the run earlier"
-            ]
-        cautions = [
-            f"the best {name}, {value:.6g}, is its {'upper' if share else 'lower'} bound, so a "
-            "better one may lie beyond it"
-            for (name, value), share in zip(self.settings_at(best).items(), best, strict=True)
-            if share in (0, 1)
-        ]
-        unsolved = [p for p, error in self._failures.items() if isinstance(error, SolverError)]
-        nearest = min(unsolved, key=lambda point: math.dist(point, best), default=None)
-        if nearest and math.dist(nearest, best) < spacing:
-            cautions.append(
-                f"better settings may have been missed, since {spelled(self.settings_at(nearest))} "
-                f"could not be solved: {self._failures[nearest]}"
+    def cautions(self, best: Settings, verdict: Verdict) -> Iterator[str]:
+        if verdict.value <= LEAST_VALUE:
+            yield (
+                f"the {self._trials.quantity} falls below {LEAST_VALUE:g}, where settings cannot "
+                "be told apart; end the run earlier"
             )
-        return cautions
+            return
+        for (name, (low, high)), value in zip(self._ranges.items(), best, strict=True):
+            if value in (low, high):
+                yield (
+                    f"the best {name}, {value:.6g}, is its {'lower' if value == low else 'upper'} "
+                    "bound, so a better one may lie beyond it"
+                )
+        for settings, error in self._failures.items():
+            if isinstance(error, SolverError) and self._box.are_neighbours(settings, best):
+                yield (
+                    f"better settings may have been missed, since {spelled(self.named(settings))} "
+                    f"could not be solved: {error}"
+                )
+                return
 
 
-def best_curve(
-    solve: Callable[..., Prediction], rule: Rule, rtol: float, progress: bool | None
-) -> Prediction:
-    """The winner's prediction. If `rtol` cannot be had, the search is not lost."""
-    try:
-        return solve(rule, rtol=rtol, progress=progress)
-    except SolverError as error:
-        curve = solve(rule, rtol=max(rtol, TRIAL_RTOL), progress=progress)
-        warn(f"the best curve has only rtol = {curve.rtol:g}, since {error}", ValidityWarning)
-        return curve
-
-
-def between(low: float, high: float, share: float) -> float:
-    """The value at this share of a range, on a logarithmic scale if the range is above 0."""
-    if low > 0:
-        return min(max(float(low ** (1 - share) * high**share), low), high)
-    return min(max(low * (1 - share) + high * share, low), high)
-
-
-def _checked_bounds(bounds: object, family: Any) -> dict[str, tuple[float, float]]:
+def _checked_bounds(bounds: object, family: Any) -> Ranges:
     if isinstance(family, Rule) or not callable(family):
         raise TypeError(
             "family must be a rule's class, such as AdaGradNorm without parentheses, or a function "
@@ -229,9 +283,9 @@ def _checked_bounds(bounds: object, family: Any) -> dict[str, tuple[float, float
             "bounds must map keywords to their ranges, such as {'eta': (0.01, 100)}, but got "
             f"{reprlib.repr(bounds)}"
         )
-    if not 0 < len(bounds) <= len(GRID_POINTS):
+    if not 0 < len(bounds) <= MOST_SETTINGS:
         raise ValueError(
-            f"bounds must give the ranges of 1 to {len(GRID_POINTS)} keywords, such as "
+            f"bounds must give the ranges of 1 to {MOST_SETTINGS} keywords, such as "
             f"{{'eta': (0.01, 100)}}, but has {len(bounds)}"
         )
     ranges = {}

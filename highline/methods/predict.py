@@ -106,6 +106,12 @@ def question_of(
 
 def answered(question: Question) -> Prediction:
     """The answer, with its warnings."""
+    warn_about(curve := curve_for(question))
+    return curve
+
+
+def curve_for(question: Question) -> Prediction:
+    """The answer, with only those warnings that the curve itself does not show."""
     method = method_for(question)
     if question.method == "auto" and not (method is RUNS or method.is_exact(question)):
         with muted() as said:  # Both engines may say the same about a loss.
@@ -117,7 +123,6 @@ def answered(question: Question) -> Prediction:
         if doubt and doubt.gap > WARNED_GAP:
             message = f"the prediction for {question.rule!r} may be far off: {doubt.reason}"
             warn(message, ValidityWarning)
-    warn_about(curve)
     return curve
 
 
@@ -151,8 +156,8 @@ def equations_for(question: Question) -> Equations:
     """The same, for a caller that needs equations, whether or not they hold."""
     if not isinstance(method := method_for(question), Equations):
         raise ValueError(
-            f"no equations are known for {question.rule!r} on {question.training.problem!r}, so "
-            "there is nothing to hold real runs against"
+            f"no equations are known for {question.rule!r} on {question.training.problem!r}, but "
+            "this call needs them; predict and simulate do not"
         )
     return method
 

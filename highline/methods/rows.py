@@ -37,6 +37,10 @@ class Rows(Equations):
         training, sensitivity = path.request.training, 1 + path.steepness
         data, batch = training.problem.spectrum, training.batch_size
         assert isinstance(data, Data)
+        if "excess_risk" in path.question.promised:  # The bounds are shares of the whole loss.
+            sensitivity = sensitivity * path.risks / path.table[EXCESS]
+        if "squared_distance" in path.question.promised:
+            yield Gap("they were made for the losses, and not for the distance", 2 * PROMISED_GAP)
         feedback = feedback_gap(path, data, tolerated=0.75)
         yield feedback._replace(size=feedback.size * sensitivity)
         load = np.maximum.accumulate(path.rates) / data._stability_threshold(batch)
@@ -47,9 +51,8 @@ class Rows(Equations):
         )
         gain = path.found.solution.gain
         # The equations give the gain no memory, but a momentum may remember more than an epoch.
-        memory = max(
-            (data.dimension / x for u in training.updates for x in u._rates().values()), default=0.0
-        )
+        forgetting = [x for update in training.updates for x in update._rates().values() if x]
+        memory = data.dimension / min(forgetting, default=np.inf)
         yield Gap(
             f"with only {len(data.features)} rows, the steps of one shuffled epoch change the "
             f"residuals of the rows still to come by {gain:.0%}; lower the learning rate",

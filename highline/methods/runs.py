@@ -53,15 +53,15 @@ class Runs(Method):
 class Tally:
     """The running mean and variance of each curve. Later runs stop where the rest has settled."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, seed: int = SEED) -> None:
         self._question, self._cost = question, cost_of(question.training)
         # The start comes first, since it says which values are negligible.
         self._times, places = np.unique(
             np.append(0.0, question.training.times), return_inverse=True
         )
         self._asked = places[1:]
-        self._require_time(LEAST_FIRST, len(self._times))
-        self._simulator = Simulator(question.at(self._times).training, question.statistics, SEED)
+        self._require_time(2, len(self._times))
+        self._simulator = Simulator(question.at(self._times).training, question.statistics, seed)
         self._counts, self._seconds = np.zeros(len(self._times)), 0.0
         self._means: dict[str, Floats] = {}
         self._deviations: dict[str, Floats] = {}
@@ -83,6 +83,7 @@ class Tally:
         return {name: values[:, self._asked] for name, values in done._given().items()}
 
     def settle(self) -> Prediction:
+        self._require_time(LEAST_FIRST, len(self._times))
         with Progress(1.0, "runs", self._question.progress) as bar:
             first = min(
                 max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST
@@ -120,12 +121,7 @@ class Tally:
         return np.asarray(np.ceil(needed) * is_asked)
 
     def _require_time(self, runs: int, end: int) -> None:
-        horizon, d = self._times[end - 1], self._question.training.problem.dimension or 1
-        seconds = runs * self._cost.of(horizon)
-        work = f"{runs} real runs of {horizon * d:.3g} steps"
-        if self._question.method == "auto" and seconds > DEFAULT_SECONDS * core_count():
-            raise TooSlow(f"{work} would take about {seconds / core_count():.2g} s")
-        limits.require_time(seconds, work)
+        require_time(self._question.at(self._times[:end]), runs)
 
     def _add(self, runs: int, end: int) -> Simulation:
         """Take more runs, which go as far as the first `end` times."""
@@ -175,6 +171,17 @@ class Tally:
             standard_error=errors,
             settled=bool((self._needed() <= self._counts).all()),
         )
+
+
+def require_time(question: Question, runs: int) -> None:
+    """Refuse this many runs, if they would take longer than the call may."""
+    seconds, training = Runs().seconds(question, runs), question.training
+    work = (
+        f"{runs} real runs of {training.times.max() * (training.problem.dimension or 1):.3g} steps"
+    )
+    if question.method == "auto" and seconds > DEFAULT_SECONDS * core_count():
+        raise TooSlow(f"{work} would take about {seconds / core_count():.2g} s")
+    limits.require_time(seconds, work)
 
 
 def confirms(mean: Prediction, curve: Prediction, question: Question) -> bool:

@@ -89,19 +89,6 @@ class Data(Finite):
     def _squared_lengths(self) -> Floats:
         return np.asarray(np.einsum("ij,ij->i", self.features, self.features))
 
-    def _bounds_on_threshold(self) -> tuple[float, float]:
-        """Bounds on the γ at which SGD on single real rows loses stability in the mean square.
-
-        Below the first, no step lengthens X − X*. The threshold itself is the least value of
-        2d·Tr(KS²)/E(aᵀSa)² over symmetric S, and the second tries I and the longest row's aaᵀ.
-        """
-        squares = self._squared_lengths
-        longest = float(squares.max())
-        overlaps = self.features @ self.features[squares.argmax()] / longest
-        trials = (x.sum() / (x @ x) for x in (squares / longest, overlaps**2))
-        safe = 2 * self.dimension / longest
-        return safe, safe * float(min(trials))
-
 
 def numbered_classes(labels: Floats) -> range | None:
     """The classes, if the labels look like three or more that count from 0 or 1, and recur."""

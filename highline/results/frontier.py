@@ -43,6 +43,8 @@ class Frontier(Result):
         problem: The problem of the largest size.
         rule: The rule, or the function that gave each size's rule.
         batch_size: How many samples each step averages.
+        standard_error: That of each `risk` that is a mean of real runs, and 0 for the others. It is
+            `None` if there are none. The curves and the exponents are always the equations'.
     """
 
     compute: Floats
@@ -59,8 +61,9 @@ class Frontier(Result):
     problem: Problem
     rule: Rule | Callable[[Problem], Rule]
     batch_size: int
+    standard_error: Floats | None = None
 
-    _shapes = "compute d risk: size; curve_d curve_compute curve_risk: point"
+    _shapes = "compute d risk standard_error: size; curve_d curve_compute curve_risk: point"
 
     @property
     def iterations(self) -> Floats:
@@ -79,12 +82,9 @@ class Frontier(Result):
         return "\n".join([title, text.table(self._table()), text.table(columns)])
 
     def _table(self) -> dict[str, Array]:
-        return {
-            "d": self.d,
-            "iterations": self.iterations,
-            "compute": self.compute,
-            "risk": self.risk,
-        }
+        columns = {"d": self.d, "iterations": self.iterations, "compute": self.compute}
+        errors = {} if self.standard_error is None else {"standard_error": self.standard_error}
+        return columns | {"risk": self.risk} | errors
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         look: dict[str, Any] = {"marker": "o", "markersize": 3, "label": label} | style

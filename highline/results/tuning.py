@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # The summary points out an earlier time at which the curve is lower by more than this share.
 NOTABLE_GAIN = 1e-3
+# It says why trials were passed over that are lower by more than this share.
+PASSED_OVER = 0.1
 # Plots leave out values that are this many times the worst that is no higher than the start.
 HEADROOM = 3.0
 
@@ -85,6 +87,13 @@ class Tuning(Result):
             text.table({"setting": names, "best": best, "low": low, "high": high}),
             f"There were {len(self.trial_values)} trials{bad}.",
         ]
+        if self.prediction.runs:
+            lines.append(self.prediction._how())
+        if (self.trial_values < (1 - PASSED_OVER) * self.value).any():
+            lines.append(
+                "Some trials were lower, but they lie at the edge of stability, and would not "
+                "survive rounding or real runs."
+            )
         values = getattr(self.prediction, self.quantity)
         if values.min() < (1 - NOTABLE_GAIN) * self.value:
             lines.append(
@@ -178,7 +187,8 @@ class OptimalSchedule(Tuning):
             + f", in batches of {batch}" * (batch > 1)
             + f", with γ ≤ {cap:.6g}" * (cap < np.inf)
         )
-        return f"{title}\n{text.table(columns)}"
+        how = [self.prediction._how()] if self.prediction.runs else []
+        return "\n".join([title, text.table(columns), *how])
 
     def _table(self) -> dict[str, Array]:
         assert isinstance(self.rule, Schedule) and isinstance(self.rule.function, Spline)

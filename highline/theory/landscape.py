@@ -109,11 +109,6 @@ class Landscape:
         limit.threshold = 2 * self.batch_size / self._problem.spectrum._mean()
         return limit
 
-    def step_ratio(self, gamma: float) -> float:
-        """γ·λ_max/d, which is 0 for a law."""
-        instance = self._instance
-        return 0.0 if instance is None else gamma * instance._edges()[1] / instance.dimension
-
     def margin(self, gamma: float) -> float:
         """1/k − 1 for a stable constant rate, whose noise returns the share k of the risk."""
         if self._instance is None:

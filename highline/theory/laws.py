@@ -20,9 +20,6 @@ from highline.problem.spectra.base import CRITICAL
 from highline.results.terms import LOG_TIME, ONE, TIME, PowerTerm
 from highline.theory.landscape import Landscape, is_critical, root_below
 
-# The equations of large d drop a term of relative size γλ/d.
-LARGEST_STEP_RATIO = 0.05
-
 _UNSTABLE_START = (
     "Far from the optimum the rate is 1/m, which is not stable at this d, so rare runs may make "
     "the mean risk diverge."
@@ -84,7 +81,7 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
     if type(rule) is Implicit:
         # Its rate falls with each sample's length, so no dimension makes it unstable.
         gamma = rule.gamma / (1 + rule.gamma * land.mean)
-        return for_large_d(land, _constant(land.in_the_limit(), gamma), gamma)
+        return _constant(land.in_the_limit(), gamma)
     if is_adagrad(rule):
         return (_noisy_adagrad if land.noise else _adagrad)(land, rule.eta, rule.b)
     if type(rule) is RMSpropNorm:
@@ -103,16 +100,6 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
 
 def is_adagrad(rule: Rule) -> TypeGuard[AdaGradNorm | RMSpropNorm]:
     return type(rule) is AdaGradNorm or (type(rule) is RMSpropNorm and rule.forgetting_rate == 0)
-
-
-def for_large_d(land: Landscape, laws: Laws, gamma: float) -> Laws:
-    """Say so if the rate γ takes steps too long for the equations that gave these laws."""
-    if (ratio := land.step_ratio(gamma)) <= LARGEST_STEP_RATIO:
-        return laws
-    return laws.noting(
-        f"These are the laws of large d, but γ·λ_max/d reaches {ratio:.2g}, so real runs will "
-        "differ."
-    )
 
 
 def _unstable_limit(gamma: float) -> str:
@@ -188,7 +175,7 @@ def _adagrad(land: Landscape, eta: float, b: float) -> Laws:
     if land.is_finite and gamma >= land.threshold:
         # In a run, γ goes on falling until the risk does.
         return Laws("exponential", risk_limit=0.0, note=_unstable_limit(gamma))
-    return for_large_d(land, _steady(land.in_the_limit(), gamma, margin), eta / b)
+    return _steady(land.in_the_limit(), gamma, margin)
 
 
 def _noisy_adagrad(land: Landscape, eta: float, b: float) -> Laws:
@@ -236,7 +223,7 @@ def _line_search(land: Landscape) -> Laws:
     gamma = 2 * x / land.mean_square
     if land.is_finite and gamma >= land.threshold:
         return Laws("unknown", note=_unstable_limit(gamma))
-    return for_large_d(land, _exponential(gamma, 2 * gamma * x), gamma)
+    return _exponential(gamma, 2 * gamma * x)
 
 
 def _noisy_line_search(land: Landscape) -> Laws:

@@ -22,7 +22,7 @@ from highline.problem.scaling_law import ScalingLaw
 from highline.problem.spectra.base import CRITICAL
 from highline.results.terms import ONE, TIME, PowerTerm
 from highline.theory.landscape import Landscape, Tail, is_critical, power_tail
-from highline.theory.laws import Laws, for_large_d, is_adagrad, laws_of
+from highline.theory.laws import Laws, is_adagrad, laws_of
 
 # A window must end at least this many times later than it starts.
 SHORTEST_WINDOW = 10.0
@@ -95,8 +95,7 @@ class _Powers:
         # ∫γ²·2mR dt = 2η²·ln(γ₀/γ), which is only rounding if the rate never moves.
         fall = math.log(eta / b / gamma)
         noise = 2 * eta * eta * fall / quiet.mean if fall > 1e-6 else None
-        window = self._steady(quiet.in_the_limit(), gamma, noise)
-        return window and window._replace(laws=for_large_d(quiet, window.laws, eta / b))
+        return self._steady(quiet.in_the_limit(), gamma, noise)
 
     def _steady(self, land: Landscape, gamma: float, noise: float | None = None) -> Window | None:
         """For a rate that settles at γ. If it was not always γ, `noise` is ∫γ²·2R dt."""

@@ -34,15 +34,19 @@ class Spline(Shape):
         self._set(**self._fields())
 
     @functools.cached_property
-    def _pieces(self) -> tuple[list[float], list[list[float]], float, float]:
-        """Each piece's start and its Taylor coefficients, highest first. Then the values' range."""
+    def _spline(self) -> Any:
+        """Of t over the last time. In that unit, no power of a piece's length leaves the floats."""
         from scipy.interpolate import BSpline
 
-        # In these units, no power of a piece's length leaves the range of floats.
         shares = self.times / self.times[-1]
         knots = np.pad(shares, DEGREE, mode="edge")
         centres = np.lib.stride_tricks.sliding_window_view(knots[1:-1], DEGREE).mean(axis=1)
-        spline = BSpline(knots, np.interp(centres, shares, self.values), DEGREE)
+        return BSpline(knots, np.interp(centres, shares, self.values), DEGREE)
+
+    @functools.cached_property
+    def _pieces(self) -> tuple[list[float], list[list[float]], float, float]:
+        """Each piece's start and its Taylor coefficients, highest first. Then the values' range."""
+        spline, shares = self._spline, self.times / self.times[-1]
         taylor = [spline(shares[:-1], k) / math.factorial(k) for k in range(DEGREE, -1, -1)]
         least, most = float(self.values.min()), float(self.values.max())
         return shares[:-1].tolist(), np.transpose(taylor).tolist(), least, most
@@ -50,7 +54,8 @@ class Spline(Shape):
     def __call__(self, t: Any) -> Any:
         # The solver asks for one time after another, and NumPy is slow on single numbers.
         if not isinstance(t, float | int):
-            return np.vectorize(lambda one: self(float(one)), [float])(t)[()]
+            values = self._spline(np.clip(np.divide(t, self.times[-1]), 0.0, 1.0))
+            return np.clip(values, self.values.min(), self.values.max())[()]
         starts, coefficients, least, most = self._pieces
         share = min(max(t / self.times.item(-1), 0.0), 1.0)
         piece = bisect.bisect(starts, share) - 1

@@ -138,7 +138,7 @@ class _OfTime:
         with contextlib.suppress(RuntimeError, TypeError, ValueError):
             values = np.array(returned).reshape(len(returned))
             if values.dtype.kind in "biuf" and np.all((values >= -ROUNDING) & (values < math.inf)):
-                return np.maximum(values, 0.0, dtype=float)
+                return np.asarray(np.maximum(values, 0.0, dtype=float))
         return np.array(list(map(self._checked, returned, arguments)), float)
 
     def _call(self, arguments: Sequence[Any]) -> list[Any]:

@@ -1,0 +1,101 @@
+"""The ways in which a search can put a value on a rule, from the cheapest to the surest."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.algorithms.rules.base import Rule
+from highline.base import checks
+from highline.base.errors import SolverError, ValidityWarning, muted, warn
+from highline.methods.base import PROMISED_GAP, Question
+from highline.methods.predict import curve_for, equations_for, question_of, warn_about
+from highline.methods.runs import SEED, Tally
+from highline.problem.problem import Problem
+from highline.results.curves import Prediction
+from highline.training import checked_training
+
+TRIAL_RTOL = 1e-4
+# All trials share their samples, so that they differ only by their settings. The winner's runs
+# have another seed, so that it gains nothing from having been lucky.
+TRIAL_SEED = SEED + 1
+
+
+class Verdict(NamedTuple):
+    """The answer of `predict` for a candidate, with its warnings held back."""
+
+    curve: Prediction
+    value: float
+    stop: int  # where `value` stands in the curve
+    error: float  # its standard error
+    warnings: list[str]
+
+    @property
+    def cautious_value(self) -> float:
+        """A mean that a few runs carry is likely to be too low."""
+        return self.value + 2 * self.error
+
+    def bears_out(self, trial_value: float) -> bool:
+        """Whether real runs reach the value that a trial gave."""
+        return abs(self.value - trial_value) + self.error <= PROMISED_GAP * self.value + 1e-280
+
+    def warn(self) -> None:
+        for message in self.warnings:
+            warn(message, ValidityWarning)
+        warn_about(self.curve)
+
+
+class Trials(NamedTuple):
+    """A search's arguments, but for the rule. Its `t` or `iterations` are its stopping times."""
+
+    problem: Problem
+    t: Any
+    iterations: Any
+    batch_size: int
+    shuffle: bool
+    quantity: str
+    rtol: float
+    method: str
+
+    @property
+    def is_horizon(self) -> bool:
+        """Whether there is only one stopping time, which stands for a grid of times up to it."""
+        return np.ndim(checks.plain(self.t if self.iterations is None else self.iterations)) == 0
+
+    def question(self, rule: Rule, whole: bool = False) -> Question:
+        """About the stopping times, or about the `whole` curve."""
+        times = self.t, self.iterations
+        if self.is_horizon and not whole:
+            times = tuple(None if x is None else [x] for x in times)  # type: ignore[assignment]
+        training = checked_training(self.problem, rule, *times, self.batch_size, self.shuffle)
+        question = question_of(training, rule, self.rtol, self.method)
+        return question._replace(promised=tuple({*question.promised, self.quantity}))
+
+    def by_equations(self, rule: Rule, whole: bool = False, rtol: float = TRIAL_RTOL) -> Prediction:
+        """Whether or not they hold."""
+        question = self.question(rule, whole)
+        question = question._replace(rtol=max(self.rtol, rtol), is_judged=False)
+        return equations_for(question).solve(question).curve
+
+    def by_runs(self, rule: Rule, runs: int) -> Prediction:
+        return Tally(self.question(rule), TRIAL_SEED).add(runs)
+
+    def stop_of(self, curve: Prediction) -> int:
+        values = getattr(curve, self.quantity)
+        return len(values) - 1 if self.is_horizon else int(np.argmin(values))
+
+    def value_of(self, curve: Prediction) -> float:
+        return float(getattr(curve, self.quantity)[self.stop_of(curve)])
+
+    def verdict(self, rule: Rule, whole: bool = True) -> Verdict:
+        """If `rtol` cannot be had, the search is not lost."""
+        question = self.question(rule, whole)
+        with muted() as said:
+            try:
+                curve = curve_for(question)
+            except SolverError as failure:
+                curve = curve_for(question._replace(rtol=max(self.rtol, TRIAL_RTOL)))
+                said.append(f"the best curve has only rtol = {curve.rtol:g}, since {failure}")
+        stop, errors = self.stop_of(curve), curve.standard_error
+        error = float(np.nan_to_num(errors[self.quantity][stop], nan=math.inf)) if errors else 0.0
+        return Verdict(curve, self.value_of(curve), stop, error, said)
