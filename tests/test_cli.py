@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
+from highline.cli import specs
 
 OWN_CODE = """
 import highline as hl
@@ -16,6 +17,10 @@ class Decaying(hl.Rule):
 
     def rate(self, now, memory):
         return self.gamma / (1 + now.t)
+
+class Clipping(hl.Rule):
+    def rate(self, now, memory):
+        return 1 / (1 + now.squared_gradient)
 
 def halving(t):
     return 0.5**t
@@ -84,8 +89,10 @@ def test_several_results_share_a_table_and_a_figure(run, tmp_path):
     assert hl.load("r-2.npz").rule == hl.LineSearch()
 
 
-def test_disagreement_is_status_1(run):
-    line = "compare --spectrum isotropic --noise-std 1 --rule adagrad-norm:eta=0.3,b=0.01 --d 1000"
+def test_disagreement_is_status_1(run, tmp_path):
+    """The equations put the mean of G in place of G, which is wrong for this rule at every d."""
+    (tmp_path / "mine.py").write_text(OWN_CODE)
+    line = "compare --spectrum isotropic --noise-std 1 --rule mine.py:Clipping --d 1000"
     assert "DISAGREES" in run(f"{line} --t-max 1 --seed 0", status=1).out
 
 
@@ -126,7 +133,7 @@ def test_files_give_the_problem(run, tmp_path):
         ("", "required"),
         ("predict --bogus", "unrecognized"),
         ("predict --delta much", "invalid float"),
-        ("predict --rule lion", "--rule must be one of adagrad-norm"),
+        ("predict --rule lion", "--rule must be one of adagrad"),
         ("predict --rule adagrad-norm:b=0", "b must be above 0"),
         ("predict --rule adagrad-norm:lr=1", "it takes eta, b"),
         ("predict --rule adagrad-norm:eta=1,eta=2", "each setting once"),
@@ -215,3 +222,24 @@ def test_pytorchs_units(run, command):
     curves = saved(run, f"{command} --d 100 --rule {rule} --iterations 300 --batch-size 8")
     assert curves.rule == hl.optim.SGD(0.001, 0.9, schedule=hl.Linear(300))
     assert (curves.iterations[-1], curves.batch_size) == (300, 8)
+
+
+def test_every_public_rule_and_loss_has_a_name(run):
+    tables = specs.RULES, specs.RULES_WITH_GAMMA, specs.WRAPPERS, specs.LOSSES, specs.SCHEDULES
+    offered = {make for table in tables for make in table.values()}
+    assert {hl.DoG, hl.Adam, hl.optim.Adam, hl.DANA, hl.Logistic, hl.Cosine} <= offered
+    assert not {hl.Rule, hl.Loss, hl.Schedule, hl.Scaled} & offered
+    assert saved(run, "predict --t 1 --rule adagrad:gamma=0.1").rule == hl.AdaGrad(gamma=0.1)
+
+
+def test_a_mean_of_runs_says_so_and_shares_a_table_with_equations(run):
+    line = "predict --spectrum isotropic --noise-std 1 --d 4 --t 0 5 --rule constant:gamma=1"
+    assert "real runs, to a standard error" in run(f"{line} --method runs").out
+    out = run(f"{line} --rule adagrad-norm:b=0.1 --out r.csv --plot r.png").out
+    assert "the exact mean" in out
+    assert "Method 'runs'" in out
+    with open("r.csv", newline="") as stream:
+        errors = [float(row["risk_standard_error"]) for row in csv.DictReader(stream)]
+    assert np.isnan(errors[:2]).all()
+    assert errors[3] > 0
+    assert "invalid choice" in run("compare --method runs", 2).err

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
-from highline.base.frozen import BUILT_IN
+from highline.base.frozen import all_built_in
 from highline.results.base import Result
 
 SAVED = {
@@ -21,7 +21,9 @@ RULE = hl.AdaGradNorm()
 
 
 def test_the_saved_files_cover_every_kind_of_result():
-    kinds = {cls for cls in BUILT_IN.values() if issubclass(cls, Result) and "_table" in vars(cls)}
+    kinds = {
+        cls for cls in all_built_in().values() if issubclass(cls, Result) and "_table" in vars(cls)
+    }
     assert kinds - {Result} == {type(result) for result in SAVED.values()}
 
 

@@ -177,3 +177,20 @@ print((apart.excess_risk_exponent == on_threads.excess_risk_exponent).all())
     assert python("import runpy; runpy.run_path('script.py', run_name='__main__')", tmp_path) == (
         "started\nTrue"
     )
+
+
+def test_a_fresh_process_finds_names_and_saved_classes_on_demand():
+    script = f"""
+import sys
+import highline as hl
+assert "numba" not in sys.modules
+class Halved(hl.Rule):
+    gamma: float = 1.0
+    def rate(self, now, memory):
+        return hl.Implicit.rate(self, now, memory) / 2
+assert hl.predict(hl.Problem(hl.Isotropic()), Halved(), [1]).learning_rate == 0.25
+assert "highline.minibatch" not in sys.modules
+print(type(hl.load({str(Path(__file__).parent / "fixtures/saved/minibatch_chains.npz")!r})))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "Chains" in done.stdout, done.stderr

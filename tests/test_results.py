@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import highline as hl
-from highline.base.frozen import BUILT_IN, Frozen
+from highline.base.frozen import Frozen, all_built_in
 from highline.results import migrations
 
 SAVED = Path(__file__).parent / "fixtures/saved"
@@ -64,7 +64,7 @@ def test_format_version_1_still_opens(kind):
     curves = getattr(comparison, "prediction", loaded)
     assert curves.rule == RULE
     assert_allclose(curves.risk[..., 0], 0.8 + 0.125)
-    expected = hl.predict(curves.problem, curves.rule, curves.t).risk
+    expected = hl.predict(curves.problem, curves.rule, curves.t, method="eigen").risk
     assert_allclose(
         np.atleast_2d(curves.risk).mean(0), expected, 0.2 if kind == "simulation" else 2e-8
     )
@@ -73,7 +73,8 @@ def test_format_version_1_still_opens(kind):
 @pytest.mark.parametrize("path", sorted(SAVED.glob("settings/*.npz")), ids=lambda path: path.stem)
 def test_every_built_in_setting_of_format_version_1_still_runs(path):
     old = hl.load(path)
-    assert_allclose(hl.predict(old.problem, old.rule, old.t).risk, old.risk, rtol=old.rtol * 2)
+    again = hl.predict(old.problem, old.rule, old.t, method=old.method)
+    assert_allclose(again.risk, old.risk, rtol=old.rtol * 2)
 
 
 # Every class that a released version can have saved. Add to these, and never take one away.
@@ -93,7 +94,9 @@ SAVED_NAMES = """
 
 
 def test_every_name_that_was_ever_saved_is_known():
-    assert {migrations.RENAMED.get(name, name) for name in SAVED_NAMES.split()} <= BUILT_IN.keys()
+    assert {
+        migrations.RENAMED.get(name, name) for name in SAVED_NAMES.split()
+    } <= all_built_in().keys()
 
 
 def test_a_renamed_class_opens_through_its_migration(monkeypatch):
@@ -109,7 +112,7 @@ def test_half_precision_features_of_release_2_get_back_their_weak_directions():
 
 
 def test_no_class_skips_the_checks_of_its_fields():
-    for cls in filter(lambda cls: cls._checks, BUILT_IN.values()):
+    for cls in filter(lambda cls: cls._checks, all_built_in().values()):
         for parent in cls.__mro__[: cls.__mro__.index(Frozen)]:
             if "__post_init__" in vars(parent):
                 assert "super().__post_init__()" in inspect.getsource(parent.__post_init__), parent

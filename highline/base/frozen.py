@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
 import operator
 import typing
@@ -10,7 +11,7 @@ from typing import Annotated, Any, ClassVar, NoReturn, cast, dataclass_transform
 
 import numpy as np
 
-# The package's own classes by name: the only ones that a saved file can rebuild.
+# The package's own classes by name, as far as they have been imported.
 BUILT_IN: dict[str, type["Frozen"]] = {}
 
 
@@ -136,6 +137,15 @@ class UserCode(Frozen):
             f"{self.name} was loaded from a file, which keeps only the name of your own code; "
             "pass the original object to run it again"
         )
+
+
+@functools.cache
+def all_built_in() -> dict[str, type[Frozen]]:
+    """Every class of the package by name: the only ones that a saved file can rebuild."""
+    package = importlib.import_module("highline")
+    for name in package.__all__:
+        getattr(package, name)
+    return BUILT_IN
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,32 +4,27 @@ import argparse
 
 from highline.bands.compare import compare
 from highline.cli import options, output
-from highline.cli.problems import add_problem, problems_from
+from highline.cli.problems import add_problem, cases_from
 from highline.cli.simulate import simulate_all
-from highline.methods.predict import by_equations
+from highline.methods.predict import METHOD_NAMES, by_equations
 from highline.training import checked_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_rules(parser)
     options.add_times(parser, horizon=10)
-    options.add_solver(parser)
+    options.add_solver(parser, [name for name in METHOD_NAMES if name != "runs"])
     options.add_runs(parser, runs=30)
     add_problem(parser, dimensions=(128, 512, 2048))
     output.add_output(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
-    rules = options.rules_from(arguments)
-    problems = problems_from(arguments, rules.values())
-    cases = [(name, rule, problem) for name, rule in rules.items() for problem in problems]
-    run = {"t": None} | options.training_from(arguments)
+    cases, run = cases_from(arguments), {"t": None} | options.training_from(arguments)
     curves = [
         by_equations(checked_training(problem, rule, **run), rule, arguments.rtol, arguments.method)
-        for _, rule, problem in cases
+        for _, problem, rule in cases
     ]
     verdicts = list(map(compare, curves, simulate_all(arguments, cases)))
-    tags = [{"rule": name, "d": problem.dimension} for name, _, problem in cases]
-    output.deliver(arguments, list(zip(tags, verdicts, strict=True)))
+    output.deliver(arguments, [(c.tags, each) for c, each in zip(cases, verdicts, strict=True)])
     return 0 if all(verdict.agrees for verdict in verdicts) else 1

@@ -13,7 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
     if arguments.test is not None:
         raise ValueError("--test has no meaning for a fit; leave it out")
     problems = problems_from(arguments, ())

@@ -28,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
     if arguments.schedule and not arguments.rule:
         raise ValueError("--schedule needs a rule to scale, such as --rule sgd:lr=0.1")
     rules: dict[str, Any] = options.rules_from(arguments) if arguments.rule else {"": constant_rate}

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from highline.base.errors import SolverError
 from highline.cli import compare, explore, fit, frontier, phase, predict, simulate, tune
-from highline.cli.output import say
+from highline.cli.output import check_paths, say
 from highline.version import __version__
 
 # Each has `add_arguments(parser)`, and `run(arguments)`, which returns the exit status.
@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", RuntimeWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             arguments = _parser().parse_args(argv)
+            if "out" in arguments:
+                check_paths(arguments)
             status = int(COMMANDS[arguments.command].run(arguments))
             sys.stdout.flush()
             return status

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from highline.algorithms.rules.base import Rule
@@ -59,8 +59,8 @@ def rule_of(text: str, *schedules: str) -> Any:
             parts.append(piece)
     if specs.built_in(parts[0], specs.WRAPPERS):
         raise ValueError(f"--rule {text} needs a rule to wrap, as in constant:gamma=1+{text}")
-    table = specs.RULES_WITH_GAMMA if "gamma" in parts[0] else specs.RULES
-    rule = specs.build("--rule", parts[0], table)
+    in_our_units = specs.RULES_WITH_GAMMA if "gamma" in parts[0] else {}
+    rule = specs.build("--rule", parts[0], {**specs.RULES, **in_our_units})
     wrappers = [part for part in parts[1:] if specs.built_in(part, specs.WRAPPERS)]
     for part in [*(part for part in parts[1:] if part not in wrappers), *schedules]:
         rule = _scheduled(rule, part)
@@ -114,9 +114,12 @@ def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return length | {"batch_size": arguments.batch_size, "shuffle": arguments.shuffle}
 
 
-def add_solver(parser: argparse.ArgumentParser) -> None:
+def add_solver(parser: argparse.ArgumentParser, methods: Sequence[str] = METHOD_NAMES) -> None:
     parser.add_argument("--rtol", type=float, default=1e-8, help="relative error (default: 1e-8)")
-    parser.add_argument("--method", choices=METHOD_NAMES, default="auto", help="(default: auto)")
+    remark = ", which takes real runs where no equations hold" if "runs" in methods else ""
+    parser.add_argument(
+        "--method", choices=methods, default="auto", help=f"(default: auto{remark})"
+    )
 
 
 def solver_from(arguments: argparse.Namespace) -> dict[str, Any]:

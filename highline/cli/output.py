@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from highline.results import files
 from highline.results.base import Result
 
@@ -80,13 +78,12 @@ def _save(path: Path, entries: Sequence[Entry]) -> None:
             say(f"wrote {numbered} ({_label(tags)})")
         return
     else:
-        tables = []
-        for tags, result in entries:
-            table = result._table()
-            rows = len(next(iter(table.values())))
-            tables.append({key: np.full(rows, value) for key, value in tags.items()} | table)
+        import pandas as pd
+
+        # Only some results have a column, as a mean of runs has its standard error.
+        table = pd.concat(pd.DataFrame({**tags, **result._table()}) for tags, result in entries)
         with files.replacing(path) as stream:
-            files.write_csv(stream, {k: np.concatenate([t[k] for t in tables]) for k in tables[0]})
+            files.write_csv(stream, {name: column.to_numpy() for name, column in table.items()})
     say(f"wrote {path}")
 
 

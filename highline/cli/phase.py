@@ -43,7 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
     rules = options.rules_from(arguments)
     if arguments.plot is not None and len(rules) > 1:
         raise ValueError("--plot takes one --rule, since maps cannot be laid over each other")

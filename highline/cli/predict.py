@@ -1,9 +1,9 @@
-"""Solve for the curves that SGD follows in high dimensions."""
+"""Find the curves that SGD follows, from equations or else from real runs."""
 
 import argparse
 
 from highline.cli import options, output
-from highline.cli.problems import add_problem, problems_from
+from highline.cli.problems import add_problem, cases_from
 from highline.methods.predict import predict
 
 
@@ -16,14 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
-    rules = options.rules_from(arguments)
-    problems = problems_from(arguments, rules.values())
     settings = options.training_from(arguments) | options.solver_from(arguments)
-    entries = [
-        ({"rule": name, "d": problem.dimension}, predict(problem, rule, **settings))
-        for name, rule in rules.items()
-        for problem in problems
-    ]
-    output.deliver(arguments, entries)
+    cases = cases_from(arguments)
+    output.deliver(arguments, [(c.tags, predict(c.problem, c.rule, **settings)) for c in cases])
     return 0

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.base import checks
-from highline.cli import specs
+from highline.cli import options, specs
 from highline.cli.output import say
 from highline.problem import finite
 from highline.problem.data import numbered_classes
@@ -94,6 +94,23 @@ def problems_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> list[
     if not sizes:
         raise ValueError("this problem has no limit of large d, so give a size, as in --d 1000")
     return [_family_of(source)(checks.integer("--d", d)) for d in sizes]
+
+
+class Case(NamedTuple):
+    tags: dict[str, Any]  # what tells its result from those of the other cases
+    problem: Problem
+    rule: Rule
+
+
+def cases_from(arguments: argparse.Namespace) -> list[Case]:
+    """Each rule on each problem."""
+    rules = options.rules_from(arguments)
+    problems = problems_from(arguments, rules.values())
+    return [
+        Case({"rule": name, "d": problem.dimension}, problem, rule)
+        for name, rule in rules.items()
+        for problem in problems
+    ]
 
 
 def family_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Callable[[int], Problem]:

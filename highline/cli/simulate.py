@@ -1,13 +1,10 @@
 """Run real SGD."""
 
 import argparse
-from collections.abc import Sequence
 
-from highline.algorithms.rules.base import Rule
 from highline.base import checks
 from highline.cli import options, output
-from highline.cli.problems import add_problem, problems_from
-from highline.problem.problem import Problem
+from highline.cli.problems import Case, add_problem, cases_from
 from highline.results.curves import Simulation
 from highline.simulator.simulate import simulate
 
@@ -21,24 +18,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
-    rules = options.rules_from(arguments)
-    problems = problems_from(arguments, rules.values())
-    cases = [(name, rule, problem) for name, rule in rules.items() for problem in problems]
+    cases = cases_from(arguments)
     simulations = simulate_all(arguments, cases)
-    tags = [{"rule": name, "d": problem.dimension} for name, _, problem in cases]
-    output.deliver(arguments, list(zip(tags, simulations, strict=True)))
+    output.deliver(arguments, [(c.tags, runs) for c, runs in zip(cases, simulations, strict=True)])
     return 0
 
 
-def simulate_all(
-    arguments: argparse.Namespace, cases: Sequence[tuple[str, Rule, Problem]]
-) -> list[Simulation]:
+def simulate_all(arguments: argparse.Namespace, cases: list[Case]) -> list[Simulation]:
     """Simulate each case, from the one seed that repeats the whole command."""
     settings, seed = options.training_from(arguments), checks.seed(arguments.seed)
     settings.update(runs=arguments.runs, seed=seed, progress=arguments.progress)
     # The largest first, so that work which cannot finish is refused before any is done.
-    order = sorted(range(len(cases)), key=lambda k: -(cases[k][2].dimension or 0))
+    order = sorted(range(len(cases)), key=lambda k: -(cases[k].problem.dimension or 0))
     with options.executor_from(arguments) as executor:
-        done = {k: simulate(cases[k][2], cases[k][1], executor=executor, **settings) for k in order}
+        done = {
+            k: simulate(cases[k].problem, cases[k].rule, executor=executor, **settings)
+            for k in order
+        }
     return [done[k] for k in range(len(cases))]

@@ -10,42 +10,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from highline import optim
-from highline.algorithms.rules.adagrad_norm import AdaGradNorm
-from highline.algorithms.rules.constant import Constant
-from highline.algorithms.rules.d_adaptation import DAdaptation
-from highline.algorithms.rules.dog import DoG
-from highline.algorithms.rules.implicit import Implicit
-from highline.algorithms.rules.line_search import LineSearch
-from highline.algorithms.rules.polyak import Polyak
-from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
-from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
-from highline.algorithms.updates.adam import AdaGrad, Adam, RMSprop
-from highline.algorithms.updates.averaging import Averaged, ScheduleFree
-from highline.algorithms.updates.bcos import BCOS, SignSGD
-from highline.algorithms.updates.clipping import Clipped, Normalised
-from highline.algorithms.updates.momentum import DANA, Momentum
-from highline.algorithms.updates.sampled_rates import Armijo, StochasticPolyak
-from highline.algorithms.updates.weight_decay import WeightDecay
+import highline as hl
+from highline.algorithms.rules.base import Wrapper
+from highline.algorithms.rules.shapes import Shape
 from highline.base import checks
 from highline.jit.members import signature_of
-from highline.models.least_squares import LeastSquares
-from highline.models.logistic import Logistic
-from highline.models.phase_retrieval import PhaseRetrieval
 from highline.problem.problem import Problem
-from highline.problem.spectra.eigenvalues import Eigenvalues, Isotropic
-from highline.problem.spectra.marchenko_pastur import MarchenkoPastur
-from highline.problem.spectra.power_law import PowerLaw
 
 Table = Mapping[str, Callable[..., Any]]
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def _eigenvalues(values: Any, multiplicities: Any = None) -> Eigenvalues:
+def _eigenvalues(values: Any, multiplicities: Any = None) -> hl.Eigenvalues:
     def listed(value: Any) -> Any:
         return [value] if isinstance(value, float) else value
 
-    return Eigenvalues(listed(values), multiplicities=listed(multiplicities))
+    return hl.Eigenvalues(listed(values), multiplicities=listed(multiplicities))
 
 
 def _scaling_law(eigenvalue_exponent: float, target_exponent: float) -> Callable[..., Problem]:
@@ -84,57 +64,31 @@ def _power(exponent: float) -> Callable[[float], float]:
     return lambda t: math.pow(1 + t, -exponent)
 
 
+def _public(module: Any, kind: type, leave_out: type | tuple[type, ...] = ()) -> Table:
+    """The module's public classes of this kind. `AdaGradNorm` is under `adagrad-norm`."""
+    return {
+        re.sub("(?<=[a-z]{3})(?=[A-Z].)", "-", name).lower(): cls
+        for name in module.__all__
+        if isinstance(cls := getattr(module, name), type) and cls is not kind
+        if issubclass(cls, kind) and not issubclass(cls, leave_out)
+    }
+
+
 SPECTRA: Table = {
-    "power-law": PowerLaw,
-    "isotropic": Isotropic,
-    "marchenko-pastur": MarchenkoPastur,
+    "power-law": hl.PowerLaw,
+    "isotropic": hl.Isotropic,
+    "marchenko-pastur": hl.MarchenkoPastur,
     "eigenvalues": _eigenvalues,
     # These have no limit of large d, so they are partial functions of d that give a whole problem.
     "scaling-law": _scaling_law,
     "random-features": _random_features,
 }
-LOSSES: Table = {
-    "least-squares": LeastSquares,
-    "logistic": Logistic,
-    "phase-retrieval": PhaseRetrieval,
-}
-RULES: Table = {
-    "adagrad-norm": AdaGradNorm,
-    "constant": Constant,
-    "polyak": Polyak,
-    "line-search": LineSearch,
-    "rmsprop-norm": RMSpropNorm,
-    "dog": DoG,
-    "d-adaptation": DAdaptation,
-    "implicit": Implicit,
-    "bcos": BCOS,
-    "sign-sgd": SignSGD,
-    "normalised": Normalised,
-    "stochastic-polyak": StochasticPolyak,
-    "armijo": Armijo,
-    "sgd": optim.SGD,
-    "adam": optim.Adam,
-    "adamw": optim.AdamW,
-    "rmsprop": optim.RMSprop,
-    "adagrad": optim.Adagrad,
-}
-# These names mean PyTorch's optimisers, unless the rate is given as gamma.
-RULES_WITH_GAMMA: Table = {**RULES, "adam": Adam, "rmsprop": RMSprop, "adagrad": AdaGrad}
-WRAPPERS: Table = {
-    "clipped": Clipped,
-    "momentum": Momentum,
-    "dana": DANA,
-    "weight-decay": WeightDecay,
-    "averaged": Averaged,
-    "schedule-free": ScheduleFree,
-}
-SCHEDULES: Table = {
-    "cosine": Cosine,
-    "linear": Linear,
-    "warmup-stable-decay": WarmupStableDecay,
-    "warm-up": _warm_up,
-    "power": _power,
-}
+LOSSES = _public(hl, hl.Loss)
+RULES_WITH_GAMMA = _public(hl, hl.Rule, leave_out=(Wrapper, hl.Schedule))
+# A name in both, such as adam, means PyTorch's optimiser unless the rate is given as gamma.
+RULES: Table = {**RULES_WITH_GAMMA, **_public(hl.optim, hl.Rule)}
+WRAPPERS = _public(hl, Wrapper, leave_out=hl.Scaled)
+SCHEDULES: Table = {**_public(hl, Shape), "warm-up": _warm_up, "power": _power}
 
 
 def built_in(text: str, table: Table) -> Callable[..., Any] | None:

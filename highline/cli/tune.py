@@ -41,7 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output.check_paths(arguments)
     settings = options.training_from(arguments) | options.solver_from(arguments)
     find = _schedules if arguments.optimal_schedule else _tunings
     output.deliver(arguments, find(arguments, settings))

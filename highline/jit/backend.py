@@ -13,6 +13,7 @@ from typing import Any
 import numba
 from llvmlite import binding as llvm
 from numba.core import caching, codegen, compiler, typed_passes, untyped_passes
+from numba.core.runtime import rtsys
 
 from highline.base.progress import is_watched
 
@@ -144,9 +145,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, target: Any) -> Any:
+        # numba's own method first imports all that it can compile, which doubles a first call.
+        rtsys.initialize(target)
         found = None
         with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
-            found = super().load_overload(signature, target)
+            found = self._load_overload(signature, target)
         if found is None:
             _announce_compilation()
         return found

@@ -75,7 +75,8 @@ def is_namespace(value: object) -> bool:
 
 def members(namespace: object, names: Collection[str]) -> dict[str, Any]:
     """Those of `names` that a module or a class has."""
-    present = vars(namespace) if isinstance(namespace, types.ModuleType) else dir(namespace)
+    # `dir` also lists what a module imports on demand: our own names, but NumPy's old ones too.
+    present = vars(np) if namespace is np else dir(namespace)
     return {name: getattr(namespace, name) for name in sorted(names) if name in present}
 
 

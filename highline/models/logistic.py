@@ -1,7 +1,8 @@
 """Logistic regression, and its Gaussian averages."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -43,12 +44,9 @@ class Logistic(Loss):
         labels: `"soft"` uses y itself. `"hard"` draws a label of 0 or 1 with mean y.
     """
 
-    labels: str = "soft"
+    labels: Annotated[str, partial(checks.choice, options=("soft", "hard"))] = "soft"
 
     _unit, _roughness, _is_convex = 1.0, 4.0, True
-
-    def __post_init__(self) -> None:
-        checks.choice("labels", self.labels, ("soft", "hard"))
 
     @property
     def hard(self) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 
 from highline.base import limits
 from highline.base.arrays import Array
-from highline.base.frozen import BUILT_IN, Frozen, UserCode, brief
+from highline.base.frozen import BUILT_IN, Frozen, UserCode, all_built_in, brief
 from highline.results.consistency import require_consistent
 from highline.results.migrations import MIGRATIONS, RENAMED
 
@@ -115,7 +115,7 @@ def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
     if "dict" in tree:
         return {name: _decode(item, archive) for name, item in tree["dict"].items()}
     name = RENAMED.get(tree["class"], tree["class"])
-    if name not in BUILT_IN:
+    if name not in all_built_in():
         raise ValueError(f"it holds a {name}, which this version does not know")
     fields = {key: _decode(item, archive) for key, item in tree["fields"].items()}
     return _rebuilt(BUILT_IN[name], MIGRATIONS[name](fields) if name in MIGRATIONS else fields)

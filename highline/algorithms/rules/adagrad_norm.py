@@ -1,10 +1,24 @@
 """AdaGrad-Norm."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from highline.algorithms.rules.base import Quantities, Rule
 from highline.base import checks
+
+
+def _checked_denominator(name: str, value: object) -> float:
+    if checks.number(name, value) == 0:
+        raise ValueError(
+            f"{name} must be above 0, but got 0: the first steps would be unbounded, and the "
+            "curves would have no limit as d grows"
+        )
+    checks.number(name, value, above=0)
+    return checks.number(name, value, at_least=1e-75, at_most=1e75)
+
+
+# The first denominator of an adaptive rule: positive, and safe to square.
+Denominator: TypeAlias = Annotated[float, _checked_denominator]
 
 
 class AdaGradNorm(Rule):
@@ -19,11 +33,8 @@ class AdaGradNorm(Rule):
             limit independent of d exists.
     """
 
-    eta: float = 1.0
-    b: float = 1.0
-
-    def __post_init__(self) -> None:
-        self._set(eta=checks.number("eta", self.eta, above=0), b=checked_b(self.b))
+    eta: checks.Positive = 1.0
+    b: Denominator = 1.0
 
     def start(self) -> dict[str, float]:
         return {"total": self.b**2}
@@ -33,14 +44,3 @@ class AdaGradNorm(Rule):
 
     def drift(self, now: Quantities, memory: Any, rate: float, change: Any) -> None:
         change.total = now.squared_gradient
-
-
-def checked_b(b: object) -> float:
-    """The first denominator of an adaptive rule: positive, and safe to square."""
-    if checks.number("b", b) == 0:
-        raise ValueError(
-            "b must be above 0, but got 0: the first steps would be unbounded, and the curves "
-            "would have no limit as d grows"
-        )
-    checks.number("b", b, above=0)
-    return checks.number("b", b, at_least=1e-75, at_most=1e75)

@@ -106,6 +106,7 @@ class Wrapper(Rule):
 
     def __post_init__(self) -> None:
         checks.instance("rule", self.rule, Rule, "AdaGradNorm()")
+        super().__post_init__()
 
     def _at_dimension(self, d: int | None) -> Rule:
         if isinstance(self.rule, UserCode):

@@ -15,10 +15,7 @@ class Constant(Rule):
         gamma: The rate, at least 0. In the usual units, the step size is γ/d.
     """
 
-    gamma: float
-
-    def __post_init__(self) -> None:
-        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
+    gamma: checks.NonNegative
 
     def rate(self, now: Quantities, memory: Any) -> float:
         return self.gamma

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from highline.algorithms.rules.adagrad_norm import checked_b
+from highline.algorithms.rules.adagrad_norm import Denominator
 from highline.algorithms.rules.base import Quantities, Rule
 from highline.base import checks
 
@@ -19,11 +19,8 @@ class DoG(Rule):
         b: The first denominator, positive.
     """
 
-    radius: float = 0.01
-    b: float = 1.0
-
-    def __post_init__(self) -> None:
-        self._set(radius=checks.number("radius", self.radius, above=0), b=checked_b(self.b))
+    radius: checks.Positive = 0.01
+    b: Denominator = 1.0
 
     def start(self) -> dict[str, float]:
         return {"total": self.b**2}

@@ -16,12 +16,9 @@ class Implicit(Rule):
         gamma: The nominal rate γ, at least 0.
     """
 
-    gamma: float
+    gamma: checks.NonNegative
 
     _least_squares_only = "no other loss has an implicit step in closed form"
-
-    def __post_init__(self) -> None:
-        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
 
     def rate(self, now: Quantities, memory: Any) -> float:
         return self.gamma / (1 + self.gamma * now.squared_sample)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from highline.algorithms.rules.adagrad_norm import checked_b
+from highline.algorithms.rules.adagrad_norm import Denominator
 from highline.algorithms.rules.base import Quantities, Rule
 from highline.base import checks
 
@@ -23,16 +23,9 @@ class RMSpropNorm(Rule):
         forgetting_rate: α, per unit of t. One step multiplies M by 1 − α/d.
     """
 
-    eta: float = 1.0
-    b: float = 1.0
-    forgetting_rate: float = 1.0
-
-    def __post_init__(self) -> None:
-        self._set(
-            eta=checks.number("eta", self.eta, above=0),
-            b=checked_b(self.b),
-            forgetting_rate=checks.number("forgetting_rate", self.forgetting_rate, at_least=0),
-        )
+    eta: checks.Positive = 1.0
+    b: Denominator = 1.0
+    forgetting_rate: checks.NonNegative = 1.0
 
     def start(self) -> dict[str, float]:
         return {"average": self.b**2}

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -27,18 +28,14 @@ class Shape(Frozen):
 class Decay(Shape):
     """A straight rise from 0 to 1, and later a fall to `floor`, which it reaches at `until`."""
 
-    until: float
+    until: checks.Positive
     _: dataclasses.KW_ONLY
-    warmup: float = 0.0
-    floor: float = 0.0
+    warmup: checks.NonNegative = 0.0
+    floor: Annotated[float, partial(checks.number, at_least=0, at_most=1)] = 0.0
 
     def __post_init__(self) -> None:
-        until = checks.number("until", self.until, above=0)
-        self._set(
-            until=until,
-            warmup=checks.number("warmup", self.warmup, at_least=0, at_most=until),
-            floor=checks.number("floor", self.floor, at_least=0, at_most=1),
-        )
+        super().__post_init__()
+        checks.number("warmup", self.warmup, at_least=0, at_most=self.until)
 
     @property
     def _fall_time(self) -> float:
@@ -94,12 +91,10 @@ class WarmupStableDecay(Decay):
         floor: As for `Linear`.
     """
 
-    cooldown: float | None = dataclasses.field(default=None, kw_only=True)
+    cooldown: checks.NonNegative | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.cooldown is not None:
-            self._set(cooldown=checks.number("cooldown", self.cooldown, at_least=0))
         if self.warmup + self._fall_time > self.until * (1 + 1e-12):
             raise ValueError(
                 f"warmup = {self.warmup:g} and cooldown = {self._fall_time:g} must together fit in "
