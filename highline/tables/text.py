@@ -9,7 +9,8 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import chain, dropwhile, islice
+from functools import partial
+from itertools import chain, dropwhile, filterfalse, islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -49,7 +50,10 @@ class Line(NamedTuple):
 
 def read_text(source: Source, separator: str | None = None) -> Any:
     """The table. Its `attrs["first_row"]` is the first row of values, as it was written."""
-    found = chardet.detect(source.stream.read(), max_bytes=source.size, include_encodings=ENCODINGS)
+    # All of the file counts, but holding its blocks of plain ASCII would double the peak memory.
+    blocks = iter(partial(source.stream.read, 1 << 16), b"")
+    telling = b"".join([next(blocks), *filterfalse(bytes.isascii, blocks)])
+    found = chardet.detect(telling, max_bytes=len(telling), include_encodings=ENCODINGS)
     if not found["encoding"]:
         raise ValueError("the file is not text, nor in another format that can be read")
     with io.TextIOWrapper(source.stream, found["encoding"]) as stream:
