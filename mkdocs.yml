@@ -36,6 +36,7 @@ nav:
       - Translating exponents: exponents.md
       - Command line: command-line.md
       - Input files: files.md
+      - Saved results: saving.md
       - Equations and conventions: equations.md
       - Limits: limits.md
       - Reference: reference.md

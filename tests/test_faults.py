@@ -149,47 +149,16 @@ def assert_refused(entries, tmp_path, message):
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.npz")), ids=lambda path: path.stem)
-def test_each_array_of_each_kind_of_result_must_fit_the_others(path, tmp_path):
-    """A new kind of result fails here until it declares its `_shapes`."""
-    entries = entries_of(path)
+def test_an_edit_to_any_entry_of_a_saved_result_is_named(path, tmp_path):
+    hl.load(path).save(tmp_path / "again.npz")
+    entries = entries_of(tmp_path / "again.npz")
     for name, values in entries.items():
-        is_own = name.count(".") < 2 and not name.startswith(("problem", "rule"))
-        if is_own and values.ndim and values.size:
-            longer = np.concatenate([values, values[..., :1]], axis=-1)
-            assert_refused(entries | {name: longer}, tmp_path, "has shape")
-            assert_refused(entries | {name: np.zeros(values.shape, complex)}, tmp_path, "cannot")
-
-
-@pytest.mark.parametrize(
-    ("file", "name"),
-    [
-        ("prediction", "risk"),
-        ("simulation", "diverged_at"),
-        ("simulation", "problem.spectrum.star"),
-        ("settings/data_implicit", "problem.spectrum.labels"),
-    ],
-)
-def test_a_short_array_is_named(file, name, tmp_path):
-    entries = entries_of(SAVED / f"{file}.npz")
-    assert_refused(entries | {name: entries[name][:-1]}, tmp_path, name.split(".")[-1])
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("t", None),
-        ("risk", None),
-        ("risk", 1.0),
-        ("rtol", "tight"),
-        ("statistics", [1]),
-        ("rule", 3),
-    ],
-)
-def test_a_field_of_the_wrong_type_is_named(name, value, tmp_path):
-    entries = entries_of(SAVED / "prediction.npz")
+        if values.ndim and values.size:
+            for edited in values[..., :-1], values[None], np.ones(values.shape, complex):
+                assert_refused(entries | {name: edited}, tmp_path, f"{name}' was changed")
     tree = json.loads(entries["contents"].item())
-    tree["fields"][name] = value
-    assert_refused(entries | {"contents": json.dumps(tree)}, tmp_path, f"the {name} of")
+    tree["fields"][min(tree["fields"])] = "edited"
+    assert_refused(entries | {"contents": json.dumps(tree)}, tmp_path, "contents' was changed")
 
 
 @pytest.mark.parametrize("narrow", ["console", "files"])

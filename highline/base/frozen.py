@@ -29,10 +29,6 @@ class Frozen:
     _namespace: ClassVar[str] = ""
     # For each checked field, its check and whether it may be `None`.
     _checks: ClassVar[dict[str, tuple[Callable[[str, Any], Any], bool]]] = {}
-    # The axes of the fields, as in "t risk: time; covariance: time 2 2", which a saved file must
-    # keep to. A field may be an array, a dict of arrays, a tuple, an int that gives a length, or a
-    # path such as `simulation.t`. A leading "..." allows more axes in front.
-    _shapes: ClassVar[str] = ""
     # Whether its `repr` shows the fields that have their default values.
     _shows_defaults: ClassVar[bool] = True
 
@@ -90,10 +86,6 @@ class Frozen:
         """The fields that differ from their defaults, or have none."""
         fields = self.__dataclass_fields__
         return {k: v for k, v in self._fields().items() if not _same(v, fields[k].default)}
-
-    def _may_lack(self, name: str) -> bool:
-        """Whether a field may be `None`, although its annotation does not say so."""
-        return False
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         advice = "make a new one"

@@ -81,9 +81,9 @@ def _save(path: Path, entries: Sequence[Entry]) -> None:
         import pandas as pd
 
         # Only some results have a column, as a mean of runs has its standard error.
-        table = pd.concat(pd.DataFrame({**tags, **result._table()}) for tags, result in entries)
+        frames = [pd.DataFrame({**tags, **result._table()}) for tags, result in entries]
         with files.replacing(path) as stream:
-            files.write_csv(stream, {name: column.to_numpy() for name, column in table.items()})
+            files.write_csv(stream, pd.concat(frames, ignore_index=True))
     say(f"wrote {path}")
 
 

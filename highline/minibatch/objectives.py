@@ -42,7 +42,6 @@ class Objective(Frozen):
     minimiser: Floats | None = None
 
     _namespace = "minibatch."
-    _shapes = "dimension minimiser: dimension"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +60,6 @@ class LinearModel(Frozen):
     ridge: checks.NonNegative = 0.0
 
     _namespace = "minibatch."
-    _shapes = "features: row dimension; labels: row"
 
     def __post_init__(self) -> None:
         super().__post_init__()

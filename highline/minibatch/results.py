@@ -48,10 +48,6 @@ class Optimisation(Result):
     diverged_at: Floats
 
     _namespace = "minibatch."
-    _shapes = (
-        "epochs: epoch; objective.dimension x0: dimension; diverged_at: run; loss "
-        "squared_gradient: run epoch; x: run epoch dimension"
-    )
     _panels = 1
 
     @functools.cached_property
@@ -125,7 +121,6 @@ class Prediction(Result):
     diverged_at: float | None
 
     _namespace = "minibatch."
-    _shapes = "epochs squared_distance: epoch; objective.dimension x0: dimension"
     _panels = 1
 
     def _summary(self) -> str:
@@ -170,10 +165,6 @@ class Chains(Result):
     diverged_at: Floats
 
     _namespace = "minibatch."
-    _shapes = (
-        "target.dimension: dimension; x0: ... dimension; acceptance_rate diverged_at: chain; "
-        "draws: chain draw dimension"
-    )
 
     def _summary(self) -> str:
         chains, draws, dimension = self.draws.shape

@@ -33,7 +33,6 @@ class GaussianStream(Frozen):
     noise_std: checks.NonNegative = 0.0
 
     _namespace = "minibatch."
-    _shapes = "x_star: dimension; covariance: ... dimension"
 
     def __post_init__(self) -> None:
         super().__post_init__()

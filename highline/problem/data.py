@@ -51,11 +51,6 @@ class Data(Finite):
     test_features: Floats | None = None
     test_labels: Floats | None = None
 
-    _shapes = (
-        f"{Finite._shapes}; features: row d; labels: ... row; dimension x0: ... d; "
-        "test_features: test d; test_labels: ... test"
-    )
-
     def __repr__(self) -> str:
         sizes = f"n = {len(self.features)}, d = {self.dimension}"
         if self.labels.ndim > 1:

@@ -97,8 +97,6 @@ class Finite(FixedInstance):
     aside: Floats
     diagonal: bool  # whether the eigenbasis is the basis that the user's coordinates are in
 
-    _shapes = "values multiplicities star error aside: entry"
-
     def __post_init__(self) -> None:
         self._set(**self._fields())
 
@@ -154,8 +152,6 @@ class Dense(Finite):
     """A K that is not diagonal, with its eigenvectors, which coordinate-wise rules need."""
 
     basis: Floats  # one column for each entry
-
-    _shapes = f"{Finite._shapes}; basis: entry entry"
 
     def _function(self, values: Floats) -> Floats:
         """The matrix that has K's eigenvectors, and these eigenvalues."""

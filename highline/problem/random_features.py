@@ -42,7 +42,6 @@ class RandomFeatures(Instance):
     target: Floats | None
     law: ScalingLaw | None = None
 
-    _shapes = "covariance target: entry"
     _default_method = "contour"
 
     def __post_init__(self) -> None:

@@ -3,7 +3,8 @@
 The entry `format_version` holds an integer, and `contents` a JSON tree. In the tree,
 `{"class": name, "fields": {...}}` is a built-in object, `{"array": entry}` points to another entry
 of the archive, and `{"dict": {...}}` and lists hold the rest. The names of classes and fields are
-therefore part of the format: to change one, see `migrations`.
+therefore part of the format: to change one, see `migrations`. Since release 3, the entry
+`checksums` holds a JSON object with a checksum of each entry, which shows an edited file.
 """
 
 import dataclasses
@@ -20,7 +21,6 @@ import numpy as np
 from highline.base import limits
 from highline.base.arrays import Array
 from highline.base.frozen import BUILT_IN, Frozen, UserCode, all_built_in, brief
-from highline.results.consistency import require_consistent
 from highline.results.migrations import MIGRATIONS, RENAMED
 
 FORMAT_VERSION = 1
@@ -41,8 +41,9 @@ _DAMAGE = (
 
 def write(stream: BinaryIO, value: Frozen) -> None:
     arrays: dict[str, Any] = {}
-    contents = json.dumps(_encode(value, "", arrays))
-    np.savez(stream, format_version=FORMAT_VERSION, contents=contents, **arrays)
+    arrays["contents"] = np.array(json.dumps(_encode(value, "", arrays)))
+    checksums = json.dumps({key: _checksum(array) for key, array in arrays.items()})
+    np.savez(stream, format_version=FORMAT_VERSION, checksums=checksums, **arrays)
 
 
 def read(path: str | os.PathLike[str]) -> object:
@@ -63,13 +64,30 @@ def read(path: str | os.PathLike[str]) -> object:
         try:
             version = int(_entry(archive, "format_version").item())
             if version <= FORMAT_VERSION:
-                return _decode(json.loads(_entry(archive, "contents").item()), archive)
+                entries = _entries(archive)
+                return _decode(json.loads(entries["contents"].item()), entries)
         except _DAMAGE as error:
             raise ValueError(f"{name} is damaged: {error}") from None
     raise ValueError(
         f"{name} has format version {version}, but this highline reads up to version "
         f"{FORMAT_VERSION}; upgrade highline"
     )
+
+
+def _entries(archive: zipfile.ZipFile) -> dict[str, Array]:
+    """Every entry, as it was saved."""
+    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    entries = {key: _entry(archive, key) for key in keys}
+    checksums = json.loads(entries["checksums"].item()) if "checksums" in entries else {}
+    for key, checksum in checksums.items():
+        if key not in entries or _checksum(entries[key]) != checksum:
+            raise ValueError(f"the entry {key!r} was changed or removed after it was saved")
+    return entries
+
+
+def _checksum(array: Array) -> int:
+    layout = f"{array.dtype.str} {array.shape}".encode()
+    return zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(layout))
 
 
 def _entry(archive: zipfile.ZipFile, key: str) -> Array:
@@ -105,19 +123,19 @@ def _encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
     return {"class": value._saved_name(), "fields": fields}
 
 
-def _decode(tree: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(tree: Any, entries: dict[str, Array]) -> Any:
     if isinstance(tree, list):
-        return tuple(_decode(item, archive) for item in tree)
+        return tuple(_decode(item, entries) for item in tree)
     if not isinstance(tree, dict):
         return tree
     if "array" in tree:
-        return _entry(archive, tree["array"])
+        return entries[tree["array"]]
     if "dict" in tree:
-        return {name: _decode(item, archive) for name, item in tree["dict"].items()}
+        return {name: _decode(item, entries) for name, item in tree["dict"].items()}
     name = RENAMED.get(tree["class"], tree["class"])
     if name not in all_built_in():
         raise ValueError(f"it holds a {name}, which this version does not know")
-    fields = {key: _decode(item, archive) for key, item in tree["fields"].items()}
+    fields = {key: _decode(item, entries) for key, item in tree["fields"].items()}
     return _rebuilt(BUILT_IN[name], MIGRATIONS[name](fields) if name in MIGRATIONS else fields)
 
 
@@ -135,5 +153,4 @@ def _rebuilt(cls: type[Frozen], fields: dict[str, Any]) -> Frozen:
             value._set(**{field.name: field.default_factory()})
         elif field.default is dataclasses.MISSING:
             raise ValueError(f"its {cls.__name__} has no {field.name}")
-    require_consistent(value)
     return value

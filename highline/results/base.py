@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Result(Frozen):
-    """A result. A subclass gives fields, `_shapes`, `_summary`, `_table`, `_panels` and `_draw`."""
+    """A result. A subclass gives fields, `_summary`, `_table`, `_panels` and `_draw`."""
 
     _panels: ClassVar[int] = 2
 
@@ -76,7 +76,7 @@ class Result(Frozen):
             if suffix == ".npz":
                 archive.write(stream, self)
             else:
-                files.write_csv(stream, self._table())
+                files.write_csv(stream, self.to_frame())
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -1,5 +1,6 @@
 """The results of holding a prediction against real SGD."""
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -47,10 +48,9 @@ class Comparison(InTime):
     simulation: Simulation
     fluctuations: Fluctuations | None = None
     rtol: float = 0.1
-    _resolution: float | None = None
-    _remedy: str = "compare its prediction and simulation again, to learn what would settle it"
-
-    _shapes = "simulation.t prediction.t gap within tolerance: time"
+    _: dataclasses.KW_ONLY
+    _resolution: float
+    _remedy: str
 
     def __bool__(self) -> bool:
         return self.agrees
@@ -58,10 +58,7 @@ class Comparison(InTime):
     @property
     def resolution(self) -> float:
         """The least relative error that would have been caught 19 times in 20, wherever it was."""
-        if self._resolution is not None:
-            return self._resolution
-        # A file from the first release has only its tolerances, and twice those is surely caught.
-        return math.expm1(min(2 * max(map(np.max, self.tolerance.values())), 700.0))
+        return self._resolution
 
     @property
     def verdict(self) -> str:
@@ -166,7 +163,6 @@ class Concentration(Result):
     comparisons: tuple[Comparison, ...]
     seed: int
 
-    _shapes = "d deviation standard_error comparisons: size"
     _panels = 1
 
     def _summary(self) -> str:

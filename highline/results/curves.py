@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 QUANTITIES = ("risk", "test_risk", "excess_risk", "learning_rate", "squared_distance")
-_CURVES = " ".join([*QUANTITIES, "statistics"])
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
@@ -134,8 +133,6 @@ class Prediction(Curves):
     settled: bool = True
     _is_exact: bool = False
 
-    _shapes = f"t {_CURVES} standard_error: time; covariance: time 2 2"
-
     @classmethod
     def from_arrays(
         cls,
@@ -187,9 +184,6 @@ class Prediction(Curves):
         if asymptotes is not None:
             curve_plots.draw_asymptotes(panels, view, self, asymptotes)
         return plotting.figure_of(panels[0])
-
-    def _may_lack(self, name: str) -> bool:
-        return self.method == "given" and name in (*QUANTITIES, "covariance", "problem", "rule")
 
     def _summary(self) -> str:
         title = self._title() if self.rule else "Prediction"
@@ -246,8 +240,6 @@ class Simulation(Curves):
 
     seed: int
     diverged_at: Floats
-
-    _shapes = f"t: time; {_CURVES}: run time; covariance: run time 2 2; diverged_at: run"
 
     @property
     def runs(self) -> int:

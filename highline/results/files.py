@@ -1,16 +1,12 @@
 """Writing files so that a failure never leaves half of one."""
 
-import csv
-import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
-
-from highline.base.arrays import Array
+from typing import Any, BinaryIO
 
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -34,20 +30,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def write_csv(stream: BinaryIO, columns: Mapping[str, Array]) -> None:
-    """Write columns under a header, with every digit that it takes to read a float back."""
-    text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    for row in zip(*map(_cells, columns.values()), strict=True):
-        writer.writerow(map(_inert, row))
-    text.detach()
-
-
-def _cells(column: Array) -> Iterator[object]:
-    """Python's numbers take four times the memory of an array's, so few are made at once."""
-    for first in range(0, len(column), 1024):
-        yield from column[first : first + 1024].tolist()
+def write_csv(stream: BinaryIO, table: Any) -> None:
+    """Write a pandas table, with every digit that it takes to read a float back."""
+    texts = table.select_dtypes(exclude=["number", "bool"]).map(_inert)
+    table = table.assign(**texts).rename(columns=_inert)
+    table.to_csv(stream, index=False, na_rep="nan", lineterminator="\n")
 
 
 def _inert(cell: object) -> object:

@@ -39,8 +39,6 @@ class Fluctuations(InTime):
     dimension: int
     _quantiles: dict[str, Floats] | None = None
 
-    _shapes = "prediction.t spread shift: time; _quantiles: level time"
-
     @property
     def method(self) -> str:
         """`"runs"` if the bands are quantiles of real runs, and otherwise that of the equations."""

@@ -63,8 +63,6 @@ class Frontier(Result):
     batch_size: int
     standard_error: Floats | None = None
 
-    _shapes = "compute d risk standard_error: size; curve_d curve_compute curve_risk: point"
-
     @property
     def iterations(self) -> Floats:
         """The number of steps at each point of the frontier."""

@@ -22,7 +22,8 @@ def _comparison(fields: Fields) -> Fields:
     if fields.get("_resolution") is not None:
         return fields
     widest = max(map(np.max, fields["tolerance"].values()))
-    return fields | {"_resolution": math.expm1(min(2 * widest, 700.0))}
+    remedy = "compare its prediction and simulation again, to learn what would settle it"
+    return fields | {"_resolution": math.expm1(min(2 * widest, 700.0)), "_remedy": remedy}
 
 
 def _problem(fields: Fields) -> Fields:

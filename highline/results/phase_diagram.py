@@ -56,11 +56,6 @@ class PhaseDiagram(Result):
     rtol: float
     batch_size: int = 1
 
-    _shapes = (
-        "beta: beta; delta: delta; phase excess_risk_exponent learning_rate_exponent "
-        "theory_excess_risk_exponent theory_learning_rate_exponent: beta delta"
-    )
-
     @property
     def _with_theory(self) -> list[str]:
         return [quantity for quantity in QUANTITIES if np.isfinite(self._gap(quantity)).any()]

@@ -44,8 +44,6 @@ class PowerLawFit(Result):
     fitted_squared_target: Floats
     _subject: str
 
-    _shapes = "ranks eigenvalues fitted_eigenvalues squared_target fitted_squared_target: rank"
-
     @property
     def is_power_law(self) -> bool:
         """Whether both the eigenvalues and the target follow their fits."""

@@ -55,8 +55,6 @@ class Tuning(Result):
     trials: dict[str, Floats]
     trial_values: Floats
 
-    _shapes = "trials trial_values: trial"
-
     @property
     def iterations(self) -> int | None:
         """The number of steps up to `t`, or `None` where the problem has no dimension."""
@@ -169,7 +167,6 @@ class OptimalSchedule(Tuning):
 
     rivals: dict[str, Prediction]
 
-    _shapes = ""
     _panels = 3
 
     def _summary(self) -> str:

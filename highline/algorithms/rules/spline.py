@@ -28,8 +28,6 @@ class Spline(Shape):
     times: Floats
     values: Floats
 
-    _shapes = "times values: point"
-
     def __post_init__(self) -> None:
         self._set(**self._fields())
 

@@ -53,7 +53,6 @@ class Eigenvalues(AtomicSpectrum):
     values: Any
     multiplicities: Any = dataclasses.field(default=None, kw_only=True)
 
-    _shapes = "values multiplicities: value"
     _continuous = False
 
     def __post_init__(self) -> None:
