@@ -65,6 +65,15 @@ def vectorised(function: F) -> F:
     return cast(F, _Helper(function, OPTIONS | {"fastmath": REORDER}))
 
 
+def in_python(python: Callable[..., Any]) -> Callable[[F], F]:
+    """Stack this on a helper, so that a call from Python runs `python` in its place."""
+
+    def decorate(helper: Any) -> Any:
+        return _Helper(helper.py_func, helper.targetoptions, python)
+
+    return decorate
+
+
 def generic(stub: F) -> F:
     """Make `stub(owner, ...)` call the method of that name on the class of `owner`.
 
@@ -122,13 +131,13 @@ def copy_function(function: Any, *, suffix: str = "", **bindings: Any) -> types.
 class _Helper:
     """A function that numba compiles when a kernel calls it, and that Python runs as written."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, function: Any, options: dict[str, Any], python: Any = None) -> None:
         functools.update_wrapper(self, function)
-        self.py_func = function
+        self.py_func, self._python = function, python or function
         self.targetoptions = options
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.py_func(*arguments)
+        return self._python(*arguments)
 
     @functools.cached_property
     def _numba_type_(self) -> Any:

@@ -13,9 +13,9 @@ import numpy as np
 
 from highline.base import checks
 from highline.base.arrays import Floats, Integers
-from highline.jit.decorators import jit, vectorised
+from highline.jit.decorators import in_python, jit, vectorised
 from highline.minibatch.objectives import FiniteSum, Logistic, Objective
-from highline.minibatch.twins import dot, in_python
+from highline.minibatch.twins import dot
 
 Oracle: TypeAlias = Any
 

@@ -5,35 +5,10 @@ Compiled, `for j in coordinates(x)` is a loop that allocates nothing. In Python 
 body must not write to an array while it still needs the old values.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable
 
 from highline.base.arrays import Floats
-from highline.jit.decorators import jit, vectorised
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-class _Twin:
-    def __init__(self, helper: Any, python: Callable[..., Any]) -> None:
-        self.py_func, self.targetoptions = helper.py_func, helper.targetoptions
-        self._helper, self._python = helper, python
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._python(*arguments)
-
-    @property
-    def _numba_type_(self) -> Any:
-        return self._helper._numba_type_
-
-
-def in_python(python: Callable[..., Any]) -> Callable[[F], F]:
-    """Decorate a compiled helper, so that a call from Python runs `python` in its place."""
-
-    def decorate(helper: F) -> F:
-        return cast(F, _Twin(helper, python))
-
-    return decorate
+from highline.jit.decorators import in_python, jit, vectorised
 
 
 @in_python(lambda x: (slice(None),))

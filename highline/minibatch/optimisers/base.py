@@ -57,6 +57,7 @@ class Optimiser(Frozen):
     _namespace = "minibatch."
     _visit: ClassVar[Callable[..., None]]
     _open_epoch: ClassVar[Callable[..., None]] = do_nothing
+    _vectors: ClassVar[int] = 1  # in the state
     # Gradients in a step, roughly.
     _cost: ClassVar[int] = 1
     # Whether a step on a quadratic is an affine map, and whether it is the same map at every count.
@@ -68,7 +69,7 @@ class Optimiser(Frozen):
         return self.step
 
     def _state_rows(self, batches: Batches) -> int:
-        return 1
+        return self._vectors
 
     def _start(self, objective: FiniteSum, batches: Batches, x0: Floats) -> Floats:
         state = np.zeros((self._state_rows(batches), len(x0)))

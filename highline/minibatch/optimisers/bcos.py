@@ -11,7 +11,6 @@ from highline.algorithms.updates.bcos_moments import EPSILON, MODE_CONCEPTUAL, M
 from highline.base import checks
 from highline.base.arrays import Integers
 from highline.jit.decorators import jit
-from highline.minibatch.batches import Batches
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates, mean
 
@@ -72,6 +71,7 @@ class BCOS(Optimiser):
     epsilon: checks.Positive = EPSILON
 
     _visit = bcos_step
+    _vectors = 3  # x, m and v
     _affine = False
 
     def _tuning(self, dimension: int) -> Tuning:
@@ -88,6 +88,3 @@ class BCOS(Optimiser):
             weight_decay=self.weight_decay,
             block_edges=np.cumsum([0, *(self.blocks or ())], dtype=np.int64),
         )
-
-    def _state_rows(self, batches: Batches) -> int:
-        return 3

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from highline.base import checks
 from highline.jit.decorators import jit
-from highline.minibatch.batches import Batches
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
@@ -37,9 +36,7 @@ class HeavyBall(Optimiser):
     friction: checks.Positive = 1.0
 
     _visit = heavy_ball_step
+    _vectors = 2  # x and v
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, math.exp(-self.friction * self.step))
-
-    def _state_rows(self, batches: Batches) -> int:
-        return 2

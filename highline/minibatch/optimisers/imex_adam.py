@@ -68,6 +68,7 @@ class IMEXAdam(Optimiser):
     initial_variance: checks.NonNegative = 0.0
 
     _visit = imex_adam_step
+    _vectors = 3  # x, m and v
     _cost = 2
     _affine = False
 
@@ -86,9 +87,6 @@ class IMEXAdam(Optimiser):
             b=0.001 if b is None else self.step * b,
             epsilon=self.epsilon,
         )
-
-    def _state_rows(self, batches: Batches) -> int:
-        return 3
 
     def _start(self, objective: FiniteSum, batches: Batches, x0: Floats) -> Floats:
         state = super()._start(objective, batches, x0)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from highline.base import checks
 from highline.jit.decorators import jit
-from highline.minibatch.batches import Batches
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
 
@@ -44,10 +43,8 @@ class SSA2(Optimiser):
     power: checks.NonNegative = 2.0
 
     _visit = ssa2_step
+    _vectors = 2  # x and v
     _autonomous = False
 
     def _tuning(self, dimension: int) -> Tuning:
         return Tuning(self.step, self.power)
-
-    def _state_rows(self, batches: Batches) -> int:
-        return 2
