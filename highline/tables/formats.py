@@ -5,7 +5,6 @@ import math
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -21,6 +20,10 @@ from highline.tables.text import read_text
 Members: TypeAlias = dict[str, Callable[[], Any]]
 
 _SAVE = "; save it as CSV, .npy or .npz"
+# After any comments and empty examples: a label, and pairs index:value up to the line's end.
+_LIBSVM = (
+    rb"(#.*\n|[-+]?\d+ ?\n)*[-+]?\d[\d.,]*( qid:\d+)?([ \t]+\d+:[-+\d.eE]+)+( *[#\r\n]|\s?\S*\Z)"
+)
 # These are matched against a file's first bytes, or against the names in a zip archive.
 _REFUSED = {
     rb"\Z": "empty",
@@ -31,8 +34,9 @@ _REFUSED = {
     rb"\x80[\x02-\x05]|\((lp|dp)\d+\n|cnumpy\.": "a pickle, which is never unpickled" + _SAVE,
     rb"zip:(?=.* format\.npy )(?=.* shape\.npy )": "a SciPy sparse matrix; save it with "
     "np.save(path, matrix.toarray())",
-    rb"(#.*\n)*[-+]?\d[\d.,]*( qid:\d+)?( +\d+:[-+\d.eE]+)+\s": "in LIBSVM's format; run "
+    _LIBSVM: "in LIBSVM's format; run "
     "X, y = sklearn.datasets.load_svmlight_file(file) and np.savez(path, X=X.toarray(), y=y)",
+    rb'\s*\[?\s*\{\s*"': "JSON" + _SAVE,
     rb"MATLAB 7\.3": "a MATLAB 7.3 file; save it with the option -v7",
     rb"\x89HDF": "an HDF5 file" + _SAVE,
     rb"\xd0\xcf\x11\xe0": "an old Excel workbook or another Office document" + _SAVE,
@@ -136,6 +140,11 @@ def _from_parquet(stream: Any) -> Any:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
+def _from_sheet(source: Source, text: bytes) -> Any:
+    source.stream, source.size = io.BytesIO(text), len(text)
+    return read_text(source, "\t")
+
+
 def _sheets(source: Source) -> Members:
     """Each sheet with a digit in it, as text, so that titles and headers are found as in a CSV."""
     mark, sheets = "," if source.decimal == "comma" else ".", Members()
@@ -151,6 +160,5 @@ def _sheets(source: Source) -> Members:
     for name, sheet in book.items():
         text = "\n".join("\t".join(map(written, row)) for row in sheet.to_numpy()).encode()
         if re.search(rb"(?m)(^|\t)\W?\d", text):
-            as_text = replace(source, stream=io.BytesIO(text), size=len(text))
-            sheets[name] = partial(read_text, as_text, "\t")
+            sheets[name] = partial(_from_sheet, source, text)
     return sheets

@@ -31,6 +31,7 @@ class Source:
     decimal: str | None = None
     header: bool | None = None
     index: bool | None = None
+    suspicion: str = ""  # what is likely to lie behind an error, if one comes
     notes: dict[str, None] = field(default_factory=dict)
 
     def note(self, remark: str) -> None:
@@ -56,6 +57,7 @@ def opened(path: Any, note: Callable[[str], None] | None = None, **flags: Any) -
         return f"{name}{',' if text.startswith('line ') else ':'} {text}"
 
     with open(file, "rb") as raw:
+        source = Source(raw, 0, member, **flags)
         try:
             stream: Any = raw
             for signature, module in _COMPRESSED.items():
@@ -63,12 +65,12 @@ def opened(path: Any, note: Callable[[str], None] | None = None, **flags: Any) -
                     stream = module.open(raw)
             if stream is not raw or not raw.seekable():
                 stream = _in_memory(stream)
-            source = Source(stream, stream.seek(0, os.SEEK_END), member, **flags)
+            source.stream, source.size = stream, stream.seek(0, os.SEEK_END)
             limits.require_memory(source.size, "reading it")
             stream.seek(0)
             yield source
         except ValueError as error:
-            raise ValueError(about(str(error))) from None
+            raise ValueError(about(f"{error}{source.suspicion}")) from None
     if note is not None:
         for remark in source.notes:
             note(about(remark))

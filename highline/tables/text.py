@@ -38,6 +38,10 @@ _TRAILING_COMMENT = re.compile(rf'(?<=[\d.])[ \t]+(?!{SPREADSHEET_ERROR})#[^"]*$
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^\W\d][^"]*$')
 # Such as 1,5 and PC1 2,5.
 _PAIR = re.compile(r"(?:[^\W\d][^,;\t|]* )?[-−]?\d+,\d+(?:[eE][-+]?\d+)?")
+# The start of a list in one cell: [0.5 1.5, or (np.float32(0.5), np…, or "0.5,1.5,2.5.
+_LIST = re.compile(
+    r'[\[(] *(?:np\.\w+\()?-?\d[-+.\de]*\)?[, ]+(?:np\.|-?\d)|"(?:-?\d+\.[-+\de]+[, ]+){2}'
+)
 # Since version 3.1, pandas rounds correctly without being asked.
 _OLD_PANDAS = [int(part) for part in pd.__version__.split(".")[:2]] < [3, 1]
 
@@ -63,6 +67,12 @@ def read_text(source: Source, separator: str | None = None) -> Any:
             head.append(line)
             if len(head) >= 8 and source.stream.tell() > 1 << 20:
                 break
+        listed = next((line for line in head if _LIST.search(line.text)), None)
+        if listed and source.label is not None:
+            source.suspicion = (
+                f". Line {listed.number} seems to hold a whole list in a cell, such as an "
+                "embedding: save a column for each entry, or save the table as Parquet"
+            )
         separator = separator or _separator(source, head)
         rows = [Row(*line, _split(line.text, separator)) for line in head]
         start, names = find_header(source, rows)

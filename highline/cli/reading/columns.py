@@ -56,8 +56,6 @@ class Table:
         fault = f"{quoted(cell)}, not a finite real number" if cell else "missing"
         if self.first_row and cells.is_number(cell):
             fault = f"{quoted(cell)}, but the file's other numbers have another decimal mark"
-        elif re.match(r"(?:\w+\()?[\[{] ?[-\d.]", cell):
-            fault = "a whole list, such as an embedding; save a column for each entry, or Parquet"
         elif len(self.names) > 1 and self.words(column) and not cells.MISSING.match(cell):
             flag = f"--drop {quoted(name)}" if name else "--drop POSITION" if column else "--index"
             fault += f"; to set this column aside, pass {flag}"
