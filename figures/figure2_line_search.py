@@ -25,7 +25,7 @@ def draw(quick):
         problem = hl.Problem.from_arrays(values, np.full(D, D**-0.5))
         unit = values.min() / np.mean(values**2)
         for rule, dashes, label in (hl.LineSearch(), "-", f"$s$ = {s}"), (hl.Polyak(), "--", None):
-            curve = hl.predict(problem, rule, t)
+            curve = hl.predict(problem, rule, t, method="eigen")
             sample = hl.simulate(problem, rule, t, runs=runs, seed=0)
             band(risks, t, sample.risk, colour)
             risks.semilogy(t, curve.risk, dashes, color=colour, label=label)

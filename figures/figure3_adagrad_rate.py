@@ -15,7 +15,8 @@ ETA, TAILS, STARTS = 2.5, (2.1, 3, 3.5, 4, 5.5), (1, 2, 4, 8, 16)
 def trace(panel, problem, b, t, runs, colour, label=None, unit=1.0):
     rule = hl.AdaGradNorm(ETA, b)
     band(panel, t, hl.simulate(problem, rule, t, runs=runs, seed=0).learning_rate / unit, colour)
-    panel.semilogx(t, hl.predict(problem, rule, t).learning_rate / unit, color=colour, label=label)
+    curve = hl.predict(problem, rule, t, method="eigen")
+    panel.semilogx(t, curve.learning_rate / unit, color=colour, label=label)
     panel.set_xlabel("time $t$ = steps / $d$")
 
 

@@ -26,12 +26,12 @@ def draw(quick):
             "fast": lambda x, second=second: (x - second) / (1 - second),
             "slow": lambda x, second=second: (1 - x) / (1 - second),
         }
-        curve = hl.predict(problem, hl.LineSearch(), t, statistics=modes)
+        curve = hl.predict(problem, hl.LineSearch(), t, statistics=modes, method="eigen")
         sample = hl.simulate(problem, hl.LineSearch(), t, runs=runs, seed=0, statistics=modes)
         for panel, read in zip(panels, readings, strict=True):
             band(panel, t, read(sample), colour)
             panel.plot(t, read(curve), color=colour, label=f"$λ_2$ = {second}")
-        limit = hl.predict(problem, hl.LineSearch(), [1e6]).learning_rate[0]
+        limit = hl.predict(problem, hl.LineSearch(), [1e6], method="eigen").learning_rate[0]
         panels[2].axhline(limit, color=colour, linestyle=":", linewidth=1)
     panels[0].set(ylabel="risk", yscale="log")
     panels[1].set(ylabel="ratio of the modes, $D_2 / D_1$", yscale="log")

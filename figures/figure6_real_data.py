@@ -44,7 +44,7 @@ def relu_problem(images, labels, n, d):
 
 
 def risks(problem, times, runs_up_to=RUNS_UP_TO):
-    """The prediction for the real rows, the mean of real runs, and its standard error."""
+    """The equations' curve for the real rows, the mean of real runs, and its standard error."""
 
     def windowed(engine, times, **options):
         risk = engine(problem, RULE, np.outer(times, WINDOW).ravel(), **options).risk

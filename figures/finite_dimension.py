@@ -21,11 +21,11 @@ def draw(quick):
         laws = hl.asymptotics(law, rule)
         for power, colour in zip(powers, COLOURS, strict=False):
             finite = law.at_dimension(10**power)
-            risk = hl.predict(finite, rule, t).excess_risk
+            risk = hl.predict(finite, rule, t, method="eigen").excess_risk
             panel.loglog(t, np.maximum(risk, 1e-300), color=colour, label=f"d = $10^{power}$")
             if BETA + delta < 2:
                 crossover = laws.crossover_time(10**power)
-                height = hl.predict(finite, rule, [crossover]).excess_risk
+                height = hl.predict(finite, rule, [crossover], method="eigen").excess_risk
                 panel.plot(crossover, height, "o", color=colour, markersize=4)
         if BETA + delta < 2:
             panel.plot(t, hl.predict(law, rule, t).excess_risk, "k--", linewidth=0.9, label="d = ∞")

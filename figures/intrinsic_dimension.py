@@ -23,7 +23,7 @@ def both_curves(problem, d):
     """The times, the equations' risk and the exact expectation."""
     t = np.unique(np.geomspace(1, HORIZON * d, 80).round()) / d
     with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
-        limit = hl.predict(problem, RULE, t)  # Seeing it fail is the point.
+        limit = hl.predict(problem, RULE, t, method="eigen")  # Seeing it fail is the point.
     return t, limit.risk, hl.predict(problem, RULE, t, method="exact").risk
 
 

@@ -22,7 +22,8 @@ def draw(quick):
     times, dots = np.geomspace(0.1, last, 300), np.geomspace(0.1, last, 17)
     figure, panel = plt.subplots(figsize=(WIDTH, 3.6))
     for (name, rule), colour in zip(RULES.items(), COLOURS, strict=False):
-        panel.loglog(times, hl.predict(problem, rule, times, rtol=1e-4).risk, c=colour, label=name)
+        curve = hl.predict(problem, rule, times, rtol=1e-4, method="eigen")
+        panel.loglog(times, curve.risk, c=colour, label=name)
         risks = hl.simulate(problem, rule, dots, runs=runs, seed=0).risk
         panel.plot(dots, risks.T, "o", color=colour, markersize=2.5)
     panel.set(xlabel="$t$ = steps / $d$", ylabel="risk")

@@ -20,7 +20,7 @@ def draw(quick):
         # In the usual units, the second has η = 1 and b₀ = 50 at every d.
         rules = hl.Constant(0.25 * d / variances.sum()), hl.AdaGradNorm(eta=1, b=50 / d)
         for panel, rule in zip(panels, rules, strict=True):
-            curve = hl.predict(problem, rule, np.geomspace(1 / d, 3000, 200))
+            curve = hl.predict(problem, rule, np.geomspace(1 / d, 3000, 200), method="contour")
             panel.loglog(curve.t * d**2, curve.risk, color=colour, label=f"$d$ = {d}")
             if d in simulated:
                 times = np.unique(np.geomspace(1, steps_per_feature * d, 14).round()) / d

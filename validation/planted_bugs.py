@@ -48,7 +48,8 @@ BUGS = (
     ),
     Bug(*STEP, ("concentration", "general", "updates", "bands")),
     # These checks measure approximations, and so allow several percent.
-    Bug(*STEP, ("data", "optimisers", "probes", "figure6"), 1.5),
+    Bug(*STEP, ("data", "optimisers", "gaps", "finite"), 1.5),
+    Bug("the mean of runs", "methods/runs.py", 'means["risk"]', ("probes",), 1.1),
     # Both engines run this one definition, so they still agree. Only a reference can see it.
     Bug(
         "AdaGrad-Norm's rate",

@@ -2,8 +2,8 @@
 
 The equations put a mean in the place of each random number that a step depends on. To first order,
 the gap that this leaves is that number's relative variance, times the risk's sensitivity to it.
-Each estimate here is such a product. The constants make them bounds on every case that
-`python -m validation.gaps` measures, and real runs decide wherever they pass 5%.
+Each estimate here is such a product. Its constant is cautious, and real runs decide wherever the
+estimates pass 5%. `python -m validation gaps` measures the true gaps in the other cases.
 """
 
 import math

@@ -33,7 +33,6 @@ class Rows(Equations):
         return solve_on_rows(request, report)
 
     def gaps(self, path: Path) -> Iterator[Gap]:
-        """The sizes are bounds that were measured on ten data sets, by `validation.gaps`."""
         training, sensitivity = path.request.training, 1 + path.steepness
         data, batch = training.problem.spectrum, training.batch_size
         assert isinstance(data, Data)

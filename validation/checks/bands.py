@@ -41,7 +41,7 @@ CASES = (
 def rows(name, law, d, rule, batch_size, horizon, seed) -> Iterator[Check]:
     """The worst of three quantities at four times."""
     problem, t = law.at_dimension(d), horizon / np.array([8, 4, 2, 1])
-    found = hl.fluctuations(problem, rule, t, batch_size=batch_size)
+    found = hl.fluctuations(problem, rule, t, batch_size=batch_size, method="eigen")
     runs = hl.simulate(problem, rule, t, batch_size=batch_size, runs=RUNS, seed=seed)
     random = [q for q in QUANTITIES if found.spread[q].any() or np.ptp(getattr(runs, q)[:, -1])]
     values = np.hstack([getattr(runs, q) for q in random])

@@ -1,12 +1,11 @@
 """Contours against eigenvalues on random problems, and against SGD on sampled matrices."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 import highline as hl
-from validation.checks.harness import Check
+from validation.checks.harness import Check, equations
 
 RANDOM_PROBLEMS = 300
 RULES = hl.AdaGradNorm(), hl.Polyak(), hl.LineSearch()
@@ -57,8 +56,7 @@ def _random_features() -> Iterator[Check]:
         problem = hl.Problem.random_features(j**-alpha, j**-0.6, d=d)
         rule = hl.Constant(0.25 * d / np.sum(j**-alpha))
         risks = hl.simulate(problem, rule, times, runs=runs, seed=0).risk
-        with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
-            ratios = risks / hl.predict(problem, rule, times).risk
+        ratios = risks / equations(problem, rule, times).risk
         gaps, name = np.abs(ratios.mean(axis=0) - 1), f"random features, c = j^−{alpha}, d = {d}"
         yield Check(f"{name}: largest gap of the mean risk", gaps.max(), 0.0, 0.05, relative=False)
 

@@ -1,11 +1,11 @@
-"""Real multi-pass SGD on Gaussian rows follows the prediction of `from_data`."""
+"""Real multi-pass SGD on Gaussian rows follows the equations of `from_data`."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 import highline as hl
-from validation.checks.harness import Check
+from validation.checks.harness import Check, equations
 
 DIMENSION, RUNS, PASSES = 1000, 100, 10
 
@@ -18,7 +18,7 @@ def run() -> Iterator[Check]:
         problem, times = hl.Problem.from_data(rows, labels), np.linspace(0, PASSES * n / d, 41)
         for rule in (hl.AdaGradNorm(), hl.Constant(0.5)):
             risks = hl.simulate(problem, rule, times, runs=RUNS, seed=0).risk
-            gap = np.abs(risks.mean(axis=0) / hl.predict(problem, rule, times).risk - 1).max()
+            gap = np.abs(risks.mean(axis=0) / equations(problem, rule, times).risk - 1).max()
             name = (
                 f"{type(rule).__name__} on Gaussian rows, n = {n}, d = {d}: largest gap of "
                 f"{RUNS} runs' mean risk in {PASSES} passes"

@@ -30,7 +30,7 @@ class Setting(NamedTuple):
     d: int
     rule: hl.Rule
     horizon: float
-    method: str = "auto"
+    method: str = "eigen"
 
     def drawn(self, seed: int) -> tuple[hl.Prediction, hl.Simulation]:
         problem, t = self.law.at_dimension(self.d), np.linspace(0, self.horizon, TIMES)

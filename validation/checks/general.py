@@ -42,7 +42,7 @@ def coordinatewise_rules(beta=0.9, weight_decay=0.0):
 
 def both(problem, rule, d, runs, times=TIMES):
     simulation = hl.simulate(problem, rule, times, d=d, runs=runs, seed=0)
-    return hl.predict(simulation.problem, rule, times), simulation
+    return hl.predict(simulation.problem, rule, times, method="eigen"), simulation
 
 
 def pairs() -> Iterator[Check]:

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 import highline as hl
+from highline.methods.predict import by_equations
+from highline.training import checked_training
 
 # The chance that sampling error alone makes one row miss.
 LEVEL = 1e-4
@@ -28,6 +30,12 @@ class Check(NamedTuple):
     def passed(self) -> bool:
         scale = abs(self.expected) if self.relative else 1.0
         return bool(abs(self.measured - self.expected) <= self.tolerance * scale)
+
+
+def equations(problem, rule, t=None, *, iterations=None, batch_size=1, shuffle=False, rtol=1e-8):
+    """What `predict` solves first. Its default answer may be real runs, which prove nothing here."""
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    return by_equations(training, rule, rtol)
 
 
 def worst_point(name: str, measured: ArrayLike, expected: ArrayLike, tolerance: ArrayLike) -> Check:

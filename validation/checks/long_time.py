@@ -124,7 +124,8 @@ def crossover() -> Iterator[Check]:
     law = hl.Problem(hl.PowerLaw(0.2), delta=1.3)
     for rule in ROWS:
         t = hl.asymptotics(law, rule).crossover_time(d) * np.array([0.01, 1000])
-        early, late = hl.predict(law.at_dimension(d), rule, t).risk / hl.predict(law, rule, t).risk
+        finite = hl.predict(law.at_dimension(d), rule, t, method="eigen")
+        early, late = finite.risk / hl.predict(law, rule, t).risk
         name = f"{type(rule).__name__}: risk at d = {d} over the law's, at the crossover time"
         yield Check(f"{name} / 100", early, 1.0, 0.01)
         yield Check(f"{name} × 1000", late, 0.0, 0.01, relative=False)

@@ -6,14 +6,13 @@ Their equations are checked, not proved. These rows measure the gap that they le
 import dataclasses
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 import highline as hl
 from validation.checks.general import PROBLEM_S
-from validation.checks.harness import Check, worst_point
+from validation.checks.harness import Check, equations, worst_point
 
 D, ALLOWED = 1000, 0.03
 # Runs are added until the standard error of their mean is this small, at every time.
@@ -46,9 +45,7 @@ def coordinatewise_rules():
 
 
 def against_runs(name, problem, rule, batch_size, times=TIMES) -> Check:
-    """A warning is an error here, so a row cannot pass in a regime that `predict` disowns."""
-    with warnings.catch_warnings(action="error", category=hl.ValidityWarning):
-        curve = hl.predict(problem, rule, times, batch_size=batch_size)
+    curve = equations(problem, rule, times, batch_size=batch_size, rtol=1e-5)
 
     def runs(count, seed):
         sample = hl.simulate(problem, rule, times, batch_size=batch_size, runs=count, seed=seed)
@@ -77,9 +74,7 @@ def gaps() -> Iterator[Check]:
             yield against_runs("Student-t(3) noise", heavy, rule, batch_size)
         for rule in clipped, normalised, hl.StochasticPolyak(1, 2 * batch_size**0.5), adam:
             yield against_runs("the logistic loss", logistic, rule, batch_size)
-        # A step here costs d², and AdaGrad's prediction d³.
-        for rule in adam, coordinatewise[-1]:
-            yield against_runs("a dense K", dense, rule, batch_size, TIMES[:2])
+        yield against_runs("a dense K", dense, adam, batch_size, TIMES[:2])  # A step costs d².
 
 
 def decaying(rule, power):

@@ -1,27 +1,21 @@
-"""On real data sets, the train and test loss of real runs follow `method="discrete"`."""
+"""On real data sets, the default train and test loss are those of real runs from another seed."""
 
 import itertools
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.optimize import brentq
 
 import highline as hl
+from figures import figure6_real_data
 from validation.checks.harness import Check, worst_point
 from validation.references import data_sets
 
-DATA_SETS = "digits", "fashion", "diabetes", "wine", "breast_cancer", "photograph"
+DATA_SETS = "digits", "diabetes", "wine", "breast_cancer", "photograph", "fashion"
 BATCH, EPOCHS = 32, 20
-# The gap allowed at each share of the stability limit.
-ALLOWED = {0.1: 0.02, 0.7: 0.08}
-# Runs are added until the standard error is this share of the gap allowed.
-RESOLUTION, FIRST_RUNS, MOST_RUNS = 0.125, 50, 10000
-# An epoch of wine's 143 rows is shorter than this momentum's memory. The gap is then about 25%, and
-# the check is that `predict` warns.
-BEYOND_THE_EQUATIONS = "wine", 0.9, 0.7, True
-# Adam's prediction is rough, and warns of these gaps: the second is for few rows or few features.
-ADAM_ALLOWED, SMALL_SETS = (0.15, 0.4), {"wine"}
+PROMISED_GAP, STANDARD_ERRORS = 0.05, 4.5
+# Runs are added until their standard error is this small.
+RESOLUTION, FIRST_RUNS, MOST_RUNS = 0.01, 30, 10000
 
 
 def run() -> Iterator[Check]:
@@ -29,22 +23,22 @@ def run() -> Iterator[Check]:
         features, labels, *test = getattr(data_sets, name)()
         problem = hl.Problem.from_data(features, labels, test=test)
         epoch_ends = -(-len(features) // BATCH) * np.arange(1, EPOCHS + 1)
-        for momentum, share, shuffle in itertools.product((0, 0.9), ALLOWED, (False, True)):
+        options = {"iterations": epoch_ends, "batch_size": BATCH}
+        for momentum, share, shuffle in itertools.product((0, 0.9), (0.1, 0.7), (False, True)):
             sgd = hl.optim.SGD(share * stability_limit(features, momentum, shuffle), momentum)
-            options = {"iterations": epoch_ends, "batch_size": BATCH, "shuffle": shuffle}
             title = f"{name}, momentum {momentum}, {share} of the limit{', shuffled' * shuffle}"
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                curve = hl.predict(problem, sgd, **options)
-            warned = (name, momentum, share, shuffle) == BEYOND_THE_EQUATIONS
-            if warned or caught:
-                yield Check(f"{title}: the number of warnings", len(caught), warned, 0, False)
-            if not warned:
-                yield from against_runs(title, curve, options, ALLOWED[share])
+            yield from against_runs(title, problem, sgd, **options, shuffle=shuffle)
+        yield from against_runs(
+            f"{name}, AdamW", problem, hl.optim.AdamW(), **options, shuffle=True
+        )
 
-        options = {"iterations": epoch_ends, "batch_size": BATCH, "shuffle": True}
-        with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
-            curve = hl.predict(problem, hl.optim.AdamW(), **options)
-        yield from against_runs(f"{name}, AdamW", curve, options, ADAM_ALLOWED[name in SMALL_SETS])
+    features = figure6_real_data.relu_problem(*figure6_real_data.shirts(), n=2048, d=500)
+    title, times = "ReLU features under AdaGrad-Norm with long first steps", np.logspace(-1, 1, 9)
+    yield from against_runs(title, features, figure6_real_data.RULE, t=times)
+
+
+def quick() -> Iterator[Check]:
+    return itertools.islice(run(), 6)
 
 
 def stability_limit(features: np.ndarray, momentum: float, shuffle: bool) -> float:
@@ -62,17 +56,20 @@ def stability_limit(features: np.ndarray, momentum: float, shuffle: bool) -> flo
     return brentq(lambda lr: returned(lr) - 1, 1e-9 / values[-1], 4 / values[-1])
 
 
-def against_runs(
-    title: str, curve: hl.Prediction, options: dict, allowed: float
-) -> Iterator[Check]:
-    names, count = ("risk", "test_risk"), FIRST_RUNS
+def against_runs(title: str, problem: hl.Problem, rule: hl.Rule, **options) -> Iterator[Check]:
+    """Equations must be within what is promised, and a mean of runs within sampling error."""
+    curve, count = hl.predict(problem, rule, **options), FIRST_RUNS
+    names = ("risk",) if curve.test_risk is None else ("risk", "test_risk")
     while True:
-        runs = hl.simulate(curve.problem, curve.rule, runs=count, seed=0, **options)
+        runs = hl.simulate(problem, rule, runs=count, seed=0, **options)
         losses = np.array([getattr(runs, name) for name in names])
-        error = (losses.std(axis=1, ddof=1) / losses.mean(axis=1)).max() / count**0.5
-        if error <= RESOLUTION * allowed or count == MOST_RUNS:
+        errors = losses.std(axis=1, ddof=1) / losses.mean(axis=1) / count**0.5
+        if errors.max() <= RESOLUTION or count == MOST_RUNS:
             break
-        count = min(int(1.5 * count * (error / (RESOLUTION * allowed)) ** 2), MOST_RUNS)
-    note = f"{count} runs, ±{error:.1%}"
-    for name, real in zip(names, losses, strict=True):
-        yield worst_point(f"{title}: {name} ({note})", getattr(curve, name), real.mean(0), allowed)
+        count = min(int(1.5 * count * (errors.max() / RESOLUTION) ** 2), MOST_RUNS)
+    for name, real, error in zip(names, losses, errors, strict=True):
+        values, allowed = getattr(curve, name), PROMISED_GAP
+        if curve.method == "runs":
+            allowed = STANDARD_ERRORS * np.hypot(error, curve.standard_error[name] / values)
+        row = f"{title}: {name} by {curve.method}, against {count} runs"
+        yield worst_point(row, values, real.mean(0), allowed)

@@ -62,7 +62,8 @@ def run() -> Iterator[Check]:
 
 @functools.cache
 def _optimum(problem: hl.Problem, t: float) -> float:
-    return hl.optimal_schedule(problem, t, max_rate=math.inf).value
+    method = "contour" if problem.dimension else "auto"  # The references are for the limit.
+    return hl.optimal_schedule(problem, t, max_rate=math.inf, method=method).value
 
 
 def _named(shape, t, peak, **settings):

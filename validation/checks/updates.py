@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import highline as hl
-from validation.checks.harness import Check, worst_point
+from validation.checks.harness import Check, equations, worst_point
 
 SPECTRUM = hl.Eigenvalues([0.1, 0.5, 1, 2.4])
 STANDARD_ERRORS = 4.5
@@ -72,7 +72,7 @@ def random_features() -> Iterator[Check]:
     dana = hl.DANA(hl.Constant(0.3 * d), d / 4, theta=8, tau=8 / d, decay=1 / 1.4)
     for name, rule in ("heavy ball", hl.optim.SGD(0.1, 0.7)), ("DANA", dana):
         runs = hl.simulate(problem, rule, **options, runs=100, seed=0)
-        curve = hl.predict(problem, rule, **options, rtol=1e-4)
+        curve = equations(problem, rule, **options, rtol=1e-4)
         yield against_runs(f"{name} on {d} random features: 100 runs", curve, runs, 0.025)
 
 
