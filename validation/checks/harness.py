@@ -33,7 +33,7 @@ class Check(NamedTuple):
 
 
 def equations(problem, rule, t=None, *, iterations=None, batch_size=1, shuffle=False, rtol=1e-8):
-    """What `predict` solves first. Its default answer may be real runs, which prove nothing here."""
+    """What `predict` solves first. Its default answer may be real runs, which prove nothing."""
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
     return by_equations(training, rule, rtol)
 
