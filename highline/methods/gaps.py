@@ -145,7 +145,7 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
     scatter, rate_variance = _scatter(path, setting), np.zeros(len(path.times))
     if reads or not setting.least_squares or not training.is_plain:
         yield Gap(
-            "single runs scatter widely, since few directions carry the risk or the steps are long",
+            "few directions carry the risk, or the steps are long, so single runs scatter widely",
             loss._roughness * scatter * (1 + _e_folds(path)),
         )
     if reads & {"squared_gradient", "squared_sample"}:

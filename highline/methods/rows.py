@@ -7,7 +7,7 @@ import numpy as np
 from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import KNOWN_IN_ADVANCE, WARNED_GAP, Gap, Path
-from highline.problem.data import Data
+from highline.problem.data import LEAST_TEST_SHARE, Data
 from highline.solver.request import EXCESS, Answer, Request
 from highline.solver.rows.solve import solve_on_rows
 from highline.solver.rows.tables import tables_of
@@ -67,6 +67,8 @@ class Rows(Equations):
                 "the test rows see much of the noise in X, whose direction the equations leave out",
                 0.25 * tables_of(data).stretch * noise / path.table[-1],
             )
+            is_lost = path.table[-1] < LEAST_TEST_SHARE * path.table[-1, 0]
+            yield Gap("the test loss falls so far that rounding takes its digits", 1.0 * is_lost)
 
 
 def feedback_gap(path: Path, data: Data, tolerated: float) -> Gap:

@@ -38,11 +38,21 @@ class Stream(NamedTuple):
     used: Integers  # how many of them are spent, and how many were drawn
 
 
-def make_stream(seed: np.random.SeedSequence, most_at_once: int) -> Stream:
-    lanes = np.ones((4, LANES), _u64)
-    lanes[:3] = seed.generate_state(3 * LANES, _u64).reshape(LANES, 3).T
+def empty_stream(most_at_once: int) -> Stream:
+    """It needs a `restart`."""
+    lanes, used = isolated(np.zeros((4, LANES), _u64)), isolated(np.array([0, 0]))
     words, normals = isolated(np.zeros(WORDS, _u64)), isolated(np.zeros(most_at_once + BATCH, _f32))
-    return Stream(isolated(lanes), words, words.view(_i32), normals, isolated(np.array([0, 0])))
+    return Stream(lanes, words, words.view(_i32), normals, used)
+
+
+def make_stream(seed: np.random.SeedSequence, most_at_once: int) -> Stream:
+    restart(stream := empty_stream(most_at_once), seed)
+    return stream
+
+
+def restart(stream: Stream, seed: np.random.SeedSequence) -> None:
+    stream.lanes[:3] = seed.generate_state(3 * LANES, _u64).reshape(LANES, 3).T
+    stream.lanes[3], stream.used[:] = 1, 0
 
 
 @vectorised

@@ -17,24 +17,26 @@ from highline.problem.spectra.eigenvalues import LARGEST_SCALE
 SINGLE_PRECISION = 2.0**-23
 # Whole labels may stand for classes if there are at most this many.
 MOST_CLASSES = 1000
+# A test risk below this share of its value at X₀ has lost too many digits to a quadratic about X₀.
+LEAST_TEST_SHARE = 1e-8
 
 
 class HeldOut(NamedTuple):
-    """The test risk, as a quadratic in X − X₀. It rounds to about 1e-15 of its first value."""
+    """The test risk, as a quadratic about some point. It rounds to 1e-15 of its value there."""
 
     factors: tuple[Floats, ...]  # of the test rows' covariance, which may be too large to keep
-    gradient: Floats  # at X₀, with one row an output
-    first_risk: float
+    gradient: Floats  # at that point, with one row an output
+    risk: float
 
     def bent(self, vectors: Floats) -> Floats:
         """Each row of `vectors` times the covariance."""
         return functools.reduce(np.matmul, self.factors, vectors)
 
     def risks(self, moves: Floats) -> Floats:
-        """The risk at X₀ plus each of `moves`, which are (·, outputs, d)."""
+        """The risk at that point plus each of `moves`, which are (·, outputs, d)."""
         bent = self.bent(moves.reshape(-1, moves.shape[-1])).reshape(moves.shape)
         changes = np.einsum("tcj,tcj->t", moves, self.gradient + bent / 2)
-        return np.asarray(np.maximum(self.first_risk + changes, 0.0))
+        return np.asarray(np.maximum(self.risk + changes, 0.0))
 
 
 class Data(Finite):
@@ -68,12 +70,20 @@ class Data(Finite):
 
     @functools.cached_property
     def _held_out(self) -> HeldOut | None:
-        if (rows := self.test_features) is None or self.test_labels is None:
+        """About X₀, since a weak direction can put X* far beyond where any run goes."""
+        if (rows := self.test_features) is None:
             return None
-        residuals, n = np.atleast_2d(self.x0) @ rows.T - self.test_labels, len(rows)
-        first_risk = float(np.vdot(residuals, residuals)) / (2 * n)
+        n = len(rows)
         factors = (rows.T / n, rows) if 2 * n < self.dimension else (rows.T @ rows / n,)
-        return HeldOut(factors, residuals @ rows / n, first_risk)
+        return self._held_out_about(self.x0, factors)
+
+    def _held_out_about(self, weights: Floats, factors: tuple[Floats, ...]) -> HeldOut:
+        rows = self.test_features
+        assert rows is not None and self.test_labels is not None
+        residuals, n = np.atleast_2d(weights) @ rows.T - self.test_labels, len(rows)
+        return HeldOut(
+            factors, residuals @ rows / n, float(np.vdot(residuals, residuals)) / (2 * n)
+        )
 
     @functools.cached_property
     def _tables(self) -> dict[Any, Any]:

@@ -15,7 +15,7 @@ from highline.training import Training
 RUN, STEP, SCHEDULE = 2e-4, 6e-8, 3e-7
 COORDINATE = 1e-9  # for each coordinate of each vector
 SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a real row
-DRAW, PRODUCT = 2e-8, 1e-10  # for each entry of W, and each product in WᵀCW
+FIT, DRAW, PRODUCT = 1e-3, 2e-8, 1e-10  # for each W, each of its entries, each product in WᵀCW
 AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
 
 
@@ -49,7 +49,7 @@ def cost_of(training: Training) -> Cost:
     coordinates, isotropic = d, all(update._isotropic for update in training.updates)
     if isinstance(instance, RandomFeatures):
         v = instance._latent_dimension
-        setup += v * d * (DRAW + PRODUCT * min(d, v))
+        setup += FIT + v * d * (DRAW + PRODUCT * min(d, v))
     elif isinstance(instance, Finite) and isotropic:  # Equal eigenvalues are folded.
         coordinates = min(d, (vectors + 4) * instance._distinct_count)
     elif isinstance(instance, Dense):

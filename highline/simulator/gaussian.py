@@ -1,6 +1,7 @@
 """Samplers of fresh Gaussian samples a = √λ·z, one at a time or in batches."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from highline.numerics.normals import (
     chi_square,
     chi_square_laws,
     chi_squares,
-    make_stream,
+    empty_stream,
+    restart,
     take,
 )
 from highline.simulator.layout import Layout
-from highline.simulator.samplers import Gradient, Source
+from highline.simulator.samplers import Gradient, Seeds, Source
 from highline.simulator.vectors import add_multiple, copy, is_origin, weighted_dot
 
 # A part of X* whose square is below this share of the whole's is left by rounding.
@@ -129,20 +131,24 @@ class Batch(NamedTuple):
         return finish_moves(table, h * gradient.squared_norm, size * gradient.slope, size)
 
 
-def gaussian_source(
-    layout: Layout,
-    batch_size: int,
-    tails: Tails,
-    table: Floats,
-    seeds: list[np.random.SeedSequence],
-) -> Source:
-    most = len(layout.values) + 3 * len(layout.degrees) + 4
-    streams = make_stream(seeds[0], most), make_stream(seeds[1], 3)
-    shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), *streams, tails
-    if batch_size == 1 and not table.size:
-        return lambda count: Sample(*shared)
-    sampler = Batch(*shared, batch_size, table, isolated(np.zeros(3)))
-    return lambda count: sampler
+def gaussian_sources(
+    layout: Layout, batch_size: int, tails: Tails, table: Floats
+) -> Callable[[Seeds], Source]:
+    """Gives the source of one run after another. They share their arrays."""
+    stream, spare = empty_stream(len(layout.values) + 3 * len(layout.degrees) + 4), empty_stream(3)
+    shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), stream, spare, tails
+    is_single = batch_size == 1 and not table.size
+    sampler = (
+        Sample(*shared) if is_single else Batch(*shared, batch_size, table, isolated(np.zeros(3)))
+    )
+
+    def source(seeds: Seeds) -> Source:
+        restart(stream, seeds(0))
+        if len(layout.degrees) or tails.variance:
+            restart(spare, seeds(1))
+        return lambda count: sampler
+
+    return source
 
 
 @inlined

@@ -11,7 +11,7 @@ from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.compiled import CompiledLoss
 from highline.problem.data import Data
 from highline.simulator.layout import Layout
-from highline.simulator.samplers import Gradient, Source
+from highline.simulator.samplers import Gradient, Seeds, Source
 from highline.simulator.vectors import multiply
 
 Four: TypeAlias = tuple[float, float, float, float]
@@ -72,11 +72,9 @@ def _read_only(array: Floats) -> Floats:
     return array
 
 
-def row_source(
-    table: Table, batch_size: int, shuffle: bool, seed: np.random.SeedSequence
-) -> Source:
+def row_source(table: Table, batch_size: int, shuffle: bool, seeds: Seeds) -> Source:
     """Rows drawn with replacement, or in a fresh order for each epoch."""
-    generator, n = np.random.default_rng(seed), len(table.noises)
+    generator, n = np.random.default_rng(seeds(0)), len(table.noises)
     size = min(batch_size, n)
     waiting = np.zeros((0, size), np.int64)
 

@@ -1,8 +1,9 @@
 """A share of the runs, as a task that any thread or process can carry out."""
 
+import functools
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from highline.models.batches import empty_samples
 from highline.models.compiled import CompiledLoss
 from highline.models.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
+from highline.problem.random_features import RandomFeatures
 from highline.simulator import loop
-from highline.simulator.gaussian import gaussian_source
+from highline.simulator.gaussian import gaussian_sources
 from highline.simulator.layout import Layout, folded_layout
 from highline.simulator.observation import empty_record
 from highline.simulator.planning import Plan, b22_of
 from highline.simulator.rows import row_source
+from highline.simulator.samplers import Seeds
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
 SLICE_SECONDS = 0.05
@@ -57,64 +60,103 @@ def run_share(plan: Plan, numbers: range, report: Report) -> list[Outcome]:
         if update
         else None,
     )
-    return [_run_one(plan, code, k, lambda share: report(share / len(numbers))) for k in numbers]
+    runner, outcomes = None, []
+    for number in numbers:
+        seeds = functools.partial(_seed, plan.seed, number)
+        if not isinstance(plan.layout, Layout):
+            runner = _Runner(plan, code, *_drawn_problem(plan, plan.layout, loss, seeds(2)))
+        runner = runner or _Runner(plan, code, cast(Layout, plan.layout), loss)
+        outcomes.append(runner.run(seeds, lambda share: report(share / len(numbers))))
+    return outcomes
 
 
-def _run_one(plan: Plan, code: _Code, number: int, report: Report) -> Outcome:
-    seeds = [np.random.SeedSequence(plan.seed, spawn_key=(number, k)) for k in range(3)]
-    layout, loss = _problem_of_run(plan, code.loss, seeds[2])
-    factor, frame = code.factor, _frame(plan, layout)
-    if plan.table is None:
-        samples = factor.samples.table if factor else np.zeros((0, 0))
-        source = gaussian_source(layout, plan.batch_size, plan.tails, samples, seeds)
-    else:
-        source = row_source(plan.table, plan.batch_size, plan.shuffle, seeds[0])
-    run, coordinates, updates = _first_state(plan, layout, loss, code.chain)
-    rule, examiner = (
-        rule_state(code.rule, code.named, layout.mean, layout.mean_square),
-        plan.examiner,
-    )
-    ring = min(examiner.ring_size, len(plan.steps)) if examiner else 0
-    record, test_risk = empty_record(plan.steps, layout, ring), np.full(len(plan.steps), np.inf)
+def _seed(seed: int, run: int, use: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(run, use))
 
-    clock, end, size = run.clock[0], int(plan.steps[-1]) + 1, SLICE_SECONDS / plan.seconds_per_step
-    examined = 0
-    while clock["status"] == loop.RUNNING and (first := int(clock["step"])) < end:
-        # A slice also ends where the ring of snapshots is full.
-        stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
-        count = min(int(min(max(size, 1), plan.longest_slice)), stop - first)
+
+class _Runner:
+    """Takes one run after another on one problem. Setting up costs as much as a short run."""
+
+    def __init__(self, plan: Plan, code: _Code, layout: Layout, loss: CompiledLoss) -> None:
+        self._plan, self._layout, self._factor = plan, layout, code.factor
+        self._loss, self._frame = (
+            loss._replace(scratch=isolated(loss.scratch)),
+            _frame(plan, layout),
+        )
+        self._run, self._coordinates, self._updates = _first_state(plan, layout, loss, code.chain)
+        self._rule = rule_state(code.rule, code.named, layout.mean, layout.mean_square)
+        self._ring = min(plan.examiner.ring_size, len(plan.steps)) if plan.examiner else 0
+        self._record = empty_record(plan.steps, layout, self._ring)
+        self._slice = SLICE_SECONDS / plan.seconds_per_step
+        self._factors = functools.lru_cache(1)(plan.timetable.between)
+        if plan.table is None:
+            samples = code.factor.samples.table if code.factor else np.zeros((0, 0))
+            self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
+        else:
+            self._sources = functools.partial(row_source, plan.table, plan.batch_size, plan.shuffle)
+
+        small = [self._run.clock, self._run.rescalings, self._rule.now, self._rule.memory]
+        small += [self._loss.scratch, self._record.table]
+        small += [self._frame.coordinates.vectors] if self._frame else []
+        self._first_values = [(array, array.copy()) for array in small]
+
+    def _restart(self) -> None:
+        for array, first in self._first_values:
+            array[...] = first
+        vectors, direction, query, *_ = self._coordinates
+        np.multiply(self._plan.stack.start[:, None], self._layout.start, out=vectors)
+        direction[:], query[:] = 0.0, self._layout.start
+
+    def run(self, seeds: Seeds, report: Report) -> Outcome:
+        self._restart()
+        plan, record, ring, source = self._plan, self._record, self._ring, self._sources(seeds)
+        clock, end = self._run.clock[0], int(plan.steps[-1]) + 1
+        test_risk, examined = np.full(len(plan.steps), np.inf), 0
+        while clock["status"] == loop.RUNNING and (first := int(clock["step"])) < end:
+            # A slice also ends where the ring of snapshots is full.
+            stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
+            count = min(int(min(max(self._slice, 1), plan.longest_slice)), stop - first)
+            self._take_steps(source(count), self._factors(first, first + count))
+            report(count / end)
+            if plan.examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
+                fresh = slice(examined, examined := int(clock["recorded"]))
+                snapshots = record.snapshots[: fresh.stop - fresh.start]
+                test_risk[fresh] = plan.examiner.examine(snapshots, record.table[fresh])
+
+        t = int(clock["step"]) / plan.dimension
+        if clock["status"] == loop.BAD_RULE:
+            raise rule_failure(plan.rule, self._rule, clock["rate"], t)
+        if clock["status"] == loop.BAD_LOSS:
+            raise ValueError(
+                f"the loss {plan.loss!r} gave NaN at t = {t:.6g}, from its derivative or from "
+                "Gaussian averages that need too many nodes"
+            )
+        diverged_at = math.inf if clock["recorded"] == len(plan.steps) else t
+        b22 = plan.examiner.b22 if plan.examiner else self._loss.b22
+        return Outcome(record.table.copy(), diverged_at, b22, self._loss.minimum, test_risk)
+
+    def _take_steps(self, sampler: Any, factors: Floats) -> None:
         started = time.perf_counter()
-        factors = plan.timetable.between(first, first + count)
-        sampler = source(count)
         loop.take_steps(
-            run, coordinates, sampler, loss, rule, updates, factor, frame, record, factors
+            self._run,
+            self._coordinates,
+            sampler,
+            self._loss,
+            self._rule,
+            self._updates,
+            self._factor,
+            self._frame,
+            self._record,
+            factors,
         )
-        size = count * min(SLICE_SECONDS / (time.perf_counter() - started + 1e-9), 4)
-        report(count / end)
-        if examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
-            fresh = slice(examined, examined := int(clock["recorded"]))
-            snapshots = record.snapshots[: fresh.stop - fresh.start]
-            test_risk[fresh] = examiner.examine(snapshots, record.table[fresh])
-
-    t = int(clock["step"]) / layout.dimension
-    if clock["status"] == loop.BAD_RULE:
-        raise rule_failure(plan.rule, rule, clock["rate"], t)
-    if clock["status"] == loop.BAD_LOSS:
-        raise ValueError(
-            f"the loss {plan.loss!r} gave NaN at t = {t:.6g}, from its derivative or from Gaussian "
-            "averages that need too many nodes"
-        )
-    finished = clock["recorded"] == len(plan.steps)
-    b22 = examiner.b22 if examiner else loss.b22
-    return Outcome(record.table, math.inf if finished else t, b22, loss.minimum, test_risk)
+        growth = SLICE_SECONDS / (time.perf_counter() - started + 1e-9)
+        self._slice = len(factors) * min(growth, 4)
 
 
-def _problem_of_run(
-    plan: Plan, loss: CompiledLoss, seed: np.random.SeedSequence
+def _drawn_problem(
+    plan: Plan, features: RandomFeatures, loss: CompiledLoss, seed: np.random.SeedSequence
 ) -> tuple[Layout, CompiledLoss]:
-    if isinstance(plan.layout, Layout):
-        return plan.layout, loss._replace(scratch=isolated(loss.scratch))
-    problem, unfit = plan.layout._draw(np.random.default_rng(seed))
+    problem, unfit = features._draw(np.random.default_rng(seed))
     layout = folded_layout(problem, plan.statistics, len(plan.stack.start), not plan.homogeneous)
     return layout, prepare_loss(plan.loss, b22_of(layout), loss.noise_variance + unfit, [], 0.0)[0]
 

@@ -6,12 +6,16 @@ The loop is compiled once for each kind of sampler that is used.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from highline.algorithms.updates.base import Coordinates
 from highline.jit.decorators import generic
 from highline.models.compiled import CompiledLoss
 
 # Gives a run's sampler, ready for a slice of this many steps.
 Source: TypeAlias = Callable[[int], Any]
+# Gives one of a run's independent seeds, by its number.
+Seeds: TypeAlias = Callable[[int], np.random.SeedSequence]
 
 
 class Gradient(NamedTuple):

@@ -22,6 +22,10 @@ from highline.simulator.planning import Plan, make_plan, with_finer_averages
 from highline.simulator.runs import Outcome, run_share
 from highline.training import Training, checked_training
 
+# Threads gain nothing on runs that are this brief, since those mostly hold the interpreter's lock.
+# Nor do they on a job that is this brief. Both are in seconds.
+BRIEF_RUN, BRIEF_JOB = 4e-4, 0.01
+
 
 def simulate(
     problem: Problem,
@@ -108,6 +112,9 @@ class Simulator:
             plan = plan._replace(steps=plan.steps[: places.max() + 1])
             work = functools.partial(_run_share, plan, numbers.start, heartbeat)
             batches = max(8 * core_count(), 64 if executor else 0)
+            seconds = cost_of(training).of(plan.steps[-1] / plan.dimension)
+            if not executor and (seconds < BRIEF_RUN or seconds * len(numbers) < BRIEF_JOB):
+                batches = 1
             return run_in_batches(
                 work, len(numbers), batches, executor=executor, progress=progress, title="simulate"
             )

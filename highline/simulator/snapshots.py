@@ -6,7 +6,7 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
-from highline.problem.data import Data, HeldOut
+from highline.problem.data import LEAST_TEST_SHARE, Data, HeldOut
 from highline.problem.fit import Fit
 from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, READOUTS, VARIANCE
@@ -20,7 +20,7 @@ class Examiner(NamedTuple):
 
     fit: Fit
     x0: Floats
-    held_out: HeldOut | None
+    held_out: tuple[HeldOut, ...]  # about X₀ and about X*, if there are test rows
     raw: bool  # whether a snapshot is X in the data's own coordinates, or X − X* in the eigenbasis
     readouts: Floats  # q(λ), for q = 1 and each statistic. The last column is for the null space.
 
@@ -38,12 +38,21 @@ class Examiner(NamedTuple):
         fit, modes = self.fit, snapshots.shape[1] // len(self.x0)
         vectors = snapshots.reshape(-1, len(self.x0), modes)
         if self.raw:
-            self._describe(vectors - fit.star @ fit.basis.T, table)
-        if self.held_out is None:
+            self._describe(errors := vectors - fit.star @ fit.basis.T, table)
+        if not self.held_out:
             return np.full(len(table), np.nan)
         if self.raw:
-            return self.held_out.risks(vectors - self.x0)
-        return self.held_out.risks(_times(vectors - fit.error[:, :modes], fit.basis[:, :modes].T))
+            moves = vectors - self.x0
+        else:
+            moves = _times(vectors - fit.error[:, :modes], fit.basis[:, :modes].T)
+        about_start, about_star = self.held_out
+        risks = about_start.risks(moves)
+        if (tiny := risks < LEAST_TEST_SHARE * about_start.risk).any():
+            if not self.raw:  # A null space without coordinates still holds its part of X₀.
+                frozen = fit.error[:, modes:] @ fit.basis[:, modes:].T
+                errors = _times(vectors, fit.basis[:, :modes].T) + frozen
+            risks[tiny] = about_star.risks(errors[tiny])
+        return risks
 
     def _describe(self, errors: Floats, table: Floats) -> None:
         fit, rank = self.fit, self.readouts.shape[1] - 1
@@ -66,7 +75,10 @@ def examiner_of(data: Data, raw: bool, statistics: Statistics) -> Examiner | Non
     points = np.r_[values, 0.0 if len(values) < data.dimension else values[0]]
     readouts = [on_array(f"statistics[{name!r}]", q, points) for name, q in statistics.items()]
     every = np.array([np.ones(len(points)), *readouts])
-    return Examiner(data._fit, np.atleast_2d(data.x0), data._held_out, raw, every)
+    fit, held_out = data._fit, tuple[HeldOut, ...]()
+    if first := data._held_out:
+        held_out = first, data._held_out_about(fit.star @ fit.basis.T, first.factors)
+    return Examiner(fit, np.atleast_2d(data.x0), held_out, raw, every)
 
 
 def _times(stack: Floats, matrix: Floats) -> Floats:

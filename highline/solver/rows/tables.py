@@ -41,7 +41,7 @@ def _built(data: Data, modes: Fit) -> Tables:
         covariance = held_out.bent(basis.T) @ basis
         form = form_of(covariance / 2, nodes, directions)
         slope = slope_of(held_out.gradient @ basis, nodes, directions)
-        test = Quadratic(form, slope, held_out.first_risk, about_start=True)
+        test = Quadratic(form, slope, held_out.risk, about_start=True)
         stretch = _stretch(covariance, modes.values)
     return Tables(
         modes,
