@@ -10,6 +10,8 @@ import pytest
 
 import highline as hl
 from highline.numerics.lambert import lambert_gap
+from highline.results.terms import ONE
+from highline.theory.asymptotics import findings_on
 
 SAVED = Path(__file__).parent / "fixtures" / "saved"
 TWO = hl.Eigenvalues([1, 0.25])
@@ -122,8 +124,8 @@ def test_rounding_does_not_move_a_point_off_the_critical_line():
 )
 def test_the_limit_of_adagrad(problem, t, eta):
     rule = hl.AdaGradNorm(eta, 1)
-    solved = hl.predict(problem, rule, [t], rtol=1e-9).learning_rate.item()
-    assert hl.asymptotics(problem, rule).learning_rate_limit / solved == pytest.approx(1, rel=1e-7)
+    solved = hl.predict(problem, rule, [t], rtol=1e-9, method="eigen").learning_rate.item()
+    assert findings_on(problem, rule, 1).limits[1] / solved == pytest.approx(1, rel=1e-7)
 
 
 @pytest.mark.parametrize("c", [0, 1e-30, 1e-12, 1e-3, 1, 50, 1e4, 1e300])
@@ -300,9 +302,10 @@ def test_the_null_space_of_a_transform_is_left_out():
 @pytest.mark.parametrize("d", [50, 400])
 def test_random_features(d):
     problem = hl.Problem.random_features(1 / np.arange(1, 201), np.ones(200), d=d)
-    laws, curve = hl.asymptotics(problem, ADAGRAD), hl.predict(problem, ADAGRAD, [1e14])
+    laws = findings_on(problem, ADAGRAD, 1).laws
+    curve = hl.predict(problem, ADAGRAD, [1e14], method="contour")
     assert laws.phase == ("noise-limited" if d < 200 else "exponential")
-    assert curve.learning_rate / laws.learning_rate(1e14) == pytest.approx([1], rel=1e-6)
+    assert curve.learning_rate / (ONE * laws.rate).at(1e14) == pytest.approx([1], rel=1e-6)
 
 
 def test_bad_arguments():

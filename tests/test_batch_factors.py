@@ -59,8 +59,7 @@ def test_on_least_squares_the_sampled_rates_are_constant(rule, batch_size, rate)
 
 
 def test_at_a_tie_armijo_takes_each_rate_half_of_the_time():
-    with pytest.warns(hl.ValidityWarning, match="tie between the rates 1 and 0.5"):
-        curve = hl.predict(PROBLEM_S, hl.Armijo(4), [1e3])
+    curve = hl.predict(PROBLEM_S, hl.Armijo(4), [1e3])
     assert_allclose(curve.learning_rate, 0.75, rtol=1e-6)
     # E γ²·m/(2·E γ) takes the place of γm/2.
     assert_allclose(curve.risk, 0.125 / (1 - 0.625 / 1.5), rtol=1e-6)
@@ -181,7 +180,7 @@ def test_a_rule_that_clips_is_pointed_to_clipped():
         def rate(self, now: hl.Quantities, memory: Any) -> float:
             return min(1.0, 0.5 / math.sqrt(now.squared_gradient))
 
-    with pytest.warns(hl.ValidityWarning, match="use Clipped"):
+    with pytest.raises(ValueError, match="use Clipped"):
         hl.predict(PROBLEM_S, Clipping(), 1)
 
 
@@ -201,7 +200,7 @@ SOFT = hl.Problem(hl.Isotropic(), hl.Logistic())
         (lambda: dataclasses.replace(SOFT, noise_dof=3), "needs least squares"),
         (lambda: dataclasses.replace(ROWS, noise_dof=3), "noise_dof cannot be chosen"),
         (lambda: hl.predict(S, CLIPPED, 1, method="exact"), "fixed in advance"),
-        (lambda: hl.predict(ROWS, CLIPPED, 1), "real rows"),
+        (lambda: hl.predict(ROWS, CLIPPED, 1, method="discrete"), "real rows"),
         (lambda: hl.predict(SOFT, hl.StochasticPolyak(), 1), "smaller max_rate"),
     ],
 )
@@ -210,14 +209,20 @@ def test_what_has_no_equations_is_refused(call, message):
         call()
 
 
-def test_the_worse_regimes_warn():
-    with pytest.warns(hl.ValidityWarning, match="other than least squares"):
-        hl.predict(SOFT, hl.Armijo(3), [0.0])
-    with pytest.warns(hl.ValidityWarning, match="smaller batch_size"):
-        hl.predict(S, CLIPPED, 1, batch_size=250)
-    with pytest.warns(hl.ValidityWarning, match="nearly one length"):
-        law = hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.3)
-        hl.predict(law, CLIPPED, 1)
+STEEP = hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule", "batch_size", "message"),
+    [
+        (S, hl.Armijo(4), 1, "tie between the rates 1 and 0.5"),
+        (S, CLIPPED, 500, "a batch far smaller than"),
+        (STEEP, CLIPPED, 1, "samples of one length"),
+    ],
+)
+def test_the_limit_warns_in_the_worse_regimes(problem, rule, batch_size, message):
+    with pytest.warns(hl.ValidityWarning, match=message):
+        hl.predict(problem, rule, 1, batch_size=batch_size, method="eigen")
 
 
 def test_rounding_does_not_choose_the_sign_of_a_trial_step():

@@ -227,7 +227,8 @@ def test_an_unlisted_jump_is_no_disagreement():
 
 
 def test_a_weak_agreement_says_that_it_is_weak():
-    comparison = verdict(hl.Problem(hl.Isotropic()), hl.Constant(1), [1, 500], d=256, runs=10)
+    runs = hl.simulate(hl.Problem(hl.Isotropic()), hl.Constant(1), [1, 500], d=256, runs=10, seed=0)
+    comparison = hl.compare(hl.predict(runs.problem, runs.rule, runs.t, method="eigen"), runs)
     assert re.search(r"inconclusive: a factor of \S+ could have been missed", str(comparison))
     assert f"×{1 + comparison.deviation['risk']:.3g}" in str(comparison)
     assert "e-14" not in str(comparison)

@@ -104,4 +104,5 @@ def test_a_covariance_that_is_not_diagonal_is_refused(run):
     # Only the conceptual mode cannot even be simulated on a dense K.
     rule = hl.SignSGD(0.1) if run is hl.predict else hl.BCOS(0.1, "conceptual")
     with pytest.raises(ValueError, match="diagonal covariance"):
-        run(hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]), rule, 1)
+        options = {"method": "eigen"} if run is hl.predict else {}
+        run(hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]), rule, 1, **options)

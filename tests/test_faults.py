@@ -90,7 +90,9 @@ WORK = {
     "times": lambda: hl.predict(hl.Problem(hl.Isotropic()), RULE, VALUES),
     "eigenvalues": lambda: hl.predict(hl.Problem(hl.Eigenvalues(VALUES)), RULE, 1),
     "multiplicities": lambda: hl.Eigenvalues(VALUES, multiplicities=VALUES),
-    "a diagonal": lambda: hl.predict(hl.Problem.from_arrays(VALUES, VALUES), RULE, 1),
+    "a diagonal": lambda: hl.predict(
+        hl.Problem.from_arrays(VALUES, VALUES), RULE, 1, method="eigen"
+    ),
     "a matrix": lambda: hl.Problem.from_arrays(MATRIX, MATRIX[0]),
     "features": lambda: hl.Problem.random_features(VALUES, VALUES, d=10),
     "atoms at a dimension": lambda: hl.Problem(hl.Eigenvalues(VALUES)).at_dimension(3 * SIZE + 1),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import highline as hl
+from highline.theory.asymptotics import findings_on
 from highline.theory.landscape import Landscape
 
 J = np.arange(1.0, 201)
@@ -51,7 +52,7 @@ def test_any_batch_against_the_matrix_of_one_step(values, batch):
         assert 1 / margin == pytest.approx(settled.sum(), rel=1e-8)
 
 
-@pytest.mark.parametrize("rule", [hl.Constant(0.3), hl.Constant(2.1), hl.Polyak()], ids=repr)
+@pytest.mark.parametrize("rule", [hl.Constant(0.3), hl.Constant(2.1)], ids=repr)
 def test_the_exponential_rate_is_that_of_the_exact_method(rule):
     problem = small(np.r_[SMALL, 0])
     laws = hl.asymptotics(problem, rule)
@@ -117,20 +118,18 @@ def test_no_unstable_limit_is_reported_for_an_adaptive_rule():
     problem, rule = small(), hl.AdaGradNorm(eta=1e3, b=280)  # It starts at 2/m.
     laws = hl.asymptotics(problem, rule)
     assert (laws.learning_rate_limit, laws.exponential_rate) == (None, None)
-    assert "not stable at this d" in laws.note
     assert hl.simulate(problem, rule, [1e4], runs=5, seed=0).risk.max() < 1e-50
     assert laws.excess_risk_limit == 0
     assert hl.asymptotics(small([1.0]), hl.LineSearch()).phase == "unknown"
-    assert hl.asymptotics(small([1, 0.1]), hl.Polyak()).phase == "divergent"
-    assert "not stable" in hl.asymptotics(small([1, 0.1], noise_std=1), hl.Polyak()).note
+    assert hl.asymptotics(small([1, 0.1]), hl.Polyak()).phase == "unknown"
 
 
 def test_an_implicit_step_is_stable_at_any_dimension():
     problem, rule = small([1, 0.1]), hl.Implicit(1e3)
     laws = hl.asymptotics(problem, rule)
-    assert laws.learning_rate_limit > laws.stability_threshold
+    assert findings_on(problem, rule, 1).limits[1] > laws.stability_threshold
     assert laws.phase == "exponential"
-    assert "real runs will differ" in laws.note
+    assert "Real runs may not follow" in laws.note
     assert hl.simulate(problem, rule, [500], runs=5, seed=0).risk.max() < 1e-50
 
 
@@ -143,9 +142,8 @@ def test_rmsprop_settles_where_the_mean_steps_do(noise):
         average += (total * SMALL.mean() + 2 * SMALL @ risks / d - 0.5 * average) / d
         x = 1.3 / math.sqrt(average) / d * SMALL
         risks = (1 - 2 * x + 2 * x**2) * risks + x**2 * total
-    laws = hl.asymptotics(small(noise_std=noise), rule)
-    assert laws.learning_rate_limit == pytest.approx(1.3 / math.sqrt(average), rel=1e-9)
-    assert laws.excess_risk_limit == pytest.approx(risks.sum() / 2, rel=1e-9)
+    limits = findings_on(small(noise_std=noise), rule, 1).limits
+    assert limits == pytest.approx((risks.sum() / 2, 1.3 / math.sqrt(average)), rel=1e-9)
 
 
 def test_real_rows_that_are_less_stable_than_gaussian_ones():
@@ -155,11 +153,23 @@ def test_real_rows_that_are_less_stable_than_gaussian_ones():
     pairs, covariance = np.einsum("ki,kj->kij", rows, rows).reshape(400, -1), rows.T @ rows / 400
     drift = np.kron(covariance, np.eye(6)) + np.kron(np.eye(6), covariance)
     real = 6 / radius(np.linalg.solve(drift, pairs.T @ pairs / 400))
-    safe, unsafe = problem.spectrum._bounds_on_threshold()
-    assert safe < real <= unsafe < 1.2 * real
-
     quiet = hl.asymptotics(problem, hl.Constant(0.5 * real))
-    assert "treat the rows as Gaussian" in quiet.note
-    assert quiet.stability_threshold > 1.2 * real
-    with pytest.warns(hl.ValidityWarning, match="real rows"):
-        hl.asymptotics(problem, hl.Constant(1.2 * real))
+    assert quiet.stability_threshold == pytest.approx(real, rel=1e-6)
+    assert problem._stability_threshold() > 1.2 * real  # That of Gaussian rows.
+    assert hl.asymptotics(problem, hl.Constant(1.1 * real)).phase == "divergent"
+
+
+def test_steps_of_bounded_size_have_no_threshold():
+    for rule in hl.optim.Adam(), hl.Clipped(hl.Constant(1), 1):
+        assert hl.asymptotics(small(noise_std=1), rule).stability_threshold is None
+
+
+def test_constants_are_given_only_where_real_runs_follow_them():
+    rule = hl.RMSpropNorm(1.3, 1, 0.5)
+    few = hl.asymptotics(small(noise_std=1), rule)
+    assert (few.phase, few.excess_risk_limit, few.learning_rate_limit) == ("plateau", None, None)
+    assert "predict gives the mean of real runs" in few.note
+    problem = hl.Problem(hl.Eigenvalues([1, 0.5]), noise_std=1).at_dimension(2000)
+    runs = hl.simulate(problem, rule, [40], runs=20, seed=0)
+    limit = hl.asymptotics(problem, rule).excess_risk_limit
+    assert limit == pytest.approx(runs.excess_risk.mean(), rel=0.05)

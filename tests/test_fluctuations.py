@@ -105,7 +105,7 @@ def test_a_schedule_that_has_changed_is_not_answered_from_memory():
 )
 def test_what_has_no_bands_is_refused_by_name(problem, rule, cause):
     with pytest.raises(ValueError, match=cause):
-        hl.fluctuations(problem, rule, 1)
+        hl.fluctuations(problem, rule, 1, method="eigen")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,19 @@ def test_what_has_no_bands_is_refused_by_name(problem, rule, cause):
 )
 def test_a_condition_that_fails_is_named(problem, d, rule, cause):
     with pytest.warns(hl.ValidityWarning, match=cause):
-        hl.fluctuations(problem, rule, 1, d=d)
+        hl.fluctuations(problem, rule, 1, d=d, method="eigen")
+
+
+def test_where_the_theory_fails_the_bands_are_those_of_real_runs():
+    """One step on one weight multiplies the risk by (1 − z²/2)², for a normal z."""
+    found = hl.fluctuations(hl.Problem.from_arrays([1], [1]), hl.Constant(0.5), iterations=[1])
+    risks = (1 - np.random.default_rng(0).standard_normal(10**5) ** 2 / 2) ** 2 / 2
+    assert found.method == "runs"
+    for level in 0.5, 0.9:
+        low, high = found.band("excess_risk", level)
+        # At least 4,000 runs put each edge within a standard error of 0.007 in its share.
+        assert np.mean(risks < low) == pytest.approx((1 - level) / 2, abs=0.03)
+        assert np.mean(risks > high) == pytest.approx((1 - level) / 2, abs=0.03)
 
 
 def test_a_band_needs_a_known_name_and_a_share():

@@ -139,8 +139,11 @@ def test_only_unsound_pairs_are_refused_and_with_the_reason(run):
     for rule in hl.Implicit(1), hl.BCOS(0.1), hl.Scaled(hl.SignSGD(0.1), math.exp):
         with pytest.raises(ValueError, match="least squares only: "):
             run(problem_with(hl.Logistic()), rule, 1)
+
+
+def test_a_law_that_starts_on_the_saddle_of_phase_retrieval_warns():
     with pytest.warns(hl.ValidityWarning, match="B₁₂ = 0"):
-        run(problem_with(hl.PhaseRetrieval(), overlap=0), hl.Constant(0.1), 0.1)
+        hl.predict(problem_with(hl.PhaseRetrieval(), overlap=0), hl.Constant(0.1), 0.1)
 
 
 def test_the_contour_agrees_with_the_density_on_a_logistic_problem():

@@ -145,7 +145,9 @@ def test_bad_times(engine, t):
 @both_engines
 @pytest.mark.parametrize("value", [math.nan, math.inf, -1.0, None, "1"])
 def test_a_schedule_that_returns_no_rate(engine, value):
-    with pytest.raises(ValueError, match=r"schedule <lambda> returned .* at t = "):
+    with pytest.raises(
+        ValueError, match=r"schedule <lambda> returned .* at (step 100, where )?t = "
+    ):
         engine(TWO, hl.Schedule(lambda t: 1.0 if t < 1 else value), 2)
 
 
@@ -155,12 +157,11 @@ def test_a_schedule_is_not_called_past_the_last_time(engine):
     assert np.isfinite(engine(TWO, hl.Schedule(lambda t: math.sqrt(last - t)), last).risk).all()
 
 
-def test_a_solve_that_cannot_reach_rtol_says_how_far_it_got():
+def test_a_schedule_that_is_noise_is_refused():
     generator = np.random.default_rng(0)
     noisy = hl.Schedule(lambda t: 1.0 if t <= 1e6 else 2 * generator.random(), breaks=[1e6])
-    with pytest.raises(hl.SolverError, match="t = 1000000") as caught:
+    with pytest.raises(ValueError, match="jumps too often.*`breaks`"):
         hl.predict(hl.Problem(hl.Isotropic(), noise_std=1), noisy, 2e6, rtol=1e-11)
-    assert caught.value.time == pytest.approx(1e6)
 
 
 @pytest.mark.parametrize(
@@ -229,10 +230,10 @@ def test_rounding_in_a_rank_one_covariance_is_not_a_negative_eigenvalue():
         hl.Problem.from_arrays(np.diag([1, -0.1]), [1, 1])
 
 
-def test_the_equations_warn_where_one_step_is_large():
+def test_the_limit_warns_where_one_step_is_large():
     with pytest.warns(hl.ValidityWarning, match="0.05"):
-        hl.predict(TWO.at_dimension(10), hl.Constant(1), 1)
-    hl.predict(TWO.at_dimension(30), hl.Constant(1), 1)
+        hl.predict(TWO.at_dimension(10), hl.Constant(1), 1, method="eigen")
+    hl.predict(TWO.at_dimension(30), hl.Constant(1), 1, method="eigen")
 
 
 def read_only(array):
@@ -262,11 +263,13 @@ def test_any_kind_of_array(engine, convert):
     assert_array_equal(converted.risk, plain.risk)
 
 
-def test_an_optimum_other_than_the_target_is_a_warning():
-    def solve(overlap):
+def test_an_optimum_other_than_the_target_needs_its_method_named():
+    def solve(overlap, method="eigen"):
         problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=overlap)
-        return hl.predict(problem, hl.AdaGradNorm(0.1), 300)
+        return hl.predict(problem, hl.AdaGradNorm(0.1), 300, method=method)
 
+    with pytest.raises(ValueError, match="other than X.*method='eigen'"):
+        solve(-0.5, "auto")
     with pytest.warns(hl.ValidityWarning, match="other than X"):
         mirrored = solve(-0.5)
     assert_allclose(mirrored.excess_risk, solve(0.5).excess_risk, rtol=2e-8, atol=1e-13)

@@ -13,7 +13,7 @@ def problem_with(alpha, d):
     return hl.Problem.from_arrays(values / values.mean(), np.full(d, d**-0.5), noise_std=0.5)
 
 
-def comparison(alpha, d, rule, runs, method="auto"):
+def comparison(alpha, d, rule, runs, method="eigen"):
     problem = problem_with(alpha, d)
     simulation = hl.simulate(problem, rule, 2, runs=runs, seed=0)
     return hl.compare(hl.predict(problem, rule, 2, method=method), simulation)

@@ -100,12 +100,22 @@ def test_real_steps_come_near_a_search_over_every_rate(batch):
     assert 1 < best.value / math.exp(found.fun) < 1.01
 
 
-def test_where_single_steps_matter_the_best_named_schedule_is_returned():
+def test_where_single_steps_matter_it_finds_the_best_steps():
     """Each step at the best rate multiplies the risk by 1 − B/(d + B + 1)."""
     problem = hl.Problem(hl.Isotropic()).at_dimension(20)
-    with pytest.warns(hl.ValidityWarning, match="only the best constant"):
-        best = hl.optimal_schedule(problem, iterations=20, batch_size=100)
+    best = hl.optimal_schedule(problem, iterations=20, batch_size=100)
     assert_allclose(best.value, (21 / 121) ** 20 / 2, rtol=1e-4)
+
+
+def test_large_batches_come_near_the_greedy_steps():
+    """For K = I, the step that lowers the risk most is also the best in the long run."""
+    d, noise, batch, distance = 20, 0.01, 1024, 20.0
+    problem = hl.Problem.from_arrays(np.ones(d), np.ones(d), noise_std=noise**0.5)
+    for _ in range(100):
+        variance = ((d + 1) * distance + d * noise) / batch
+        distance *= variance / (distance + variance)
+    best = hl.optimal_schedule(problem, iterations=100, batch_size=batch)
+    assert 1 <= best.value / (distance / 2) < 1.01
 
 
 @pytest.mark.parametrize(

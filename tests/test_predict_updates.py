@@ -67,11 +67,14 @@ def test_a_power_law_at_a_late_time_and_its_asymptote(rule, risk):
     ("batch", "lr", "sgd", "dana"),
     [(1, 0.125, 4.717737e-3, 4.345670e-3), (32, 0.3, 2.177340e-3, 1.931387e-3)],
 )
+@pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 def test_known_values_on_random_features(batch, lr, sgd, dana):
     d, powers = 200, {"eigenvalue_exponent": 1.4, "target_exponent": 1.2}
     problem, rate = hl.Problem.scaling_law(d, **powers, latent_dimension=800), hl.Constant(lr * d)
     for rule, risk in (rate, sgd), (hl.DANA(rate, d / 4, theta=8, tau=8 / d, decay=1 / 1.4), dana):
-        curve = hl.predict(problem, rule, iterations=100, batch_size=batch, rtol=1e-7)
+        curve = hl.predict(
+            problem, rule, iterations=100, batch_size=batch, rtol=1e-7, method="discrete"
+        )
         assert curve.risk[-1] == pytest.approx(risk, rel=1e-6)
 
 
@@ -254,7 +257,7 @@ def test_the_order_of_wrappers_does_not_matter():
         (lambda: hl.Averaged(ONE, power=1, forgetting_rate=1), "power or forgetting_rate"),
         (lambda: hl.Momentum(hl.DANA(ONE)), "Momentum together with DANA"),
         (lambda: hl.Averaged(hl.SignSGD(1)), "needs a rule with a scalar rate"),
-        (lambda: hl.WarmupStableDecay(10, warmup=9), "must together fit"),
+        (lambda: hl.WarmupStableDecay(10, warmup=9, cooldown=2), "must together fit"),
         (lambda: hl.predict(LAW, ONE, 1, batch_size=0), "batch_size must be"),
         (lambda: hl.predict(LAW, ONE, iterations=5), "needs a dimension"),
         (lambda: hl.predict(LAW, hl.optim.SGD(0.1), 5), "dimension"),
@@ -306,7 +309,9 @@ def test_amplified_errors_are_not_passed_off_as_within_rtol():
 def test_errors_that_a_short_burst_amplifies_are_removed():
     powers = {"eigenvalue_exponent": 1.99, "target_exponent": 0.792}
     problem = hl.Problem.scaling_law(535137**2, **powers, noise_std=0.843)
-    curve = hl.predict(problem, hl.ScheduleFree(hl.LineSearch(), 0.378), [1.45], rtol=1e-6)
+    curve = hl.predict(
+        problem, hl.ScheduleFree(hl.LineSearch(), 0.378), [1.45], rtol=1e-6, method="eigen"
+    )
     # Single solves at rtol = 1e-10 and 1e-12 agree on this, but one at 1e-6 is 1% above it.
     assert curve.excess_risk[0] == pytest.approx(4.1122778e-6, rel=1e-6)
 

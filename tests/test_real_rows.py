@@ -1,5 +1,6 @@
 """Linear probes: several outputs, test rows and shuffling, in both engines."""
 
+import functools
 import itertools
 import warnings
 from pathlib import Path
@@ -27,6 +28,15 @@ SOLUTION = np.linalg.lstsq(ROWS, LABELS)[0].T
 
 _pixels, _digit = load_digits(return_X_y=True)
 PIXELS, ONE_HOT = np.c_[_pixels / 16, np.ones(len(_digit))], np.eye(10)[_digit]
+
+
+def solved(problem, rule, *t, method="discrete", **options):
+    """The equations, also on rows that are too few for them to hold."""
+    with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):
+        return hl.predict(problem, rule, *t, method=method, **options)
+
+
+named = functools.partial(hl.predict, method="discrete")
 
 
 def digits(x0=None):
@@ -99,7 +109,7 @@ def test_neither_slices_nor_a_short_ring_of_snapshots_change_a_run(rule, monkeyp
 def test_single_steps_on_orthogonal_rows():
     values = np.array([0.25, 0.5, 1, 2.25])
     problem = hl.Problem.from_data(np.diag(2 * values**0.5), 2 * values**0.5)
-    curve = hl.predict(problem, hl.Constant(0.5), iterations=[10])
+    curve = solved(problem, hl.Constant(0.5), iterations=[10])
     assert curve.risk[0] == pytest.approx(values @ (1 - values / 4 + values**2 / 16) ** 10 / 2)
     assert (curve.method, curve.test_risk) == ("discrete", None)
 
@@ -113,7 +123,7 @@ def test_four_steps_of_momentum(nesterov, shuffle, risk):
     data = [[1, 0], [0, 2], [1, 0], [0, 2]], np.eye(2)[[0, 1, 1, 1]]
     problem = hl.Problem.from_data(*data, test=data)
     sgd = hl.optim.SGD(0.1, 0.9, nesterov=nesterov, weight_decay=0.1)
-    curve = hl.predict(problem, sgd, iterations=[4], batch_size=2, shuffle=shuffle)
+    curve = solved(problem, sgd, iterations=[4], batch_size=2, shuffle=shuffle)
     assert_allclose([curve.risk[0], curve.test_risk[0]], risk, rtol=1e-9)
 
 
@@ -142,7 +152,7 @@ def test_every_update_is_exact_where_modes_do_not_mix(momentum, average):
         inner = hl.Scaled(hl.Constant(0.6), hl.Linear(3))
         rule, settings = wrapped(inner, MOMENTA[momentum], decay, AVERAGES[average])
         w = enumerated(rows, labels, start, lambda s: 0.6 * (1 - s.t / 3), 4, settings)
-        curve = hl.predict(problem, rule, iterations=[4], statistics={"q": np.cos})
+        curve = solved(problem, rule, iterations=[4], statistics={"q": np.cos})
         errors = ((w - np.linalg.lstsq(rows, labels)[0].T) ** 2).sum(axis=1).mean(axis=0)
         assert curve.risk[0] == pytest.approx(losses(w, rows, labels).mean(), rel=1e-11)
         assert curve.test_risk[0] == pytest.approx(losses(w, *test).mean(), rel=1e-11)
@@ -165,7 +175,7 @@ def test_every_update_is_exact_where_modes_do_not_mix(momentum, average):
 )
 def test_a_shuffled_batch_of_all_the_rows_is_gradient_descent(rule):
     options = {"iterations": [0, 1, 2, 9], "batch_size": 30, "shuffle": True}
-    curve, run = hl.predict(PROBE, rule, **options), hl.simulate(PROBE, rule, seed=0, **options)
+    curve, run = solved(PROBE, rule, **options), hl.simulate(PROBE, rule, seed=0, **options)
     for name in CURVES:
         assert_allclose(getattr(curve, name), getattr(run, name)[0], rtol=1e-6, err_msg=name)
 
@@ -173,7 +183,7 @@ def test_a_shuffled_batch_of_all_the_rows_is_gradient_descent(rule):
 def test_digits_follow_the_prediction_for_their_own_order_of_rows():
     problem, sgd = digits(), hl.optim.SGD(0.03, 0.9, weight_decay=1e-3)
     options = {"iterations": [10, 29, 290, 2900], "batch_size": 32}
-    curves = [hl.predict(problem, sgd, shuffle=shuffle, **options) for shuffle in (False, True)]
+    curves = [solved(problem, sgd, shuffle=shuffle, **options) for shuffle in (False, True)]
     for shuffle in False, True:
         runs = hl.simulate(problem, sgd, shuffle=shuffle, runs=60, seed=0, **options)
         for name in "risk", "test_risk":
@@ -186,7 +196,7 @@ def test_each_shortcut_of_the_solver_costs_under_half_a_percent(shortcut, monkey
     def curve():
         start = np.random.default_rng(1).uniform(-0.1, 0.1, (10, 65))
         sgd = hl.optim.SGD(0.03, 0.9, weight_decay=1e-3)
-        return hl.predict(digits(start), sgd, iterations=600, batch_size=16, shuffle=True)
+        return solved(digits(start), sgd, iterations=600, batch_size=16, shuffle=True)
 
     usual = curve()
     changes = {"nodes": (nodes, "TOP", 65), "sample": (noise, "SAMPLE", 500)}
@@ -196,53 +206,19 @@ def test_each_shortcut_of_the_solver_costs_under_half_a_percent(shortcut, monkey
     assert_allclose([usual.risk, usual.test_risk], [other.risk, other.test_risk], rtol=0.005)
 
 
-@pytest.mark.parametrize(
-    "rule",
-    [
-        hl.optim.AdamW(0.02, weight_decay=0.5, schedule=hl.Cosine(30), eps=0),
-        hl.optim.RMSprop(0.002, eps=0),
-        hl.optim.Adagrad(0.02, eps=0),
-    ],
-    ids=repr,
-)
-def test_adams_stand_in_is_exact_where_one_scale_fits_every_weight(rule):
-    """The features are multiples of one, each batch is all the rows, and two outputs are alike."""
-    rows, start = np.outer(ROWS[:, 0], [1, -3, 0.2, 0]), np.tile(START[0, :4], (2, 1))
-    labels, test = LABELS[:, [0, 0]], (TEST[0][:, :4], TEST[1][:, :2])
-    problem = hl.Problem.from_data(rows, labels, start, test=test)
-    options = {"iterations": [0, 1, 2, 30], "batch_size": 23, "shuffle": True}
-    options["statistics"] = {"q": np.cos}
-    with pytest.warns(hl.ValidityWarning, match="rough"):
-        curve = hl.predict(problem, rule, **options)
-    run = hl.simulate(problem, rule, **options)
-    for name in CURVES:
-        assert_allclose(getattr(curve, name), getattr(run, name)[0], rtol=1e-6, err_msg=name)
-    assert_allclose(curve.statistics["q"], run.statistics["q"][0], rtol=1e-6)
-
-
-def test_adam_on_digits_is_rough_and_says_when_it_is_worse():
-    problem, options = digits(), {"iterations": [15, 60, 300], "batch_size": 64, "shuffle": True}
-    with pytest.warns(hl.ValidityWarning, match="few features. Confirm"):
-        curve = hl.predict(problem, hl.optim.AdamW(), **options)
-    runs = hl.simulate(problem, curve.rule, runs=5, seed=0, **options)
-    assert_allclose(curve.test_risk, runs.test_risk.mean(axis=0), rtol=0.15)
-    with pytest.warns(hl.ValidityWarning, match="off by any factor"):
-        hl.predict(problem, hl.optim.AdamW(0.1), **options)
-
-
 def test_the_tables_are_built_once(monkeypatch):
     problem = digits()
-    first = hl.predict(problem, hl.Constant(0.3), 5)
+    first = solved(problem, hl.Constant(0.3), 5)
     monkeypatch.setattr("highline.solver.rows.tables.noise_of", None)
-    assert hl.predict(problem, hl.Constant(0.3), 5) == first
+    assert solved(problem, hl.Constant(0.3), 5) == first
 
 
 def test_many_times_in_any_order_span_the_slices(monkeypatch):
     steps = np.random.default_rng(0).integers(60, size=40)
-    whole = hl.predict(PROBE, hl.DoG(), iterations=range(60), batch_size=5, shuffle=True)
+    whole = solved(PROBE, hl.DoG(), iterations=range(60), batch_size=5, shuffle=True)
     monkeypatch.setattr(solve, "SLICE_STEPS", 7)
     monkeypatch.setattr(solve, "SLICE_RECORDS", 3)
-    some = hl.predict(PROBE, hl.DoG(), iterations=steps, batch_size=5, shuffle=True)
+    some = solved(PROBE, hl.DoG(), iterations=steps, batch_size=5, shuffle=True)
     for name in CURVES:
         assert_allclose(getattr(some, name), getattr(whole, name)[steps], rtol=1e-13)
 
@@ -251,27 +227,18 @@ def test_the_gaussian_methods_sum_over_the_outputs():
     rule = hl.WeightDecay(hl.Constant(0.02), 0.5)
     each = [hl.Problem.from_data(ROWS, y, x0) for y, x0 in zip(LABELS.T, START, strict=True)]
     for method in "eigen", "exact":
-        curve = hl.predict(PROBE, rule, [30], method=method)
-        parts = [hl.predict(problem, rule, [30], method=method) for problem in each]
+        curve = solved(PROBE, rule, [30], method=method)
+        parts = [solved(problem, rule, [30], method=method) for problem in each]
         assert curve.test_risk is None
         for name in "risk", "squared_distance", "covariance":
             assert_allclose(getattr(curve, name), sum(getattr(p, name) for p in parts), rtol=1e-7)
 
 
-def test_auto_is_discrete_only_for_what_the_first_release_lacked():
-    plain, rule = hl.Problem.from_data(ROWS, LABELS[:, 0]), hl.Constant(0.01)
-    assert hl.predict(plain, rule, 1).method == "eigen"
-    assert hl.predict(plain, rule, 1, shuffle=True).method == "discrete"
-    assert hl.predict(PROBE, rule, 1).method == "discrete"
-
-
-def test_the_echo_warning_names_the_rows_and_its_advice_works():
+def test_the_equations_warn_of_long_rows_by_number():
     values = np.array([0.25, 0.5, 1, 2.25])
     problem = hl.Problem.from_data(np.diag(2 * values**0.5), np.ones(4))
-    with pytest.warns(hl.ValidityWarning, match=r"on rows 3, 2 .* up to 2\.81,"):
-        hl.predict(problem, hl.Constant(2.5), iterations=8)
-    hl.predict(problem, hl.Constant(2.5 / 2.82), iterations=8)
-    hl.predict(problem, hl.Constant(2.5), iterations=8, batch_size=3)
+    with pytest.warns(hl.ValidityWarning, match=r"on rows 3, 2 .* up to 2\.81 "):
+        named(problem, hl.Constant(2.5), iterations=8)
 
 
 def test_a_rare_row_is_found_among_many_although_it_is_not_long():
@@ -279,8 +246,8 @@ def test_a_rare_row_is_found_among_many_although_it_is_not_long():
     rows = np.c_[generator.standard_normal((20000, 30)), np.zeros(20000)]
     rows[1234] = 5 * np.eye(31)[-1]
     assert (np.linalg.norm(rows, axis=1) > 5).mean() > 0.5
-    with pytest.warns(hl.ValidityWarning, match=r"on row 1234 .* up to 1\.12,"):
-        hl.predict(hl.Problem.from_data(rows, rows[:, 0]), hl.optim.SGD(0.09), iterations=5)
+    with pytest.warns(hl.ValidityWarning, match=r"on row 1234 .* up to 1\.12 "):
+        named(hl.Problem.from_data(rows, rows[:, 0]), hl.optim.SGD(0.09), iterations=5)
 
 
 def test_shuffling_few_rows_gets_a_warning_where_it_is_far_off():
@@ -290,21 +257,20 @@ def test_shuffling_few_rows_gets_a_warning_where_it_is_far_off():
 
     def ratio(lr):
         runs = hl.simulate(problem, hl.optim.SGD(lr), runs=50, seed=0, **options)
-        return hl.predict(problem, runs.rule, **options).risk[0] / runs.risk.mean()
+        return named(problem, runs.rule, **options).risk[0] / runs.risk.mean()
 
     with pytest.warns(hl.ValidityWarning, match="with only 128 rows"):
         assert ratio(0.18) > 1.2
     assert ratio(0.025) == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.parametrize("method", ["auto", "exact", "discrete"])
+@pytest.mark.parametrize("method", ["exact", "discrete"])
 def test_standardised_digits_get_a_warning_where_real_runs_blow_up(method):
     spread = _pixels.std(axis=0)
     rows = (_pixels - _pixels.mean(axis=0))[:, spread > 0] / spread[spread > 0]
     problem, rule = hl.Problem.from_data(rows, np.where(_digit < 5, 1, -1)), hl.Constant(0.15)
-    with pytest.warns(hl.ValidityWarning, match="echo of up to 2") as caught:
-        curve = hl.predict(problem, rule, [300], method=method)
-    assert ("method='discrete'" in str(caught[0].message)) == (method != "discrete")
+    with pytest.warns(hl.ValidityWarning, match="give back up to 2"):
+        curve = named(problem, rule, [300], method=method)
     assert hl.simulate(problem, rule, [300], runs=5, seed=0).risk.mean() > 1e3 * curve.risk[0]
 
 
@@ -319,7 +285,7 @@ def test_a_divergence_is_infinite_on_the_test_rows_too(engine, shuffle):
 
 
 def test_polyaks_rate_survives_underflow():
-    curve = hl.predict(
+    curve = solved(
         hl.Problem.from_data(ROWS[:3], LABELS[:3]), hl.Polyak(), [1e5], method="discrete"
     )
     assert curve.risk[0] < 1e-280
@@ -328,7 +294,7 @@ def test_polyaks_rate_survives_underflow():
 
 def test_results_show_both_risks():
     options = {"iterations": 20, "batch_size": 4, "shuffle": True}
-    curve = hl.predict(PROBE, hl.Constant(0.3), **options)
+    curve = solved(PROBE, hl.Constant(0.3), **options)
     figure = hl.simulate(PROBE, curve.rule, runs=3, **options).plot(curve.plot(label="ours").axes)
     labels = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
     assert labels == ["ours, train", "ours, test", "train", "test"]
@@ -352,11 +318,9 @@ class Negative(hl.Rule):
             "cannot shuffle",
         ),
         (hl.predict, PROBE, hl.Constant(0.1), {"t": 1e9}, "at most 1e\\+09"),
-        (hl.predict, PROBE, hl.SignSGD(0.1), {}, "use simulate"),
-        (hl.predict, PROBE, hl.Normalised(0.1), {"shuffle": True}, "use simulate"),
-        (hl.predict, PROBE, hl.AdaGrad(gamma=0.1), {}, "use simulate"),
-        (hl.predict, PROBE, hl.optim.Adam(weight_decay=0.1), {}, "decoupled weight decay"),
-        (hl.predict, PROBE, hl.optim.Adam(), {"method": "eigen"}, "use method='discrete'"),
+        (named, PROBE, hl.SignSGD(0.1), {}, "no equations are known for it on real rows"),
+        (named, PROBE, hl.Normalised(0.1), {"shuffle": True}, "no equations"),
+        (hl.predict, PROBE, hl.optim.Adam(), {"method": "eigen"}, "fresh Gaussian samples"),
         (hl.predict, PROBE, Negative(), {}, "returned the rate -0.04.* at t = 0.142857"),
         (hl.predict, hl.Problem(hl.Isotropic()), hl.DoG(), {"shuffle": True}, "needs a data set"),
         (hl.simulate, PROBE, hl.BCOS(0.1, "conceptual"), {}, "cannot run on real rows"),
@@ -379,7 +343,7 @@ def test_a_saved_probe_opens_and_repeats(kind):
     if kind == "simulation":
         again = hl.simulate(old.problem, old.rule, runs=old.runs, seed=old.seed, **options)
     else:
-        again = hl.predict(old.problem, old.rule, **options)
+        again = solved(old.problem, old.rule, **options)
     assert_allclose([again.risk, again.test_risk], [old.risk, old.test_risk], rtol=1e-9)
 
 

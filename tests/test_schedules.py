@@ -59,3 +59,42 @@ def test_a_label_and_a_table_name_the_schedule(tmp_path):
     assert "Cosine(until=10.0, warmup=2.0)" in str(curve)
     curve.save(tmp_path / "curve.npz")
     assert hl.load(tmp_path / "curve.npz").rule == rule
+
+
+ONE = hl.Problem.from_arrays([1.0], [1.0])
+
+
+def mean_risk(rates):
+    """On one weight, a step multiplies the mean risk by 1 − 2h + 3h²."""
+    return np.prod(1 - 2 * np.asarray(rates) + 3 * np.square(rates)) / 2
+
+
+@pytest.mark.parametrize("width", [1, 300])
+def test_no_pulse_hides_from_a_finite_problem(width):
+    def pulse(k):
+        return 1e5 if 61_234 <= k < 61_234 + width else 1.0
+
+    curve = hl.predict(ONE, hl.optim.SGD(1e-5, schedule=pulse), iterations=[100_000])
+    expected = mean_risk([1e-5 * pulse(k) for k in range(100_000)])
+    assert curve.risk[0] == pytest.approx(expected, rel=1e-8)
+
+
+def test_an_undeclared_pulse_is_found_on_a_law():
+    rule = hl.Schedule(lambda t: 1.0 if 612.3 <= t < 613.3 else 0.0)
+    curve = hl.predict(hl.Problem(hl.Isotropic()), rule, [1000])
+    assert curve.risk[0] == pytest.approx(np.exp(-1) / 2, rel=1e-8)
+
+
+@pytest.mark.parametrize("engine", [hl.predict, hl.simulate])
+@pytest.mark.parametrize("optimiser", [hl.optim.SGD, hl.optim.Adam])
+def test_a_schedule_is_read_only_at_the_steps_taken(engine, optimiser):
+    table, asked = np.linspace(1, 0.1, 50).tolist(), set()
+    problem = hl.Problem(hl.Isotropic(), noise_std=1).at_dimension(500)
+    engine(problem, optimiser(1e-4, schedule=lambda k: asked.add(k) or table[k]), iterations=50)
+    assert asked == set(range(50))
+
+
+def test_an_empty_phase_is_allowed():
+    steps = np.arange(10.0)
+    assert hl.WarmupStableDecay(10, warmup=0, cooldown=0)(steps).tolist() == [1] * 10
+    assert hl.Cosine(10, warmup=10)(steps).tolist() == (steps / 10).tolist()

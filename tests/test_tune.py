@@ -1,6 +1,5 @@
 """`tune`, against closed forms and plain scans."""
 
-import functools
 import math
 import warnings
 from pathlib import Path
@@ -10,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import highline as hl
-from highline.analysis import tuning
 from highline.analysis.search import Search
+from highline.methods.equations import Equations
 
 WHITE = hl.Problem(hl.Isotropic())
 NOISY = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.5)
@@ -66,9 +65,48 @@ def test_the_search_finds_a_narrow_valley_beside_a_wide_one(axes):
     assert_allclose(Search(cost).over_cube(axes, 9, 1e-4), [0.73] * axes, atol=1e-3)
 
 
-def test_a_range_from_zero_is_linear():
+def test_a_range_through_zero_is_linear():
     best = hl.tune(WHITE, lambda shift: hl.Constant(1.5 + shift), 5, bounds={"shift": (-1, 3)})
     assert_allclose(best.settings["shift"], -0.5, atol=1e-3)
+
+
+def test_a_range_from_zero_finds_a_rate_far_below_its_first_spacing():
+    d = 1000
+    problem = hl.Problem.from_arrays(np.ones(d), np.ones(d))
+    best = hl.tune(problem, hl.optim.SGD, iterations=500, bounds={"lr": (0, 1)})
+    assert_allclose(best.settings["lr"], 1 / (d + 2), rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [hl.Cosine(1e5), hl.Linear(1e5, floor=1)], ids=repr)
+def test_the_winner_survives_rounding_and_a_finite_dimension(shape):
+    """Without noise on a hard power law, the optimum lies at the edge of stability."""
+
+    def family(gamma):
+        return hl.Scaled(hl.Constant(gamma), shape)
+
+    law = hl.Problem(hl.PowerLaw(0.3), delta=1.3)
+    best = hl.tune(law, family, 1e5, bounds={"gamma": (0.1, 20)})
+    gamma = best.settings["gamma"]
+    assert 0.97 < gamma / (2 * 1.7 / 0.7) < 1.02
+    assert hl.predict(law, family(float(f"{gamma:.3g}")), [1e5]).risk[0] < 1.02 * best.value
+    steps = hl.predict(law.at_dimension(1000), best.rule, 1e5)
+    assert steps.risk.max() < 100 * steps.risk[0]
+
+
+def test_where_the_equations_give_no_value_real_runs_are_searched():
+    """The equations of Adam on a dense covariance know no distance."""
+    problem = hl.Problem.from_arrays([[2, 0.5], [0.5, 0.3]], [1, -1], noise_std=0.3)
+    options = {"iterations": [60], "batch_size": 16}
+    bounds, quantity = {"lr": (1e-3, 1)}, "squared_distance"
+    best = hl.tune(problem, hl.optim.RMSprop, bounds=bounds, quantity=quantity, **options)
+
+    def real(lr):
+        runs = hl.simulate(problem, hl.optim.RMSprop(lr), runs=2000, seed=0, **options)
+        return runs.squared_distance.mean()
+
+    assert best.prediction.method == "runs"
+    assert best.value == pytest.approx(real(best.settings["lr"]), rel=0.1)
+    assert best.value < min(real(best.settings["lr"] * factor) for factor in (0.5, 2))
 
 
 def test_a_sequence_of_times_tunes_the_stop():
@@ -109,9 +147,9 @@ def test_an_optimum_on_a_bound_warns(bounds, side, more):
 def test_only_the_winners_warning_is_shown_and_its_advice_works():
     small = WHITE.at_dimension(5)
     with pytest.warns(hl.ValidityWarning, match="method='discrete'") as caught:
-        hl.tune(small, hl.Constant, 4, bounds=RATES)
+        hl.tune(small, hl.Constant, 4, bounds=RATES, method="eigen")
     assert [warning.filename for warning in caught] == [__file__]
-    best = hl.tune(small, hl.Constant, 4, bounds=RATES, method="discrete")
+    best = hl.tune(small, hl.Constant, 4, bounds=RATES)
     assert_allclose(best.settings["gamma"], 5 / 7, rtol=1e-3)
 
 
@@ -122,13 +160,15 @@ def test_settings_that_the_family_refuses_are_bad_values():
 
 
 def test_failures_of_the_solver_are_reported_where_they_matter(monkeypatch):
-    def frail(problem, rule, limit, rtol, **options):
-        if rule.gamma > limit or rtol < 1e-6:
-            raise hl.SolverError("too hard")
-        return hl.predict(problem, rule, rtol=rtol, **options)
+    solve = Equations.solve
 
     def messages(limit, **options):
-        monkeypatch.setattr(tuning, "predict", functools.partial(frail, limit=limit))
+        def frail(self, question):
+            if question.rule.gamma > limit or question.rtol < 1e-6:
+                raise hl.SolverError("too hard")
+            return solve(self, question)
+
+        monkeypatch.setattr(Equations, "solve", frail)
         with warnings.catch_warnings(record=True, action="always") as caught:
             hl.tune(WHITE, hl.Constant, 5, bounds=RATES, **options)
         return [str(warning.message) for warning in caught]

@@ -314,7 +314,7 @@ def test_a_setting_made_in_init_is_explained():
         Old(1.0)
 
 
-def test_a_rule_that_the_equations_cannot_average_draws_a_warning():
+def test_a_rule_that_the_equations_cannot_average_is_refused_on_a_law():
     class Clipped(hl.Rule):
         def rate(self, now, memory):
             return min(1.0, 0.3 / math.sqrt(now.squared_gradient))
@@ -324,7 +324,9 @@ def test_a_rule_that_the_equations_cannot_average_draws_a_warning():
             change.total = math.sqrt(now.squared_gradient)
 
     for rule in Clipped(), Rooted():
+        with pytest.raises(ValueError, match="squared_gradient other than linearly"):
+            hl.predict(PROBLEM, rule, TIMES)
         with pytest.warns(hl.ValidityWarning, match="squared_gradient other than linearly"):
-            curve = hl.predict(PROBLEM, rule, TIMES)
+            curve = hl.predict(PROBLEM, rule, TIMES, method="eigen")
         runs = hl.simulate(PROBLEM, rule, TIMES, d=10_000, runs=10, seed=0)
         assert not hl.compare(curve, runs).agrees

@@ -81,9 +81,8 @@ class Data(Finite):
         rows = self.test_features
         assert rows is not None and self.test_labels is not None
         residuals, n = np.atleast_2d(weights) @ rows.T - self.test_labels, len(rows)
-        return HeldOut(
-            factors, residuals @ rows / n, float(np.vdot(residuals, residuals)) / (2 * n)
-        )
+        risk = float(np.vdot(residuals, residuals)) / (2 * n)
+        return HeldOut(factors, residuals @ rows / n, risk)
 
     @functools.cached_property
     def _tables(self) -> dict[Any, Any]:

@@ -1,0 +1,143 @@
+"""What a default answer promises, and how a method is chosen."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import highline as hl
+from highline.methods import runs as runs_module
+
+LAW = hl.Problem(hl.Eigenvalues([1.5, 0.5]), noise_std=0.5)
+J = np.arange(1.0, 21)
+FEW = hl.Problem.from_arrays(J**-1.2, J**-0.4, noise_std=0.5)
+_generator = np.random.default_rng(0)
+ROWS = _generator.standard_normal((60, 5))
+LABELS = ROWS @ np.ones(5) + _generator.standard_normal(60)
+SAVED = Path(__file__).parent / "fixtures/saved"
+
+
+def plain_runs(step, steps, runs=4000):
+    """The last excess risk of each run on `FEW`, where `step` turns a gradient into a move."""
+    generator, errors, memory = np.random.default_rng(1), np.tile(-(J**-0.4), (runs, 1)), {}
+    for _ in range(steps):
+        a = generator.standard_normal(errors.shape) * J**-0.6
+        slopes = np.vecdot(a, errors) + 0.5 * generator.standard_normal(runs)
+        errors -= step(slopes[:, None] * a, memory)
+    return errors**2 @ J**-1.2 / 2
+
+
+def adagrad_norm(g, memory):
+    memory["sum"] = memory.get("sum", 0.01) + np.vecdot(g, g)[:, None] / 400
+    return 1 / np.sqrt(memory["sum"]) * g / 20
+
+
+def rmsprop(g, memory):
+    memory["v"] = 0.99 * memory.get("v", 0) + 0.01 * g**2
+    return 0.05 * g / (np.sqrt(memory["v"]) + 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rule", "step", "method"),
+    [
+        (hl.AdaGradNorm(1, 0.1), adagrad_norm, "discrete"),
+        (hl.optim.RMSprop(0.05), rmsprop, "eigen"),
+    ],
+    ids=["AdaGrad-Norm", "RMSprop"],
+)
+def test_where_the_equations_are_far_off_the_answer_is_the_mean_of_runs(rule, step, method):
+    curve, real = hl.predict(FEW, rule, iterations=[3]), plain_runs(step, 3)
+    error = np.hypot(curve.standard_error["excess_risk"][0], real.std() / len(real) ** 0.5)
+    assert (curve.method, curve.settled) == ("runs", True)
+    assert curve.standard_error["excess_risk"][0] <= 0.0125 * curve.excess_risk[0]
+    assert abs(curve.excess_risk[0] - real.mean()) < 4 * error
+    assert f"the mean of {curve.runs} real runs" in str(curve)
+    with pytest.warns(hl.ValidityWarning, match="may be far off"):
+        forced = hl.predict(FEW, rule, iterations=[3], method=method)
+    assert abs(forced.excess_risk[0] - real.mean()) > 4 * error
+
+
+def test_a_finite_problem_follows_its_steps_when_it_is_asked_with_t():
+    problem, rule = hl.Problem.from_arrays(np.ones(4), np.ones(4)), hl.Constant(1.5)
+    curve = hl.predict(problem, rule, [5])
+    assert_allclose(curve.risk, 2 * (1 - 2 * 0.375 + 6 * 0.375**2) ** 20, rtol=1e-8)
+    assert "the exact mean of real runs" in str(curve)
+    with pytest.warns(hl.ValidityWarning, match="method='discrete'"):
+        limit = hl.predict(problem, rule, [5], method="eigen")
+    assert_allclose(limit.risk, 2 * np.exp(-0.75 * 5), rtol=1e-8)
+
+
+def test_a_large_problem_needs_no_runs(monkeypatch):
+    monkeypatch.setattr(runs_module, "Simulator", None)
+    curve = hl.predict(LAW.at_dimension(10**6), hl.AdaGradNorm(), [1, 100])
+    assert (curve.method, curve.runs) == ("discrete", None)
+    assert_allclose(curve.risk, hl.predict(LAW, hl.AdaGradNorm(), [1, 100]).risk, rtol=1e-4)
+
+
+def test_runs_that_would_take_too_long_are_refused_with_what_works():
+    with pytest.raises(ValueError, match=r"would take about .* method='runs'.* method='eigen'"):
+        hl.predict(FEW, hl.optim.Adam(0.1), iterations=[10**10])
+    with pytest.raises(ValueError, match="needs one finite problem"):
+        hl.predict(LAW, hl.Constant(1), 1, method="runs")
+
+
+def test_the_mean_of_runs_repeats_and_keeps_the_order_of_times():
+    options = {"batch_size": 4, "method": "runs", "statistics": {"one": np.ones_like}}
+    first, second = (
+        hl.predict(FEW, hl.optim.SGD(0.1), iterations=[9, 0, 4], **options) for _ in "ab"
+    )
+    exact = hl.predict(FEW, hl.optim.SGD(0.1), iterations=[9, 0, 4], batch_size=4)
+    assert first == second
+    assert_allclose(first.statistics["one"], first.squared_distance)
+    assert np.all(np.abs(first.risk - exact.risk) <= 4 * first.standard_error["risk"] + 1e-12)
+
+
+def test_a_mean_that_a_few_runs_carry_says_so(monkeypatch):
+    monkeypatch.setattr(runs_module, "UNSETTLED_SECONDS", 0.1)
+    problem = hl.Problem.from_arrays([1], [1])
+    with pytest.warns(hl.ValidityWarning, match="has not settled"):
+        curve = hl.predict(problem, hl.Constant(0.6), iterations=[40], method="runs")
+    assert not curve.settled
+
+
+def test_adam_on_real_rows_is_run():
+    problem, options = hl.Problem.from_data(ROWS, LABELS), {"batch_size": 60, "shuffle": True}
+    curve, x, v = hl.predict(problem, hl.optim.Adagrad(0.3), iterations=[9], **options), 0, 0
+    for _ in range(9):
+        g = ROWS.T @ (ROWS @ (x + np.zeros(5)) - LABELS) / 60
+        v += g**2
+        x -= 0.3 * g / (np.sqrt(v) + 1e-10)
+    assert curve.method == "runs"
+    assert_allclose(curve.risk, np.mean((ROWS @ x - LABELS) ** 2) / 2, rtol=1e-9)
+
+
+def test_the_test_loss_keeps_its_digits_near_an_exact_fit():
+    problem = hl.Problem.from_data(ROWS[:40], ROWS[:40, 0], test=(ROWS[40:], ROWS[40:, 0]))
+    curve = hl.predict(problem, hl.optim.SGD(0.5), iterations=[60], batch_size=40, shuffle=True)
+    step = np.eye(5) - 0.5 * ROWS[:40].T @ ROWS[:40] / 40
+    expected = np.mean((ROWS[40:] @ np.linalg.matrix_power(step, 60)[0]) ** 2) / 2
+    assert expected < 1e-16
+    assert_allclose(curve.test_risk, expected, rtol=1e-3)
+
+
+def test_compare_tests_the_equations_and_never_runs_against_runs():
+    rule = hl.optim.RMSprop(0.05)
+    runs = hl.simulate(FEW, rule, iterations=[3], runs=500, seed=0)
+    comparison = hl.compare(hl.predict(FEW, rule, iterations=[3]), runs)
+    assert comparison.prediction.method == "eigen"
+    assert "itself a mean of runs" in comparison.notes[0]
+    rows = hl.simulate(hl.Problem.from_data(ROWS, LABELS), rule, iterations=[3], runs=9, seed=0)
+    with pytest.raises(ValueError, match="no equations are known"):
+        hl.compare(hl.predict(rows.problem, rule, iterations=[3]), rows)
+
+
+def test_saved_results_from_runs_open():
+    mean, bands = (
+        hl.load(SAVED / f"{kind}_by_runs.npz") for kind in ("prediction", "fluctuations")
+    )
+    again = hl.predict(mean.problem, mean.rule, iterations=mean.iterations)
+    assert (mean.method, mean.settled, bands.method) == ("runs", True, "runs")
+    assert np.all(np.abs(again.risk - mean.risk) <= 6 * mean.standard_error["risk"])
+    low, high = bands.band("risk")
+    assert np.all((low < mean.risk) & (mean.risk < high))
