@@ -204,14 +204,19 @@ def test_what_has_no_equations_is_refused(call, message):
 @pytest.mark.parametrize(
     ("problem", "rule", "batch_size", "message"),
     [
-        (S, hl.Adam(gamma=4), 32, "top eigenvalue"),
-        (dataclasses.replace(S, noise_std=0), hl.Adam(gamma=0.4, betas=(0.9, 0.99)), 32, "top eig"),
+        (S, hl.Adam(gamma=4), 32, "warm-up"),
+        (dataclasses.replace(S, noise_std=0), hl.Adam(gamma=2, betas=(0.9, 0.99)), 32, "top eig"),
         (dataclasses.replace(S, noise_dof=3), hl.Adam(gamma=0.4), 1, "Gaussian; use Clipped"),
-        (S, hl.optim.Adagrad(), 1, "warm-up|top eig"),
-        (S, hl.RMSprop(gamma=4), 1, "warm-up|top eig"),
+        (S, hl.optim.Adagrad(), 1, "warm-up"),
+        (S, hl.RMSprop(gamma=4), 1, "warm-up"),
         (S, hl.Clipped(hl.RMSprop(gamma=0.4, beta=0.95), 1), 1, "raise β₂"),
         (hl.Problem.from_arrays(np.ones(900), np.eye(900)[0]), hl.Adam(gamma=0.1), 1, "100%"),
-        (hl.Problem.from_arrays(DENSE, STAR + 1), hl.Adam(gamma=0.01, eps=1), 1, "negligible eps"),
+        (
+            hl.Problem.from_arrays(DENSE, STAR + 1),
+            hl.Adam(gamma=0.01, eps=1),
+            1,
+            "dense covariance",
+        ),
     ],
 )
 def test_the_limit_warns_in_the_worse_regimes(problem, rule, batch_size, message):

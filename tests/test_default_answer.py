@@ -114,9 +114,9 @@ def test_adam_on_real_rows_is_run():
 
 def test_the_test_loss_keeps_its_digits_near_an_exact_fit():
     problem = hl.Problem.from_data(ROWS[:40], ROWS[:40, 0], test=(ROWS[40:], ROWS[40:, 0]))
-    curve = hl.predict(problem, hl.optim.SGD(0.5), iterations=[60], batch_size=40, shuffle=True)
+    curve = hl.predict(problem, hl.optim.SGD(0.5), iterations=[80], batch_size=40, shuffle=True)
     step = np.eye(5) - 0.5 * ROWS[:40].T @ ROWS[:40] / 40
-    expected = np.mean((ROWS[40:] @ np.linalg.matrix_power(step, 60)[0]) ** 2) / 2
+    expected = np.mean((ROWS[40:] @ np.linalg.matrix_power(step, 80)[0]) ** 2) / 2
     assert expected < 1e-16
     assert_allclose(curve.test_risk, expected, rtol=1e-3)
 

@@ -30,16 +30,19 @@ def frontier():
     return hl.compute_optimal(features, sgd, d=SIZES)
 
 
+@pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 @pytest.mark.parametrize(("noise", "batch"), [(0, 1), (0.2, 4)])
 def test_each_point_is_a_real_run_that_no_other_size_beats(noise, batch):
     family = functools.partial(features, noise_std=noise)
-    found = hl.compute_optimal(family, sgd, d=SIZES[::-1], batch_size=batch)
+    found = hl.compute_optimal(family, sgd, d=SIZES[::-1], batch_size=batch, method="discrete")
     assert found.d.tolist() == SIZES
     assert_allclose(found.compute, found.iterations * batch * found.d, rtol=0)
     risks = []
     for problem in map(family, SIZES):
         steps = found.compute // (batch * problem.dimension)
-        curve = hl.predict(problem, sgd(problem), iterations=steps, batch_size=batch, rtol=1e-6)
+        curve = hl.predict(
+            problem, sgd(problem), iterations=steps, batch_size=batch, rtol=1e-6, method="discrete"
+        )
         risks.append(curve.risk - noise**2 / 2)
     assert_allclose(found.risk, np.diag(risks), rtol=1e-5)
     assert np.argmin(risks, axis=0).tolist() == [0, 1, 2, 3]
@@ -75,6 +78,25 @@ def test_the_theory_balances_the_four_terms():
         assert_allclose(theory[1:], best.x, atol=1e-9)
         phases.add(theory.phase)
     assert phases == {"Ia", "Ib", "Ic", "II", "III", "IVa", "IVb"}
+
+
+def test_where_the_equations_are_far_off_a_point_is_a_mean_of_runs():
+    rule = hl.AdaGradNorm(1, 0.01)
+    found = hl.compute_optimal(functools.partial(features, b=0.8), rule, d=[6, 12])
+    problem, steps = features(6, b=0.8), found.iterations[:1]
+    risks = hl.simulate(problem, rule, iterations=steps, runs=1000, seed=0).risk
+    error = np.hypot(found.standard_error[0], risks.std() / 1000**0.5)
+    assert abs(found.risk[0] - risks.mean()) < 4 * error
+    assert (
+        abs(
+            np.interp(
+                found.compute[0],
+                *(x[found.curve_d == 6] for x in (found.curve_compute, found.curve_risk)),
+            )
+            - risks.mean()
+        )
+        > 4 * error
+    )
 
 
 def test_an_executor_changes_nothing(frontier):

@@ -160,7 +160,7 @@ def test_a_schedule_is_not_called_past_the_last_time(engine):
 def test_a_schedule_that_is_noise_is_refused():
     generator = np.random.default_rng(0)
     noisy = hl.Schedule(lambda t: 1.0 if t <= 1e6 else 2 * generator.random(), breaks=[1e6])
-    with pytest.raises(ValueError, match="jumps too often.*`breaks`"):
+    with pytest.raises(ValueError, match=r"jumps too often.*`breaks`"):
         hl.predict(hl.Problem(hl.Isotropic(), noise_std=1), noisy, 2e6, rtol=1e-11)
 
 
@@ -268,7 +268,7 @@ def test_an_optimum_other_than_the_target_needs_its_method_named():
         problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=overlap)
         return hl.predict(problem, hl.AdaGradNorm(0.1), 300, method=method)
 
-    with pytest.raises(ValueError, match="other than X.*method='eigen'"):
+    with pytest.raises(ValueError, match=r"other than X.*method='eigen'"):
         solve(-0.5, "auto")
     with pytest.warns(hl.ValidityWarning, match="other than X"):
         mirrored = solve(-0.5)

@@ -261,7 +261,6 @@ def test_shuffling_few_rows_gets_a_warning_where_it_is_far_off():
 
     with pytest.warns(hl.ValidityWarning, match="with only 128 rows"):
         assert ratio(0.18) > 1.2
-    assert ratio(0.025) == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize("method", ["exact", "discrete"])

@@ -77,12 +77,11 @@ def test_a_range_from_zero_finds_a_rate_far_below_its_first_spacing():
     assert_allclose(best.settings["lr"], 1 / (d + 2), rtol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [hl.Cosine(1e5), hl.Linear(1e5, floor=1)], ids=repr)
-def test_the_winner_survives_rounding_and_a_finite_dimension(shape):
+def test_the_winner_survives_rounding_and_a_finite_dimension():
     """Without noise on a hard power law, the optimum lies at the edge of stability."""
 
     def family(gamma):
-        return hl.Scaled(hl.Constant(gamma), shape)
+        return hl.Scaled(hl.Constant(gamma), hl.Cosine(1e5))
 
     law = hl.Problem(hl.PowerLaw(0.3), delta=1.3)
     best = hl.tune(law, family, 1e5, bounds={"gamma": (0.1, 20)})

@@ -94,6 +94,8 @@ def _as_real_runs_follow(
         "out, and predict gives the mean of real runs."
     )
     rate = rule.gamma if type(rule) is Constant else None
+    if laws.phase == "divergent" and rate and not isinstance(data, Data):
+        return found  # Then so are at least half of all draws of random features.
     if laws.phase in ("divergent", "marginal") or found.threshold is None:
         return Findings(Laws("unknown", rate=rate, note=note), (None, rate), found.threshold)
     risk_limit, rate_limit = (0.0 if limit == 0 else None for limit in found.limits)

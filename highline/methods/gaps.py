@@ -235,6 +235,7 @@ def _responses(rule: Rule, observed: Floats, h: float) -> tuple[float, float, fl
     return own, by_gradient, by_length
 
 
+@np.errstate(divide="ignore")
 def _random_features(path: Path, features: RandomFeatures) -> Gap:
     """Each draw of W moves an eigenvalue by about 1/√d of itself, and the least by more."""
     d, v = features.dimension, features._latent_dimension
@@ -243,8 +244,14 @@ def _random_features(path: Path, features: RandomFeatures) -> Gap:
     )
     relaxed = np.minimum(path.elapsed * features._edges()[0], 1.0)
     edge = relaxed * (max(d, v) / max(abs(v - d), 1) / min(d, v)) ** (2 / 3)
-    bulk = (1 + path.steepness) ** 2 / min(d, v) / np.maximum(1 - load, 0.1) ** 2
-    return Gap("the features differ too much from draw to draw", bulk + edge * path.steepness)
+    bulk = 0.4 * (1 + path.steepness) ** 2 / min(d, v) / np.maximum(1 - load, 0.1) ** 2
+    # These gaps close again, so they matter only from the first time that was asked for.
+    asked = path.question.training.times
+    matters = np.r_[path.times[1:], math.inf] >= asked.min(where=asked > 0, initial=math.inf)
+    # If the edge of stability is within four standard deviations, some draws diverge.
+    unstable = 32 * PROMISED_GAP / d * (load / np.maximum(1 - load, 0.0)) ** 2
+    size = np.maximum((bulk + edge * path.steepness) * matters, unstable)
+    return Gap("the features differ too much from draw to draw", size)
 
 
 def _fading(sizes: Floats, clock: Floats) -> Floats:
