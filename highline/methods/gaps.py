@@ -26,6 +26,8 @@ from highline.training import Training
 # The estimates are cautious, so a method that the user named warns only from this size on.
 WARNED_GAP = 4 * PROMISED_GAP
 KNOWN_IN_ADVANCE = {"t", "mean_eigenvalue", "mean_squared_eigenvalue"}
+# These scatter as the error does, which no batch and no label noise can calm.
+OF_THE_ERROR = {"excess_risk", "alignment", "squared_risk_gradient", "squared_distance"}
 PROBES = 24  # evenly spaced, and as many again that are spaced evenly in the logarithm
 # The relative change in a sample's size by which a rule's response to it is measured.
 NUDGE = 0.01
@@ -147,6 +149,16 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         yield Gap(
             "few directions carry the risk, or the steps are long, so single runs scatter widely",
             loss._roughness * scatter * (1 + _e_folds(path)),
+        )
+    if not setting.least_squares:
+        yield Gap(
+            "few directions carry the risk, and this loss treats those of X and X* apart",
+            (setting.largest / setting.mean + 2) / training.problem.dimension,
+        )
+    if reads & OF_THE_ERROR:
+        yield Gap(
+            "few directions carry the error, so the rate that is read from it scatters widely",
+            4 * setting.spread / setting.mean**2 * (1 + path.steepness),
         )
     if reads & {"squared_gradient", "squared_sample"}:
         bias, rate_variance = _rate_noise(path, setting)

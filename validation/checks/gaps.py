@@ -30,7 +30,8 @@ def question(problem, rule, t=None, *, iterations=None, batch_size=1, shuffle=Fa
 
 def trusted(source: str):
     """The question and the curve, if approximate equations answer it with no doubt."""
-    library = types.SimpleNamespace(**vars(hl) | {"predict": question})
+    library = types.SimpleNamespace(**{name: getattr(hl, name) for name in hl.__all__})
+    library.predict = question
     exec(source, scope := {"np": np, "hl": library, "inputs": inputs, "own": own})
     asked = scope["answer"]
     if (method := method_for(asked)) is RUNS or method.is_exact(asked):

@@ -207,7 +207,7 @@ def coordinate_gaps(setting: Setting, course: Course, response: float = 1.0) -> 
     share = course.largest_share
     yield (
         f"they need the risk to be spread out, but one coordinate has {share:.0%} of it",
-        2 * share / math.sqrt(setting.batch_size),
+        3 * share / math.sqrt(setting.batch_size),
     )
 
 

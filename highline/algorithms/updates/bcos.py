@@ -107,6 +107,10 @@ class Normaliser(Update):
         if self.beta and self.mode != MODE_CONCEPTUAL:
             memories = d * (1 - self.beta)
             yield f"they need d·(1 − β) ≫ 1, but that is {memories:.2g}", 2 / memories
+        yield (
+            "they need each gradient to be mostly noise; lower the batch size",
+            4 * setting.batch_size * max(course.largest_share, 1 / d) * course.excess_shares,
+        )
         yield from coordinate_gaps(setting, course, self.response)
 
 

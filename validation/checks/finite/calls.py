@@ -189,7 +189,7 @@ LINES = {
         "hl.WarmupStableDecay({steps}, warmup={early}, cooldown={early})",
         "lambda k: 1.0 if k < 2 * {early} else 0.1",
         "lambda k: 0.9 ** (k // ({steps} // 20))",
-        "lambda k: (1, 0.3, 0.1)[3 * k // {steps}]",
+        "lambda k: (1, 0.3, 0.1)[min(3 * k // {steps}, 2)]",
         "lambda k: 1.0 if {steps} - {early} <= k <= {steps} - {early} + {steps} // 300 else 0.1",
         "lambda k: min(1, k % ({steps} // 3) / 5)",
     ],
