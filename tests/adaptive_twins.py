@@ -1,7 +1,6 @@
 """Adam's relatives and the rates that depend on the batch, written plainly in NumPy and SciPy."""
 
 import numpy as np
-from scipy.integrate import solve_ivp
 from scipy.special import expit
 
 
@@ -79,35 +78,24 @@ def standard_errors_apart(ours, theirs):
     )
 
 
-def adam_curve(values, star, start, noise, batch_size, times, gamma, betas, eps, constants, decays):
-    """The excess risk, coordinate by coordinate. `decays` is (coupled, decoupled)."""
-    d, (coupled, decoupled) = len(values), decays
-    u_rate, v_rate = (d * (1 - beta) / beta for beta in betas)
-    stiffness = values + coupled
-
-    def moments(x, variance):
-        heat = (values @ ((x - star) ** 2 + variance) + noise**2) / batch_size
+def adam_curve(values, star, start, noise, batch_size, steps, lr, betas, eps, constants, decays):
+    """The excess risk after each step, with v at its mean. `decays` is (coupled, decoupled)."""
+    (beta1, beta2), (coupled, decoupled) = betas, decays
+    x, (u, xx, xu, uu, v) = start, np.zeros((5, len(values)))  # means, and then covariances
+    stiffness, keep, risks = values + coupled, 1 - lr * decoupled, []
+    for k in range(1, steps + 2):
+        errors = (x - star) ** 2 + xx
+        risks.append(values @ errors / 2)
         mean = values * (x - star) + coupled * x
-        return heat, mean, values * heat + mean**2 + stiffness**2 * variance
-
-    def slopes(t, y):
-        x, u, xx, xu, uu, v = y.reshape(6, d)
-        heat, mean, square = moments(x, xx)
-        drift, spread = (1 / (np.sqrt(v) / c + eps) for c in (constants[0], constants[1] ** 0.5))
-        gain, pull = gamma * drift / -np.expm1(-u_rate * t), gamma * decoupled
-        heating = (u_rate * spread / drift) ** 2 * values * heat / d
-        return np.concatenate(
-            [
-                -gain * u - pull * x,
-                u_rate * (mean - u),
-                -2 * (gain * xu + pull * xx),
-                u_rate * (stiffness * xx - xu) - gain * uu - pull * xu,
-                2 * u_rate * (stiffness * xu - uu) + heating,
-                v_rate * (square - v) / -np.expm1(-v_rate * t),
-            ]
-        )
-
-    first = np.concatenate([start, np.zeros(4 * d), moments(start, 0.0)[2]])
-    solved = solve_ivp(slopes, (1e-13, times[-1]), first, "DOP853", times, rtol=1e-11, atol=1e-14)
-    x, _, xx, *_ = solved.y.reshape(6, d, -1)
-    return values @ ((x - star[:, None]) ** 2 + xx) / 2
+        variance = values * (2 * risks[-1] + noise**2 + values * errors) / batch_size
+        v = beta2 * v + (1 - beta2) * (variance + mean**2 + stiffness**2 * xx)
+        root = np.sqrt(v / (1 - beta2**k))
+        drift, spread = (1 / (root / c + eps) for c in (constants[0], constants[1] ** 0.5))
+        fresh, gain = (1 - beta1) * stiffness, lr * drift / (1 - beta1**k)
+        u = beta1 * u + (1 - beta1) * mean
+        uu = beta1**2 * uu + 2 * beta1 * fresh * xu + fresh**2 * xx
+        uu += ((1 - beta1) * spread / drift) ** 2 * variance
+        xu = beta1 * xu + fresh * xx
+        x, xx = keep * x - gain * u, keep**2 * xx - 2 * keep * gain * xu + gain**2 * uu
+        xu = keep * xu - gain * uu
+    return np.array(risks)

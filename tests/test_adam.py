@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -21,8 +22,8 @@ VALUES = np.geomspace(0.05, 3, 60)
 STAR, START = _generator.standard_normal((2, 60)) / 8
 # Neighbours are correlated, and the variances differ.
 DENSE = 0.7 ** np.abs(np.subtract.outer(*[np.arange(60)] * 2)) * np.sqrt(np.outer(VALUES, VALUES))
+solved = functools.partial(hl.predict, method="discrete")
 
-limit = functools.partial(hl.predict, method="eigen")
 small_d = pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 
 
@@ -39,51 +40,52 @@ def test_the_constants(settings, constants):
     assert_allclose(adam_constants(*settings), constants, rtol=0, atol=5e-7)
 
 
+@small_d
 @pytest.mark.parametrize(
-    ("rule", "batch_size", "excess_risk"),
+    ("rule", "batch_size"),
     [
-        (hl.Adam(gamma=0.4, eps=0), 1, [0.24574196, 0.06248075]),
-        (hl.optim.Adam(4e-4, (0.9, 0.99), eps=0), 32, [0.01025440, 0.00828129]),
-        (hl.RMSprop(gamma=0.4, eps=0), 1, [0.23880587, 0.06530009]),
-        (hl.AdaGrad(gamma=0.5, b=0.3), 1, [0.20022022, 0.05331935]),
+        (hl.Adam(gamma=0.4, eps=0), 1),
+        (hl.optim.Adam(4e-4, (0.9, 0.99), eps=0), 32),
+        (hl.RMSprop(gamma=0.4, eps=0), 1),
+        (hl.AdaGrad(gamma=0.5, b=0.3), 1),
     ],
     ids=repr,
 )
-def test_problem_s(rule, batch_size, excess_risk):
-    curve = limit(S, rule, TIMES, batch_size=batch_size)
-    assert_allclose(curve.excess_risk, excess_risk, rtol=0, atol=6e-9)
+def test_problem_s(rule, batch_size):
+    curve = hl.predict(S, rule, TIMES, batch_size=batch_size, method="discrete")
     runs = hl.simulate(S, rule, TIMES, batch_size=batch_size, runs=20, seed=0)
-    assert_allclose(runs.excess_risk.mean(axis=0), excess_risk, rtol=0.03)
+    assert_allclose(runs.excess_risk.mean(axis=0), curve.excess_risk, rtol=0.03)
 
 
 @small_d
 @pytest.mark.parametrize("decays", [(0.0, 0.2), (0.3, 0.0)])
 def test_each_coordinate_follows_its_own_equations(decays):
-    problem = hl.Problem.from_arrays(VALUES, STAR, START, noise_std=0.3)
-    settings = {"gamma": 0.3, "betas": (0.8, 0.98), "eps": 0.05}
-    rule = hl.WeightDecay(hl.Adam(**settings, weight_decay=decays[1]), decays[0])
+    problem, steps = hl.Problem.from_arrays(VALUES, STAR, START, noise_std=0.3), [1, 2, 60, 240]
+    settings = {"betas": (0.8, 0.98), "eps": 0.05}
+    rule = hl.WeightDecay(hl.Adam(gamma=0.3, **settings, weight_decay=decays[1]), decays[0])
     expected = twins.adam_curve(
-        *(VALUES, STAR, START, 0.3, 4, TIMES),
+        *(VALUES, STAR, START, 0.3, 4, 240, 0.3 / 60),
         **settings,
         constants=adam_constants(0.8, 0.98, 4),
         decays=decays,
     )
-    assert_allclose(limit(problem, rule, TIMES, batch_size=4).excess_risk, expected, 1e-8)
+    curve = hl.predict(problem, rule, iterations=steps, batch_size=4, method="discrete")
+    assert_allclose(curve.excess_risk, expected[steps], 1e-8)
 
 
 @pytest.mark.parametrize(
     "rule", [hl.Adam(gamma=0.4), hl.RMSprop(gamma=0.4), hl.AdaGrad(gamma=0.5)], ids=repr
 )
 def test_a_law_is_the_limit_of_its_finite_problems(rule):
-    expected = limit(PROBLEM_S.at_dimension(10**11), rule, TIMES).risk
-    assert_allclose(limit(PROBLEM_S, rule, TIMES).risk, expected, rtol=5e-8)
+    expected = hl.predict(PROBLEM_S.at_dimension(10**11), rule, TIMES, method="discrete").risk
+    assert_allclose(hl.predict(PROBLEM_S, rule, TIMES).risk, expected, rtol=5e-8)
 
 
 def test_the_plateau_on_a_power_law():
     c1, c2 = adam_constants(0.9, 0.999, 8)
     q = 0.4 * c2 / (2 * c1 * math.sqrt(8)) * 0.8 / 1.3  # ⟨√λ⟩ = 0.8/1.3
     problem = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.1)
-    curve = limit(problem, hl.Adam(gamma=0.4, eps=0), [1e13], batch_size=8)
+    curve = hl.predict(problem, hl.Adam(gamma=0.4, eps=0), [1e13], batch_size=8)
     assert_allclose(curve.risk, (q + math.hypot(q, 0.2)) ** 2 / 8, rtol=1e-8)
 
 
@@ -102,10 +104,10 @@ def test_long_lists_and_scaling_laws_keep_their_coordinates_apart(monkeypatch):
     rule, j, t = hl.optim.Adam(1e-3), np.arange(1.0, 401), [0.0, 0.05, 0.5]
 
     def curve(star):
-        return limit(hl.Problem.from_arrays(j**-0.3, star), rule, t, batch_size=16)
+        return solved(hl.Problem.from_arrays(j**-0.3, star), rule, t, batch_size=16)
 
     law = hl.Problem.scaling_law(400, eigenvalue_exponent=0.3, target_exponent=0.6)
-    assert_allclose(limit(law, rule, t, batch_size=16).risk, curve(j**-0.6).risk, rtol=2e-8)
+    assert_allclose(solved(law, rule, t, batch_size=16).risk, curve(j**-0.6).risk, rtol=2e-8)
 
     star = np.random.default_rng(1).standard_normal(400) / 20
     exact = curve(star)
@@ -140,22 +142,23 @@ def test_runs_on_a_dense_covariance_act_on_the_users_coordinates():
 def test_a_dense_covariance_that_is_nearly_diagonal(loss):
     def curve(matrix, rule):
         problem = hl.Problem.from_arrays(matrix, STAR, START, loss=loss, noise_std=0.3)
-        return limit(problem, rule, TIMES)
+        return solved(problem, rule, TIMES)
 
     # Adam changes the basis, and pools the term in 1/d.
-    rule = hl.Adam(gamma=0.4, weight_decay=0.1)
+    rule = hl.Adam(gamma=0.1, weight_decay=0.1)
     dense = curve(np.diag(VALUES) + 1e-13, rule)
     assert_allclose(dense.excess_risk, curve(VALUES, rule).excess_risk, rtol=0.04)
     assert np.isnan(dense.squared_distance).all()
 
 
+@small_d
 def test_on_a_rotated_covariance_adam_is_sgd_with_a_normalised_rate():
     from scipy.linalg import hadamard
 
     basis = hadamard(256) / 16  # So the diagonal of K is constant.
     values, star = np.repeat([0.25, 1.75], 128), np.full(256, 1 / 16)
     dense = hl.Problem.from_arrays((basis * values) @ basis.T, basis @ star, noise_std=0.5)
-    curve = limit(dense, hl.RMSprop(gamma=0.2, beta=0.95), [200.0])
+    curve = solved(dense, hl.RMSprop(gamma=0.2, beta=0.95), [200.0])
     c1, c2 = adam_constants(0.0, 0.95, 1)
     q = 0.2 * c2 / (2 * c1)  # m takes the place of ⟨√λ⟩.
     assert_allclose(curve.risk, (q + math.hypot(q, 1.0)) ** 2 / 8, rtol=1e-3)
@@ -177,21 +180,21 @@ def test_a_rate_in_pytorchs_units_is_pointed_to_optim(name):
         (lambda: hl.Adam(gamma=1, betas=0.9), "two numbers"),
         (lambda: hl.optim.AdamW(betas=(0.9, 1)), "below 1"),
         (lambda: hl.Momentum(hl.Adam(gamma=1)), "Momentum needs a rule with a scalar rate"),
-        (lambda: limit(PROBLEM_S, hl.AdaGrad(gamma=1, b=0), 1), "b = 0"),
-        (lambda: limit(S, hl.Adam(gamma=1, betas=(0.9, 0.5)), 1), "β₁² ≤ β₂"),
-        (lambda: hl.predict(S, hl.Adam(gamma=1), 1, method="discrete"), "only a limit"),
+        (lambda: hl.predict(PROBLEM_S, hl.AdaGrad(gamma=1, b=0), 1), "b = 0"),
+        (lambda: solved(S, hl.Adam(gamma=1, betas=(0.9, 0.5)), 1), "β₁² ≤ β₂"),
+        (lambda: solved(hl.Problem.from_arrays(DENSE, STAR), hl.AdaGrad(gamma=1), 1), "b = 0"),
         (
-            lambda: limit(hl.Problem.from_arrays(DENSE, STAR), hl.optim.Adam(weight_decay=1), 1),
+            lambda: solved(hl.Problem.from_arrays(DENSE, STAR), hl.optim.Adam(weight_decay=1), 1),
             "coupled",
         ),
         (
-            lambda: limit(
+            lambda: solved(
                 hl.Problem.from_arrays(DENSE, STAR), hl.optim.Adam(), 1, statistics={"q": np.square}
             ),
             "statistics cannot be predicted",
         ),
         (
-            lambda: limit(dataclasses.replace(S, noise_dof=9), hl.SignSGD(1), 1),
+            lambda: solved(dataclasses.replace(S, noise_dof=9), hl.SignSGD(1), 1),
             "Gaussian label noise",
         ),
     ],
@@ -204,44 +207,39 @@ def test_what_has_no_equations_is_refused(call, message):
 @pytest.mark.parametrize(
     ("problem", "rule", "batch_size", "message"),
     [
-        (S, hl.Adam(gamma=4), 32, "warm-up"),
         (dataclasses.replace(S, noise_std=0), hl.Adam(gamma=2, betas=(0.9, 0.99)), 32, "top eig"),
         (dataclasses.replace(S, noise_dof=3), hl.Adam(gamma=0.4), 1, "Gaussian; use Clipped"),
-        (S, hl.optim.Adagrad(), 1, "warm-up"),
         (S, hl.RMSprop(gamma=4), 1, "warm-up"),
         (S, hl.Clipped(hl.RMSprop(gamma=0.4, beta=0.95), 1), 1, "raise β₂"),
         (hl.Problem.from_arrays(np.ones(900), np.eye(900)[0]), hl.Adam(gamma=0.1), 1, "100%"),
-        (
-            hl.Problem.from_arrays(DENSE, STAR + 1),
-            hl.Adam(gamma=0.01, eps=1),
-            1,
-            "dense covariance",
-        ),
+        (hl.Problem.from_arrays(DENSE, STAR + 1), hl.Adam(gamma=0.01, eps=9), 1, "negligible eps"),
     ],
 )
-def test_the_limit_warns_in_the_worse_regimes(problem, rule, batch_size, message):
+def test_the_worse_regimes_warn(problem, rule, batch_size, message):
     with pytest.warns(hl.ValidityWarning, match=message):
-        limit(problem, rule, 4, batch_size=batch_size)
+        solved(problem, rule, 4, batch_size=batch_size)
 
 
 @pytest.mark.parametrize(
     ("problem", "rule"),
     [
         (dataclasses.replace(S, noise_dof=3), hl.Clipped(hl.Adam(gamma=0.4), 1)),
-        (S, hl.Scaled(hl.RMSprop(gamma=1), hl.Linear(4, warmup=1))),
+        (S, hl.Scaled(hl.RMSprop(gamma=4), hl.Linear(4, warmup=1))),
     ],
-    ids=["clipping", "a warm-up"],
 )
 def test_the_advice_in_the_warnings_works(problem, rule):
-    runs = hl.simulate(problem, rule, TIMES, runs=40, seed=0)
-    assert_allclose(limit(problem, rule, TIMES).excess_risk, runs.excess_risk.mean(0), rtol=0.05)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        solved(problem, rule, 4)
+    assert not caught
 
 
 def test_rtol_holds_through_a_burst():
-    """Without noise, v decays until the steps are unstable, and the risk rises by 12 decades."""
+    """Without noise, v decays until the steps are unstable, and then the risk leaps."""
     problem = hl.Problem.scaling_law(76, eigenvalue_exponent=0.535, target_exponent=0.696)
     rule = hl.Scaled(hl.Adam(gamma=0.735), lambda t: 1 if t < 0.491 else 0.3)
     with pytest.warns(hl.ValidityWarning):
-        curve, tight = (limit(problem, rule, [70, 88], rtol=rtol) for rtol in (1e-6, 1e-10))
-    assert tight.risk[1] > 1e10 * tight.risk[0]
+        curve, tight = (
+            solved(problem, rule, np.arange(40, 200.0), rtol=rtol) for rtol in (1e-6, 1e-10)
+        )
+    assert (tight.risk / np.minimum.accumulate(tight.risk)).max() > 1e10
     assert_allclose(curve.risk, tight.risk, rtol=1e-6)

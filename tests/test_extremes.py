@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 
 import numba
 import numpy as np
@@ -76,7 +77,7 @@ def test_a_huge_logistic_signal_nears_its_limit_as_one_over_the_scale():
 def test_a_stated_condition_of_bcos_that_fails(rule, signal, message):
     problem = hl.Problem(hl.Isotropic(), signal_scale=signal).at_dimension(200)
     with pytest.warns(hl.ValidityWarning, match=message):
-        hl.predict(problem, rule, 1, rtol=1e-4)
+        hl.predict(problem, rule, 1, rtol=1e-4, method="eigen")
 
 
 POWERS = np.arange(1, 201.0) ** -2
@@ -90,9 +91,11 @@ POWERS = np.arange(1, 201.0) ** -2
 @pytest.mark.parametrize("rule", [hl.Constant(20), hl.AdaGradNorm(20)], ids=repr)
 def test_the_advice_about_a_large_step_can_be_followed(problem, rule):
     with pytest.warns(hl.ValidityWarning, match="λ_max/d") as caught:
-        hl.predict(problem, rule, 1)
+        hl.predict(problem, rule, 1, method="eigen")
     method = re.search(r"method='(\w+)'", str(caught[0].message))[1]
-    assert hl.predict(problem, rule, 1, method=method).method == method
+    with warnings.catch_warnings(record=True, action="always") as later:
+        assert hl.predict(problem, rule, 1, method=method).method == method
+    assert not any("λ_max/d" in str(warning.message) for warning in later)
 
 
 def test_a_disabled_compiler_is_named(monkeypatch):

@@ -43,7 +43,7 @@ def test_the_fast_path_is_within_rtol_of_the_general_one(rule, case, noise, batc
     problem = hl.Problem(spectrum, delta=delta, noise_std=noise, init_norm=0.5)
     options = {"t": horizon / batch, "batch_size": batch, "statistics": {"gradient": np.square}}
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(refinement, "integrate")
+        patch.delattr(refinement, "_with_any_loss")
         fast = hl.predict(problem, rule, **options, method=method, rtol=rtol)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(refinement, "can_eliminate", lambda request: False)

@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from highline.jit.decorators import jit, kernel
+from highline.jit.packs import LANES
 from highline.jit.references import by_reference
 from highline.numerics.ode import control, stepper, tableau
 from highline.numerics.ode.system import Shape, allocate
@@ -56,37 +57,41 @@ class Textbook(NamedTuple):
 
 @kernel
 def integrate(system, work, clocks, times, table):
+    """Step until the last time, or until no stride fits. Return how many times were passed."""
     system, work, clock, done = by_reference(system), by_reference(work), clocks[0], 0
     while done < len(times) and not clock.stalled:
         control.propose(clock, clock.wanted_h)
-        single = clock.is_map and clock.h == 1
-        if not (single or stepper.attempt(system, work, clock, clock.t >= 0)):
+        if clock.h < clock.shortest_stride:
+            break
+        if not stepper.attempt(system, work, clock, clock.t >= 0):
             continue
-        while done < len(times) and times[done] <= clock.t + (0 if single else clock.h):
-            stepper.evaluate_at(system, work, clock, (times[done] - clock.t) / clock.h)
+        while done < len(times) and times[done] <= clock.t + clock.h:
+            stepper.move_to(work, clock, (times[done] - clock.t) / clock.h)
             for j in range(table.shape[1]):
                 table[done, j] = work.point[j]
             done += 1
-        if single:
-            stepper.evaluate_at(system, work, clock, 0.0)
-            stepper.iterate_once(work, clock, clock.t + 1)
-            clock.wanted_h = 1.0 if clock.t % 256 else 128.0
-        else:
-            stepper.finish(work, clock, 1.0, clock.t >= 0)
+        stepper.finish(work, clock, 1.0, clock.t >= 0)
+    return done
 
 
 def solve(kind, numbers, blocks, scalars, times, rtol=1e-9, step=None, is_map=False):
+    """The blocks are padded to whole packs, with copies of the last that enter no sum."""
     numbers, times = np.array(numbers, float).reshape(len(numbers), -1), np.array(times, float)
-    count, start = numbers.shape[1], np.r_[np.ravel(blocks), scalars]
-    sums, nonlinear = np.kron(np.eye(2), np.ones(count)), np.full(2, kind == VAN_DER_POL)
-    shape = Shape(2, count, 3, 0, sums, np.array([0, 2, 3, 4]), nonlinear, False)
-    tolerances = control.Tolerances(1e3, 1e-14) if step else control.Tolerances(rtol, rtol / 50)
+    count = numbers.shape[1]
+    copies = np.minimum(np.arange(count + -count % LANES), count - 1)
+    is_own = np.arange(len(copies)) < count
+    start = np.r_[np.reshape(blocks, (2, -1))[:, copies].ravel(), scalars]
+    sums, nonlinear = np.kron(np.eye(2), 1.0 * is_own), np.full(2, kind == VAN_DER_POL)
+    shape = Shape(2, len(copies), 3, 0, sums, np.array([0, 2, 3, 4]), nonlinear, False)
+    tolerances = control.Tolerances(1e3, 1e-14) if step else control.Tolerances.of(rtol)
     clocks, table = np.zeros(1, control.CLOCK), np.full((len(times), len(start)), np.nan)
-    clocks["stop"], clocks["is_map"] = times[-1] + is_map, is_map
-    clocks["wanted_h"], clocks["longest"] = step or 1e-6 + is_map, step or math.inf
+    clocks["stop"], clocks["longest"] = times[-1] * (1 + is_map), step or math.inf
+    clocks["shortest_stride"] = tableau.SHORTEST_STRIDE * is_map
+    clocks["wanted_h"] = step or clocks["shortest_stride"][0] or 1e-6
     work = allocate(shape, start, tolerances, is_map)
-    integrate(Textbook(kind, numbers, np.zeros(1)), work, clocks, times, table)
-    return table, int(clocks["steps"][0])
+    system = Textbook(kind, numbers.take(copies, axis=1), np.zeros(1))
+    assert integrate(system, work, clocks, times, table) == len(times)
+    return table[:, np.r_[is_own, is_own, [True] * 3]], int(clocks["steps"][0])
 
 
 def dense(numbers):
@@ -134,7 +139,7 @@ def test_blocks_that_meet_through_a_sum():
 
 
 def test_strides_over_a_map_match_its_powers():
-    numbers, start = coupled_oscillators(0.01), np.r_[np.ones(30), np.zeros(30)]
+    numbers, start = coupled_oscillators(0.002), np.r_[np.ones(30), np.zeros(30)]
     counts = [7, 1001, 54_321, 2**27 + 1]
     table, steps = solve(LINEAR, numbers, start, [0, 0, 0], counts, rtol=1e-10, is_map=True)
     step = (np.eye(60) + dense(numbers).astype(np.longdouble)).astype(np.longdouble)
@@ -142,7 +147,7 @@ def test_strides_over_a_map_match_its_powers():
     assert_allclose(table[:, :30].sum(axis=1), expected[:, :30].sum(axis=1), rtol=1e-9)
     assert steps < 2500
     # The differential equation with the same slopes is no substitute.
-    assert abs((expm(7 * dense(numbers)) @ start)[:30].sum() / expected[0, :30].sum() - 1) > 1e-5
+    assert abs((expm(1001 * dense(numbers)) @ start)[:30].sum() / expected[1, :30].sum() - 1) > 1e-6
 
 
 @pytest.mark.parametrize(("place", "steps", "order"), [(1.0, (3, 4), 15), (0.54, (0.3, 0.6), 9)])

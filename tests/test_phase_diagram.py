@@ -4,7 +4,6 @@ import csv
 import math
 import signal
 import threading
-import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 
 import highline as hl
+from highline.analysis import phases
 from highline.cli.main import main
 
 SAVED = Path(__file__).parent / "fixtures" / "saved"
@@ -127,19 +127,18 @@ def test_bad_arguments(change, error, message):
         hl.phase_diagram(**{"rule": ADAGRAD, "beta": [0.2], "delta": [0.3], **change})
 
 
-def test_ctrl_c_ends_a_sweep_inside_a_slow_cell():
-    calls, first = [], threading.Lock()
+def test_ctrl_c_ends_a_sweep_inside_a_slow_cell(monkeypatch):
+    finished, first = [], threading.Lock()
 
-    def slow(t):
-        if t > 0 and first.acquire(blocking=False):
+    def slow(problem):
+        if first.acquire(blocking=False):
             signal.raise_signal(signal.SIGINT)
-        calls.append(t)
-        time.sleep(0.005)
-        return 1.0
+        return hl.Momentum(hl.DoG(), friction=1e-4)
 
+    monkeypatch.setattr(phases, "_measured", lambda cell, *_: finished.append(cell) or cell)
     with pytest.raises(KeyboardInterrupt):
-        hl.phase_diagram(hl.Schedule(slow), beta=[0, 0.1], delta=np.linspace(0, 1, 50))
-    assert max(calls) < 1e6  # No cell got to its end.
+        hl.phase_diagram(slow, beta=[0, 0.1], delta=np.linspace(0, 1, 50), rtol=1e-8)
+    assert not finished
 
 
 def test_saving(marked, tmp_path):

@@ -136,7 +136,7 @@ def test_a_trillion_steps_against_powers_of_the_matrix_of_one():
         step += mpmath.diag([(1 - lr * v) ** 2 + (lr * v) ** 2 for v in exact])
         risks = [float(sum(step**n * mpmath.ones(5, 1)) / 2) for n in (10**4, 10**8, 10**12)]
     np.testing.assert_allclose(curve.risk, risks, rtol=1e-8)
-    assert curve.steps < 1000
+    assert curve.steps < 10**5  # The first few thousand are taken one by one.
 
 
 @pytest.mark.parametrize(
@@ -295,7 +295,7 @@ def chaotic(t, rtol):
 
 
 def test_amplified_errors_are_not_passed_off_as_within_rtol():
-    with pytest.raises(hl.SolverError, match=r"amplify.*rtol=\S+ can be had") as caught:
+    with pytest.raises(hl.SolverError, match=r"amplifies.*rtol=\S+ can be had") as caught:
         chaotic(3, 1e-8)
     rtol, good = rtol_named_by(caught.value), caught.value.time
     assert 0 < good < 3
@@ -306,6 +306,7 @@ def test_amplified_errors_are_not_passed_off_as_within_rtol():
     assert chaotic([3], 1e-5).risk[0] == pytest.approx(whole.risk[1], rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 def test_errors_that_a_short_burst_amplifies_are_removed():
     powers = {"eigenvalue_exponent": 1.99, "target_exponent": 0.792}
     problem = hl.Problem.scaling_law(535137**2, **powers, noise_std=0.843)

@@ -26,8 +26,8 @@ from highline.problem.spectra.power_law import PowerLaw
 from highline.results.phase_diagram import DIVERGED, FAILED, INFINITE_RISK, PhaseDiagram
 from highline.results.times import LATEST
 from highline.solver import request as status
+from highline.solver.eliminated.power_laws import solve_each_delta
 from highline.solver.eliminated.solve import can_eliminate
-from highline.solver.power_laws import solve_each_delta
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
 from highline.theory.asymptotics import findings_on

@@ -22,6 +22,9 @@ from highline.solver.request import CROSS, DISTANCE, EXCESS, RATE, STATISTICS, V
 from highline.solver.setting import setting_of, within
 from highline.training import Training
 
+# A search's trials are this loose or looser, and one solve serves each of them.
+TRIAL_RTOL = 1e-5
+
 
 class Equations(Method):
     """A subclass says where its equations apply, and how large their gaps to real runs may be."""
@@ -42,7 +45,7 @@ class Equations(Method):
         training = question.training
         d, times = training.problem.dimension if self.takes_steps else None, np.sort(training.times)
         times, step_time = (whole_steps(times, d), 1 / d) if d else (times, 0.0)
-        setting = setting_of(training) if training.updates else None
+        setting = setting_of(training, self.takes_steps) if training.updates else None
         return Request(
             within(training, setting) if setting else training,
             *compiled_with_reads(training.rule),
@@ -52,6 +55,7 @@ class Equations(Method):
             self.name == "contour",
             question.statistics,
             setting,
+            confirms=question.is_judged or question.rtol < TRIAL_RTOL,
         )
 
     def integrate(self, request: Request, report: Callable[[float], None]) -> solver.Answer:

@@ -23,11 +23,6 @@ class Discrete(Equations):
             return f"it needs one finite problem, such as problem.at_dimension(d), not {problem!r}"
         if isinstance(problem.spectrum, Data) and (training.shuffle or question.method != "exact"):
             return "it takes the rows for fresh Gaussian samples, so it cannot shuffle them"
-        if not all(update._isotropic for update in training.updates):
-            return (
-                "it needs a scalar rate, fixed in advance or not, and a coordinate-wise rule has "
-                "only a limit, which is method='eigen'"
-            )
         return super().obstacle(question)
 
     def is_exact(self, question: Question) -> bool:

@@ -7,23 +7,24 @@ import numpy as np
 from highline.base.arrays import Array, Floats, Integers
 from highline.jit.decorators import jit, kernel, vectorised
 
-# A positive double has one of this many binary exponents.
+# A positive double has one of fewer binary exponents than this.
 _PANELS = 2100
 _LEAST_EXPONENT = -1075
 QUEUE = 256
 
 
 def compress(
-    atoms: Floats, weights: Floats, edge: float, width: float, order: int
+    atoms: Floats, weights: Floats, edge: float, width: float, order: int, crowding: float = 0.0
 ) -> tuple[Floats, Floats]:
     """Interpolate onto `order` Chebyshev nodes a panel, in one pass and without sorting.
 
     Panels halve toward `edge`, down to a first one at most `width` wide. A panel with no more
-    than `order` atoms keeps them.
+    than `order` atoms keeps them, and the largest atom is always kept.
 
     Args:
         atoms: Positions, none below `edge`, of shape (n,).
         weights: One row for each measure, of shape (measures, n).
+        crowding: A panel gets this many more nodes for each unit of √position that it spans.
 
     Returns:
         Nodes and weights that agree with the atoms on every piecewise polynomial of lower degree.
@@ -33,28 +34,30 @@ def compress(
     lowest, highest = np.full(_PANELS, np.inf), np.full(_PANELS, -np.inf)
     panels = np.empty(len(atoms), np.int64)
     atoms, weights = (np.require(a, np.float64, ["C", "W"]) for a in (atoms, weights))
-    _sort_into_panels(atoms, edge, first_width, panels, counts, lowest, highest)
-
-    crowded = counts > order
-    sparse = ~crowded[panels]
-    centres = lowest / 2 + np.where(crowded, highest, 0.0) / 2
-    radii = np.where(crowded, highest - lowest, 0.0) / 2
-    slots, used = np.cumsum(counts > 0) - 1, np.count_nonzero(counts)
-    moments, queues = (
-        np.zeros((used, len(weights), order)),
-        np.empty((used, 1 + len(weights), QUEUE)),
+    _sort_into_panels(
+        atoms, (edge, first_width, atoms.max(initial=0.0)), panels, counts, lowest, highest
     )
-    work = slots, np.zeros(_PANELS, np.int64), queues, np.empty((2, QUEUE))
+
+    used = counts > 0
+    slots, counts, lowest, highest = np.cumsum(used) - 1, counts[used], lowest[used], highest[used]
+    centres, radii, panels = (lowest + highest) / 2, (highest - lowest) / 2, slots[panels]
+    orders = order + np.ceil(crowding * (abs(highest) ** 0.5 - abs(lowest) ** 0.5)).astype(int)
+    orders[radii == 0] = 1
+    crowded = counts > orders
+    moments = np.zeros((len(counts), len(weights), orders.max(where=crowded, initial=0)))
+    queues = np.empty((len(counts), 1 + len(weights), QUEUE))
+    work = np.zeros(len(counts), np.int64), queues, np.empty((2, QUEUE))
     _chebyshev_moments(atoms, weights, panels, centres, radii, moments, work)
 
-    angles = np.pi * (np.arange(order) + 0.5) / order
-    to_weights = np.cos(np.outer(np.arange(order), angles)) * 2 / order
-    to_weights[0] /= 2
-    nodes = centres[crowded, None] + radii[crowded, None] * np.cos(angles)
-    panel_weights = (
-        (moments[slots[crowded]] @ to_weights).transpose(1, 0, 2).reshape(len(weights), -1)
-    )
-    return merge(np.r_[atoms[sparse], nodes.ravel()], np.c_[weights[:, sparse], panel_weights])
+    sparse = ~crowded[panels]
+    nodes, masses = [atoms[sparse]], [weights[:, sparse]]
+    for size in set(orders[crowded].tolist()):
+        chosen, angles = crowded & (orders == size), np.pi * (np.arange(size) + 0.5) / size
+        to_weights = np.cos(np.outer(np.arange(size), angles)) * 2 / size
+        to_weights[0] /= 2
+        nodes.append((centres[chosen, None] + radii[chosen, None] * np.cos(angles)).ravel())
+        masses.append(np.hstack(moments[chosen, :, :size] @ to_weights))
+    return merge(np.hstack(nodes), np.hstack(masses))
 
 
 def compress_toward_ends(atoms: Floats, weights: Floats, order: int) -> tuple[Floats, Floats]:
@@ -84,15 +87,15 @@ def _panel_of(offset: float, first_width: float) -> int:
 @kernel
 def _sort_into_panels(
     atoms: Floats,
-    edge: float,
-    first_width: float,
+    bounds: tuple[float, float, float],
     panels: Integers,
     counts: Integers,
     lowest: Floats,
     highest: Floats,
 ) -> None:
+    edge, first_width, top = bounds
     for i, atom in enumerate(atoms):
-        panel = panels[i] = _panel_of(atom - edge, first_width)
+        panel = panels[i] = _PANELS - 1 if atom == top else _panel_of(atom - edge, first_width)
         counts[panel] += 1
         lowest[panel], highest[panel] = min(lowest[panel], atom), max(highest[panel], atom)
 
@@ -105,23 +108,22 @@ def _chebyshev_moments(
     centres: Floats,
     radii: Floats,
     moments: Floats,
-    work: tuple[Integers, Integers, Floats, Floats],
+    work: tuple[Integers, Floats, Floats],
 ) -> None:
     """Atoms queue up by panel, so that the recurrence runs on many at once."""
-    slots, lengths, queues, scratch = work
+    lengths, queues, scratch = work
     for i, panel in enumerate(panels):
-        queue, place = queues[slots[panel]], lengths[panel]
+        queue, place = queues[panel], lengths[panel]
         x = (atoms[i] - centres[panel]) / radii[panel] if radii[panel] > 0 else 0.0
         queue[0, place] = min(max(x, -1.0), 1.0)
         for measure in range(len(weights)):
             queue[1 + measure, place] = weights[measure, i]
         lengths[panel] += 1
         if lengths[panel] == QUEUE:
-            _add_moments(queue, QUEUE, moments[slots[panel]], scratch)
+            _add_moments(queue, QUEUE, moments[panel], scratch)
             lengths[panel] = 0
-    for panel in range(_PANELS):
-        if lengths[panel]:
-            _add_moments(queues[slots[panel]], lengths[panel], moments[slots[panel]], scratch)
+    for panel, length in enumerate(lengths):
+        _add_moments(queues[panel], length, moments[panel], scratch)
 
 
 @vectorised

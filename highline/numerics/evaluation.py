@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from highline.base import checks
 from highline.base.arrays import Array
 
 
@@ -17,11 +18,11 @@ def on_array(name: str, function: Callable[[Any], Any], points: Array) -> Array:
         warnings.simplefilter("error", np.exceptions.ComplexWarning)
         try:
             try:
-                values = np.asarray(function(flat.copy()))
+                values = np.asarray(checks.plain(function(flat.copy())))
                 if values.shape != flat.shape:
                     raise TypeError
             except (TypeError, ValueError, AttributeError, IndexError):
-                values = np.array([function(point) for point in flat.tolist()])
+                values = np.array(checks.plain([function(point) for point in flat.tolist()]))
             values = values.astype(points.dtype).reshape(points.shape)
         except (ArithmeticError, TypeError, ValueError, np.exceptions.ComplexWarning) as error:
             kind = "complex" if points.dtype.kind == "c" else "real"

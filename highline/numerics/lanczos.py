@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from highline.base.arrays import Floats, Integers
-from highline.jit.decorators import kernel, vectorised
+from highline.jit.decorators import kernel
 from highline.numerics.compression import merge
+from highline.numerics.ode.rows import accumulate, assign, dot, multiply
 
 # A node with less than this share of its panel's weight is rounding.
 LEAST_SHARE = 1e-30
@@ -25,9 +26,23 @@ def gauss_compress(
     panels = np.floor(np.log2((atoms - pole) / (atoms[0] - pole))).astype(np.int64)
     sizes = np.bincount(panels)
     crowded, ends = sizes > order, np.cumsum(sizes)
-    starts, ends = (ends - sizes)[crowded], ends[crowded]
+    nodes, masses = gauss_rules(atoms, weights, (ends - sizes)[crowded], ends[crowded], order)
+    sparse = ~crowded[panels]
+    return merge(np.r_[atoms[sparse], nodes], np.c_[weights[:, sparse], masses])
+
+
+def gauss_rules(
+    atoms: Floats, weights: Floats, starts: Integers, ends: Integers, order: int, memory: int = 2
+) -> tuple[Floats, Floats]:
+    """The nodes and weights of a Gauss rule for each slice of the sorted `atoms`, in one list.
+
+    The rule is that of the first row of `weights`, and the others are interpolated onto its nodes.
+    Each Lanczos vector is made orthogonal to the last `memory` of them. With 2, a rule still
+    integrates polynomials to rounding, but it wastes nodes on copies of isolated atoms.
+    """
     diagonal, beside = np.empty((2, len(starts), order))
-    moments, work = np.empty((len(weights), *diagonal.shape)), np.empty((4, sizes.max()))
+    moments = np.empty((len(weights), *diagonal.shape))
+    work = np.empty((memory + 3, (ends - starts).max(initial=0)))
     _lanczos(atoms, weights, starts, ends, diagonal, beside, moments, work)
 
     points, vectors = _tridiagonal_eigenpairs(diagonal, beside[:, :-1])
@@ -35,8 +50,8 @@ def gauss_compress(
     nodes = low + (high - low) * points.clip(0, 1)
     moments[0, :, 1:] = 0.0  # They are only rounding, which could make a weight negative.
     masses = vectors[:, 0] * np.einsum("mpk,pkn->mpn", moments, vectors)
-    kept, sparse = vectors[:, 0] ** 2 > LEAST_SHARE, ~crowded[panels]
-    return merge(np.r_[atoms[sparse], nodes[kept]], np.c_[weights[:, sparse], masses[:, kept]])
+    kept = vectors[:, 0] ** 2 > LEAST_SHARE
+    return nodes[kept], masses[:, kept]
 
 
 def sum_rule(ends: Floats, order: int) -> tuple[Floats, Floats]:
@@ -79,36 +94,26 @@ def _lanczos(
     moments: Floats,
     work: Floats,
 ) -> None:
-    """On each panel, mapped to [0, 1]: the orthogonal polynomials' recurrence, and their moments.
-
-    Rounding spoils their orthogonality, but the rule still integrates polynomials to rounding.
-    """
+    """On each panel, mapped to [0, 1]: the orthogonal polynomials' recurrence and moments."""
+    polynomials, memory = work[3:], len(work) - 3
     for panel in range(len(starts)):
-        start, size = starts[panel], ends[panel] - starts[panel]
-        x, current, previous, weighted = work[0], work[1], work[2], work[3, :size]
-        mass = 0.0
-        for i in range(size):
-            x[i] = (atoms[start + i] - atoms[start]) / (atoms[start + size - 1] - atoms[start])
-            current[i], previous[i], mass = 1.0, 0.0, mass + weights[0, start + i]
+        start, end = starts[panel], ends[panel]
+        x, new, weighted = work[0], work[1, : end - start], work[2, : end - start]
+        measure, mass = weights[0, start:end], 0.0
+        for i in range(end - start):
+            x[i] = (atoms[start + i] - atoms[start]) / (atoms[end - 1] - atoms[start])
+            polynomials[0, i], mass = 1.0, mass + measure[i]
         for k in range(diagonal.shape[1]):
+            current = polynomials[k % memory]
             for row in range(len(weights)):
-                moments[row, panel, k] = _dot(weights[row, start : start + size], current)
-            for i in range(size):
-                weighted[i] = weights[0, start + i] * current[i]
-                previous[i] = x[i] * current[i] - previous[i]
-            diagonal[panel, k] = centre = _dot(weighted, previous) / mass
-            for i in range(size):
-                previous[i] -= centre * current[i]
-                weighted[i] = weights[0, start + i] * previous[i]
-            beside[panel, k] = length = math.sqrt(_dot(weighted, previous) / mass)
-            inverse = 1 / length if length else 0.0
-            for i in range(size):
-                current[i], previous[i] = inverse * previous[i], length * current[i]
-
-
-@vectorised
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
+                moments[row, panel, k] = dot(weights[row, start:end], current)
+            multiply(new, x, current)
+            for earlier in range(k, max(k - memory, -1), -1):
+                multiply(weighted, measure, new)
+                share = dot(weighted, polynomials[earlier % memory]) / mass
+                accumulate(new, -share, polynomials[earlier % memory])
+                if earlier == k:
+                    diagonal[panel, k] = share
+            multiply(weighted, measure, new)
+            beside[panel, k] = length = math.sqrt(dot(weighted, new) / mass)
+            assign(polynomials[(k + 1) % memory, : len(new)], 1 / length if length else 0.0, new)

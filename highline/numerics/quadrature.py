@@ -7,6 +7,8 @@ import numpy as np
 
 from highline.base.arrays import Floats
 
+NEWTON_STEPS = 20
+
 
 @functools.lru_cache(maxsize=256)
 def gauss_rule(order: int, power: float = 0.0) -> tuple[Floats, Floats]:
@@ -29,20 +31,26 @@ def panel_rule(left: Floats, right: Floats, order: int) -> tuple[Floats, Floats]
     return left[:, None] + widths * nodes, widths * weights
 
 
-def half_line_rule(reach: float, digits: float, rise: float) -> tuple[Floats, Floats, Floats]:
+def half_line_rule(
+    reach: float, digits: float, rise: float, crowding: float = 0.0
+) -> tuple[Floats, Floats, Floats]:
     """A rule for ∫₀^∞ g(e^(−x))·e^(−rx) dx, with g(λ) like e^(−2λu), u ≤ `reach` and r ≤ `rise`.
 
     Such integrands are analytic for |Im x| < π/2, so the trapezoid rule needs only three nodes an
-    octave. Toward both ends, x is stretched doubly exponentially (Takahasi and Mori, 1974).
+    octave. Toward both ends, x is stretched doubly exponentially (Takahasi and Mori, 1974). For a
+    g that oscillates in √λ, the nodes are evenly spaced in x + `crowding`·(1 − √λ) instead.
 
     Returns:
         The nodes λ at which g still varies, and then x and the weight at every node.
     """
-    return _half_line_rule(math.ceil(math.log(max(reach, 1.0))), math.ceil(digits), math.ceil(rise))
+    log_reach = math.log(max(reach, 1.0))
+    return _half_line_rule(*map(math.ceil, (log_reach, digits, rise, crowding)))
 
 
 @functools.lru_cache(maxsize=256)
-def _half_line_rule(log_reach: int, digits: int, rise: int) -> tuple[Floats, Floats, Floats]:
+def _half_line_rule(
+    log_reach: int, digits: int, rise: int, crowding: int
+) -> tuple[Floats, Floats, Floats]:
     # The error is e^(−kπ/2)·k^rise/Γ(rise + 1), for k = 2π/step.
     k = wanted = (digits + 0.9) * math.log(10)
     for _ in range(3):
@@ -50,10 +58,16 @@ def _half_line_rule(log_reach: int, digits: int, rise: int) -> tuple[Floats, Flo
     step = 2 * math.pi / max(k, math.sqrt(2 * rise * wanted))
     tail = (min(digits, 17) + 1) * math.log(10)
     # The far end suits a power that falls as slowly as e^(−1e-12·x).
-    s = np.arange(-math.log(tail + 10), log_reach + 33, step)
-    near, far = np.exp(-s), np.exp(s - log_reach - 1)
+    s = np.arange(-math.log(tail + 10), log_reach + crowding + 33, step)
+    near, far = np.exp(-s), np.exp(s - log_reach - crowding - 1)
     depths = np.logaddexp(0, s - near + far)
     widths = step * (1 + near + far) * -np.expm1(-depths)
+    if crowding:
+        even, depths = depths, np.maximum(depths - crowding, depths / (1 + crowding / 2))
+        for _ in range(NEWTON_STEPS):  # It rises to the root, since the function is concave.
+            slopes = 1 + crowding / 2 * np.exp(-depths / 2)
+            depths = depths + (even - depths + crowding * np.expm1(-depths / 2)) / slopes
+        widths /= slopes
     nodes = np.exp(-depths[: np.searchsorted(depths, log_reach + tail) + 1])
     nodes.flags.writeable = depths.flags.writeable = widths.flags.writeable = False
     return nodes, depths, widths

@@ -10,6 +10,7 @@ from highline.base import limits
 from highline.base.arrays import Array, Complexes, Floats
 from highline.numerics.compression import compress, merge
 from highline.numerics.contour import wedge
+from highline.numerics.lanczos import gauss_rules
 
 # The rows of a problem's weights: the eigenvalues' own measure, and that measure weighted by
 # (X₀ − X*)², by (X₀ − X*)·X* and by X*². A law has two rows: its own, and that times λ^(−δ).
@@ -21,6 +22,7 @@ DIGITS_PER_NODE = math.log10(3 + math.sqrt(8))
 MASTER_ORDER = 26
 # What that order keeps, a little rounded down.
 MASTER_DIGITS = 19.5
+LONGEST_SORTED = 4096
 # The least mean position of a measure in the first panel, as a share of the panel.
 LEAST_SPREAD = 1e-4
 # In digits, for the constants in front of a contour's geometric convergence.
@@ -45,6 +47,15 @@ class Resolution(NamedTuple):
 
     reach: float  # it must integrate e^(−2λu) for u up to this
     digits: float
+    # Modes may oscillate, by this many radians for each e-fold of decay, times √(λ/λ_max).
+    oscillation: float = 0.0
+    # If it is not 0, a list of atoms gets one Gauss rule of this size in place of its panels.
+    size: int = 0
+
+    @property
+    def finest_digits(self) -> float:
+        """The digits that would give a smooth function as many nodes as the top panel gets."""
+        return self.digits * (1 + self.oscillation / 4)
 
     @property
     def width(self) -> float:
@@ -73,24 +84,37 @@ class Atoms:
     def __init__(self, exact: Modes) -> None:
         self.exact = exact
         self.low, self.high = float(exact.nodes.min()), float(exact.nodes.max())
+        self._gauss_rules: dict[int, Modes] = {}
+
+    @functools.cached_property
+    def _sorted(self) -> Modes:
+        """Distinct atoms in their order. A long list is compressed, in one pass."""
+        nodes, weights, frozen = self.exact
+        if len(nodes) <= LONGEST_SORTED:
+            return Modes(*merge(nodes, weights), frozen)
+        return Modes(*compress(nodes, weights, self.low, 0.0, MASTER_ORDER), frozen)
 
     @functools.cached_property
     def master(self) -> Modes:
-        """The one pass over a long list. Coarser rules start from this."""
-        nodes, weights, frozen = self.exact
-        if len(nodes) <= 10_000:
-            nodes, weights = merge(nodes, weights)
-        if len(nodes) > MASTER_ORDER:
+        """What coarser rules start from."""
+        nodes, weights, frozen = self._sorted
+        if MASTER_ORDER < len(self.exact.nodes) <= LONGEST_SORTED:
             nodes, weights = compress(nodes, weights, self.low, 0.0, MASTER_ORDER)
         return Modes(nodes, weights, frozen)
 
     def modes(self, resolution: Resolution) -> Modes:
+        if size := resolution.size:
+            if size not in self._gauss_rules:
+                self._gauss_rules[size] = self._gauss_rule(size)
+            return self._gauss_rules[size]
         order = math.ceil(resolution.digits / DIGITS_PER_NODE) + 1
-        source = self.master if order <= MASTER_ORDER else self.exact
+        source = self.master if resolution.finest_digits <= MASTER_DIGITS else self.exact
         if len(source.nodes) <= order:
             return source
         width = self._first_width(resolution)
-        nodes, weights = compress(source.nodes, source.weights, self.low, width, order)
+        # Interpolation needs a node for every two radians that pass before the digits have decayed.
+        crowding = resolution.oscillation * resolution.digits * math.log(10) / 2 / self.high**0.5
+        nodes, weights = compress(source.nodes, source.weights, self.low, width, order, crowding)
         if width <= self.low:
             return Modes(nodes, weights, source.frozen)
         # The first panel does not resolve 1/λ. The mass that it misses is too near 0 to move.
@@ -99,6 +123,21 @@ class Atoms:
             1 / nodes[now]
         )
         return Modes(nodes, weights, source.frozen + missed)
+
+    def _gauss_rule(self, size: int) -> Modes:
+        """Gauss's rule in λ^(1/4), which serves a few decades of λ with very few nodes.
+
+        The top eigenvalue keeps its own node, since it is the first to become unstable.
+        """
+        nodes, weights, frozen = source = self._sorted
+        if len(nodes) <= size:
+            return source
+        masses, last = weights / nodes, np.array([len(nodes) - 1])
+        # A compressed list may have a few negative weights.
+        masses = np.vstack([np.abs(masses[EIGEN]), masses])
+        roots, masses = gauss_rules(nodes**0.25, masses, 0 * last, last, size - 1, size)
+        weights = np.column_stack([masses[1:] * roots**4, weights[:, -1]])
+        return Modes(np.append(roots**4, nodes[-1]), weights, frozen)
 
     def _first_width(self, resolution: Resolution) -> float:
         """A power of 2. Interpolation would drown the moments of mass piled at one end of it."""

@@ -126,7 +126,7 @@ class RandomFeatures(Instance):
         low, high = self._edges()
         # With v = d the spectrum reaches 0, so the longest time decides how far down to look.
         depth = NEAREST_TO_EDGE * low or _rounded_down(min(resolution.width, high) / 16)
-        key = shared_digits(resolution.digits), depth
+        key = shared_digits(resolution.finest_digits), depth
         if key not in self._real_rules:
             self._real_rules[key] = self._real_rule(*key)
         return self._all_measures(self._real_rules[key].modes(resolution))

@@ -83,12 +83,18 @@ class ScalingLaw(FixedInstance):
         return self._atoms_of(*self._master_terms)
 
     def _modes(self, delta: float, resolution: Resolution) -> Modes:
-        if resolution.digits <= MASTER_DIGITS:
+        if resolution.finest_digits <= MASTER_DIGITS:
             return super()._modes(delta, resolution)
-        return self._atoms_of(*self._terms(shared_digits(resolution.digits))).modes(resolution)
+        terms = self._terms(shared_digits(resolution.finest_digits))
+        return self._atoms_of(*terms).modes(resolution)
 
     def _coordinate_modes(self, resolution: Resolution) -> Modes:
-        return self._atoms_of(*self._terms(resolution.digits)).exact
+        if not (resolution.size and self.eigenvalue_exponent):
+            return self._atoms_of(*self._terms(resolution.finest_digits)).exact
+        # Interpolated weights could be negative, but X* is a smooth function of λ.
+        nodes, (eigen, *_), _ = self._atoms(0.0).modes(resolution)
+        j, counts = nodes ** (-1 / self.eigenvalue_exponent), eigen / nodes * self.dimension
+        return self._atoms_of(j, counts, counts * j ** (-2 * self.target_exponent)).exact
 
     def _finite(self) -> Finite:
         d = self.dimension

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from highline.algorithms.updates.base import factor_among
-from highline.algorithms.updates.compiled import stack_of
+from highline.algorithms.updates.base import factor_among, stack_of
 from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
 from highline.problem.finite import Dense, Finite

@@ -7,8 +7,7 @@ import numpy as np
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.compiled import quantities_read
 from highline.algorithms.rules.timetable import Timetable
-from highline.algorithms.updates.base import Update, factor_among
-from highline.algorithms.updates.compiled import Stack, stack_of
+from highline.algorithms.updates.base import Stack, Update, factor_among, stack_of
 from highline.base import limits
 from highline.base.arrays import Floats, Integers
 from highline.base.parallel import core_count

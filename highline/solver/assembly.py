@@ -1,251 +1,310 @@
-"""From a request and its quadratures to the system that the stepper solves."""
+"""From a request and a quadrature to the system that is solved."""
 
+import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.compiled import QUANTITY_COUNT
-from highline.algorithms.updates.base import Coefficients, Gains, factor_among
-from highline.algorithms.updates.compiled import compile_chain
-from highline.base import limits
-from highline.base.arrays import Floats
-from highline.jit.callbacks import Line
+from highline.algorithms.updates.base import (
+    Gains,
+    Vector,
+    coefficients_for,
+    factor_among,
+    stack_of,
+    stack_of_groups,
+)
+from highline.algorithms.updates.compiled import Chain, compile_chain
+from highline.base.arrays import Array, Floats, Integers
 from highline.models.compiled import CompiledLoss
 from highline.models.preparation import EXCESS_FLOOR
-from highline.numerics.ode.control import Tolerances
-from highline.numerics.ode.system import Shape, Work, allocate, bytes_needed
-from highline.problem.modes import EIGEN, SIGNAL
-from highline.solver.equations import PROBES, Constants, Equations, Places
-from highline.solver.moments import ABOUT_REFERENCE, ABOUT_START, Layout, NodeGains, planes_of
-from highline.solver.quadratures import SUM, Quadratures, Readout, Sums, reported_readouts
+from highline.numerics.ode.system import Shape
+from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes
+from highline.solver.callbacks import Callback
+from highline.solver.equations import (
+    PROBES,
+    TERM,
+    Coordinatewise,
+    Equations,
+    Record,
+    Steering,
+    Vectors,
+)
+from highline.solver.moments import as_columns, moments_on
+from highline.solver.quadratures import frozen_distance, readouts
+from highline.solver.quantities import Facts
 from highline.solver.request import LEAST_SEEN, Request
 
-# Shares of rtol for a step. A jump that a schedule does not list can hide from the error estimate.
-SCHEDULE_SHARE = 0.03
-# A step that is cut short at a kink ends on its dense output, whose error then stays. So, to a
-# lesser degree, does a stride over real steps.
-KINK_SHARE, DECAY_KINK_SHARE = 0.05, 5e-4
-STRIDE_SHARE, DECAY_STRIDE_SHARE = 0.1, 5e-3
-# With an update, such as an average, the dense output can pass its error estimate by a little.
-UPDATE_SHARE = 0.3
-# An oscillation that lasts for many steps adds up their errors.
-RINGING_SHARE = 0.1
-# With a coordinate-wise update, the risk can collapse or burst up, which amplifies all errors.
-BURST_SHARE = 1e-3
-# A factor's averages may come from a spline, whose knots hide from the error estimate.
-SPLINE_SHARE = 0.03
 KEPT_FACTORS = 16  # of a schedule
 # In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
 # their mean square is this many times its plain value.
 KURTOSIS = 3.0
+# If Y has a share q of X, storing it in place of X costs a relative error well below this over q⁴.
+ROUNDING = 4e-15
+# The functions q(λ) of the sums are λ, λ², 1, and then the statistics.
+BY_RISK, BY_GRADIENT, BY_DISTANCE = range(3)
+
+Groups = tuple[tuple[Vector, ...], ...]
+
+_NONE = np.zeros(0)
+_NO_GAINS = Coordinatewise(
+    Chain(np.zeros(0, np.int64), _NONE, np.zeros((0, 1))), _NONE, _NONE, 0.0, _NONE, _NONE
+)
 
 
-class SumTable:
-    """Collects the sums E (leftᵀu)ᵀ·q(K)·(rightᵀu) that a solve needs, each of them once."""
+class Layout(NamedTuple):
+    """What a system's form settles, whatever its nodes and its numbers."""
 
-    def __init__(self, layout: Layout, rules: Quadratures, scaled: Floats) -> None:
-        self._layout, self._rules, self._scaled = layout, rules, scaled
-        self._constants = layout.allocate(rules).rows[layout.size :]
-        self._fine = (
-            np.resize(np.arange(len(rules.nodes)) < rules.fine_count, self._constants.shape[1])
-            * 1.0
-        )
-        self._places: dict[Any, int] = {}
-        self._rows: list[Floats] = []
-        self._terms: list[tuple[float, ...]] = []
+    query: Floats  # q, for the vectors that are stored
+    vectors: Vectors
+    # Each sum is E (leftᵀu)ᵀ·q(K)·(rightᵀu), for some two combinations of the vectors and X*.
+    products: Floats  # (sums, entries): its weights on the upper triangle of Z
+    functions: Integers  # which q it has
+    powers: Floats
+    floors: Floats  # over E x*²
+    frozen: Floats  # 1 if the part of X − X* that never moves adds to it
+    places: Integers
+    outputs: Integers
+    inputs: list[int]
 
-    def add(
+
+class Assembly:
+    """A request's system, on any quadrature."""
+
+    def __init__(self, request: Request, loss: CompiledLoss) -> None:
+        self.request, self.loss, updates = request, loss, request.training.updates
+        self._reads = set(request.reads)
+        # A real step's squared gradient has a part from the mean gradient.
+        is_long = factor_among(updates) or self._reads & {"squared_gradient", "squared_sample"}
+        if (request.step_time and is_long) or self._pools_gradient:
+            self._reads.add("squared_risk_gradient")
+        self._groups = tuple(update._vectors() for update in updates)
+        if "squared_travel" in self._reads:  # It needs a vector for each one that Y has a share of.
+            self._groups += ((Vector(),) * np.count_nonzero(stack_of(updates).query),)
+        self._stack = stack = stack_of_groups(self._groups)
+        self._has_gains = not all(update._isotropic for update in updates)
+        self._homogeneous = all(update._homogeneous for update in updates)
+        self._updates = compile_chain(updates, stack, "_matrices", coefficients_for(stack))
+
+    @property
+    def _pools_gradient(self) -> bool:
+        """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
+        request = self.request
+        return bool(request.step_time and request.remembers and not request.by_coordinate)
+
+    def layout(self, reference: float) -> Layout:
+        # Y = qᵀz can be far smaller than the vectors that it mixes, and its moments would cancel in
+        # theirs. So Y is stored in place of X, unless it has too little of X to give that back.
+        share, general = self._stack.query[0], not self.loss.least_squares
+        stores_query = bool(share < 1 and self.request.rtol * share**4 > ROUNDING)
+        form = self._groups, stores_query, frozenset(self._reads), general
+        return _layout(*form, reference, len(self.request.statistics))
+
+    def start(self, modes: Modes) -> Floats:
+        """All the unknowns. At first, each position is X₀ and every other vector is 0."""
+        rule, mixing = self.request.rule, _first_moments(self._groups)
+        memory = np.zeros(len(modes.nodes) * self.request.remembers + 1)
+        moments = as_columns(mixing @ modes.weights).ravel()
+        return np.concatenate([moments, memory, rule.start[: rule.memory_size]])
+
+    def recentre(self, y: Floats, modes: Modes) -> None:
+        """Turn the moments about 0 in `y` into moments about X*."""
+        k, signal = len(self._stack.start), as_columns(modes.weights[SIGNAL])
+        upper, shift = np.triu_indices(k + 1), np.eye(k + 1)
+        shift[:k, k], moments = -self._stack.start, y[: (len(upper[0]) - 1) * len(signal)]
+        z = np.empty((k + 1, k + 1, len(signal)))
+        z[upper] = z[upper[::-1]] = np.append(moments, signal).reshape(-1, len(signal))
+        moments[:] = np.einsum("ac,bd,cdj->abj", shift, shift, z)[upper][:-1].ravel()
+
+    def system(
         self,
-        readout: Readout,
-        left: Floats,
-        right: Floats,
-        family: int = ABOUT_REFERENCE,
-        floor: float = 0.0,
-    ) -> int:
-        """Return the sum's place. Unless it is a square, it may pass through 0."""
-        weights = self._layout.weights_of(left, right, family)
-        if (key := (id(readout), weights.tobytes())) not in self._places:
-            size, row = self._layout.size, planes_of(np.conj(readout.row))
-            fixed = row * (weights[size:] @ self._constants)
-            offsets = np.array([fixed @ self._fine, fixed @ (1 - self._fine)])
-            offsets += readout.offsets(self._rules) if family == ABOUT_REFERENCE else 0.0
-            power = sum(float(side @ self._scaled > 0) for side in (left, right)) * (
-                family == ABOUT_REFERENCE
-            )
-            slack = readout.slack if left is right else 1.0
-            self._places[key] = len(self._rows)
-            self._rows.append(np.outer(weights[:size], row).ravel())
-            self._terms.append((power, *offsets, slack, floor))
-        return self._places[key]
+        modes: Modes,
+        reference: float,
+        step_tolerance: float,
+        callbacks: tuple[Callback, Callback],
+        record: Record,
+        states: Array,
+    ) -> tuple[Equations, Shape]:
+        """The `callbacks` are to a factor's averages and to the schedule."""
+        request, loss, layout = self.request, self.loss, self.layout(reference)
+        training, rule, h, (nodes, weights, _) = (
+            request.training,
+            request.rule,
+            request.step_time,
+            modes,
+        )
+        totals, gradients = weights.sum(axis=1).real.tolist(), (weights @ nodes).real.tolist()
+        facts = Facts(
+            mean=totals[EIGEN],
+            mean_square=gradients[EIGEN],
+            batch_size=float(training.batch_size),
+            step_time=h,
+            signal=loss.b22,
+            signal_gradient=gradients[SIGNAL],
+            reference=reference,
+        )
+        steering, vectors = Steering(0.0, 1.0, 0.0), layout.vectors
+        if (variance := totals[ERROR]) > 0 and reference and self._homogeneous:
+            # No decay outpaces the slowest mode's by much, so the stored risk stays of order 1.
+            speed = 2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0]
+            steering = Steering(speed, variance, min(math.log(LEAST_SEEN / variance), 0.0))
+        if self._homogeneous:
+            vectors = vectors._replace(positions=0 * vectors.positions)
 
-    def sums(self, remembers: bool) -> Sums:
-        """An update's memory gets a sum that nothing reads, so that steps control its error too."""
-        rules, rows, terms = self._rules, np.array(self._rows), self._terms
-        if remembers:
-            rows = np.pad(rows, ((0, 1), (0, len(rules.nodes))))
-            rows[-1, -len(rules.nodes) :], terms = rules.weights[EIGEN], [*terms, (0, 0, 0, 0, 0)]
-        fine = np.tile(self._fine, self._layout.size + remembers)
-        return Sums(rows, np.array(terms, SUM), fine, int(rules.fine_count < len(rules.nodes)))
+        shape, terms = self._sums(layout, modes, reference, bool(steering.speed))
+        gained = np.zeros(len(layout.query), bool)
+        gained[0] = gained[vectors.travel] = self._has_gains
+        sources, size = nodes * weights[EIGEN], len(gained) + 1
+        factor = factor_among(training.updates)
+        equations = Equations(
+            moments=moments_on(nodes, sources, weights[SIGNAL:], layout.query, size, gained),
+            vectors=vectors,
+            facts=facts,
+            dimension=float((h and training.problem.dimension) or 1),
+            steering=steering,
+            terms=terms,
+            places=layout.places,
+            rule=rule,
+            loss=loss,
+            excess_floor=EXCESS_FLOOR / request.rtol,
+            step_tolerance=step_tolerance,
+            updates=self._updates,
+            coefficients=coefficients_for(self._stack, self._has_gains),
+            coordinatewise=self._coordinatewise(modes) if self._has_gains else _NO_GAINS,
+            response=callbacks[0],
+            reports_factor=bool(factor and factor._is_rate),
+            schedule=callbacks[1],
+            factors=np.full((2, KEPT_FACTORS), np.nan),
+            record=record._replace(outputs=layout.outputs),
+            now=np.zeros(QUANTITY_COUNT),
+            ahead=rule.start.copy(),
+            states=states,
+        )
+        return equations, shape
+
+    def _sums(
+        self, layout: Layout, modes: Modes, reference: float, steered: bool
+    ) -> tuple[Shape, Array]:
+        request, count, frozen = self.request, len(modes.nodes), frozen_distance(modes, reference)
+        functions, at_zero = readouts(request, modes.nodes, bool(frozen))
+        rows, products = functions[layout.functions], layout.products
+        sums = (products[:, :-1, None] * as_columns(rows.conj())[:, None]).reshape(len(rows), -1)
+        terms, linear = np.zeros(len(sums) + request.remembers, TERM), sums.shape[1] // count
+        offsets = products[:, -1] * (rows @ modes.weights[SIGNAL]).real
+        if frozen:
+            shares = layout.frozen * at_zero[layout.functions]
+            offsets[shares != 0] += frozen * shares[shares != 0]
+        own = terms[: len(sums)]
+        own["power"], own["offset"], own["floor"] = (
+            layout.powers,
+            offsets,
+            layout.floors * self.loss.b22,
+        )
+        if request.remembers:  # A sum that nothing reads, so that steps control the memory's error.
+            sums = np.pad(sums, ((0, 1), (0, count)))
+            sums[-1, -count:] = modes.weights[EIGEN]
+        scalars = 1 + request.rule.memory_size
+        shape = Shape(
+            block_size=linear + request.remembers,
+            blocks=count,
+            scalars=scalars,
+            probes=PROBES,
+            sums=sums,
+            inputs=np.array(
+                [*layout.inputs, *range(len(sums) + (not steered), len(sums) + scalars)]
+            ),
+            nonlinear=np.arange(linear + request.remembers) >= linear,
+            cancelling=request.dephases,
+        )
+        return shape, terms
+
+    def _coordinatewise(self, modes: Modes) -> Coordinatewise:
+        request, nodes, eigen = self.request, modes.nodes, modes.weights[EIGEN].copy()
+        setting, h, shares = request.setting, request.step_time, _NONE
+        diagonal = nodes.copy() if setting.diagonal is None else np.full(len(nodes), setting.mean)
+        if request.by_coordinate:
+            # The first node is the null space's, whose weight was left out since it gets no noise.
+            eigen[0] += nodes[0] * request.training.problem.spectrum._atom_at_zero()
+            shares = np.divide(1 / h, eigen, out=np.zeros(len(nodes)), where=eigen > 0)
+        pooling = KURTOSIS * h / setting.mean * self._pools_gradient
+        squares, change = np.zeros(len(nodes)), np.zeros(len(nodes) * request.remembers)
+        arrays = Gains(*[squares] * len(Gains._fields))
+        updates = compile_chain(request.training.updates, self._stack, "_gains", arrays)
+        return Coordinatewise(updates, diagonal, shares, pooling, squares, change)
 
 
-def assemble(
-    request: Request,
-    layout: Layout,
-    rules: Quadratures,
-    loss: CompiledLoss,
-    start: Floats,
-    states: Any,
-    observed: Floats,
-    lines: tuple[Line, Line],
-    allowed_gap: float,
-) -> tuple[Equations, Work]:
-    """`start` has all the unknowns. The `lines` are to the schedule and to a factor's averages."""
-    training, stack, rule, k = request.training, layout.stack, request.rule, layout.vectors
-    updates, nodes, count = training.updates, rules.nodes, rules.fine_count
-    # An average that the gradient does not depend on may fall far more slowly than X.
-    unscaled = stack.reported if stack.query[stack.reported] == 0 else -1
-    table = SumTable(layout, rules, np.append(np.arange(k) != unscaled, [0, 0]))
-    places, outputs, inputs = _choose_sums(request, layout, rules, loss, table)
-    sums = table.sums(request.remembers)
+@functools.cache
+def _first_moments(groups: Groups) -> Floats:
+    """Each moving entry of Z at t = 0, as weights on the four measures."""
+    k = len(start := stack_of_groups(groups).start)
+    z = np.zeros((k + 1, k + 1, 4))
+    z[:k, :k, ERROR], z[:k, k, CROSS] = np.outer(start, start), start
+    return z[np.triu_indices(k + 1)][:-1]
 
-    variance = float(sums.rows[places.variance] * sums.fine @ start[: sums.rows.shape[1]])
-    steered = variance > 0 and rules.reference and all(u._homogeneous for u in updates)
-    # No decay outpaces the slowest mode's by much, so the stored risk settles near its start.
-    steering = (
-        2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0] if steered else 0.0
+
+@functools.lru_cache(maxsize=256)
+def _layout(
+    groups: Groups,
+    stores_query: bool,
+    reads: frozenset[str],
+    general: bool,
+    reference: float,
+    statistics: int,
+) -> Layout:
+    stack = stack_of_groups(groups)
+    k = len(stack.start)
+    unit, upper, travel = (
+        np.eye(k + 1),
+        np.triu_indices(k + 1),
+        (k - 1) * ("squared_travel" in reads),
     )
-    tolerances = _tolerances(request, steering > 0)
-    eigen, factor = rules.weights[EIGEN, :count], factor_among(updates)
-    pooling = 0.0
-    if _pools_gradient(request):
-        pooling = KURTOSIS / float(eigen.sum()) / (training.problem.dimension or math.inf)
-    constants = Constants(
-        mean=float(eigen.sum().real),
-        mean_square=float((eigen @ nodes[:count]).real),
-        signal_gradient=float((rules.weights[SIGNAL, :count] @ nodes[:count]).real),
-        batch_size=float(training.batch_size),
-        dimension=float(training.problem.dimension or 0) if request.step_time else 0.0,
-        reference=rules.reference,
-        steering=steering,
-        first_variance=variance,
-        least_log_scale=min(math.log(LEAST_SEEN / variance), 0.0) if steering else 0.0,
-        unscaled=unscaled,
-        excess_floor=EXCESS_FLOOR / request.rtol,
-        step_tolerance=tolerances.step,
-        allowed_gap=allowed_gap,
-        pooling=pooling,
-        reports_factor=bool(factor and factor._is_rate),
+    query, star, shown = (
+        unit[0] if stores_query else np.append(stack.query, 0),
+        unit[k],
+        unit[stack.reported],
     )
+    error, reported = (side + (reference - 1) * star for side in (query, shown))
+    # Y − X₀ does not fall. An average that the gradient does not depend on may fall slowly.
+    scaled = np.arange(k + 1) < (travel or k)
+    scaled[stack.reported] = stack.query[stack.reported] != 0
+    average = stack.reported * int(scaled[stack.reported])
+    sums: dict[tuple[float, ...], int] = {}
 
-    size = layout.size * (1 + request.contour)
-    block_size = size + request.remembers
-    first_scalar = len(sums.rows)
-    inputs += range(first_scalar + (not steering), first_scalar + 1 + rule.memory_size)
-    shape = Shape(
-        block_size=block_size,
-        blocks=len(nodes),
-        scalars=1 + rule.memory_size,
-        probes=PROBES,
-        sums=sums.rows * sums.fine,
-        inputs=np.array(inputs),
-        nonlinear=np.arange(block_size) >= size,
-        cancelling=any(update._dephases for update in updates),
-    )
-    limits.require_memory(bytes_needed(shape), f"a solve on {len(nodes)} nodes")
+    def place(function: int, left: Floats, right: Floats, floor: bool = False) -> int:
+        product = np.outer(left, right)
+        product += product.T - np.diag(product.diagonal())
+        power = sum(bool(side @ scaled) for side in (left, right))
+        frozen = function >= BY_DISTANCE and not left[travel] * travel
+        return sums.setdefault((function, power, floor, frozen, *product[upper]), len(sums))
 
-    moments = layout.allocate(rules, _node_gains(request, rules))
-    slopes = np.zeros((moments.kicks.shape[1], k + 1))
-    coefficients = Coefficients(slopes, np.zeros(k + 1), np.append(stack.query, 0.0))
-    equations = Equations(
-        moments,
-        sums,
-        places,
+    gradient = "squared_risk_gradient" in reads
+    places = [
+        place(BY_RISK, query, query),
+        place(BY_RISK, query, star) if general else -1,
+        place(BY_GRADIENT, query, query) if gradient else -1,
+        place(BY_GRADIENT, query, star) if gradient and general else -1,
+        place(BY_DISTANCE, error, error) if "squared_distance" in reads else -1,
+        place(BY_DISTANCE, unit[travel], unit[travel]) if travel else -1,
+        place(BY_RISK, shown, shown),
+        # On least squares, the cross sum enters only the covariance, which is as accurate as E x*².
+        place(BY_RISK, shown, star, floor=not general),
+    ]
+    inputs = sorted(set(places if general else places[:-2]) - {-1})
+    outputs = [place(BY_RISK, reported, reported)]
+    outputs.append(places[-1] if reference else place(BY_RISK, reported, star, floor=True))
+    outputs += [place(BY_DISTANCE + i, reported, reported) for i in range(1 + statistics)]
+    table = np.array(list(sums), float)
+    powers, floors, frozen = table[:, 1:4].T
+    return Layout(
+        query[:k].copy(),
+        Vectors(reference * stack.start, scaled[:k], stores_query, travel, average),
+        table[:, 4:],
+        table[:, 0].astype(int),
+        powers,
+        floors,
+        frozen,
+        np.array(places),
         np.array(outputs),
-        constants,
-        rule,
-        loss,
-        compile_chain(updates, stack, "_matrices", coefficients),
-        coefficients,
-        stack.start,
-        layout.query,
-        compile_chain(updates, stack, "_gains", Gains(*np.zeros((len(Gains._fields), 1)))),
-        *lines,
-        factors=np.full((2, KEPT_FACTORS), np.nan),
-        now=np.zeros(QUANTITY_COUNT),
-        observed=observed,
-        ahead=rule.start.copy(),
-        states=states,
+        inputs,
     )
-    return equations, allocate(shape, start, tolerances, bool(request.step_time))
-
-
-def _pools_gradient(request: Request) -> bool:
-    """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
-    return request.remembers and request.setting.diagonal is not None
-
-
-def _node_gains(request: Request, rules: Quadratures) -> NodeGains | None:
-    if all(update._isotropic for update in request.training.updates):
-        return None
-    setting, nodes, eigen = request.setting, rules.nodes, rules.weights[EIGEN].copy()
-    diagonal = nodes.copy() if setting.diagonal is None else np.full(len(nodes), setting.mean)
-    shares = np.zeros(len(nodes))
-    if request.by_coordinate:
-        # The first node is the null space's, whose weight was left out since it gets no noise.
-        eigen[0] += nodes[0] * request.training.problem.spectrum._atom_at_zero()
-        np.divide(1 / (setting.dimension or 1), eigen, out=shares, where=eigen > 0)
-    squares, gain, noise = np.zeros((3, len(nodes)))
-    return NodeGains(diagonal, shares, squares, gain, noise, len(nodes) * request.remembers)
-
-
-def _choose_sums(
-    request: Request, layout: Layout, rules: Quadratures, loss: CompiledLoss, table: SumTable
-) -> tuple[Places, list[int], list[int]]:
-    """Add the sums. Return their places, those of the results, and those of the inputs."""
-    k, reads, general = layout.vectors, request.reads, not loss.least_squares
-    risk, gradient = Readout(np.ones_like(rules.nodes)), Readout(rules.nodes)
-    distance, *statistics = reported_readouts(request, rules)
-    unit = np.eye(k + 2)
-    query, star = np.append(layout.query, [0.0, 0.0]), unit[k]
-    shown = unit[layout.stack.reported]
-    error, reported = (side + (rules.reference - 1) * star for side in (query, shown))
-    # A real step's squared gradient has a part from the mean gradient.
-    sizes = {"squared_gradient", "squared_sample"} if request.step_time else set()
-    if factor_among(request.training.updates):
-        reads = reads | sizes
-    reads_gradient = bool(reads & {"squared_risk_gradient", *sizes}) or _pools_gradient(request)
-
-    coupled = {
-        "variance": table.add(risk, query, query),
-        "cross": table.add(risk, query, star) if general else -1,
-        "gradient": table.add(gradient, query, query) if reads_gradient else -1,
-        "cross_gradient": table.add(gradient, query, star) if reads_gradient and general else -1,
-        "distance": table.add(distance, error, error) if "squared_distance" in reads else -1,
-        "travel": table.add(distance, query, query, ABOUT_START)
-        if "squared_travel" in reads
-        else -1,
-    }
-    # On least squares, the cross sum enters only the covariance, which is as accurate as E x*².
-    floor = loss.b22 * (not general)
-    for_excess = table.add(risk, shown, shown), table.add(risk, shown, star, floor=floor)
-    inputs = sorted({*coupled.values(), *(for_excess if general else ())} - {-1})
-    places = Places(**coupled, reported_variance=for_excess[0], reported_cross=for_excess[1])
-    outputs = [table.add(risk, reported, reported), table.add(risk, reported, star, floor=loss.b22)]
-    outputs += [table.add(readout, reported, reported) for readout in (distance, *statistics)]
-    return places, outputs, inputs
-
-
-def _tolerances(request: Request, decays: bool) -> Tolerances:
-    training = request.training
-    shares = (
-        (SCHEDULE_SHARE, training.timetable),
-        (DECAY_KINK_SHARE if decays else KINK_SHARE, request.rule.watch),
-        (DECAY_STRIDE_SHARE if decays else STRIDE_SHARE, request.step_time),
-        (UPDATE_SHARE, training.updates),
-        (RINGING_SHARE, any(update._rings for update in training.updates)),
-        (BURST_SHARE, not all(update._isotropic for update in training.updates)),
-        (SPLINE_SHARE, factor_among(training.updates)),
-    )
-    applying = [share for share, applies in shares if applies]
-    return request.tolerances(decays, min(applying, default=1.0))

@@ -12,21 +12,15 @@ import numpy as np
 from highline.problem.finite import Dense
 from highline.solver.request import Request
 
-# A diagonal whose entries are this close counts as constant.
-EVEN = 1e-6
-
 
 def needs_rescaling(request: Request) -> bool:
-    """Whether an update acts on the coordinates of a dense K whose diagonal is not constant."""
-    training = request.training
-    diagonal = request.setting.diagonal if training.updates else None
-    if diagonal is None or diagonal.min() >= (1 - EVEN) * diagonal.max():
+    updates = request.training.updates
+    if not (updates and request.setting.is_uneven):
         return False
-    *earlier, last = training.updates
-    if not (last._keeps_shape and all(update._homogeneous for update in earlier)):
+    if not all(update._homogeneous for update in updates[:-1]):
         raise ValueError(
-            f"no equations are known for {training.rule!r} on a dense covariance with an uneven "
-            "diagonal, with coupled weight decay or with a denominator that starts above 0"
+            f"no equations are known for {request.training.rule!r} on a dense covariance with an "
+            "uneven diagonal, since its weight decay is coupled"
         )
     return True
 

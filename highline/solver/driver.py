@@ -1,171 +1,254 @@
-"""The Python side of the general path: it runs the kernel in slices, and reads how it ended."""
+"""The Python side of the general path: one solve, which is run a slice at a time."""
 
+import bisect
+import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.base import Quantities
-from highline.algorithms.rules.compiled import invalid_rate
-from highline.algorithms.updates.compiled import stack_of
+from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
 from highline.base import limits
 from highline.base.errors import SolverError
-from highline.jit.callbacks import Callback
-from highline.models.compiled import CompiledLoss
-from highline.numerics.ode.control import CLOCK
-from highline.numerics.ode.system import Work
-from highline.solver import equations, factors
-from highline.solver.assembly import assemble
-from highline.solver.equations import PROBES, STATE, Equations
-from highline.solver.integration import advance
-from highline.solver.moments import Layout
-from highline.solver.quadratures import Quadratures
-from highline.solver.request import (
-    DIVERGED,
-    LEFT_ORIGIN,
-    RUNNING,
-    STALLED,
-    STATISTICS,
-    UNCONFIRMED,
-    Request,
-    Solution,
-)
+from highline.numerics.ode.control import CLOCK, Tolerances
+from highline.numerics.ode.system import Work, allocate, bytes_needed
+from highline.numerics.ode.tableau import SHORTEST_STRIDE
+from highline.problem.modes import Modes
+from highline.solver import factors
+from highline.solver.assembly import Assembly
+from highline.solver.callbacks import Server
+from highline.solver.equations import STATE, Record
+from highline.solver.integration import collocate, iterate
+from highline.solver.quadratures import recentred
+from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, STATISTICS, Solution
 
 MOST_ATTEMPTS = 200_000
-SLICE_SECONDS = 0.1
-SECONDS_PER_UNKNOWN = 3e-7  # and attempt
-# A schedule is sampled at least this many steps' worth, so that a long step cannot skip a feature.
-LEAST_SCHEDULE_STEPS = 25
+# Slices start short, so that two solves which disagree are soon stopped, and grow to the second.
+FIRST_SLICE_SECONDS, SLICE_SECONDS = 0.005, 0.1
+# Rough costs for each unknown, which size the first slice: of a real step, and of an attempt.
+STEP_SECONDS, ATTEMPT_SECONDS = 1e-9, 3e-7
+# Strides take about as long to get going as this many real steps, times the unknowns.
+PLAIN_WORK = 2e6
+# A stride costs this many real steps, unless the loss's averages are most of a step.
+STRIDE_COST = 512
+# After this long, the time that a map will need is estimated.
+PATIENCE_SECONDS = 10.0
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
 BLOWN_UP_LOG_RISK = math.log(1e250)
 BLOWN_UP_SLOPE = 1e9
 
 
-def integrate(
-    request: Request,
-    rules: Quadratures,
-    loss: CompiledLoss,
-    allowed_gap: float,
-    report: Callable[[float], None],
-    longest_share: float = 0.0,
-) -> Solution:
-    """Solve to the last time. `report` is told each time reached.
+class Accuracy(NamedTuple):
+    """How one solve steps."""
 
-    A `longest_share` keeps each step within that share of the time so far.
+    tolerance: float  # of a step's dense output
+    longest_share: float = 0.0  # If it is not 0, each step is within this share of the time so far.
+
+
+class Solve:
+    """The equations on one quadrature, at one accuracy.
+
+    Attributes:
+        has_collocated: Whether it has any error beyond those of its nodes and of rounding.
     """
-    training, times, averages = request.training, request.times, factors.averages_for(request, loss)
-    layout = Layout(stack_of(training.updates), "squared_travel" in request.reads, request.rtol)
-    moments, memory = layout.start(rules), np.zeros(len(rules.nodes) * request.remembers)
-    start = np.concatenate([moments, memory, [0.0], request.rule.start[: request.rule.memory_size]])
-    table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
-    width = len(Quantities._fields) + request.rule.memory_size
-    observed = np.full((len(times) * request.observes, width), np.nan)
-    clocks, states = np.zeros(1, CLOCK), np.zeros(1, STATE)
-    clock, state, timetable = clocks[0], states[0], training.timetable
-    schedule = Callback((lambda t: [timetable.at(t)]) if timetable else None, 1)
-    response = Callback(averages, len(factors.Query._fields))
-    clock["is_map"] = bool(request.step_time)
-    clock["longest"] = times[-1] / LEAST_SCHEDULE_STEPS if training.timetable else math.inf
-    clock["longest_share"] = longest_share
-    if not request.step_time:
-        state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
 
-    def build() -> tuple[Equations, Work]:
-        lines = schedule.line, response.line
-        return assemble(request, layout, rules, loss, start, states, observed, lines, allowed_gap)
+    def __init__(
+        self,
+        assembly: Assembly,
+        modes: Modes,
+        reference: float,
+        accuracy: Accuracy,
+        response: Callable[..., Sequence[float]] | None = None,
+        keeps_unknowns: bool = False,
+    ) -> None:
+        self._assembly, self.modes, self.accuracy = assembly, modes, accuracy
+        self._request = request = assembly.request
+        times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
+        self.table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
+        seen = len(times) * request.observes, QUANTITY_COUNT + request.rule.memory_size
+        unknowns = np.tile(self._y, (len(times) * keeps_unknowns, 1))
+        self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan), unknowns)
+        self._servers = (
+            Server(response, len(factors.Query._fields)),
+            Server((lambda t: [timetable.at(t)]) if timetable else None, 1),
+        )
+        self._clocks, self._states = np.zeros(1, CLOCK), np.zeros(1, STATE)
+        self._clock, self._state = clock, state = self._clocks[0], self._states[0]
+        clock["longest"], clock["longest_share"] = math.inf, accuracy.longest_share
+        state["share"], state["peak"] = -1.0, -math.inf
+        if not request.step_time:
+            state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
+        self._assemble(reference)
 
-    (system, work), stretches = build(), _stretches(request)
-    # Too few nodes make an oscillation's sum look rough, and the steps would chase that for ever.
-    most_attempts = 300 + 40 / longest_share**2 if longest_share else MOST_ATTEMPTS
-    most_attempts += 100 * len(stretches)
-    # One step with a schedule or a numerical average can be slow, so start those cautiously.
-    attempts = math.ceil(SLICE_SECONDS / (SECONDS_PER_UNKNOWN * (len(start) + 100)))
-    attempts = attempts if loss.least_squares and not (timetable or averages) else 1
-    started, unlimited = time.perf_counter(), request.step_time and not longest_share
-    while state["status"] == RUNNING and (clock["attempts"] < most_attempts or unlimited):
-        if clock["t"] == clock["stop"]:
-            clock["stop"], state["first"], state["last"] = stretches.pop()
-        before, tried = time.perf_counter(), clock["attempts"]
-        advance(system, work, clocks, times, table, attempts)
-        schedule.raise_failure()
-        response.raise_failure()
-        speed = (clock["attempts"] - tried + 1) / (time.perf_counter() - before + 1e-6)
-        attempts = max(min(int(speed * SLICE_SECONDS), 8 * attempts, 1000), 1)
-        report(request.time_of(clock["t"]))
-        if unlimited and clock["attempts"] > most_attempts:
-            seconds = (time.perf_counter() - started) * times[-1] / clock["t"]
-            limits.require_time(
-                seconds, f"taking {times[-1]:.3g} steps, which are too rough to skip,"
-            )
+        # One step with a numerical average can be slow, so start those cautiously.
+        is_cheap, size = assembly.loss.least_squares and not response, len(self._y) + 100
+        self._speeds = [
+            1 / (cost * size) if is_cheap else 1.0 for cost in (STEP_SECONDS, ATTEMPT_SECONDS)
+        ]
+        self._seconds, self._started = FIRST_SLICE_SECONDS, time.perf_counter()
+        self._plain_steps = self._plain_until = 0.0
+        if request.step_time:
+            clock["shortest_stride"] = STRIDE_COST if is_cheap else SHORTEST_STRIDE
+            self._plain_steps = max(PLAIN_WORK // size * is_cheap, 2 * clock["shortest_stride"])
+            self._plain_until = self._plain_steps
+        self.has_collocated = False
+        self.failure: Exception | None = None
+
+    @property
+    def running(self) -> bool:
+        return bool(self._state["status"] == RUNNING)
+
+    @property
+    def reached(self) -> float:
+        """In the units of the request's times."""
+        return float(self._clock["t"])
+
+    @property
+    def diverged_at(self) -> float:
+        return self.reached if self._state["status"] == DIVERGED else math.inf
+
+    @property
+    def attempts(self) -> int:
+        return int(self._clock["attempts"])
+
+    def advance(self) -> None:
+        """Go on for about a slice of time."""
+        t, end, state = self.reached, float(self._request.times[-1]), self._state
+        if self._request.step_time and state["share"] < 0 and t >= self._plain_until:
+            self._choose_kind_of_step(t, end)
+        is_plain = t < self._plain_until
+        count, before = math.ceil(self._seconds * self._speeds[not is_plain]), time.perf_counter()
+        if is_plain:
+            self._iterate(int(t), int(min(t + count, self._plain_until, end)))
+        else:
+            self._collocate(count, t, end)
+        for server in self._servers:
+            if server.errors:
+                raise server.errors[0]
+        # A slice that ended early seems fast, so the speed may only rise by degrees.
+        speed = count / (time.perf_counter() - before + 1e-6)
+        self._speeds[not is_plain] = min(speed, 4 * count / self._seconds, 1e7 if is_plain else 1e5)
+        self._seconds = min(1.5 * self._seconds, SLICE_SECONDS)
+        self._review(end)
+
+    def solution(self) -> Solution:
+        state, t, steps = (
+            self._state,
+            self._request.time_of(self.reached),
+            int(self._clock["steps"]),
+        )
+        variance, cross = state["widest"].tolist()
+        return Solution(
+            self.table,
+            int(state["status"]),
+            t,
+            steps,
+            (variance, cross),
+            observed=self.record.observed,
+        )
+
+    def _assemble(self, reference: float) -> None:
+        callbacks = self._servers[0].callback, self._servers[1].callback
+        self.system, self.shape = self._assembly.system(
+            self.modes, reference, self.accuracy.tolerance, callbacks, self.record, self._states
+        )
+        self._work: Work | None = None
+
+    @functools.cached_property
+    def _breaks(self) -> list[float]:
+        """In the units of the request's times."""
+        breaks, d = self._request.training.timetable.breaks, self.system.dimension
+        return (
+            [float(math.ceil(t * d * (1 - 1e-14))) for t in breaks]
+            if self._request.step_time
+            else breaks
+        )
+
+    def _next_stop(self, t: float, end: float) -> float:
+        place = bisect.bisect(self._breaks, t)
+        return min(self._breaks[place], end) if place < len(self._breaks) else end
+
+    def _choose_kind_of_step(self, t: float, end: float) -> None:
+        """Real steps go on one by one, unless a long stretch lies ahead and a stride may fit."""
+        clock, shortest = self._clock, float(self._clock["shortest_stride"])
+        if t > self._plain_until and clock["wanted_h"] < shortest:
+            # Strides are tried again later and later, so they waste only a share of the time.
+            self._plain_until = t + max(4 * shortest, t // 4)
+        else:
+            start = t
+            while start < end and self._next_stop(start, end) - start < self._least_stretch(start):
+                start = self._next_stop(start, end)
+            self._plain_until = start if start > t else self._plain_until
+        if t == self._plain_until:
+            clock["wanted_h"], self._plain_until = max(clock["wanted_h"], shortest), -1.0
+
+    def _least_stretch(self, t: float) -> float:
+        return float(self._clock["shortest_stride"] if self.has_collocated else self._plain_steps)
+
+    def _iterate(self, first: int, end: int) -> None:
+        steps = self._request.training.timetable.between(first, end)
+        scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
+        iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
+
+    def _collocate(self, turns: int, t: float, end: float) -> None:
+        clock, state, is_map = self._clock, self._state, bool(self._request.step_time)
+        if self._work is None:
+            limits.require_memory(bytes_needed(self.shape), f"a solve on {self.shape.blocks} nodes")
+            tolerances = Tolerances.of(self.accuracy.tolerance)
+            self._work = allocate(self.shape, self._y, tolerances, is_map)
+            self._y = self._work.y[: len(self._y)]
+        if t >= clock["stop"]:
+            stop = clock["stop"] = self._next_stop(t, end)
+            state["first"], state["last"] = t, stop
+            if not is_map and t in self._breaks:
+                state["first"] = math.nextafter(t, stop)
+            if not is_map and stop in self._breaks:
+                state["last"] = math.nextafter(stop, t)
+        self.has_collocated = True
+        collocate(self.system, self._work, self._clocks, turns)
+
+    def _review(self, end: float) -> None:
+        clock, state, share = self._clock, self._state, self.accuracy.longest_share
         if state["status"] == LEFT_ORIGIN:
-            moments, rest = np.split(work.y[: len(start)], [len(moments)])
-            start = np.append(layout.recentred(moments, rules), rest)
-            rules, state["status"], clock["last_h"] = rules.recentred(), RUNNING, 0.0
-            system, work = build()
+            self._assembly.recentre(self._y, self.modes)
+            self.modes, state["status"], clock["last_h"] = recentred(self.modes), RUNNING, 0.0
+            self._assemble(1.0)
+        elif state["status"] == STALLED:
+            if state["log_risk"] > BLOWN_UP_LOG_RISK or state["growth"] > BLOWN_UP_SLOPE:
+                state["status"] = DIVERGED
+            else:
+                self.failure = self._fault() or self._stalled("its step size vanished")
+        elif self.running and self.has_collocated and (share or not self._request.step_time):
+            # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
+            most = (300 + 40 / share**2 if share else MOST_ATTEMPTS) + 100 * len(self._breaks)
+            if self.attempts > most:
+                state["status"], self.failure = (
+                    STALLED,
+                    self._stalled(f"it took over {most:.0f} steps"),
+                )
+        elif self.running and (taken := time.perf_counter() - self._started) > PATIENCE_SECONDS:
+            work = f"taking {end:.3g} steps, which are too rough to skip,"
+            limits.require_time(taken * end / (self.reached or 1), work)
 
-    t, status, failure = request.time_of(clock["t"]), int(state["status"]), None
-    if status == STALLED and (
-        state["log_risk"] > BLOWN_UP_LOG_RISK or state["growth"] > BLOWN_UP_SLOPE
-    ):
-        status = DIVERGED
-    elif status == RUNNING and longest_share:
-        status = UNCONFIRMED
-    elif status in (RUNNING, STALLED):
-        failure = _fault(request, system, work) or _stalled(
-            request, system, work, t, status == STALLED
+    def _fault(self) -> ValueError | None:
+        """An error for the rule, if it answered sound quantities with an unsound value."""
+        now, state = Quantities(*self.system.now.tolist()), self._state
+        if not (math.isfinite(now.squared_slope + now.risk) and now.squared_slope >= 0):
+            return None
+        if 0 <= state["rate"] < math.inf and math.isfinite(state["drift"] + state["watched"]):
+            return None
+        return invalid_rate(self._request.training.rule, state["rate"], self.system.now)
+
+    def _stalled(self, cause: str) -> SolverError:
+        t, now = self._request.time_of(self.reached), Quantities(*self.system.now.tolist())
+        hint = self._request.training.rule._core()._limitation(now)
+        if not math.isfinite(self._state["risk"]):
+            hint = "the loss's Gaussian averages are not finite there, or need too many nodes"
+        return SolverError(
+            f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "
+            + (hint or "try a looser rtol or an earlier last time, or a smoother rule or schedule"),
+            t,
         )
-    widest = float(state["widest_variance"]), float(state["widest_cross"])
-    steps, gap = int(clock["steps"]), float(state["gap"])
-    return Solution(table, status, t, steps, gap, widest, failure, observed=observed)
-
-
-def _stretches(request: Request) -> list[tuple[float, float, float]]:
-    """The end of each stretch between breaks, and the times at which it may read the schedule.
-
-    The last comes first.
-    """
-    breaks, end = request.training.timetable.breaks, float(request.times[-1])
-    horizon = float(request.training.times.max())
-    if request.step_time:
-        d = request.training.problem.dimension or 1
-        stops = {math.ceil(t * d * (1 - 1e-14)) for t in breaks if 0 < t * d < end}
-        return [(float(stop), 0.0, horizon) for stop in sorted({end, *stops}, reverse=True)]
-    edges, jumps = [0.0, *(t for t in breaks if 0 < t < end), end], set(breaks)
-    return [
-        (
-            right,
-            math.nextafter(left, right) if left in jumps else left,
-            math.nextafter(right, left) if right in jumps else right,
-        )
-        for left, right in zip(edges[-2::-1], edges[:0:-1], strict=True)
-    ]
-
-
-def _fault(request: Request, system: Equations, work: Work) -> ValueError | None:
-    """An error for the rule, if it answered sound quantities with an unsound value."""
-    now, shape = Quantities(*system.now.tolist()), work.shape
-    if not (math.isfinite(now.squared_slope + now.risk) and now.squared_slope >= 0):
-        return None
-    outputs = work.slope[shape.block_size * shape.blocks + 1 :][: shape.scalars - 1 + PROBES]
-    rate, rest = (
-        outputs[equations.RATE - PROBES],
-        outputs[:-PROBES].sum() + outputs[equations.WATCHED - PROBES],
-    )
-    if 0 <= rate < math.inf and math.isfinite(rest):
-        return None
-    return invalid_rate(request.training.rule, rate, system.now)
-
-
-def _stalled(
-    request: Request, system: Equations, work: Work, t: float, vanished: bool
-) -> SolverError:
-    cause = "its step size vanished" if vanished else f"it took over {MOST_ATTEMPTS} steps"
-    hint = request.training.rule._core()._limitation(Quantities(*system.now.tolist()))
-    if not math.isfinite(system.states[0]["risk"]):
-        hint = "the loss's Gaussian averages are not finite there, or need too many nodes"
-    return SolverError(
-        f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "
-        + (hint or "try a looser rtol or an earlier last time, or a smoother rule or schedule"),
-        t,
-    )

@@ -1,148 +1,73 @@
-"""The second moments of a run along each eigenvector, and their equations, for every update.
+"""The equations of a run's second moments along each eigenvector. They stand here alone.
 
-Stack a run's vectors into z, and let u = z − r·e·X*, where e marks the positions among them. The
-reference r is 1, so that nothing cancels near X*, or else 0, so that nothing cancels near 0. With
-the constants X* and X₀ − r·X* appended to u, the mean step is linear, u′ = L·u, and the matrix
-Z = E uuᵀ obeys
+Stack the vectors that move, and then some that never do, into u. Along an eigenvector, the mean
+step is linear, u′ = L·u, where L = L₀ + λ·L₁. So the matrix Z = E uuᵀ obeys
 
-    Z′ = L·Z + Z·Lᵀ + h·L·Z·Lᵀ + (noise)·bbᵀ,
+    Z′ = L·Z + Z·Lᵀ + h·L·Z·Lᵀ + (the variance of the gradient)·N,
 
-where h is 1/d for real steps and 0 in the limit. L is one constant matrix plus λ times another. A
-rule that reads ‖X − X₀‖ gets a second family of moments, those of z − e·X₀. A coordinate-wise
-update multiplies X's row of L and of b by a gain, which differs from node to node.
+where h is 1/d for real steps and 0 in the limit. The sizes of these matrices are free.
+docs/momentum.md derives them for one output, where L₁ and N have rank 1.
 
-Moments are stored times λ. A complex node has its real parts in a first plane, and its imaginary
-parts in a second, so the stepper sees only real numbers.
+A node stands for many eigenvectors, and holds λ times the sum of their Z. An array of moments has a
+row for each entry of Z's upper triangle that moves, in reading order, and a column for each node.
+Complex nodes have one set of columns for their real parts, and then one for their imaginary parts.
 """
 
-import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.algorithms.updates.base import BYPASS, SQUARED
-from highline.algorithms.updates.compiled import Stack
-from highline.base.arrays import Array, Floats, Integers
-from highline.jit.decorators import inlined, outlined, vectorised
-from highline.numerics.ode.rows import accumulate, assign
-from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL
-from highline.solver.quadratures import Quadratures
+from highline.base.arrays import Array, Floats
+from highline.jit.decorators import inlined, outlined
+from highline.jit.packs import LANES, load, local_matrix, matrix_in, store
 
-ABOUT_REFERENCE, ABOUT_START = range(2)
-# The moments of the two constants, in the order of the rows that follow the unknowns.
-_CONSTANTS = [SIGNAL, CROSS, ERROR]
+# L₀, L₁, and a matrix of zeros that stands for the imaginary part of L₀.
+CONSTANT, SLOPE, ZERO = range(3)
 # Weight decay can take X to 0, where the terms of a mean square cancel. This share of X*'s term is
 # added, or the rounding that is left would set the gains.
 MARGIN = 1e-8
-# If Y has a share q of X, storing it in place of X costs a relative error well below this over q⁴.
-ROUNDING = 4e-15
-
-
-class NodeGains(NamedTuple):
-    """For a coordinate-wise update. Each array has an entry a node, or none without one."""
-
-    diagonal: Floats  # K_ii
-    shares: Floats  # From the stored moments to one coordinate's. They are 0 in the limit.
-    # As in `Gains`:
-    squares: Floats
-    gain: Floats
-    noise: Floats
-    memory_size: int
 
 
 class Moments(NamedTuple):
-    """The blocks of the system. A row has each plane in turn, with one column a node."""
+    """The coefficients of the equations. The number of nodes is a multiple of LANES."""
 
-    entries: Integers  # (families, vectors + 2, vectors + 2): where each entry of Z is in `rows`
-    rows: Floats  # a copy of the unknowns, and then the constants
-    query_variance: Floats  # the weights of `rows` in E (qᵀu)²
-    nodes: Floats
-    node_count: int
-    heating: Floats  # λ times the eigenvalues' weights
-    gains: NodeGains
-    # For each family, and set by the coupling. They have the rows of `Coefficients.slopes`.
-    matrices: Floats  # (families, 2, rows, vectors + 2): L = matrices[0] + λ·matrices[1]
-    kicks: Floats  # (families, rows): b
-    # Scratch:
-    operator: Floats  # (vectors, vectors + 2, ·): L at each node
-    product: Floats  # L·Z
-    noise: Floats  # (3, ·): times 1, the gain and its square
+    nodes: Floats  # (1, columns): λ. For complex nodes, a second row has −Im λ and then Im λ.
+    sources: Floats  # The variance of each node's gradient is in proportion to this.
+    constants: Floats  # the rest of the triangle, as far as L reads it
+    query: Floats  # q, with an entry for each vector that moves. The gradient is taken at qᵀu.
+    size: int  # of Z
+    # (3, rows, the first columns of Z). They have the rows of `Coefficients.slopes`.
+    matrices: Floats
+    noise: Floats  # N
+    # A coordinate-wise update multiplies some rows of L by a gain, and the variance by a factor.
+    gains: Floats  # (2, nodes), or empty
+    gained: Array  # whether each row has the gain
+    scratch: Floats
 
 
-class Layout:
-    """Where each moment lies among a block's unknowns."""
-
-    def __init__(self, stack: Stack, with_travel: bool, rtol: float) -> None:
-        self.stack, self.vectors = stack, len(stack.start)
-        k, counter = self.vectors, itertools.count()
-        # Y = qᵀz can be far smaller than the vectors that it mixes, and its moments would cancel in
-        # theirs. So Y is stored in place of X, unless it has too little of X to give that back.
-        stores_y = rtol * stack.query[0] ** 4 > ROUNDING
-        self.query = np.eye(k)[0] if stores_y else stack.query
-        self.entries = np.full((1 + with_travel, k + 2, k + 2), -1)
-        for family, table in enumerate(self.entries):
-            for a in range(k):
-                for b in range(a, k + 1 + family):
-                    table[a, b] = table[b, a] = next(counter)
-        self.size = next(counter)
-        self.entries[:, k:, k:] = self.size + np.array([[0, 1], [1, 2]])
-
-    def weights_of(self, left: Floats, right: Floats, family: int = ABOUT_REFERENCE) -> Floats:
-        """E (leftᵀu)·(rightᵀu), as weights on a block's unknowns and then on the constants."""
-        present = self.entries[family] >= 0
-        products = np.outer(left, right)[present]
-        return np.bincount(self.entries[family][present], products, self.size + 3).astype(float)
-
-    def start(self, rules: Quadratures) -> Floats:
-        """At first u is e times the last constant, and nothing has travelled."""
-        from_constants = np.eye(self.vectors + 2, 2, -self.vectors)
-        from_constants[: self.vectors, 1] = self.stack.start
-        constants = planes_of(rules.weights[_CONSTANTS])[[[0, 1], [1, 2]]]
-        y = np.zeros((self.size + 3, constants.shape[-1]))
-        self._store(y, ABOUT_REFERENCE, from_constants, constants)
-        return y[: self.size].ravel()
-
-    def recentred(self, y: Floats, rules: Quadratures) -> Floats:
-        """Moments about 0, as moments about X*."""
-        k, constants = self.vectors, planes_of(rules.weights[_CONSTANTS])
-        old = np.vstack([y.reshape(self.size, -1), constants])
-        new = old.copy()
-        for family, entries in enumerate(self.entries):
-            shift = np.eye(k + 2)
-            shift[k + 1, k] = -1
-            shift[:k, k] = -self.stack.start * (family == ABOUT_REFERENCE)
-            self._store(new, family, shift, old[entries] * (entries >= 0)[:, :, None])
-        return new[: self.size].ravel()
-
-    def _store(self, y: Floats, family: int, matrix: Floats, moments: Floats) -> None:
-        present = self.entries[family] >= 0
-        transformed = np.einsum("ac,bd,cdj->abj", matrix, matrix, moments)
-        y[self.entries[family][present]] = transformed[present]
-
-    def allocate(self, rules: Quadratures, gains: NodeGains | None = None) -> Moments:
-        k, families, nodes = self.vectors, len(self.entries), planes_of(rules.nodes)
-        rows = np.zeros((self.size + 3, len(nodes)))
-        rows[self.size :] = planes_of(rules.weights[_CONSTANTS])
-        query = np.append(self.query, [0.0, 0.0])
-        operator, product = np.zeros((2, k, k + 2, len(nodes)))
-        height, none = k + 2 * bool(gains), np.zeros(0)
-        return Moments(
-            self.entries,
-            rows,
-            self.weights_of(query, query),
-            nodes,
-            node_count=len(rules.nodes),
-            heating=planes_of(rules.nodes * rules.weights[EIGEN]),
-            gains=gains or NodeGains(none, none, none, none, none, 0),
-            matrices=np.zeros((families, 2, height, k + 2)),
-            kicks=np.zeros((families, height)),
-            operator=operator,
-            product=product,
-            noise=np.zeros((3, len(nodes))),
-        )
+def moments_on(
+    nodes: Array, sources: Array, constants: Array, query: Floats, size: int, gained: Array
+) -> Moments:
+    """Without `constants`, L has no column for a vector that never moves."""
+    k, has_gains, parts = len(query), bool(gained.any()), nodes[None]
+    if nodes.dtype.kind == "c":
+        parts = np.array([np.tile(nodes.real, 2), np.r_[-nodes.imag, nodes.imag]])
+    return Moments(
+        parts,
+        as_columns(sources),
+        as_columns(constants),
+        query,
+        size,
+        matrices=np.zeros((3, k + 2 * has_gains, size if len(constants) else k)),
+        noise=np.zeros((k, k)),
+        gains=np.zeros((2, len(nodes) * has_gains)),
+        gained=gained,
+        scratch=np.empty((3, size * size * LANES)),
+    )
 
 
-def planes_of(values: Array) -> Floats:
+def as_columns(values: Array) -> Floats:
     """Real values as they are, and complex ones as their real and then their imaginary parts."""
     if values.dtype.kind == "c":
         return np.concatenate([values.real, values.imag], axis=-1)
@@ -150,104 +75,136 @@ def planes_of(values: Array) -> Floats:
 
 
 @inlined
-def load(moments: Moments, y: Floats) -> int:
-    """Copy the moments from the unknowns `y`, for the functions below. Return how many they are."""
-    rows, width = moments.rows, len(moments.nodes)
-    for k in range(len(rows) - 3):
-        assign(rows[k], 1.0, y[k * width :])
-    return (len(rows) - 3) * width
+def set_step(moments: Moments, slopes: Floats, positions: Floats, pull: Any, h: float) -> None:
+    """Fill L and N for one output, from the updates' `slopes`.
 
-
-@vectorised
-def fill_squares(moments: Moments, square: float) -> None:
-    """E g² for a coordinate of each node: K_ii·`square`, and the square of its mean gradient."""
-    gains, nodes, entries = moments.gains, moments.nodes, moments.entries[ABOUT_REFERENCE]
-    constant, slope = moments.matrices[0, 0, SQUARED], moments.matrices[0, 1, SQUARED]
-    assign(gains.squares, square, gains.diagonal)
-    for a in range(len(entries) - 1 if gains.memory_size else 0):
-        for b in range(len(entries) - 1):
-            row, margin = moments.rows[entries[a, b]], 1 + MARGIN * (a == b == len(entries) - 2)
-            for j in range(len(nodes) if constant[a] or slope[a] else 0):
-                weight = (constant[a] + slope[a] * nodes[j]) * (constant[b] + slope[b] * nodes[j])
-                gains.squares[j] += margin * weight * (gains.shares[j] * row[j])
-
-
-@outlined
-@vectorised
-def moment_slopes(moments: Moments, noise: tuple[float, float], is_map: bool, out: Floats) -> None:
-    """Write Z′, or for a map the change in Z over one step.
-
-    The noise is noise[0]·heating + noise[1]·λ²·E (qᵀu)².
+    The vectors are held less `positions` times X*, which comes next in u. With `pull` = (A, c), the
+    mean gradient is λ·(A·qᵀu + c·X*). For real steps, L is multiplied by their length `h`.
     """
-    rows, operator, product, nodes = moments.rows, moments.operator, moments.product, moments.nodes
-    vectors, width, count, gain = len(operator), len(nodes), moments.node_count, moments.gains.gain
-    _fill_noise(moments, noise)
-
-    for family in range(len(moments.entries)):
-        entries, matrices, columns = (
-            moments.entries[family],
-            moments.matrices[family],
-            vectors + 1 + family,
-        )
-        for a in range(vectors):
-            for b in range(columns):
-                assign(product[a, b], 0.0, nodes)
-            for c in range(columns):
-                constant, slope, entry = matrices[0, a, c], matrices[1, a, c], operator[a, c]
-                gained = len(gain) if a == 0 else 0
-                bypass = matrices[0, BYPASS, c] if gained else 0.0
-                if constant == 0 and slope == 0 and bypass == 0:
-                    continue
-                _fill_entry(entry, constant, slope, nodes, count)
-                for j in range(gained):
-                    entry[j] = gain[j] * entry[j] + bypass
-                for b in range(columns):
-                    _add_product(product[a, b], entry, rows[entries[c, b]], count)
-
-        for a in range(vectors):
-            for b in range(a, columns):
-                slopes = out[entries[a, b] * width :][:width]
-                assign(slopes, 1.0, product[a, b])
-                if b >= vectors:
-                    continue
-                accumulate(slopes, 1.0, product[b, a])
-                for c in range(columns if is_map else 0):
-                    if matrices[0, b, c] != 0 or matrices[1, b, c] != 0:
-                        _add_product(slopes, product[a, c], operator[b, c], count)
-                kicks = moments.kicks[family, a] * moments.kicks[family, b]
-                if kicks:
-                    power = (a == 0) + (b == 0) if len(gain) else 0
-                    accumulate(slopes, kicks, moments.noise[power])
-
-
-@vectorised
-def _fill_noise(moments: Moments, factors: tuple[float, float]) -> None:
-    noise, nodes, gains = moments.noise, moments.nodes, moments.gains
-    assign(noise[0], factors[0], moments.heating)
-    for k in range(len(moments.rows) if factors[1] else 0):
-        weight, row = factors[1] * moments.query_variance[k], moments.rows[k]
-        for j in range(len(nodes) if weight else 0):
-            noise[0, j] += weight * nodes[j] * nodes[j] * row[j]
-    for j in range(len(gains.gain)):
-        noise[0, j] *= gains.noise[j]
-        noise[1, j] = noise[0, j] * gains.gain[j]
-        noise[2, j] = noise[1, j] * gains.gain[j]
-
-
-@vectorised
-def _fill_entry(entry: Floats, constant: float, slope: float, nodes: Floats, count: int) -> None:
-    for j in range(count):
-        entry[j] = constant + slope * nodes[j]
-    assign(entry[count:], slope, nodes[count:])
+    matrices, query, k, unit = moments.matrices, moments.query, len(positions), h or 1.0
+    for a in range(len(slopes)):
+        kick, forcing = unit * slopes[a, k], 0.0
+        for c in range(k):
+            matrices[CONSTANT, a, c] = unit * slopes[a, c]
+            matrices[SLOPE, a, c] = kick * pull[0] * query[c]
+            forcing += unit * slopes[a, c] * positions[c]
+        if matrices.shape[2] > k:
+            matrices[CONSTANT, a, k], matrices[SLOPE, a, k] = forcing, kick * pull[1]
+        if a < k:
+            for b in range(a + 1):
+                moments.noise[b, a] = kick * unit * slopes[b, k]
 
 
 @outlined
-@vectorised
-def _add_product(out: Floats, a: Floats, b: Floats, count: int) -> None:
-    """out += a·b, node by node, for one plane or two."""
-    for j in range(count):
-        out[j] += a[j] * b[j]
-    out_im, a_im, b_im = out[count:], a[count:], b[count:]
-    for j in range(len(out_im)):
-        out[j] -= a_im[j] * b_im[j]
-        out_im[j] += a[j] * b_im[j] + a_im[j] * b[j]
+def add_changes(moments: Moments, y: Floats, out: Floats, noise: Any, is_map: bool) -> None:
+    """Add Z′ to `out`, or for a map the change over one step. Real nodes allow `out` to be `y`.
+
+    The variance of a node's gradient is noise[0]·source + noise[1]·λ²·E (qᵀu)².
+    """
+    k, inner, size = len(moments.query), moments.matrices.shape[2], moments.size
+    one, two, three = np.int64(1), np.int64(2), np.int64(3)  # A literal would compile it again.
+    local = local_matrix(3), local_matrix(3), local_matrix(3)
+    for part in range(len(moments.nodes)):
+        task = moments, y, out, noise, is_map, part
+        # With constant sizes, the loops unroll and Z stays in registers, which is thrice as fast.
+        if (k, inner, size) == (1, 2, 2):
+            _add_changes(task, one, two, two, local)
+        elif (k, inner, size) == (2, 3, 3):
+            _add_changes(task, two, three, three, local)
+        else:
+            _add_changes(task, k, inner, size, _in_scratch(moments))
+
+
+@inlined
+def _add_changes(task: Any, k: Any, inner: Any, size: Any, scratch: Any) -> None:
+    """The second `part` of a complex product takes each column from the other set."""
+    (moments, y, out, noise, is_map, part), (z, operator, product) = task, scratch
+    constant, slope = moments.matrices[ZERO if part else CONSTANT], moments.matrices[SLOPE]
+    width, has_gains = len(moments.sources), moments.gains.size > 0
+    for j in range(0, width, LANES):
+        _gather(z, moments, y, (j + width // 2) % width if part else j, k, inner, size)
+        node = gain = load(moments.nodes, part * width + j)
+        variance = (0.0 if part else noise[0]) * load(moments.sources, j)
+        if noise[1]:
+            variance += noise[1] * node * node * _query_variance(z, moments.query, k)
+        if has_gains:
+            gain, variance = load(moments.gains, j), variance * load(moments.gains, width + j)
+
+        for a in range(k):
+            for c in range(inner):
+                operator[a, c] = constant[a, c] + slope[a, c] * node
+                if has_gains and moments.gained[a]:
+                    operator[a, c] = gain * operator[a, c] + constant[BYPASS, c]
+            for b in range(size):
+                product[a, b] = _row_by_row(operator, a, z, b, inner)
+
+        place = j
+        for a in range(k):
+            for b in range(a, size):
+                change = product[a, b]
+                if b < k:
+                    kicks = moments.noise[a, b] * variance
+                    if has_gains:
+                        kicks = gain * kicks if moments.gained[a] else kicks
+                        kicks = gain * kicks if moments.gained[b] else kicks
+                    change += product[b, a] + kicks
+                    if is_map:
+                        change += _row_by_row(product, a, operator, b, inner)
+                store(out, place, load(out, place) + change)
+                place += width
+
+
+@outlined
+def add_squares(moments: Moments, y: Floats, own: float, shares: Floats, out: Floats) -> None:
+    """Add `shares`·(E s² + `own`·λ²·E (qᵀu)²), where s is L's row SQUARED times u."""
+    constant, slope = moments.matrices[CONSTANT, SQUARED], moments.matrices[SLOPE, SQUARED]
+    k, size, (z, row, _) = len(moments.query), moments.size, _in_scratch(moments)
+    for j in range(0, len(out), LANES):
+        _gather(z, moments, y, j, k, size, size)
+        node = load(moments.nodes, j)
+        for c in range(size):
+            row[0, c] = constant[c] + slope[c] * node
+        square = own * node * node * _query_variance(z, moments.query, k)
+        square += MARGIN * row[0, k] * row[0, k] * z[k, k]
+        for c in range(size):
+            square += row[0, c] * _row_by_row(row, np.int64(0), z, c, size)
+        store(out, j, load(out, j) + load(shares, j) * square)
+
+
+@inlined
+def _gather(z: Any, moments: Moments, y: Floats, j: int, k: int, inner: int, size: int) -> None:
+    """Fill in the matrix Z of the nodes from the j-th on."""
+    width, moving, fixed = len(moments.sources), j, j
+    for a in range(k):
+        for b in range(a, size):
+            z[a, b] = z[b, a] = load(y, moving)
+            moving += width
+    for a in range(k, inner):
+        for b in range(a, size):
+            z[a, b] = z[b, a] = load(moments.constants, fixed)
+            fixed += width
+
+
+@inlined
+def _row_by_row(left: Any, a: Any, right: Any, b: int, count: int) -> Any:
+    total = left[a, 0] * right[b, 0]
+    for c in range(1, count):
+        total += left[a, c] * right[b, c]
+    return total
+
+
+@inlined
+def _query_variance(z: Any, query: Floats, k: int) -> Any:
+    total = query[0] * query[0] * z[0, 0]
+    for a in range(1, k):
+        if query[a]:
+            total += query[a] * query[a] * z[a, a]
+            for b in range(a):
+                total += 2 * query[a] * query[b] * z[a, b]
+    return total
+
+
+@inlined
+def _in_scratch(moments: Moments) -> Any:
+    memory, size = moments.scratch, moments.size
+    return matrix_in(memory[0], size), matrix_in(memory[1], size), matrix_in(memory[2], size)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from highline.jit.decorators import jit, outlined
-from highline.numerics.ode.stepper import end_of, evaluate_at
+from highline.numerics.ode.stepper import end_of, values_at
 from highline.numerics.ode.system import Work
-from highline.solver.equations import PROBES, WATCHED, Equations
+from highline.solver.equations import RISING, Equations, observe, rate_of_real_step
 
 # The points beside the ends show a summit that the even ones would step over.
 SAMPLES = np.r_[0.0, 1e-6, np.arange(1, 16) / 16, 1 - 1e-6, 1.0]
@@ -24,7 +24,7 @@ GOLDEN = 0.3819660112501051
 def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, bool]:
     """How far into the step the regime holds, the maximum there, and whether it then changes."""
     state, solve = system.states[0], (system, work, clock)
-    peak, top = state.peak, 0.0
+    peak, top, rising = state.peak, 0.0, state.regime == RISING
     margin = HYSTERESIS * work.tolerances.step * abs(peak)
     before, climbing = _watched(solve, 0.0), False
     for k in range(1, len(SAMPLES)):
@@ -36,11 +36,11 @@ def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, 
             where = _summit(solve, left, where)
             highest = _watched(solve, where)
         before, climbing = value, value > before
-        if not state.rising and highest > peak + margin:
+        if not rising and highest > peak + margin:
             return _crossing(solve, left, where, peak + margin), peak, True
-        if state.rising and highest > peak:
+        if rising and highest > peak:
             peak, top = highest, where
-        if state.rising and value < peak - margin:
+        if rising and value < peak - margin:
             return top, peak, True
     return 1.0, peak, False
 
@@ -48,17 +48,20 @@ def next_kink(system: Equations, work: Work, clock: Any) -> tuple[float, float, 
 @jit
 def _sample(clock: Any, k: int) -> float:
     """On a map, the points beside the ends are at least a whole step away from them."""
-    edge = 1 / clock.h if clock.is_map and 0 < SAMPLES[k] < 1 else 0.0
+    edge = 1 / clock.h if clock.shortest_stride and 0 < SAMPLES[k] < 1 else 0.0
     return float(min(max(SAMPLES[k], edge), 1 - edge))
 
 
 @outlined
 def _watched(solve: Any, theta: float) -> float:
     system, work, clock = solve
-    if clock.is_map:  # Only whole steps count.
+    if clock.shortest_stride:  # Only whole steps count.
         theta = (end_of(clock, theta) - clock.t) / clock.h
-    evaluate_at(system, work, clock, theta)
-    return float(work.values[WATCHED - PROBES])
+    values_at(work, clock, theta)
+    observe(system, clock.t + theta * clock.h, work.values)
+    if clock.shortest_stride and system.rule.memory_size:
+        rate_of_real_step(system, work.values[len(system.terms) + 1 :])
+    return float(system.states[0].watched)
 
 
 @jit
@@ -84,6 +87,8 @@ def _summit(solve: Any, left: float, right: float) -> float:
             right -= third
     # On a map, two trials may fall on one whole step, and such a tie leaves the search short.
     ahead = left + 1 / clock.h
-    while clock.is_map and ahead <= limit and _watched(solve, ahead) > _watched(solve, left):
+    while (
+        clock.shortest_stride and ahead <= limit and _watched(solve, ahead) > _watched(solve, left)
+    ):
         left, ahead = ahead, ahead + 1 / clock.h
     return left

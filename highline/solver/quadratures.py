@@ -1,130 +1,146 @@
-"""Two quadratures over the spectrum, of which the coarser confirms the finer.
-
-The fine one's modes drive the solve. The coarse one's ride along, with the same rate and the same
-noise, and after each step the two must give the same sums. This needs no knowledge of the update.
-The fine rule is then about three digits better than the gap shows, which covers the growth of its
-error along an exponential decay.
-"""
+"""The quadratures over the spectrum that a solve tries, from the coarsest on, and their sums."""
 
 import cmath
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from highline.base.arrays import EPSILON, Array, Floats
-from highline.jit.decorators import jit, vectorised
+from highline.algorithms.updates.base import Instant, stack_of, step_matrix
+from highline.base.arrays import Array, Floats
+from highline.jit.decorators import jit
+from highline.jit.packs import LANES
 from highline.numerics.evaluation import on_array
 from highline.numerics.ode.error_norm import TINY
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes, Resolution
-from highline.solver.request import Request
+from highline.solver.request import LEAST_CHECKED, Request
 
-EXTRA_DIGITS, EXTRA_SHARE = 3.0, 0.2
-# A statistic may not be smooth at the lower edge, so then the fine rule also reaches further.
-EXTRA_REACH = 1e3
-# Below this, no relative accuracy is promised.
-LEAST_CHECKED = 1e-290
-# Rounding in the sums that are compared.
-ROUNDING = 2e-14
-# A statistic that changes sign is held to rtol relative to this share of its terms' sizes.
-SIGNED_SHARE = 0.02
+# The first rule has this many digits beyond those of rtol, and each later one adds the second.
+SPARE_DIGITS, ADDED_DIGITS, RULES = 0.9, 3.0, 8
+# An oscillation in λ needs nodes in proportion to its periods, so there the resolution multiplies.
+GROWTH, MOST_DIGITS, MOST_OSCILLATION = 1.3, 1100.0, 150.0
+# Where modes dephase, long steps erase the fastest oscillations, and the nodes must resolve the
+# rest, which takes about ten times the digits.
+DEPHASING_DIGITS = 45.0, 63.0, 90.0, 125.0, 180.0, 250.0, 400.0, 640.0, 1000.0
+# One Gauss rule needs about this many nodes for each digit, times the eighth root of the range of
+# the eigenvalues that move. Panels take over where the first rule would pass the second number.
+GAUSS_NODES, LARGEST_FIRST_GAUSS, GAUSS_GROWTH = 1.2, 96, (1.0, 1.25, 1.7, 2.3, 3.0, 4.0)
+STATISTIC_REACH = 1e6
 # A stored sum below this is within the error that steps are allowed, and is reported as 0.
 UNRESOLVED = 1e-6 * TINY
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
-_SIGN_PROBES = np.r_[np.geomspace(1e-9, 0.01, 16), np.linspace(0.02, 1, 50)]
 
-# The modes may be stored divided by e^ℓ. A sum is (its row)·(the modes)·e^(power·ℓ/2) + offset.
-SUM = np.dtype(
-    [
-        ("power", float),
-        ("offset", float),
-        ("coarse_offset", float),
-        # Its gap is relative to its value, plus `slack` times its terms' sizes, plus `floor`.
-        ("slack", float),
-        ("floor", float),
-    ],
-    align=True,
-)
+def resolutions(request: Request) -> Iterator[Resolution]:
+    training = request.training
+    problem, (low, high) = training.problem, training.problem.spectrum._edges()
+    # A stable rate is below 2B/m, which bounds u = ∫γ for all but unusual rules.
+    horizon, fastest = (
+        request.time_of(request.times[-1]),
+        2 * training.batch_size / problem.spectrum._mean(),
+    )
+    reach, digits = max(fastest * horizon, 2 / high), SPARE_DIGITS - math.log10(request.rtol)
+    if request.statistics:
+        # One may be steep at the lower edge, or not exist at 0, so no positive mass may freeze.
+        reach = max(reach, STATISTIC_REACH / high, 4 / (low or high))
+    for update in training.updates:
+        reach = update._reach(reach, request.rtol)
+    if request.contour and request.statistics:
+        _require_analytic(request, reach)
+    if request.contour and not problem._noise_variance():
+        digits += math.log10(1 + min(low * reach, -math.log(LEAST_CHECKED)))
 
-
-class Quadratures(NamedTuple):
-    """The fine rule's nodes, and then the coarse one's. There are none of those if it is exact."""
-
-    nodes: Array
-    weights: Array  # one row a measure, as in `Modes`
-    fine_count: int
-    frozen: list[list[float]]  # for each of the two rules, the four masses that never move
-    reference: float  # X − reference·X* takes the place of X − X* in the measures
-
-    def recentred(self) -> "Quadratures":
-        """The same rules, with the measures of X − X* in place of those of X."""
-        shift = np.eye(4)
-        shift[ERROR, CROSS], shift[ERROR, SIGNAL], shift[CROSS, SIGNAL] = -2, 1, -1
-        frozen = [[0.0, distance, 0.0, 0.0] for distance in self.frozen_distances()]
-        return Quadratures(self.nodes, shift @ self.weights, self.fine_count, frozen, 1.0)
-
-    def frozen_distances(self) -> list[float]:
-        """The part of ‖X − X*‖² that never moves, by each rule."""
-        if self.reference:
-            return [masses[ERROR] for masses in self.frozen]
-        return [
-            math.inf if m[SIGNAL] == math.inf else m[ERROR] - 2 * m[CROSS] + m[SIGNAL]
-            for m in self.frozen
-        ]
+    if request.dephases:
+        ladder = [rung for rung in DEPHASING_DIGITS if rung >= 10 * digits]
+        yield from (Resolution(reach * 8.0**k, rung) for k, rung in enumerate(ladder))
+    elif any(update._oscillates for update in training.updates):
+        rung = Resolution(reach, digits, _oscillation(request, fastest / 4, digits))
+        while rung.finest_digits < MOST_DIGITS:
+            yield rung
+            rung = Resolution(8 * rung.reach, GROWTH * rung.digits, GROWTH * rung.oscillation)
+    else:
+        # A statistic may not be smooth at the lower edge, so then each rule reaches much further.
+        growth = 1e3 if request.statistics and not request.contour else 8.0
+        for k in range(RULES):
+            yield Resolution(reach * growth ** max(k - (growth < 10), 0), digits + ADDED_DIGITS * k)
 
 
-class Sums(NamedTuple):
-    """The linear sums over the modes that a solve needs."""
-
-    rows: Array
-    terms: Array  # of SUM
-    fine: Floats  # 1 for the fine rule's unknowns, and 0 for the coarse one's
-    confirmed_by: int  # 1 if there is a coarse rule, and otherwise 0
-
-
-class Readout(NamedTuple):
-    """A function q(λ), for the sum (X − X*)ᵀq(K)(X − X*)."""
-
-    row: Array  # q(λ)/λ at the nodes
-    at_zero: float = 0.0
-    slack: float = 0.0
-
-    def offsets(self, rules: Quadratures) -> list[float]:
-        return [self.at_zero and self.at_zero * mass for mass in rules.frozen_distances()]
+def gauss_resolutions(request: Request) -> list[Resolution]:
+    """For real steps on a spectrum of a few decades, single Gauss rules of rising sizes."""
+    if not request.step_time or request.statistics:
+        return []
+    (low, high), digits = request.training.problem.spectrum._edges(), -math.log10(request.rtol)
+    # A stable step moves a mode by at most about λ/λ_max of the way.
+    span = min(high / (low or high * TINY), 1 + 10 * request.times[-1])
+    if (first := GAUSS_NODES * max(digits, 3) * span**0.125) > LARGEST_FIRST_GAUSS:
+        return []
+    sizes, reach = [0], 2 * request.times[-1] * request.step_time / high + 1 / high
+    for growth in GAUSS_GROWTH:
+        sizes.append(max(LANES * math.ceil(growth * first / LANES), sizes[-1] + LANES))
+    reach *= request.training.problem.dimension or 1
+    return [Resolution(reach, SPARE_DIGITS + digits, size=size) for size in sizes[1:]]
 
 
-def resolutions_for(request: Request, coarse: Resolution) -> list[Resolution]:
-    """Those of the fine rule and the coarse one."""
-    if any(update._dephases for update in request.training.updates):
-        return [coarse]  # A second solve is needed anyway, and that confirms the first.
-    rough = bool(request.statistics) and not request.contour
-    digits = coarse.digits + max(EXTRA_DIGITS, EXTRA_SHARE * coarse.digits)
-    return [Resolution(coarse.reach * (EXTRA_REACH if rough else 1), digits), coarse]
+def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
+    """A guess for `Resolution`, from the mean step of the top mode."""
+    training, h, t = request.training, request.step_time, request.time_of(request.times[-1])
+    rate, top = usual_rate, training.problem.spectrum._edges()[1]
+    if not (request.reads or request.rule.memory_size):
+        rate = training.rule._core().rate(None, None)  # type: ignore[arg-type]
+    if training.timetable:
+        steps = np.linspace(0, request.times[-1], 9)[:-1]
+        rate *= training.timetable.over(steps.round() * h if h else steps).max()
+    slopes = step_matrix(training.updates, Instant(t or 1.0, h, rate, training.batch_size, 1.0))
+    operator = slopes[:, :-1] + top * np.outer(slopes[:, -1], stack_of(training.updates).query)
+    if not np.isfinite(operator).all():
+        return 0.0
+    rates = np.linalg.eigvals(operator).astype(complex)
+    rates = np.log(1 + h * rates + 1e-300) / h if h else rates
+    # An oscillation matters until it has lost the digits, or until the run ends.
+    fading = np.maximum(-rates.real, digits * math.log(10) / 2 / (t or 1.0))
+    return min(float((np.abs(rates.imag) / fading).max()), MOST_OSCILLATION)
 
 
-def quadratures(request: Request, coarse: Resolution, reference: float = 1.0) -> Quadratures:
-    problem, resolutions = request.training.problem, resolutions_for(request, coarse)
+def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -> Modes:
+    """With X − `reference`·X* in place of X − X* in the measures."""
+    problem = request.training.problem
     with np.errstate(over="ignore", invalid="ignore"):
-        apart = request.by_coordinate
-        rules = [problem._modes(each, request.contour, reference, apart) for each in resolutions]
+        modes = problem._modes(resolution, request.contour, reference, request.by_coordinate)
         if not all(update._homogeneous for update in request.training.updates):
-            _require_finite_travel(request, rules[0])
-            rules = [with_null_space_node(r, problem.spectrum._atom_at_zero()) for r in rules]
-        first, second = rules[0], rules[-1]
-        frozen = [first.frozen.tolist(), second.frozen.tolist()]
-        if len(first.nodes) == len(second.nodes) and np.array_equal(first.nodes, second.nodes):
-            nodes, weights = first.nodes.copy(), first.weights.copy()
-        else:
-            nodes = np.concatenate((first.nodes, second.nodes))
-            weights = np.concatenate((first.weights, second.weights), axis=1)
-        if not cmath.isfinite(weights.sum()):
+            _require_finite_travel(request, modes)
+            modes = _with_null_space_node(modes, problem.spectrum._atom_at_zero())
+        if not cmath.isfinite(modes.weights.sum()):
             raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
     if request.contour:
         # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
-        eigen = weights[EIGEN, : len(first.nodes)]
-        eigen *= problem.spectrum._mean() / eigen.sum().real
-    return Quadratures(nodes, weights, len(first.nodes), frozen, reference)
+        modes = modes._replace(weights=modes.weights.copy())
+        modes.weights[EIGEN] *= problem.spectrum._mean() / modes.weights[EIGEN].sum().real
+    return modes
+
+
+def in_whole_packs(modes: Modes) -> Modes:
+    """The same rule, with copies of its last node that have no weight."""
+    count = len(modes.nodes)
+    nodes = np.full(count + -count % LANES, modes.nodes[-1])
+    weights = np.zeros((len(modes.weights), len(nodes)), modes.weights.dtype)
+    nodes[:count], weights[:, :count] = modes.nodes, modes.weights
+    return Modes(nodes, weights, modes.frozen)
+
+
+def recentred(modes: Modes) -> Modes:
+    """The same rule, with the measures of X − X* in place of those of X."""
+    shift, frozen = np.eye(4), np.zeros(4)
+    shift[ERROR, CROSS], shift[ERROR, SIGNAL], shift[CROSS, SIGNAL] = -2, 1, -1
+    frozen[ERROR] = frozen_distance(modes, 0.0)
+    return Modes(modes.nodes, shift @ modes.weights, frozen)
+
+
+def frozen_distance(modes: Modes, reference: float = 1.0) -> float:
+    """The part of ‖X − X*‖² that never moves."""
+    _, error, cross, signal = modes.frozen.tolist()
+    if reference:
+        return float(error)
+    return math.inf if signal == math.inf else float(error - 2 * cross + signal)
 
 
 def _require_finite_travel(request: Request, modes: Modes) -> None:
@@ -136,11 +152,13 @@ def _require_finite_travel(request: Request, modes: Modes) -> None:
         )
 
 
-def with_null_space_node(modes: Modes, null_share: float) -> Modes:
-    """Give the frozen mass a node of its own, for an update that moves it like any other.
+def _with_null_space_node(modes: Modes, null_share: float) -> Modes:
+    """Give the frozen mass a first node of its own, for an update that moves it like any other.
 
     `null_share` of the eigenvalues are exactly 0. They have no gradient, and so get no noise.
     """
+    if not modes.frozen.any():
+        return modes
     node = min(1e-100 * abs(modes.nodes).max(), abs(modes.nodes).min())
     finite = np.isfinite(modes.frozen)
     masses = np.where(finite, modes.frozen, 0.0)
@@ -149,21 +167,18 @@ def with_null_space_node(modes: Modes, null_share: float) -> Modes:
     return Modes(np.append(node, modes.nodes), weights, np.where(finite, 0.0, modes.frozen))
 
 
-def reported_readouts(request: Request, rules: Quadratures) -> list[Readout]:
-    """‖X − X*‖², and then each statistic."""
-    readouts, has_frozen_mass = [Readout(1 / rules.nodes, 1.0)], any(rules.frozen_distances())
-    for name, q in request.statistics.items():
+def readouts(request: Request, nodes: Array, has_frozen_mass: bool) -> tuple[Array, Floats]:
+    """For q = λ, λ², 1 and each statistic: q(λ)/λ at the nodes, and q(0) if that matters."""
+    rows = np.empty((3 + len(request.statistics), len(nodes)), nodes.dtype)
+    rows[0], rows[1], rows[2], at_zero = 1.0, nodes, 1 / nodes, [0.0, 0.0, 1.0]
+    for row, (name, q) in zip(rows[3:], request.statistics.items(), strict=True):
         title = f"statistics[{name!r}]"
-        low, high = request.training.problem.spectrum._edges()
-        signs = np.sign(on_array(title, q, low + (high - low) * _SIGN_PROBES))
-        passes_zero = signs.min() < 0 < signs.max() or not signs.any()
-        at_zero = float(on_array(title, q, np.zeros(1))[0]) if has_frozen_mass else 0.0
-        row = on_array(title, q, rules.nodes) / rules.nodes
-        readouts.append(Readout(row, at_zero, SIGNED_SHARE * passes_zero))
-    return readouts
+        row[:] = on_array(title, q, nodes) / nodes
+        at_zero.append(on_array(title, q, np.zeros(1))[0] if has_frozen_mass else 0.0)
+    return rows, np.array(at_zero)
 
 
-def require_analytic(request: Request, reach: float) -> None:
+def _require_analytic(request: Request, reach: float) -> None:
     """A pole of a statistic inside the contour would add its residue: test Cauchy's formula."""
     low, high = request.training.problem.spectrum._edges()
     offsets, factors = Resolution(reach, digits=24).contour(low, high - low)
@@ -189,27 +204,3 @@ def true_value(stored: float, power: float, log_scale: float) -> float:
     half = math.exp(power * log_scale / 4) if log_scale else 1.0
     value = stored * half * half
     return 0.0 if abs(stored) < UNRESOLVED or abs(value) < SMALLEST_NORMAL else value
-
-
-@vectorised
-def quadrature_gap(sums: Sums, y: Array, log_scale: float) -> float:
-    """The largest relative gap between the two rules' sums, for the modes `y`."""
-    worst = 0.0
-    for r in range(len(sums.rows)):
-        row, term = sums.rows[r], sums.terms[r]
-        fine = coarse = size = 0.0
-        for j in range(len(row)):
-            part = (row[j] * y[j]).real
-            fine += part * sums.fine[j]
-            coarse += part * (1 - sums.fine[j])
-            size += abs(part) * sums.fine[j]
-        half = math.exp(term.power * log_scale / 4) if log_scale else 1.0
-        gap = abs((fine - coarse) * half * half + (term.offset - term.coarse_offset))
-        # Both may start from one compressed list, whose rounding their difference cannot show.
-        gap = gap * sums.confirmed_by + EPSILON * size * half * half
-        value = abs(fine * half * half + term.offset) + term.slack * size * half * half + term.floor
-        if r == 0 and value < LEAST_CHECKED:
-            return 0.0  # The first sum is the modes' own, so they have lost their digits.
-        if LEAST_CHECKED < value < math.inf and size > UNRESOLVED:
-            worst = max(worst, gap / value - ROUNDING)
-    return worst

@@ -1,206 +1,278 @@
-"""Solving on finer and finer quadratures, of the spectrum and of the loss, until they hold."""
+"""Error control: two whole solves must agree.
 
+The second has more nodes and a tighter tolerance, so one comparison covers the quadrature, the
+steps, and whatever the equations do to amplify an error. If they differ, a third is held against
+the second, and so on.
+"""
+
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.models.compiled import CompiledLoss
 from highline.models.least_squares import is_least_squares
-from highline.models.preparation import State, prepare_loss, warn_about_start
+from highline.models.preparation import EXCESS_FLOOR, State, prepare_loss, warn_about_start
+from highline.numerics.ode.control import LOOSEST_STEP, TIGHTEST_STEP
 from highline.problem import modes
 from highline.problem.modes import Resolution
-from highline.solver.agreement import attainable_hint, changes_since, confirmed, may_amplify
+from highline.solver import factors
+from highline.solver.assembly import Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
-from highline.solver.driver import integrate
+from highline.solver.driver import Accuracy, Solve
 from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
-from highline.solver.quadratures import LEAST_CHECKED, Quadratures, quadratures, require_analytic
+from highline.solver.quadratures import (
+    gauss_resolutions,
+    in_whole_packs,
+    modes_of,
+    readouts,
+    resolutions,
+)
 from highline.solver.request import (
     CROSS,
-    DIVERGED,
+    DISTANCE,
+    EXCESS,
     FINISHED,
-    STALLED,
-    UNCONFIRMED,
+    LEAST_CHECKED,
+    LOOSEST_RTOL,
+    RATE,
+    STATISTICS,
     VARIANCE,
     Answer,
     Request,
-    Solution,
 )
 
-# The quadratures, of the spectrum and of the loss, may each use this share of rtol.
-QUADRATURE_SHARE = 0.3
-# Past this gap, no rtol is worth suggesting.
-HOPELESS_GAP = 0.01
-STATISTIC_REACH = 1e6
-MOST_E_FOLDS = -math.log(LEAST_CHECKED)
-ADDED_DIGITS, MOST_REFINEMENTS = 3.0, 6
-# An oscillation in λ needs nodes in proportion to its periods, so there the digits multiply.
-RINGING_DIGITS = [1000 / 2**k for k in range(6, -1, -1)]
-# Where modes dephase, long steps erase the fastest oscillations, and the nodes must resolve the
-# rest. So a step is within a share of the time so far, which falls as the digits rise.
-DEPHASING_DIGITS = [45.0, 63.0, 90.0, 125.0, 180.0, 250.0, 400.0, 640.0, 1000.0]
-DEPHASING_MARGIN, STEP_SHARE_TIMES_DIGITS = 10.0, 22.0
+Report = Callable[[float], None]
+
+# The second solve's tolerance is this many times tighter than the first's, and each later one the
+# second number of times tighter again.
+TIGHTENING, LATER_TIGHTENING = 100.0, 10.0
+# Where modes dephase, a step is within this share of the time so far, over the rule's digits.
+STEP_SHARE_TIMES_DIGITS = 22.0
+# A blow-up amplifies errors without bound, so times within this share of one are not compared.
+BLOW_UP_MARGIN = 0.1
+# A statistic whose terms cancel is held to this share of a bound on them.
+CANCELLED = 1e-13
+# A loss's averages may use this share of rtol.
+AVERAGES_SHARE = 0.3
 # A start with less than this share of X* is near 0.
 NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
+# One Gauss rule has an absolute error, so a risk that falls by this much must be confirmed.
+STEEP_FALL = 1e-6
 
 
-def solve_to_tolerance(request: Request, report: Callable[[float], None]) -> Answer:
+def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
+    """`report` is told the times that are reached, and may raise to end the solve."""
+    problem = request.training.problem
     if needs_rescaling(request):
-        return _refined(in_fixed_basis(request), report)._replace(has_distance=False)
-    answer = _refined(request, report)
-    if may_amplify(request) and answer.solution.status == FINISHED:
-        return confirmed(request, answer, lambda again: _refined(again, report))
-    return answer
-
-
-def _refined(request: Request, report: Callable[[float], None]) -> Answer:
-    problem, allowed = request.training.problem, QUADRATURE_SHARE * request.rtol
+        return _with_any_loss(in_fixed_basis(request), report)._replace(has_distance=False)
     if (error := problem.spectrum._error(problem.delta)) > request.rtol:
         raise SolverError(
             f"the density of {problem.spectrum!r} can be integrated only to {error:.1g}, so rtol "
             "must be above that"
         )
-    solve = _least_squares if is_least_squares(problem.loss) else _GeneralLoss().solve
-    dephases, earlier = any(update._dephases for update in request.training.updates), None
-    for resolution, is_last in refinements(request):
-        # The last try goes on to the end, to learn what accuracy it has.
-        limit = max(HOPELESS_GAP, allowed) if is_last else allowed
-        share = STEP_SHARE_TIMES_DIGITS / resolution.digits if dephases else 0.0
-        answer = solve(request, resolution, limit, report, share)
-        solution = answer.solution
-        if dephases and solution.status in (FINISHED, DIVERGED):
-            # Only shorter steps, on more nodes, can show whether what was erased matters.
-            change = float(changes_since(request, answer, earlier).max()) if earlier else math.inf
-            solution, earlier = solution._replace(gap=max(change, solution.gap)), solution
-        if solution.status != UNCONFIRMED and solution.gap <= allowed:
-            # Only now is it clear that the quadrature did not cause a failure.
-            if solution.failure:
-                raise solution.failure
-            return answer
-    raise _unconfirmed(request, solution)
+    return (can_eliminate(request) and solve_eliminated(request)) or _with_any_loss(request, report)
 
 
-def refinements(request: Request) -> Iterator[tuple[Resolution, bool]]:
-    """That of the coarse rule for each try, and whether it is the last."""
-    training = request.training
-    problem, (low, high) = training.problem, training.problem.spectrum._edges()
-    # A stable rate is below 2B/m, which bounds u = ∫γ for all but unusual rules.
-    horizon = request.time_of(request.times[-1])
-    reach = max(2 * training.batch_size * horizon / problem.spectrum._mean(), 2 / high)
-    if request.statistics:
-        # One may be steep at the lower edge, or not exist at 0, so no positive mass may freeze.
-        reach = max(reach, STATISTIC_REACH / high, 4 / (low or high))
-    digits = 0.4 - math.log10(QUADRATURE_SHARE * request.rtol)
-    for update in training.updates:
-        reach = update._reach(reach, request.rtol)
-    if request.contour and request.statistics:
-        require_analytic(request, reach)
-    if request.contour and not problem._noise_variance():
-        digits += math.log10(1 + min(low * reach, MOST_E_FOLDS))
+def _with_any_loss(request: Request, report: Report) -> Answer:
+    """A loss's averages may need a finer grid, wherever X has been."""
+    problem, ladders = request.training.problem, _ladders(request)
+    first = next(ladders)
+    weights = modes_of(request, first[1]).weights.sum(axis=1).real.tolist()
+    b22, states = weights[modes.SIGNAL], [(weights[modes.ERROR], weights[modes.CROSS])]
+    loss, reference = _prepared_loss(request, b22, states), 1.0
+    if not loss.least_squares:
+        warn_about_start(problem.loss, loss, states[0], problem.dimension)
+        is_near_origin = abs(b22 + weights[modes.CROSS]) < NEAR_ORIGIN * b22
+        if is_near_origin and not loss.residual_only and (loss.even or b22 > LARGE_SIGNAL):
+            reference = 0.0
 
-    ladder, growth = [digits + ADDED_DIGITS * k for k in range(MOST_REFINEMENTS + 1)], 1e3
-    if any(update._dephases for update in training.updates):
-        ladder = [rung for rung in DEPHASING_DIGITS if rung >= DEPHASING_MARGIN * digits]
-    elif any(update._rings for update in training.updates):
-        ladder = RINGING_DIGITS
-    if request.contour or any(update._rings for update in training.updates):
-        growth = 8.0
-    for k, rung in enumerate(ladder):
-        yield Resolution(reach * growth**k, rung), rung == ladder[-1]
-
-
-def _least_squares(
-    request: Request,
-    resolution: Resolution,
-    allowed_gap: float,
-    report: Callable[[float], None],
-    longest_share: float,
-) -> Answer:
-    problem, rules = request.training.problem, quadratures(request, resolution)
-    b22, noise = _signal(rules), problem._noise_variance()
-    solution = None
-    if can_eliminate(request):
-        (solution,) = solve_eliminated(request, [rules], allowed_gap)
-    if solution is None or solution.status == STALLED:
-        loss, _ = prepare_loss(problem.loss, b22, noise, [], 0.0)
-        solution = integrate(request, rules, loss, allowed_gap, report, longest_share)
-    return Answer(solution, rules.fine_count, b22, noise / 2)
-
-
-class _GeneralLoss:
-    """Solves with a loss whose averages may need a finer grid, wherever X has been."""
-
-    def __init__(self) -> None:
-        self._states: list[State] = []
-
-    def solve(
-        self,
-        request: Request,
-        resolution: Resolution,
-        allowed_gap: float,
-        report: Callable[[float], None],
-        longest_share: float,
-    ) -> Answer:
-        problem, rules = request.training.problem, quadratures(request, resolution)
-        variance, cross = (
-            rules.weights[[modes.ERROR, modes.CROSS], : rules.fine_count].sum(axis=1).real
+    while True:
+        solve = _confirmed(
+            Assembly(request, loss), reference, itertools.chain([first], ladders), report
         )
-        is_first, b22 = not self._states, _signal(rules)
-        self._states = self._states or [(float(variance), float(cross))]
-        loss = self._prepared(request, b22)
-        if is_first:
-            warn_about_start(problem.loss, loss, self._states[0], problem.dimension)
-        sees_x = not loss.residual_only
-        if sees_x and (loss.even or b22 > LARGE_SIGNAL) and abs(b22 + cross) < NEAR_ORIGIN * b22:
-            rules = quadratures(request, resolution, reference=0.0)
-
-        while True:
-            solution = integrate(request, rules, loss, allowed_gap, report, longest_share)
-            optimum = loss.minimum, loss.exact_fit_curvature
-            answer = Answer(solution, rules.fine_count, b22, *optimum, not rules.reference)
-            if solution.status in (UNCONFIRMED, DIVERGED) or solution.failure:
-                return answer
-            visited = solution.table[[VARIANCE, CROSS], :: 1 + len(request.times) // 8].T.tolist()
-            self._states += [solution.widest, *map(tuple, visited)]
-            loss, earlier = self._prepared(request, b22), loss
-            if np.array_equal(loss.grid, earlier.grid):
-                return answer
-
-    def _prepared(self, request: Request, b22: float) -> CompiledLoss:
-        problem, tolerance = request.training.problem, QUADRATURE_SHARE * request.rtol
-        noise = problem._noise_variance()
-        loss, error = prepare_loss(problem.loss, b22, noise, self._states, tolerance)
-        if not error <= tolerance:
-            attainable = 2 * error / QUADRATURE_SHARE
-            raise SolverError(
-                f"the Gaussian averages of {problem.loss!r} converge too slowly for rtol = "
-                f"{request.rtol:g}, as they do at a kink; use rtol ≥ {attainable:.0e}, or define "
-                "its averages in closed form"
-            )
-        return loss
+        solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
+        answer = Answer(
+            solution, int(count), b22, loss.minimum, loss.exact_fit_curvature, not reference
+        )
+        if loss.least_squares or solution.status != FINISHED:
+            return answer
+        visited = solution.table[[VARIANCE, CROSS], :: 1 + len(request.times) // 8].T.tolist()
+        states += [solution.widest, *map(tuple, visited)]
+        loss, earlier, ladders = _prepared_loss(request, b22, states), loss, _ladders(request)
+        if np.array_equal(loss.grid, earlier.grid):
+            return answer
+        first = next(ladders)
 
 
-def _signal(rules: Quadratures) -> float:
-    """E x*²."""
-    return float(rules.weights[modes.SIGNAL, : rules.fine_count].sum().real)
+def _ladders(request: Request) -> Iterator[list[Resolution]]:
+    """Single Gauss rules have the fewest nodes, but only panels serve every case."""
+    if ladder := gauss_resolutions(request):
+        yield ladder
+    yield list(resolutions(request))
 
 
-def _unconfirmed(request: Request, solution: Solution) -> SolverError:
-    hint = "a statistic may not be smooth" if request.statistics else "end earlier"
-    if any(update._rings for update in request.training.updates):
-        hint = "the momentum rings for too many periods, so raise its friction or end earlier"
+def _prepared_loss(request: Request, b22: float, states: list[State]) -> CompiledLoss:
+    problem, tolerance = request.training.problem, AVERAGES_SHARE * request.rtol
+    loss, error = prepare_loss(problem.loss, b22, problem._noise_variance(), states, tolerance)
+    if not error <= tolerance:
+        raise SolverError(
+            f"the Gaussian averages of {problem.loss!r} converge too slowly for rtol = "
+            f"{request.rtol:g}, as they do at a kink; use rtol ≥ {2 * error / AVERAGES_SHARE:.0e}, "
+            "or define its averages in closed form"
+        )
+    return loss
+
+
+def _confirmed(
+    assembly: Assembly, reference: float, ladders: Iterable[list[Resolution]], report: Report
+) -> Solve:
+    request = assembly.request
+    response = factors.averages_for(request, assembly.loss)
+
+    def solve_on(resolution: Resolution, rung: int) -> Solve:
+        rule = in_whole_packs(modes_of(request, resolution, reference))
+        return Solve(assembly, rule, reference, _accuracy(request, resolution, rung), response)
+
+    for ladder in ladders:
+        tight = solve_on(ladder[1], int(request.confirms))
+        if not request.confirms and _suffices_alone(request, tight, report):
+            return tight
+        loose = solve_on(ladder[0], 0)
+        for rung in range(1, len(ladder)):
+            if rung > 1 or not request.confirms:
+                loose, tight = tight if rung > 1 else loose, solve_on(ladder[rung], rung)
+            if (
+                changes := _race(request, loose, tight, request.rtol, report)
+            ).max() <= request.rtol:
+                return tight
+            if _has_same_nodes(loose, tight) and loose.accuracy.tolerance <= TIGHTEST_STEP:
+                break
+
+    good = request.time_of(request.times[max(int((changes > request.rtol).argmax()) - 1, 0)])
+    raise tight.failure or SolverError(
+        f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}: {_cause(request)}"
+        + _attainable(_race(request, loose, tight, LOOSEST_RTOL, report).max()),
+        good,
+    )
+
+
+def _accuracy(request: Request, resolution: Resolution, rung: int) -> Accuracy:
+    loosest = min(request.rtol, LOOSEST_STEP)
+    if request.dephases:
+        # A tighter tolerance would chase oscillations that the nodes alias, so steps are capped.
+        share = STEP_SHARE_TIMES_DIGITS / resolution.digits * (not resolution.size)
+        return Accuracy(max(loosest / 10, TIGHTEST_STEP), share)
+    tightening = TIGHTENING * LATER_TIGHTENING ** (rung - 1) if rung else 1.0
+    return Accuracy(max(loosest / tightening, TIGHTEST_STEP))
+
+
+def _suffices_alone(request: Request, solve: Solve, report: Report) -> bool:
+    while solve.running:
+        solve.advance()
+        report(request.time_of(solve.reached))
+    first = solve.system.steering.first_variance if solve.system.steering.speed else 0.0
+    return not solve.failure and solve.table[VARIANCE].min() >= STEEP_FALL * first
+
+
+def _race(request: Request, loose: Solve, tight: Solve, allowed: float, report: Report) -> Floats:
+    """Run two solves side by side, until they end or differ by more than is `allowed`.
+
+    Returns:
+        The largest relative change at each time, which is infinite past a failure.
+
+    Raises:
+        Exception: Both failed at about the same time, so no quadrature is to blame.
+    """
+    times, compared, same_nodes = request.times, 0, _has_same_nodes(loose, tight)
+    changes = np.zeros(len(times))
+    while True:
+        if same_nodes and not (tight.running or tight.has_collocated or tight.failure):
+            return changes  # Every step was taken, so the loose solve would be the same.
+        failed_at = min(s.reached if s.failure else math.inf for s in (loose, tight))
+        if (
+            tight.failure
+            and loose.failure
+            and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached
+        ):
+            raise tight.failure
+        if tight.failure or tight.reached > (1 + BLOW_UP_MARGIN) * failed_at:
+            changes[min(np.searchsorted(times, failed_at), len(times) - 1) :] = math.inf
+            return changes
+
+        running = [solve for solve in (tight, loose) if solve.running]
+        reached = min([solve.reached for solve in running] + [failed_at])
+        if (settled := int(np.searchsorted(times, (1 - BLOW_UP_MARGIN) * reached))) > compared:
+            changes[compared:settled] = _changes(request, loose, tight, slice(compared, settled))
+            if not changes[compared:settled].max() <= allowed:
+                return changes
+            compared = settled
+        if not running:
+            return changes + (math.inf if loose.failure else 0.0)
+        behind = min(running, key=lambda solve: solve.reached)
+        (tight if same_nodes and not tight.has_collocated else behind).advance()
+        report(request.time_of(tight.reached))
+
+
+def _has_same_nodes(loose: Solve, tight: Solve) -> bool:
+    return np.array_equal(loose.modes.nodes, tight.modes.nodes)
+
+
+def _changes(request: Request, loose: Solve, tight: Solve, columns: slice) -> Floats:
+    """At each time, the largest relative change in a result, within what rtol promises."""
+    table, earlier, rtol = tight.table[:, columns], loose.table[:, columns], request.rtol
+    sizes, loss = np.abs(table) + LEAST_CHECKED / rtol, tight.system.loss
+    sizes[CROSS] += loss.b22 + table[VARIANCE]
+    if not is_least_squares(request.training.problem.loss):
+        rates = tight.table[RATE, : columns.stop]
+        sizes[EXCESS] += EXCESS_FLOOR / rtol
+        sizes[RATE] += EXCESS_FLOOR / rtol * rates.max(where=rates < math.inf, initial=0.0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        if request.statistics:
+            sizes[STATISTICS:] += CANCELLED / rtol * _bounds_on_statistics(request, tight, table)
+        # Where the variance has underflowed, the other sums of squares have lost their digits too.
+        sizes[DISTANCE:, np.maximum(table[VARIANCE], earlier[VARIANCE]) < LEAST_CHECKED] = math.inf
+        changes = np.where(table == earlier, 0.0, np.abs(table - earlier) / sizes).max(axis=0)
+    changes[np.isnan(changes)] = math.inf
+    for end in {loose.diverged_at, tight.diverged_at} - {math.inf}:
+        changes[np.abs(request.times[columns] - end) <= BLOW_UP_MARGIN * end] = 0.0
+    return np.asarray(changes)
+
+
+def _bounds_on_statistics(request: Request, solve: Solve, table: Floats) -> Floats:
+    """For each statistic whose terms may cancel, a bound on their sizes at each time."""
+    nodes = solve.modes.nodes
+    rows = readouts(request, nodes, False)[0][3:]
+    by_risk = np.outer(np.abs(rows).max(axis=1), table[VARIANCE])
+    by_distance = np.outer(np.abs(rows * nodes).max(axis=1), table[DISTANCE])
+    is_signed = (rows.real.min(axis=1) < 0) & (rows.real.max(axis=1) > 0)
+    return np.where(is_signed[:, None], np.fmin(by_risk, by_distance), 0.0)
+
+
+def _cause(request: Request) -> str:
     if request.contour:
-        hint = (
+        return (
             "the integral cancels when the risk falls far below the contour's terms, as it does if "
             "the support starts below the true lower edge, so tighten the support (a Resolvent can "
             "declare its atom_at_zero), end earlier, or give the law as a Density"
         )
-    error = math.inf if solution.status == UNCONFIRMED else solution.gap / QUADRATURE_SHARE
-    return SolverError(
-        f"the quadrature over the spectrum cannot reach rtol = {request.rtol:g} by "
-        f"t = {solution.time:.6g}: {hint}{attainable_hint(error)}",
-        solution.time,
-    )
+    if request.statistics:
+        return "a statistic may not be smooth"
+    if any(update._oscillates for update in request.training.updates):
+        return (
+            "the momentum oscillates for too many periods, or amplifies small errors as chaotic "
+            "equations do, so raise its friction or end earlier"
+        )
+    return f"the equations of {request.training.rule!r} amplify small errors, so end earlier"
+
+
+def _attainable(error: float) -> str:
+    """The end of a message, which names an rtol that allows this error."""
+    if not 1.2 * error <= LOOSEST_RTOL:
+        return ""
+    return f"; rtol={10 ** math.ceil(math.log10(1.2 * error)):g} can be had"

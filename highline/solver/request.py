@@ -1,6 +1,5 @@
 """What a solve is asked for, and what it gives back."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,9 +7,7 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.algorithms.updates.base import Setting
-from highline.base import errors
 from highline.base.arrays import Floats
-from highline.numerics.ode.control import Tolerances
 from highline.training import Training
 
 # The rows of a solution's table. A row for each statistic follows.
@@ -19,17 +16,11 @@ EXCESS, RATE, VARIANCE, CROSS, DISTANCE, STATISTICS = range(6)
 # How a kernel stopped.
 RUNNING, FINISHED, DIVERGED, STALLED, UNCONFIRMED, LEFT_ORIGIN = range(6)
 
-LOG_DIVERGED = math.log(errors.DIVERGED)
+TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
 # Rules see the risk no lower than about this, so that a rate such as Polyak's does not become 0/0.
 LEAST_SEEN = 1e-200
-
-TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
-# The shares of rtol that a step's dense output, and Newton's method, may use.
-STEP_SHARE, NEWTON_SHARE = 0.7, 0.015
-# Along an exponential decay, an error in the rate is multiplied by the hundreds of e-folds.
-DECAY_STEP_SHARE, DECAY_NEWTON_SHARE = 0.2, 1e-4
-# The first guess of a step is an extrapolation, which is useless at a looser tolerance.
-LOOSEST_STEP, TIGHTEST_STEP = 1e-6, 2e-13
+# Below this, no relative accuracy is promised.
+LEAST_CHECKED = 1e-282
 
 
 class Request(NamedTuple):
@@ -45,6 +36,7 @@ class Request(NamedTuple):
     statistics: Mapping[str, Callable[[Any], Any]]
     known_setting: Setting | None = None  # Plain SGD does without.
     observes: bool = False  # whether to fill `Solution.observed`
+    confirms: bool = True  # Without it, as for a search's trials, one solve is taken on trust.
 
     @property
     def setting(self) -> Setting:
@@ -57,20 +49,17 @@ class Request(NamedTuple):
         return any(update._has_memory for update in self.training.updates)
 
     @property
+    def dephases(self) -> bool:
+        return any(update._dephases for update in self.training.updates)
+
+    @property
     def by_coordinate(self) -> bool:
         """Whether each node must be a set of like coordinates, for an update's memory of them."""
-        return self.remembers and bool(self.setting.dimension) and self.setting.diagonal is None
+        return self.remembers and bool(self.step_time) and self.setting.diagonal is None
 
     def time_of(self, clock_time: float) -> float:
         """t, for one of `times`."""
         return float(clock_time) / ((self.step_time and self.training.problem.dimension) or 1)
-
-    def tolerances(self, decays: bool, share: float = 1.0) -> Tolerances:
-        """`decays` says whether the risk may fall exponentially. `share` caps that of a step."""
-        share = min(share, DECAY_STEP_SHARE if decays else STEP_SHARE)
-        step = min(self.rtol * share, LOOSEST_STEP)
-        newton = self.rtol * (DECAY_NEWTON_SHARE if decays else NEWTON_SHARE)
-        return Tolerances(max(step, TIGHTEST_STEP), min(newton, step / 30))
 
 
 class Solution(NamedTuple):
@@ -80,9 +69,7 @@ class Solution(NamedTuple):
     status: int
     time: float  # where it stopped, in units of t
     steps: int
-    gap: float  # the most by which the two quadratures disagreed
     widest: tuple[float, float] = (0.0, 0.0)  # E (x − x*)² at its largest, and E (x − x*)·x* there
-    failure: Exception | None = None
     gain: float = 0.0  # On shuffled rows, the furthest that the gain of `rows/steps.py` was from 1.
     # (times, quantities + memory): the rule's `Quantities`, which are NaN where the solve did not
     # form their sums, and then its memory. It has no rows unless the request `observes`.

@@ -13,7 +13,7 @@ from highline.training import Training
 DIGITS = 12
 
 
-def setting_of(training: Training, with_spread: bool = False) -> Setting:
+def setting_of(training: Training, real_steps: bool = False, with_spread: bool = False) -> Setting:
     problem, spectrum, d = training.problem, training.problem.spectrum, training.problem.dimension
     largest, has_factor, spread = spectrum._edges()[1], bool(factor_among(training.updates)), 0.0
     if d and (has_factor or with_spread):
@@ -22,6 +22,7 @@ def setting_of(training: Training, with_spread: bool = False) -> Setting:
     by_coordinate = not all(update._isotropic for update in training.updates)
     return Setting(
         dimension=d,
+        real_steps=real_steps,
         batch_size=training.batch_size,
         least_squares=is_least_squares(problem.loss),
         noise_dof=(problem.noise_std and problem.noise_dof) or math.inf,

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from highline.algorithms.updates.base import Coefficients, Instant, Update
-from highline.algorithms.updates.compiled import stack_of
+from highline.algorithms.updates.base import Coefficients, Instant, Update, stack_of
 from highline.base.arrays import Array
 from highline.numerics.compression import compress
 from highline.problem.finite import Finite

@@ -86,7 +86,7 @@ def test_compression_keeps_polynomials(order):
     generator = np.random.default_rng(order)
     atoms, weights = 10 ** generator.uniform(-5, 0, 5000), generator.random((2, 5000))
     nodes, compressed = compress(atoms, weights, atoms.min(), 1e-3, order)
-    assert len(nodes) <= 11 * order
+    assert len(nodes) <= 11 * order + 1  # The largest atom is kept.
     powers = np.arange(order)
     np.testing.assert_allclose(
         compressed @ nodes[:, None] ** powers, weights @ atoms[:, None] ** powers, rtol=1e-12

@@ -1,7 +1,7 @@
 """Adam, RMSprop and AdaGrad, which divide each coordinate by the size of its past gradients.
 
-In the equations, a running average that keeps the share β of itself forgets at the rate
-d·(1 − β)/β. So as d grows, momentum does nothing, and v is the present mean square of g.
+The equations put the mean of g² in its place in v, and keep everything else in a real step. In the
+limit of large d, the running averages forget at once: momentum does nothing, and v is that mean.
 """
 
 import dataclasses
@@ -14,7 +14,6 @@ from highline.algorithms.rules.base import Quantities, Rule
 from highline.algorithms.updates.adam_response import adam_constants
 from highline.algorithms.updates.base import (
     BYPASS,
-    CHECKED_ERROR,
     SQUARED,
     Coefficients,
     Coordinates,
@@ -30,9 +29,6 @@ from highline.base import checks
 
 # Without it, ε = 0 would make 0/0 of a coordinate whose gradient is always 0.
 LEAST_EPS = 1e-150
-# The noise of the first steps adds up as Σ 1/k. An integral matches that if v starts with this
-# share of one step's square.
-HEAD_START = math.exp(-np.euler_gamma)
 # Outside these, the equations are off by over 3% at every d. The first is for one clipped sample's
 # share of v.
 LARGEST_CLIPPED_SHARE = 0.0125
@@ -45,8 +41,6 @@ class RootMeanSquare(Update):
     eps: float
 
     _buffers = 1
-    _isotropic = _homogeneous = _analytic = False
-    _admits_earlier, _model_error = True, CHECKED_ERROR
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         for c in range(len(rows.direction)):
@@ -81,18 +75,17 @@ class RunningAverages(RootMeanSquare):
     eps: float
     weight_decay: float
     corrected: bool  # for the bias of starting at 0
-    # For the equations: c₁, c₂, and the rates at which u and v forget.
+    # For the equations: c₁, c₂, and whether the averages forget at once.
     response: float = 1.0
     diffusion: float = 1.0
-    u_rate: float = 0.0
-    v_rate: float = 0.0
+    in_limit: bool = False
 
     def _vectors(self) -> tuple[Vector, ...]:
-        return (Vector(),) * (self.u_rate < math.inf)
+        return () if self.in_limit else (Vector(),)
 
     @property
-    def _has_memory(self) -> bool:  # type: ignore[override]
-        return self.v_rate < math.inf
+    def _has_memory(self) -> bool:
+        return not self.in_limit
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         beta1, beta2, eps = self.beta1, self.beta2, max(self.eps, LEAST_EPS)
@@ -114,39 +107,43 @@ class RunningAverages(RootMeanSquare):
         response = diffusion = 1.0
         if setting.least_squares:
             response, diffusion = adam_constants(self.beta1, self.beta2, setting.batch_size)
-        d, betas = setting.dimension or math.inf, (self.beta1, self.beta2)
-        u_rate, v_rate = (d * (1 - beta) / beta if beta else math.inf for beta in betas)
-        return dataclasses.replace(
-            self, response=response, diffusion=diffusion, u_rate=u_rate, v_rate=v_rate
-        )
+        in_limit = not setting.real_steps
+        return dataclasses.replace(self, response=response, diffusion=diffusion, in_limit=in_limit)
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
         for c in range(len(rows.direction)):
             rows.slopes[SQUARED, c] = rows.direction[c]
-        if self.u_rate < math.inf:
+        if now.h:
+            fresh, correction = 1 - self.beta1, self._correction(self.beta1, now)
             for c in range(len(rows.direction)):
-                rows.slopes[own, c], rows.direction[c] = self.u_rate * rows.direction[c], 0.0
-            rows.slopes[own, own] -= self.u_rate
-            rows.direction[own] = self._correction(self.u_rate * now.t)
+                rows.slopes[own, c] = fresh / now.h * (rows.direction[c] - (c == own))
+                rows.direction[c] = correction * (
+                    fresh * rows.direction[c] + self.beta1 * (c == own)
+                )
 
-    def _correction(self, e_folds: float) -> float:
-        return -1 / math.expm1(-e_folds) if self.corrected else 1.0
+    def _correction(self, beta: float, now: Instant) -> float:
+        return float(1 / (1 - beta ** (now.t / now.h + 1))) if self.corrected else 1.0
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        # The unknown is v after its correction.
-        forgetting = self.v_rate * self._correction(self.v_rate * now.t)
-        first_share = 1.0 if self.corrected else HEAD_START * (1 - self.beta2)
-        for j in range(len(modes.memory)):
-            modes.memory[j] = modes.memory[j] or first_share * modes.squares[j]
-            modes.change[j] = forgetting * (modes.squares[j] - modes.memory[j])
-        averages = modes.memory if len(modes.memory) else modes.squares
-        for j in range(len(averages)):
-            root = math.sqrt(abs(averages[j]))
-            for_drift = root / self.response + self.eps
-            for_noise = root / math.sqrt(self.diffusion) + self.eps
-            modes.gain[j] = 1 / for_drift if for_drift else 0.0
-            modes.noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
+        squares, memory, change, gain, noise = (
+            modes.squares,
+            modes.memory,
+            modes.change,
+            modes.gain,
+            modes.noise,
+        )
+        if now.h:
+            correction, forgetting = self._correction(self.beta2, now), (1 - self.beta2) / now.h
+            for j in range(len(squares)):
+                change[j] = forgetting * (squares[j] - memory[j])
+                squares[j] = correction * (memory[j] + now.h * change[j])
+        to_drift, to_noise, eps = 1 / self.response, 1 / math.sqrt(self.diffusion), self.eps
+        for j in range(len(squares)):
+            root = math.sqrt(abs(squares[j]))
+            for_drift, for_noise = to_drift * root + eps, to_noise * root + eps
+            gain[j] = 1 / for_drift if for_drift else 0.0
+            noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         # The constants are those of Gaussian slopes and independent coordinates.
@@ -164,13 +161,6 @@ class RunningTotal(RootMeanSquare):
 
     b: float
     eps: float
-    step_time: float = 0.0  # 1/d, for the equations
-
-    _has_memory = True
-
-    @property
-    def _keeps_shape(self) -> bool:  # type: ignore[override]
-        return self.b == 0
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         direction, v, eps = run.direction, run.vectors[own], max(self.eps, LEAST_EPS)
@@ -179,17 +169,19 @@ class RunningTotal(RootMeanSquare):
             direction[j] /= math.sqrt(self.b * self.b + v[j]) + eps
 
     def _within(self, setting: Setting) -> Update:
-        if not (self.b or setting.dimension):
+        if not (self.b or setting.real_steps):
             raise ValueError("with b = 0, the noise of its first steps grows without bound with d")
-        return dataclasses.replace(self, step_time=1 / (setting.dimension or math.inf))
+        if self.b and setting.is_uneven:
+            raise ValueError("on a dense covariance with an uneven diagonal, they need b = 0")
+        return self
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        # The unknown is b² + v.
         for j, square in enumerate(modes.squares):
-            first = max(self.b * self.b, HEAD_START * self.step_time * square)
-            modes.memory[j], modes.change[j] = modes.memory[j] or first, square
-            denominator = math.sqrt(abs(modes.memory[j])) + self.eps
-            modes.gain[j], modes.noise[j] = 1 / denominator if denominator else 0.0, 1.0
+            denominator = (
+                math.sqrt(abs(self.b * self.b + modes.memory[j] + now.h * square)) + self.eps
+            )
+            modes.change[j], modes.noise[j] = square, 1.0
+            modes.gain[j] = 1 / denominator if denominator else 0.0
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
@@ -204,10 +196,11 @@ def coordinate_gaps(setting: Setting, course: Course, response: float = 1.0) -> 
     # Until its averages have filled, every step has its full length, and so is far noisier.
     first = rates[0] ** 2 * setting.mean / (d * course.squared_slopes[0] * setting.batch_size)
     yield "the first few steps change the risk too much; use a warm-up", 20 * first
-    share = course.largest_share
+    # A coordinate's share of the risk falls with that of the whole excess risk.
+    share, fading = course.largest_share, course.excess_shares / (course.excess_shares[0] or 1.0)
     yield (
         f"they need the risk to be spread out, but one coordinate has {share:.0%} of it",
-        3 * share / math.sqrt(setting.batch_size),
+        3 * share * fading / math.sqrt(setting.batch_size),
     )
 
 

@@ -87,8 +87,6 @@ class ScheduleFree(Average):
     beta: float = 0.9
     power: float = dataclasses.field(default=0.0, kw_only=True)
 
-    _analytic, _rings = False, True
-
     def __post_init__(self) -> None:
         self._set(
             beta=checks.number("beta", self.beta, at_least=0, below=1),

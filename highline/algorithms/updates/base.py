@@ -7,12 +7,17 @@ An update says what it does twice, so that each version checks the other: `_step
 coordinates, for the simulator, and `_matrices` acts on coefficients, for the solver.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeAlias
 
+import numpy as np
+
 from highline.algorithms.rules.base import Rule, Wrapper
 from highline.base.arrays import Floats
+from highline.jit.members import members_of
 from highline.models.batches import Batch
 
 # The places in a step, in their order. The order in which wrappers are nested does not matter.
@@ -59,11 +64,11 @@ class Coefficients(NamedTuple):
 class Gains(NamedTuple):
     """What a coordinate-wise update does to the coordinates of each of the solver's nodes."""
 
-    squares: Floats  # E g² for one coordinate. Its term in 1/d is there if the update has a memory.
+    # E g² for one coordinate, which may be overwritten. With a memory, it has its term in 1/d.
+    squares: Floats
     gain: Floats  # multiplies the direction
     noise: Floats  # multiplies the variance of the gradient
-    # The update's own unknowns, if it has any. They start at 0, and it may overwrite a 0.
-    memory: Floats
+    memory: Floats  # the update's own unknowns, if it has any. They start at 0.
     change: Floats  # their slopes
 
 
@@ -79,6 +84,7 @@ class Setting(NamedTuple):
     """The problem and the batch that an update's equations are asked to describe."""
 
     dimension: int | None
+    real_steps: bool  # or else the limit of large d
     batch_size: int
     least_squares: bool
     noise_dof: float  # It is infinite unless there is Student-t noise.
@@ -87,6 +93,11 @@ class Setting(NamedTuple):
     largest: float  # eigenvalue
     spread: float  # m₂/d, which is half the variance of ‖a‖²/d. It is found only if needed.
     diagonal: Floats | None  # of K, for a coordinate-wise update if K is dense
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the coordinates are those of a dense K whose diagonal is not constant."""
+        return self.diagonal is not None and self.diagonal.min() < (1 - 1e-6) * self.diagonal.max()
 
 
 class Course(NamedTuple):
@@ -110,36 +121,25 @@ class Vector(NamedTuple):
     query_share: float = 0.0  # its weight in Y, where X has the rest
 
 
+class Stack(NamedTuple):
+    """The vectors z of a run, with X first. Each array has one entry a vector, and is shared."""
+
+    start: Floats  # e, so that z starts at e·X₀
+    query: Floats  # q, so that the gradient is taken at Y = qᵀz
+    reported: int  # the vector that results describe
+    first: tuple[int, ...]  # each update's `own`
+
+
 class Update:
     """A transformation of a step's direction. The engines compile `_step` and `_matrices`.
 
-    Both can read the update's numbers from `self`. `own` is the index of its first vector. The
-    class attributes say which of the engines' shortcuts remain exact.
+    Both can read the update's numbers from `self`. `own` is the index of its first vector. Which of
+    the engines' shortcuts remain exact follows from the methods that it defines.
     """
 
     _place: ClassVar[int] = ON_DIRECTION
     # Further vectors, which start at 0. Only the simulator has them.
     _buffers: ClassVar[int] = 0
-    # It treats all directions alike. So eigenspaces fold, and there is a discrete map.
-    _isotropic: ClassVar[bool] = True
-    # It is linear in X − X*. So the null space of K stays put, and a decay can be factored out.
-    _homogeneous: ClassVar[bool] = True
-    # Its modes decay for complex λ too. So a contour can stand in for the eigenvalues.
-    _analytic: ClassVar[bool] = True
-    # Its modes can oscillate, so the quadrature may need many nodes.
-    _rings: ClassVar[bool] = False
-    # They do so for ever more periods, and only their sum over the spectrum is smooth.
-    _dephases: ClassVar[bool] = False
-    # Although it is not isotropic, its equations allow updates that come before the momentum.
-    _admits_earlier: ClassVar[bool] = False
-    # Its step uses averages over Gaussian samples, so it cannot run on real rows.
-    _idealised: ClassVar[bool] = False
-    # The relative gap to real runs that its equations are known to leave.
-    _model_error: ClassVar[float] = 0.0
-    # Whether `_gains` has an unknown of its own at each node.
-    _has_memory: ClassVar[bool] = False
-    # Its gains go as 1/√K_ii at all times. So with a dense K, the equations have a fixed basis.
-    _keeps_shape: ClassVar[bool] = True
 
     def _within(self, setting: Setting) -> "Update":
         """This update as the solver needs it. With no equations for it, raise `ValueError`."""
@@ -168,13 +168,68 @@ class Update:
         """By name, the rates per unit of t at which its vectors forget. None may pass d."""
         return {}
 
-    def _has_equations(self) -> bool:
-        own, base = type(self), Update
-        return own._matrices is not base._matrices or own._gains is not base._gains
-
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         """How far its equations may be from real runs. A linear update adds nothing."""
         yield from ()
+
+    def _names_in(self, method: str) -> set[str]:
+        """Every name that the method mentions, directly or not, or none if it is not defined."""
+        if (key := (type(self), method)) not in _names:
+            code = getattr(type(self), method, None)
+            is_own = code is not getattr(Update, method, None)
+            _names[key] = {method, *members_of(self, [code]).words} if code and is_own else set()
+        return _names[key]
+
+    def _has_equations(self) -> bool:
+        return self._isotropic or bool(self._names_in("_gains"))
+
+    @functools.cached_property
+    def _isotropic(self) -> bool:
+        """Whether it treats all directions alike, so that eigenspaces fold."""
+        return bool(
+            self._names_in("_matrices") or self._names_in("_factor")
+        ) and not self._names_in("_gains")
+
+    @functools.cached_property
+    def _homogeneous(self) -> bool:
+        """Whether it is linear in X − X*, so a null space stays put and a decay factors out."""
+        return self._isotropic and "star" not in self._names_in("_step")
+
+    @functools.cached_property
+    def _oscillates(self) -> bool:
+        """Whether a vector of its own acts back on the gradient, which takes many nodes."""
+        return self._isotropic and any(v.query_share or not v.position for v in self._vectors())
+
+    @functools.cached_property
+    def _dephases(self) -> bool:
+        """Whether a momentum's friction fades, so only a sum over the spectrum stays smooth."""
+        if not ("t" in self._names_in("_matrices") and self._oscillates):
+            return False
+        slopes = step_matrix([self], Instant(math.inf, 0.0, 1.0, 1.0, 1.0))
+        return any(not (v.position or slopes[a, a]) for a, v in enumerate(self._vectors(), 1))
+
+    @property
+    def _analytic(self) -> bool:
+        """Whether its modes decay for complex λ too, so that a contour can serve it."""
+        return self._isotropic and not self._oscillates
+
+    @property
+    def _has_memory(self) -> bool:
+        """Whether `_gains` has an unknown of its own at each node."""
+        return "change" in self._names_in("_gains")
+
+    @property
+    def _idealised(self) -> bool:
+        """Whether its step uses averages over Gaussian samples, so that it cannot run on rows."""
+        return "squared_slope" in self._names_in("_step")
+
+    @property
+    def _model_error(self) -> float:
+        """The relative gap to real runs that its equations leave, unless it is linear."""
+        return CHECKED_ERROR if self._names_in("_gains") or self._names_in("_factor") else 0.0
+
+
+_names: dict[tuple[type, str], set[str]] = {}
 
 
 class BatchFactor(Update):
@@ -184,9 +239,7 @@ class BatchFactor(Update):
     `_response` for least squares, and elsewhere averages `_factor` over batches.
     """
 
-    _place, _model_error = ON_BATCH, CHECKED_ERROR
-    # `_factor` reads more of the batch than its G.
-    _reads_loss: ClassVar[bool] = False
+    _place = ON_BATCH
     # Results report γ times the factor as the learning rate.
     _is_rate: ClassVar[bool] = False
     # On least squares, the factor does not depend on the residuals, nor on the law of the noise.
@@ -199,8 +252,10 @@ class BatchFactor(Update):
         """For Gaussian slopes with this variance, where G is `mean` times Σf′²/B²."""
         raise NotImplementedError
 
-    def _has_equations(self) -> bool:
-        return True
+    @property
+    def _reads_loss(self) -> bool:
+        """Whether `_factor` reads more of the batch than its G."""
+        return not self._names_in("_factor").isdisjoint(set(Batch._fields) - {"squared_gradient"})
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         if share := setting.spread / setting.mean**2:
@@ -221,7 +276,9 @@ class UpdateWrapper(Wrapper, Update):
         super().__post_init__()
         name = type(self).__name__
         for update in self.rule._updates(1):
-            if not (update._isotropic or (update._admits_earlier and self._place < ON_MOMENTUM)):
+            # Its equations must see the gradient as the earlier updates leave it.
+            admits_earlier = "SQUARED" in update._names_in("_matrices")
+            if not (update._isotropic or (admits_earlier and self._place < ON_MOMENTUM)):
                 raise ValueError(
                     f"{name} needs a rule with a scalar rate, but {self.rule!r} gives each "
                     "coordinate its own, and no equations are known for the two together"
@@ -239,6 +296,40 @@ class UpdateWrapper(Wrapper, Update):
 def updates_of(rule: Rule, batch_size: int = 1) -> list[Update]:
     """The rule's updates, in the order in which they act."""
     return sorted(rule._updates(batch_size), key=lambda update: update._place)
+
+
+def stack_of(updates: Sequence[Update], with_buffers: bool = False) -> Stack:
+    groups = (u._vectors() + (Vector(),) * u._buffers * with_buffers for u in updates)
+    return stack_of_groups(tuple(groups))
+
+
+@functools.lru_cache(maxsize=256)
+def stack_of_groups(groups: tuple[tuple[Vector, ...], ...]) -> Stack:
+    """X, and then each group of vectors."""
+    vectors = Vector(True, 1.0), *itertools.chain(*groups)
+    start, query = np.array(vectors, float).T.copy()
+    query[0] -= query[1:].sum()
+    first = tuple(itertools.accumulate(map(len, groups), initial=1))[:-1]
+    return Stack(start, query, int(np.flatnonzero(start)[-1]), first)
+
+
+def coefficients_for(stack: Stack, with_gains: bool = False) -> Coefficients:
+    """Before any update has acted, the direction is the gradient."""
+    k = len(stack.query)
+    rows = np.zeros((2 + k + 2 * with_gains, k + 1))
+    rows[0, k], rows[1, :k] = 1.0, stack.query
+    return Coefficients(rows[2:], rows[0], rows[1])
+
+
+def step_matrix(updates: Sequence[Update], now: Instant) -> Floats:
+    """(M, −b) for updates that are linear, without compiling them."""
+    stack = stack_of(updates)
+    rows = coefficients_for(stack)
+    for update, own in zip(updates, stack.first, strict=True):
+        if update._names_in("_matrices"):
+            update._matrices(now, rows, own)
+    rows.slopes[0] = -now.rate * rows.direction
+    return rows.slopes
 
 
 def factor_among(updates: Sequence[Update]) -> BatchFactor | None:

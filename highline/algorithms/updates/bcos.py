@@ -10,7 +10,6 @@ from highline.algorithms.rules.base import Quantities, Rule
 from highline.algorithms.updates.adam import coordinate_gaps
 from highline.algorithms.updates.base import (
     BYPASS,
-    CHECKED_ERROR,
     Coefficients,
     Coordinates,
     Course,
@@ -29,6 +28,7 @@ from highline.algorithms.updates.bcos_moments import (
 )
 from highline.algorithms.updates.bcos_response import response_constants
 from highline.base import checks
+from highline.base.arrays import Floats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,28 +41,21 @@ class Normaliser(Update):
     batch_size: int
 
     _buffers = 2
-    _isotropic = _homogeneous = _analytic = False
-    _model_error = CHECKED_ERROR
-
-    @property
-    def _idealised(self) -> bool:  # type: ignore[override]
-        return self.mode == MODE_CONCEPTUAL
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         error, direction = run.vectors[0], run.direction
         u, v = run.vectors[own], run.vectors[own + 1]
-        if self.mode == MODE_CONCEPTUAL:
-            for j in range(len(error)):
-                squared_mean = (1 + 1 / now.batch_size) * run.values[j] * error[j] ** 2
-                u[j], v[j] = direction[j], run.values[j] * (now.squared_slope + squared_mean)
-        else:
-            for j in range(len(error) if now.t == 0 else 0):
-                u[j], v[j] = direction[j], direction[j] ** 2
-            for j in range(len(error)):
-                u[j], v[j] = bcos_update(self.mode, self.beta, direction[j], u[j], v[j])
+        self._estimate(now, run, u, v)
         for j in range(len(error)):
             pull = self.weight_decay * (error[j] + run.star[j])
             direction[j] = u[j] / (math.sqrt(v[j]) + EPSILON) + pull
+
+    def _estimate(self, now: Instant, run: Coordinates, u: Floats, v: Floats) -> None:
+        if now.t == 0:
+            for j, g in enumerate(run.direction):
+                u[j], v[j] = g, g * g
+        for j in range(len(run.direction)):
+            u[j], v[j] = bcos_update(self.mode, self.beta, run.direction[j], u[j], v[j])
 
     def _within(self, setting: Setting) -> Update:
         if setting.diagonal is not None:
@@ -114,6 +107,16 @@ class Normaliser(Update):
         yield from coordinate_gaps(setting, course, self.response)
 
 
+class IdealNormaliser(Normaliser):
+    """The conceptual mode, where v is the exact E g²."""
+
+    def _estimate(self, now: Instant, run: Coordinates, u: Floats, v: Floats) -> None:
+        error, direction = run.vectors[0], run.direction
+        for j in range(len(error)):
+            squared_mean = (1 + 1 / now.batch_size) * run.values[j] * error[j] ** 2
+            u[j], v[j] = direction[j], run.values[j] * (now.squared_slope + squared_mean)
+
+
 class Coordinatewise(Rule):
     """A constant rate, which multiplies a direction other than the gradient."""
 
@@ -155,7 +158,8 @@ class BCOS(Coordinatewise):
         )
 
     def _updates(self, batch_size: int) -> tuple[Update, ...]:
-        return (Normaliser(MODES.index(self.mode), self.beta, self.weight_decay, batch_size),)
+        kind = IdealNormaliser if self.mode == MODES[MODE_CONCEPTUAL] else Normaliser
+        return (kind(MODES.index(self.mode), self.beta, self.weight_decay, batch_size),)
 
 
 class SignSGD(Coordinatewise):

@@ -58,7 +58,7 @@ class Normalised(Rule, BatchFactor):
 
     gamma: float
 
-    _homogeneous = False
+    _homogeneous = False  # Its steps do not shrink with the gradient.
 
     def __post_init__(self) -> None:
         self._set(gamma=checks.number("gamma", self.gamma, at_least=0))

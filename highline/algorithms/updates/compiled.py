@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from highline.algorithms.updates.base import BatchFactor, Instant, Update, Vector
+from highline.algorithms.updates.base import BatchFactor, Coefficients, Instant, Stack, Update
 from highline.base.arrays import Floats, Integers
 from highline.jit import plugins
 from highline.jit.decorators import inlined
@@ -15,15 +15,6 @@ from highline.jit.plugins import call, read
 from highline.models.batches import Batch, Samples
 
 INSTANT = plugins.floats_of(Instant)
-
-
-class Stack(NamedTuple):
-    """The vectors z of a run, with X first. Each array has one entry a vector."""
-
-    start: Floats  # e, so that z starts at e·X₀
-    query: Floats  # q, so that the gradient is taken at Y = qᵀz
-    reported: int  # the vector that results describe
-    first: tuple[int, ...]  # each update's `own`
 
 
 class Chain(NamedTuple):
@@ -47,22 +38,12 @@ class Factor(NamedTuple):
 _compiled: dict[tuple[type, str], tuple[int, Members]] = {}
 
 
-def stack_of(updates: Sequence[Update], with_buffers: bool = False) -> Stack:
-    vectors, first = [Vector(True, 1.0)], []
-    for update in updates:
-        first.append(len(vectors))
-        vectors += [*update._vectors(), *[Vector()] * update._buffers * with_buffers]
-    start, query = np.array(vectors, float).T.copy()
-    query[0] -= query[1:].sum()
-    return Stack(start, query, int(np.flatnonzero(start)[-1]), tuple(first))
-
-
 def compile_chain(updates: Sequence[Update], stack: Stack, method: str, arrays: object) -> Chain:
     """Compile `method`, which will be passed `arrays`, or another tuple of the same types."""
     found = [
         (update, first, *_plugin(update, method, _template, arrays))
-        for update, first in zip(updates, stack.first, strict=True)
-        if getattr(type(update), method) is not getattr(Update, method)
+        for update, first in zip(updates, stack.first, strict=False)
+        if update._names_in(method)
     ]
     settings = np.zeros((len(found), max((len(m.numbers) + 1 for *_, m in found), default=1)))
     for row, (update, *_, members) in zip(settings, found, strict=True):
@@ -76,6 +57,17 @@ def apply(chain: Chain, now: Instant, arrays: Any) -> None:
     """Run each update's method in turn."""
     for i in range(len(chain.addresses)):
         call(chain.addresses[i], chain.settings[i], now, arrays, arrays, chain.first[i])
+
+
+@inlined
+def fill_slopes(matrices: Chain, now: Instant, rows: Coefficients) -> None:
+    """`step_matrix` for a kernel: X moves against what the updates make of the gradient."""
+    last = len(rows.direction) - 1
+    for c in range(last + 1):
+        rows.direction[c] = c == last
+    apply(matrices, now, rows)
+    for c in range(last + 1):
+        rows.slopes[0, c] = -now.rate * rows.direction[c]
 
 
 def compile_factor(update: BatchFactor, samples: Samples) -> Factor:

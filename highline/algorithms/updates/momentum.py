@@ -17,7 +17,6 @@ class Velocity(UpdateWrapper):
     """y ← y + h·(g − Δy), and then the direction is a·g + μ·y."""
 
     _place = ON_MOMENTUM
-    _analytic, _rings = False, True
 
     def _weights(self, now: Instant) -> tuple[float, float, float]:
         """Δ, a and μ."""
@@ -91,8 +90,6 @@ class DANA(Velocity):
     theta: float = 4.0
     tau: float = 1.0
     decay: float = 0.0
-
-    _dephases = True
 
     def __post_init__(self) -> None:
         self._set(

@@ -24,7 +24,7 @@ TIE = 0.05
 class SampledRate(Rule, BatchFactor):
     """A rule whose whole rate is the batch's factor."""
 
-    _reads_loss = _is_rate = _scale_free = True
+    _is_rate = _scale_free = True
 
     def rate(self, now: Quantities, memory: Any) -> float:
         return 1.0
@@ -48,7 +48,7 @@ class StochasticPolyak(SampledRate):
     max_rate: float = math.inf
 
     def __post_init__(self) -> None:
-        self._set(c=checks.number("c", self.c, above=0))
+        self._set(c=checks.number("c", self.c, above=0), max_rate=checks.plain(self.max_rate))
         if not (isinstance(self.max_rate, float) and self.max_rate == math.inf):
             self._set(max_rate=checks.number("max_rate", self.max_rate, above=0))
 

@@ -28,8 +28,6 @@ class WeightDecay(UpdateWrapper):
     strength: float
     decoupled: bool = dataclasses.field(default=False, kw_only=True)
 
-    _homogeneous = False
-
     def __post_init__(self) -> None:
         self._set(
             strength=checks.number("strength", self.strength, at_least=0),

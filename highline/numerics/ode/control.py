@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.jit.decorators import jit
-from highline.numerics.ode.tableau import SHORTEST_STRIDE, STAGES, fit_stride
+from highline.numerics.ode.tableau import STAGES, fit_stride
 
+# The controller is that of Hairer and Wanner, Solving ODEs II, IV.8, with their kind of limits.
 ORDER = STAGES + 1  # of the dense output's error
 SAFETY = 0.85
 MOST_GROWTH = 3.0
@@ -18,6 +19,9 @@ SLOW_ITERATIONS = 8
 # A solution that starts as a fractional power of t has no first step of small relative error.
 NEGLIGIBLE_STEP = 1e-200
 
+# The first guess of a step is an extrapolation, which is useless at a looser tolerance.
+LOOSEST_STEP, TIGHTEST_STEP = 1e-6, 2e-13
+
 CONVERGING, CONVERGED, FAILED = range(3)
 
 
@@ -26,6 +30,10 @@ class Tolerances(NamedTuple):
 
     step: float
     newton: float
+
+    @classmethod
+    def of(cls, step: float) -> "Tolerances":
+        return cls(step, step / 50)
 
 
 # For a map, t and h count its iterations.
@@ -37,7 +45,7 @@ CLOCK = np.dtype(
         ("stop", float),  # No step passes this.
         ("longest", float),
         ("longest_share", float),  # If it is not 0, no step after the first passes this share of t.
-        ("is_map", np.bool_),
+        ("shortest_stride", float),  # It is 0 for a differential equation.
         ("stalled", np.bool_),  # whether the step size has vanished
         ("tableau", np.int64),
         ("error", float),  # of the step being tried, over the tolerance
@@ -105,7 +113,7 @@ def propose(clock: Any, h: float) -> None:
     clock.stalled = not h >= max(4e-16 * t, 1e-30 * NEGLIGIBLE_STEP)
     reaches_stop = t + clock.wanted_h >= clock.stop
     clock.h = clock.stop - t if reaches_stop else (t + clock.wanted_h) - t
-    if clock.is_map and clock.h < SHORTEST_STRIDE:
+    if clock.h < clock.shortest_stride:
         clock.h = 1.0
-    elif clock.is_map:
+    elif clock.shortest_stride:
         clock.h, clock.tableau = fit_stride(clock.h)

@@ -2,8 +2,8 @@
 
 from highline.base.arrays import EPSILON, Floats
 from highline.jit.decorators import jit, outlined, vectorised
-from highline.numerics.ode.rows import absolute_dot, dot
-from highline.numerics.ode.system import Shape, Work
+from highline.numerics.ode.rows import absolute_dot, clear, dot
+from highline.numerics.ode.system import Work
 
 # Sums are resolved relative to at least this, which keeps clear of subnormal numbers' rounding.
 TINY = 1e-284
@@ -16,8 +16,7 @@ def weigh(work: Work, h: float) -> None:
     """Set the weights at `work.point`, from the sizes there and the Jacobian."""
     shape, sizes, weights = work.shape, work.sizes, work.weights
     first_scalar, sum_count = shape.block_size * shape.blocks, len(shape.sums)
-    for j in range(len(weights)):
-        weights[j] = 0.0
+    clear(weights)
     for r in range(sum_count):
         sizes[r] += CANCELLATION * absolute_dot(shape.sums[r], work.point) + TINY
         _raise_weights(weights, 1 / sizes[r], shape.sums[r])
@@ -41,8 +40,9 @@ def _raise_weights(weights: Floats, unit: float, row: Floats) -> None:
 
 
 @outlined
-def error_size(shape: Shape, weights: Floats, sizes: Floats, error: Floats) -> float:
+def error_size(work: Work, error: Floats) -> float:
     """The relative error that `error` makes. Unless errors may cancel, it is a bound."""
+    shape, weights, sizes = work.shape, work.weights, work.sizes
     if not shape.cancelling:
         return absolute_dot(weights, error)
     first_scalar = shape.block_size * shape.blocks

@@ -2,14 +2,15 @@
 
 The tableau's eigenvectors split a step's equations into one system (μ − hJ)·w = b for each complex
 eigenvalue μ. Each is solved for the blocks alone, and then corrected for the loop from the inputs,
-through the coupling, back to the inputs.
+through the coupling, back to the inputs. The stepper uses only `setup` and `solve`.
 """
 
 from typing import Any
 
 from highline.base.arrays import Array, Complexes, Floats
-from highline.jit.decorators import jit, outlined, vectorised
-from highline.numerics.ode.rows import absolute_dot, assign
+from highline.jit.decorators import inlined, jit, outlined, vectorised
+from highline.jit.packs import LANES, load, matrix_in, store
+from highline.numerics.ode.rows import absolute_dot, accumulate, assign, clear, dot
 from highline.numerics.ode.system import Jacobian, Shape, Work, block_slopes, couple
 from highline.numerics.ode.tableau import PAIRS
 from highline.numerics.small_matrices import invert, reciprocal, scaled
@@ -20,8 +21,14 @@ LEAST_NUDGE = 1e-300
 
 
 @jit
-def differentiate(system: Any, work: Work, t: float, h: float) -> None:
-    """Find hJ at `work.point`, where the system has just been evaluated."""
+def setup(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -> None:
+    """Prepare `solve` for the Jacobian at `work.point`, where the system was just evaluated."""
+    _differentiate(system, work, t, h)
+    _factorise(work.shape, work.jacobian, eigenvalues)
+
+
+@jit
+def _differentiate(system: Any, work: Work, t: float, h: float) -> None:
     shape, point, slope, values = work.shape, work.point, work.slope, work.values
     count, changed = shape.blocks, work.weights  # The weights are found afterwards.
     for k in range(shape.block_size):
@@ -49,12 +56,12 @@ def differentiate(system: Any, work: Work, t: float, h: float) -> None:
         couple(system, t, values, column[shape.block_size * count :])
         block_slopes(system, point, column)
         values[which] = value
-        unknown_count = shape.block_size * count + shape.scalars
-        for j in range(len(column)):
-            # A probe is a value and not a slope, so it has no factor h.
-            factor = h if j < unknown_count else 1.0
-            change = column[j] - slope[j] if j < unknown_count + shape.probes else 0.0
-            column[j] = change * (1 / DIFFERENCE) * factor
+        end = shape.block_size * count + shape.scalars
+        accumulate(column, -1.0, slope)
+        assign(column[:end], h / DIFFERENCE, column)
+        # A probe is a value and not a slope, so it has no factor h.
+        assign(column[end:], 1 / DIFFERENCE, column[end:])
+        clear(column[end + shape.probes :])
 
 
 @vectorised
@@ -71,16 +78,15 @@ def _block_nudges(out: Floats, shape: Shape, k: int, y: Floats, slope: Floats, h
 
 
 @jit
-def factorise(shape: Shape, jacobian: Jacobian, eigenvalues: Complexes) -> None:
+def _factorise(shape: Shape, jacobian: Jacobian, eigenvalues: Complexes) -> None:
     loop = jacobian.loop_inverses[PAIRS]
     _find_links(jacobian.linked, jacobian.blocks)
     for pair in range(PAIRS):
-        inverse = jacobian.block_inverses[pair]
-        _invert_blocks(inverse, eigenvalues[pair], jacobian.blocks, jacobian.linked)
+        _factorise_blocks(shape, jacobian, pair, eigenvalues[pair])
         for b in range(len(loop)):
-            response, column = jacobian.responses[pair, b], jacobian.columns[b]
-            for j in range(len(column)):
-                response[j] = column[j]
+            response = jacobian.responses[pair, b]
+            assign(response[0], 1.0, jacobian.columns[b])
+            clear(response[1])
             _solve_blocks(shape, jacobian, pair, eigenvalues[pair], response)
             for a, which in enumerate(shape.inputs):
                 loop[a, b] = (a == b) - _input_change(shape, jacobian.nudges, which, response)
@@ -88,109 +94,127 @@ def factorise(shape: Shape, jacobian: Jacobian, eigenvalues: Complexes) -> None:
 
 
 @outlined
-def solve(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Complexes) -> None:
-    """Overwrite `w` with (μ − hJ)⁻¹·w. Each probe gets the change that this makes to it."""
-    first_probe = shape.block_size * shape.blocks + shape.scalars
-    for j in range(first_probe, len(w)):
-        w[j] = 0.0
+def solve(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Floats) -> None:
+    """Overwrite `w` with (μ − hJ)⁻¹·w. Each probe gets the change that this makes to it.
+
+    `w` has a row for the real parts, and one for the imaginary parts.
+    """
+    first_scalar, direct = shape.block_size * shape.blocks, jacobian.loop_inverses[PAIRS, 0]
+    for row in w:
+        clear(row[first_scalar + shape.scalars :])
     _solve_blocks(shape, jacobian, pair, mu, w)
-    direct = jacobian.scratch[1]
     for a, which in enumerate(shape.inputs):
         direct[a] = _input_change(shape, jacobian.nudges, which, w)
-    moved = jacobian.scratch[0]
-    for a in range(len(shape.inputs)):
-        moved[a] = 0j
-        for b in range(len(shape.inputs)):
-            moved[a] += jacobian.loop_inverses[pair, a, b] * direct[b]
-        _add_multiple(w, moved[a], jacobian.responses[pair, a])
+    for a in range(len(direct)):
+        _add_multiple(w, _moved(jacobian, pair, a), jacobian.responses[pair, a])
     # For a stiff scalar that sum cancels, but the loop has already given its change.
     for a, which in enumerate(shape.inputs):
         if which >= len(shape.sums) and abs(jacobian.nudges[which]) > LEAST_NUDGE:
-            place = shape.block_size * shape.blocks + which - len(shape.sums)
-            w[place] = scaled(jacobian.nudges[which], moved[a])
+            change = scaled(jacobian.nudges[which], _moved(jacobian, pair, a))
+            place = first_scalar + which - len(shape.sums)
+            w[0, place], w[1, place] = change.real, change.imag
+
+
+@jit
+def _moved(jacobian: Jacobian, pair: int, a: int) -> complex:
+    """The whole change of an input, from the direct changes of all of them."""
+    total = 0j
+    for b, direct in enumerate(jacobian.loop_inverses[PAIRS, 0]):
+        total += jacobian.loop_inverses[pair, a, b] * direct
+    return total
 
 
 @jit
 def _find_links(linked: Array, blocks: Floats) -> None:
-    """Which unknowns of a block depend on which, directly or not (Warshall's algorithm)."""
+    """The entries that are not 0 in every block, and those that elimination fills in."""
     for a in range(len(blocks)):
         for b in range(len(blocks)):
             linked[a, b] = a == b or absolute_dot(blocks[a, b], blocks[a, b]) != 0
-    for k in range(len(blocks)):
-        for a in range(len(blocks)):
-            for b in range(len(blocks)):
+            for k in range(min(a, b)):
                 linked[a, b] |= linked[a, k] and linked[k, b]
 
 
-@vectorised
-def _invert_blocks(inverse: Complexes, mu: complex, blocks: Floats, linked: Array) -> None:
-    """(μ − block)⁻¹ for all blocks at once, by Gauss–Jordan elimination in place.
+@outlined
+def _factorise_blocks(shape: Shape, jacobian: Jacobian, pair: int, mu: complex) -> None:
+    """Doolittle's L and U of μ − block, with the inverse of each pivot in its place.
 
-    Without pivoting, it does not depend on the units of the unknowns. No pivot is small, since μ
+    Without pivoting, they do not depend on the units of the unknowns. No pivot is small, since μ
     lies to the right of the imaginary axis and off the real one.
     """
-    size, count = len(blocks), blocks.shape[2]
-    for a in range(size):
-        for b in range(size):
-            entry, shift = inverse[a, b], mu if a == b else 0j
-            for i in range(count):
-                entry[i] = shift - blocks[a, b, i]
-    for k in range(size):
-        pivot = inverse[k, k]
-        for i in range(count):
-            pivot[i] = reciprocal(pivot[i])
+    size, linked = shape.block_size, jacobian.linked
+    for pack, memory in enumerate(jacobian.factors[pair]):
+        lu = matrix_in(memory, 2 * size)  # An entry's real and imaginary parts lie side by side.
         for a in range(size):
-            if a != k and linked[a, k]:
-                multiple = inverse[a, k]
-                for i in range(count):
-                    multiple[i] *= -pivot[i]
-                for b in range(size):
-                    if b != k and linked[k, b]:
-                        _add_product(inverse[a, b], multiple, inverse[k, b])
-        for b in range(size):
-            entry = inverse[k, b]
-            for i in range(count if b != k else 0):
-                entry[i] *= pivot[i]
+            for b in range(size):
+                if not linked[a, b]:
+                    continue
+                entry, shift = load(jacobian.blocks[a, b], pack * LANES), mu if a == b else 0j
+                value = shift.real - entry, shift.imag + 0.0 * entry
+                for k in range(min(a, b)):
+                    if linked[a, k] and linked[k, b]:
+                        value = _less_product(value, _entry(lu, a, k), _entry(lu, k, b))
+                if b < a:
+                    value = _product(value, _entry(lu, b, b))
+                elif b == a:
+                    inverse = 1.0 / (value[0] * value[0] + value[1] * value[1])
+                    value = value[0] * inverse, -1.0 * value[1] * inverse
+                lu[a, 2 * b], lu[a, 2 * b + 1] = value
 
 
 @outlined
-@vectorised
-def _solve_blocks(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Complexes) -> None:
-    size, count, given = shape.block_size, shape.blocks, jacobian.scratch[0]
-    for j in range(size * count):
-        given[j], w[j] = w[j], 0.0
-    for a in range(size):
-        for b in range(size):
-            if jacobian.linked[a, b]:
-                inverse = jacobian.block_inverses[pair, a, b]
-                _add_product(w[a * count : (a + 1) * count], inverse, given[b * count :])
+def _solve_blocks(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Floats) -> None:
+    size, count, linked, width = shape.block_size, shape.blocks, jacobian.linked, w.shape[1]
+    x = matrix_in(jacobian.scratch, 2 * size)
+    for pack, memory in enumerate(jacobian.factors[pair]):
+        lu, first = matrix_in(memory, 2 * size), pack * LANES
+        for a in range(size):
+            value = load(w, first + a * count), load(w, first + a * count + width)
+            for b in range(a):
+                if linked[a, b]:
+                    value = _less_product(value, _entry(lu, a, b), (x[0, 2 * b], x[0, 2 * b + 1]))
+            x[0, 2 * a], x[0, 2 * a + 1] = value
+        for a in range(size - 1, -1, -1):
+            value = x[0, 2 * a], x[0, 2 * a + 1]
+            for b in range(a + 1, size):
+                if linked[a, b]:
+                    value = _less_product(value, _entry(lu, a, b), (x[0, 2 * b], x[0, 2 * b + 1]))
+            x[0, 2 * a], x[0, 2 * a + 1] = real, imaginary = _product(value, _entry(lu, a, a))
+            store(w, first + a * count, real)
+            store(w, first + a * count + width, imaginary)
     for j in range(size * count, size * count + shape.scalars):
-        w[j] *= reciprocal(mu)
+        quotient = complex(w[0, j], w[1, j]) * reciprocal(mu)
+        w[0, j], w[1, j] = quotient.real, quotient.imag
+
+
+@inlined
+def _entry(matrix: Any, a: int, b: int) -> Any:
+    return matrix[a, 2 * b], matrix[a, 2 * b + 1]
+
+
+@inlined
+def _product(x: Any, y: Any) -> Any:
+    return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
+
+
+@inlined
+def _less_product(value: Any, x: Any, y: Any) -> Any:
+    return value[0] - x[0] * y[0] + x[1] * y[1], value[1] - x[0] * y[1] - x[1] * y[0]
 
 
 @outlined
-@vectorised
-def _input_change(shape: Shape, nudges: Floats, which: int, w: Complexes) -> complex:
+def _input_change(shape: Shape, nudges: Floats, which: int, w: Floats) -> complex:
     """The change that `w` makes to an input, in units of its nudge."""
     if which >= len(shape.sums):
-        change = w[shape.block_size * shape.blocks + which - len(shape.sums)]
+        place = shape.block_size * shape.blocks + which - len(shape.sums)
+        change = complex(w[0, place], w[1, place])
     else:
-        row, real, imaginary = shape.sums[which], 0.0, 0.0
-        for j in range(len(row)):
-            real += row[j] * w[j].real
-            imaginary += row[j] * w[j].imag
-        change = complex(real, imaginary)
+        change = complex(dot(shape.sums[which], w[0]), dot(shape.sums[which], w[1]))
     return complex(scaled(1 / nudges[which], change) if abs(nudges[which]) > LEAST_NUDGE else 0j)
 
 
-@outlined
 @vectorised
-def _add_product(out: Complexes, a: Complexes, b: Complexes) -> None:
-    for i in range(len(out)):
-        out[i] += a[i] * b[i]
-
-
-@vectorised
-def _add_multiple(out: Complexes, factor: complex, a: Complexes) -> None:
-    for i in range(len(out)):
-        out[i] += factor * a[i]
+def _add_multiple(out: Floats, factor: complex, a: Floats) -> None:
+    real, imaginary, a_real, a_imaginary = out[0], out[1], a[0], a[1]
+    for j in range(len(real)):
+        real[j] += factor.real * a_real[j] - factor.imag * a_imaginary[j]
+        imaginary[j] += factor.real * a_imaginary[j] + factor.imag * a_real[j]

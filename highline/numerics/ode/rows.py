@@ -1,7 +1,9 @@
 """Loops over whole rows, written so that they compile to SIMD instructions."""
 
-from highline.base.arrays import Complexes, Floats
-from highline.jit.decorators import outlined, vectorised
+from highline.base.arrays import Floats
+from highline.jit.decorators import inlined, outlined, vectorised
+from highline.jit.packs import LANES, load, local_matrix, store
+from highline.numerics.ode.tableau import STAGES
 
 
 @outlined
@@ -23,6 +25,12 @@ def absolute_dot(a: Floats, b: Floats) -> float:
     return total
 
 
+@inlined
+def clear(out: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = 0.0
+
+
 @outlined
 @vectorised
 def assign(out: Floats, factor: float, a: Floats) -> None:
@@ -39,40 +47,31 @@ def accumulate(out: Floats, factor: float, a: Floats) -> None:
 
 @outlined
 @vectorised
-def combine(out: Floats, factor: float, base: Floats, weights: Floats, rows: Floats) -> None:
-    """out = factor·base + Σ weights[k]·rows[k] over the stages."""
-    w0, w1, w2, w3 = weights[0], weights[1], weights[2], weights[3]
-    w4, w5, w6, w7 = weights[4], weights[5], weights[6], weights[7]
+def multiply(out: Floats, a: Floats, b: Floats) -> None:
     for j in range(len(out)):
-        early = w0 * rows[0, j] + w1 * rows[1, j] + w2 * rows[2, j] + w3 * rows[3, j]
-        late = w4 * rows[4, j] + w5 * rows[5, j] + w6 * rows[6, j] + w7 * rows[7, j]
-        out[j] = factor * base[j] + early + late
+        out[j] = a[j] * b[j]
 
 
+@outlined
 @vectorised
-def to_pair(out: Complexes, weights: Complexes, rows: Floats) -> None:
-    """out = Σ weights[k]·rows[k] over the stages."""
-    w = (
-        weights[0],
-        weights[1],
-        weights[2],
-        weights[3],
-        weights[4],
-        weights[5],
-        weights[6],
-        weights[7],
-    )
-    for j in range(len(out)):
-        real = imaginary = 0.0
-        for k in range(len(w)):
-            real += w[k].real * rows[k, j]
-            imaginary += w[k].imag * rows[k, j]
-        out[j] = complex(real, imaginary)
+def flush(row: Floats) -> None:
+    """Set entries to 0 before they become subnormal, since those are slow."""
+    for j in range(len(row)):
+        row[j] = 0.0 if abs(row[j]) < 1e-300 else row[j]
 
 
-@vectorised
-def from_pairs(out: Floats, weights: Complexes, pairs: Complexes) -> None:
-    """out = Re Σ weights[k]·pairs[k]."""
-    w0, w1, w2, w3 = weights[0], weights[1], weights[2], weights[3]
-    for j in range(len(out)):
-        out[j] = (w0 * pairs[0, j] + w1 * pairs[1, j] + w2 * pairs[2, j] + w3 * pairs[3, j]).real
+@outlined
+def transform(out: Floats, matrix: Floats, rows: Floats) -> None:
+    """out = matrix·rows, where there is a row for each stage. `out` may be `rows`.
+
+    The length of a row must be a multiple of LANES.
+    """
+    width, column = rows.shape[1], local_matrix(STAGES)
+    for j in range(0, width, LANES):
+        for k in range(STAGES):
+            column[0, k] = load(rows, k * width + j)
+        for i in range(len(matrix)):
+            total = matrix[i, 0] * column[0, 0]
+            for k in range(1, STAGES):
+                total += matrix[i, k] * column[0, k]
+            store(out, i * width + j, total)

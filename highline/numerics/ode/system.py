@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.base.arrays import Array, Complexes, Floats, Integers
-from highline.jit.decorators import generic
+from highline.jit.decorators import generic, outlined
+from highline.jit.packs import LANES
 from highline.numerics.memory import LINE_BYTES, isolated
 from highline.numerics.ode.control import Tolerances
+from highline.numerics.ode.rows import dot
 from highline.numerics.ode.tableau import PAIRS, STAGES, radau, strides
 
 
@@ -46,7 +48,7 @@ class Shape(NamedTuple):
     """Unknown number j of block i is y[j·blocks + i], so that loops over the blocks use SIMD."""
 
     block_size: int
-    blocks: int
+    blocks: int  # a multiple of LANES
     scalars: int
     probes: int
     sums: Floats  # one row of weights over all the blocks' unknowns for each sum
@@ -62,11 +64,11 @@ class Jacobian(NamedTuple):
     blocks: Floats  # (block size, block size, blocks)
     columns: Floats  # (inputs, width), for each input's change by its nudge
     nudges: Floats  # as they were when `columns` was found
-    block_inverses: Complexes  # (pairs, block size, block size, blocks)
+    factors: Floats  # (pairs, packs of blocks, ·): L and U of μ − block
     linked: Array  # (block size, block size): which entries of those are not 0 in every block
-    responses: Complexes  # (pairs, inputs, width): `columns` times (μ − blocks)⁻¹
+    responses: Floats  # (pairs, inputs, 2, width): `columns` times (μ − blocks)⁻¹
     loop_inverses: Complexes  # (pairs + 1, inputs, inputs). The last is scratch.
-    scratch: Complexes  # (2, width)
+    scratch: Floats
 
 
 class Work(NamedTuple):
@@ -80,14 +82,25 @@ class Work(NamedTuple):
     increments: Floats  # (stages, width): Z
     last_increments: Floats
     residuals: Floats
-    pairs: Complexes  # (pairs, width): the residuals in the basis of the tableau's eigenvectors
     point: Floats  # the state somewhere in the step
     slope: Floats  # at `point`
     weights: Floats  # of the error norm
     values: Floats  # the sums, the scalars and the probes at `point`
+    # For the sums and scalars of an accepted step: Z, and then their values at its start.
+    summary: Floats
     sizes: Floats
     nudges: Floats
-    basis: Floats
+    basis: Floats  # (stages, stages)
+
+
+@outlined
+def read_values(shape: Shape, y: Floats, values: Floats) -> None:
+    """Write the sums and the scalars of the unknowns `y`."""
+    sum_count, first_scalar = len(shape.sums), shape.block_size * shape.blocks
+    for r in range(sum_count):
+        values[r] = dot(shape.sums[r], y)
+    for i in range(shape.scalars):
+        values[sum_count + i] = y[first_scalar + i]
 
 
 def allocate(
@@ -99,16 +112,17 @@ def allocate(
     y, point, slope, weights = rows[:4]
     y[: len(start)] = start
     increments, last_increments, residuals = rows[4:].reshape(3, STAGES, width)
-    values, sizes, nudges = np.zeros((3, len(shape.sums) + shape.scalars + shape.probes))
+    count = len(shape.sums) + shape.scalars + shape.probes
+    values, sizes, nudges = np.zeros((3, count))
     jacobian = Jacobian(
         blocks=np.zeros((size, size, blocks)),
         columns=np.zeros((inputs, width)),
         nudges=np.zeros_like(nudges),
-        block_inverses=np.zeros((PAIRS, size, size, blocks), complex),
+        factors=isolated(np.zeros((PAIRS, blocks // LANES, 2 * size * size * LANES))),
         linked=np.zeros((size, size), bool),
-        responses=np.zeros((PAIRS, inputs, width), complex),
+        responses=np.zeros((PAIRS, inputs, 2, width)),
         loop_inverses=np.zeros((PAIRS + 1, inputs, inputs), complex),
-        scratch=np.zeros((2, width), complex),
+        scratch=np.zeros(2 * size * LANES),
     )
     return Work(
         shape,
@@ -119,14 +133,14 @@ def allocate(
         increments,
         last_increments,
         residuals,
-        np.zeros((PAIRS, width), complex),
         point,
         slope,
         weights,
         values,
+        np.zeros((STAGES + 1, count)),
         sizes,
         nudges,
-        np.zeros(STAGES),
+        np.zeros((STAGES, STAGES)),
     )
 
 

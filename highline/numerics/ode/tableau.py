@@ -36,6 +36,9 @@ TABLEAU = np.dtype(
         ("eigenvalues", complex, PAIRS),
         ("to_pairs", complex, (PAIRS, STAGES)),
         ("from_pairs", complex, (STAGES, PAIRS)),
+        # The same for rows that hold each pair's real part, and then its imaginary part.
+        ("to_parts", float, (STAGES, STAGES)),
+        ("from_parts", float, (STAGES, STAGES)),
         # The defect is measured at the start, and midway between the middle nodes.
         ("checks", float, 2),
         ("check_slopes", float, (2, STAGES)),
@@ -98,6 +101,8 @@ def _tableaux(lengths: Floats) -> Array:
     tableaux["eigenvalues"] = np.take_along_axis(values, upper, 1)
     tableaux["to_pairs"] = np.take_along_axis(np.linalg.inv(vectors), upper[:, :, None], 1)
     tableaux["from_pairs"] = 2 * np.take_along_axis(vectors, upper[:, None, :], 2)
+    tableaux["to_parts"] = tableaux["to_pairs"].swapaxes(1, 2).copy().view(float).swapaxes(1, 2)
+    tableaux["from_parts"] = tableaux["from_pairs"].conj().view(float)
     return tableaux
 
 

@@ -56,7 +56,8 @@ class PowerLaw(Spectrum):
         # The measures, and the same without their factor λ, are ∫ e^(−rise·x) dx in x = −ln λ.
         top, deltas = 2 - self.beta, [delta] if isinstance(delta, float | int) else delta.tolist()
         rises = [top, *[top - each for each in deltas]]
-        nodes, depths, widths = half_line_rule(resolution.reach, resolution.digits, top + 2)
+        reach, digits, crowding = *resolution[:2], math.pi / 2 * resolution.oscillation
+        nodes, depths, widths = half_line_rule(reach, digits, top + 2, crowding)
         exponents = np.array([*rises, *[max(rise - 1, CRITICAL) for rise in rises]])[:, None]
         masses = np.exp(-exponents * depths) * ((1 - self.beta) * widths)
 

@@ -1,7 +1,6 @@
 """The loop of the fast path, and its results."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from highline.base import errors
 from highline.base.arrays import Array, Floats
 from highline.jit.decorators import jit, kernel, outlined, vectorised
 from highline.jit.references import by_reference
+from highline.models.least_squares import is_least_squares
 from highline.numerics.ode import control
-from highline.numerics.ode.control import CLOCK, MOST_ITERATIONS, Tolerances
+from highline.numerics.ode.control import CLOCK, LOOSEST_STEP, MOST_ITERATIONS, Tolerances
 from highline.numerics.ode.tableau import STAGES, basis_at, radau
 from highline.problem import modes
 from highline.solver.eliminated.modes import Modes, advance_modes, cross_at, dot, respond
+from highline.solver.eliminated.pairs import ALLOWED_SHARE, Sums, quadrature_gap, slack_of
 from highline.solver.eliminated.step import (
     Constants,
-    Facts,
     Step,
     drive,
     empty_step,
@@ -27,15 +27,8 @@ from highline.solver.eliminated.step import (
     interpolate,
     newton,
 )
-from highline.solver.quadratures import (
-    SUM,
-    Quadratures,
-    Readout,
-    Sums,
-    quadrature_gap,
-    reported_readouts,
-    true_value,
-)
+from highline.solver.quadratures import frozen_distance, modes_of, readouts, resolutions, true_value
+from highline.solver.quantities import Facts
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -47,6 +40,7 @@ from highline.solver.request import (
     STALLED,
     UNCONFIRMED,
     VARIANCE,
+    Answer,
     Request,
     Solution,
 )
@@ -54,52 +48,81 @@ from highline.solver.request import (
 # The change of basis costs three or four digits a step, and a growing risk adds up those errors.
 FAST_PATH_RTOL = 1e-10
 MOST_ATTEMPTS = 5000
+# The shares of rtol for a step's dense output, and for Newton's method. Along an exponential decay,
+# an error in the rate is multiplied by the hundreds of e-folds, so there the second pair applies.
+SHARES, DECAY_SHARES = (0.7, 0.015), (0.2, 1e-4)
 
 # How a solve ended, as in `Solution`.
-ENDING = np.dtype([("status", int), ("time", float), ("steps", int), ("gap", float)])
+ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
 
 
 def can_eliminate(request: Request) -> bool:
-    """Whether this path applies, given that the loss is least squares."""
     training = request.training
     general = training.updates or training.timetable or request.step_time or request.rule.watch
-    general = general or request.observes
-    return not (general or "squared_travel" in request.reads or request.rtol < FAST_PATH_RTOL)
+    general = general or request.observes or "squared_travel" in request.reads
+    return (
+        not general and request.rtol >= FAST_PATH_RTOL and is_least_squares(training.problem.loss)
+    )
 
 
-def solve_eliminated(
-    request: Request, cases: Sequence[Quadratures], allowed_gap: float
+def solve_eliminated(request: Request) -> Answer | None:
+    """The answer on the first pair of rules that agree, or `None` if this path cannot give one."""
+    ladder = resolutions(request)
+    coarse = modes_of(request, next(ladder))
+    for resolution in ladder:
+        fine = modes_of(request, resolution)
+        count, nodes, weights = len(fine.nodes), fine.nodes.copy(), fine.weights.copy()
+        if not (count == len(coarse.nodes) and np.array_equal(nodes, coarse.nodes)):
+            nodes = np.concatenate((nodes, coarse.nodes))
+            weights = np.concatenate((weights, coarse.weights), axis=1)
+        frozen = np.array([[frozen_distance(fine), frozen_distance(coarse)]])
+        (solution,) = solve_cases(request, nodes, count, weights[None], frozen)
+        if solution.status in (FINISHED, DIVERGED):
+            b22 = float(fine.weights[modes.SIGNAL].sum().real)
+            return Answer(solution, count, b22, request.training.problem._noise_variance() / 2)
+        if solution.status == STALLED or len(nodes) == count:
+            break
+        coarse = fine
+    return None
+
+
+def solve_cases(
+    request: Request, nodes: Array, fine_count: int, weights: Array, frozen: Floats
 ) -> list[Solution]:
-    """The solution of each case. They share their nodes, and differ only in their weights."""
-    problem, reads, first = request.training.problem, request.reads, cases[0]
-    nodes, memory_size = first.nodes, request.rule.memory_size
-    readouts = [Readout(np.ones(len(nodes))), *reported_readouts(request, first)]
-    tables = np.empty((len(cases), DISTANCE - 1 + len(readouts), len(request.times)))
-    tables.fill(math.inf)
-    unknowns, gradient = [0, 1] if "squared_distance" in reads else [0], -1
+    """The cases share their nodes. Each has its `weights`, and a frozen distance by either rule."""
+    problem, reads, memory_size = request.training.problem, request.reads, request.rule.memory_size
+    rows, at_zero = readouts(request, nodes, bool(request.statistics and frozen.any()))
+    tables = np.full((len(weights), DISTANCE + len(rows) - 2, len(request.times)), math.inf)
+    # The sums are the variance, the distance, the statistics, and ‖∇R‖² if the rule reads it.
+    order, gradient, unknowns = [0, *range(2, len(rows))], -1, [0]
+    if "squared_distance" in reads:
+        unknowns.append(1)
     if "squared_risk_gradient" in reads:
-        unknowns.append(gradient := len(readouts))
-        readouts.append(Readout(nodes))
-    size = len(readouts) + memory_size + 1
-    unknowns += range(len(readouts), size if "t" in reads else size - 1)
+        unknowns.append(gradient := len(order))
+        order.append(1)
+    size = len(order) + memory_size + 1
+    unknowns += range(len(order), size if "t" in reads else size - 1)
 
-    terms = [[(2.0, *r.offsets(case), r.slack, 0.0) for r in readouts] for case in cases]
-    rows, fine = np.array([r.row for r in readouts]), np.zeros(len(nodes))
-    fine[: first.fine_count] = 1.0
+    offsets, slack = np.zeros((len(weights), 2, len(order))), np.zeros(len(order))
+    for r, value in enumerate(at_zero[2:].tolist(), 1):
+        offsets[..., r] = value and value * frozen
+    if request.statistics:
+        slack[2 : len(rows) - 1] = slack_of(rows[3:], nodes)
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
     batch, lowest = float(request.training.batch_size), 0.0 if noise else low
-    endings = np.zeros(len(cases), ENDING)
+    step, newton = (request.rtol * share for share in (DECAY_SHARES if lowest else SHARES))
+    step, endings = min(step, LOOSEST_STEP), np.zeros(len(weights), ENDING)
     _solve_each(
         nodes,
-        np.array([case.weights for case in cases]),
+        weights,
         np.empty((2 + STAGES, len(nodes)), nodes.dtype),
-        Sums(rows, np.array(terms, SUM), fine, int(first.fine_count < len(nodes))),
+        Sums(rows.take(order, axis=0), offsets, slack, fine_count),
         empty_step(unknowns, size, 2 + memory_size),
         request.rule,
-        Constants(noise, batch, lowest, high, first.fine_count, gradient, allowed_gap),
-        request.tolerances(decays=lowest > 0),
+        Constants(noise, batch, lowest, high, gradient, ALLOWED_SHARE * request.rtol),
+        Tolerances(step, min(newton, step / 30)),
         radau(),
-        np.zeros(len(cases), CLOCK),
+        np.zeros(len(weights), CLOCK),
         request.times,
         tables,
         endings,
@@ -123,12 +146,12 @@ def _solve_each(
     tables: Floats,
     endings: Array,
 ) -> None:
-    """The arrays of weights, terms, clocks, tables and endings have one entry a case."""
+    """The arrays of weights, offsets, clocks, tables and endings have one entry a case."""
     for k in range(len(endings)):
         ending = endings[k]
-        ending.status, ending.time, ending.gap = _solve(
+        ending.status, ending.time = _solve(
             by_reference(Modes(nodes, weights[k], scratch[0], scratch[1], scratch[2:])),
-            by_reference(Sums(sums.rows, sums.terms[k], sums.fine, sums.confirmed_by)),
+            by_reference(Sums(sums.rows, sums.offsets[k], sums.slack, sums.fine_count)),
             by_reference(step),
             by_reference(rule),
             by_reference(constants),
@@ -153,9 +176,9 @@ def _solve(
     clock: Any,
     times: Floats,
     table: Floats,
-) -> tuple[int, float, float]:
-    """Fill `table`. Return the status, the last time and the largest gap."""
-    start, count = step.start, constants.fine_count
+) -> tuple[int, float]:
+    """Fill `table`. Return the status and the last time."""
+    start, count = step.start, sums.fine_count
     energy, first_scalar = spectrum.weights[modes.ERROR], len(sums.rows)
     for r in range(first_scalar):
         start[r] = dot(sums.rows[r], energy, count)
@@ -164,13 +187,10 @@ def _solve(
     start[-1] = 0.0
     eigen, first_variance = spectrum.weights[modes.EIGEN], start[0]
     decays = constants.lowest > 0 and first_variance > 0
-    facts = Facts(
-        dot(sums.rows[0], eigen, count),
-        dot(spectrum.nodes, eigen, count),
-        sums.terms[1].offset,
-        min(math.log(LEAST_SEEN / first_variance), 0.0) if decays else 0.0,
-    )
-    coupling = rule, constants, by_reference(facts)
+    mean, mean_square = dot(sums.rows[0], eigen, count), dot(spectrum.nodes, eigen, count)
+    facts = Facts(mean, mean_square, constants.batch_size, 0.0, 0.0, 0.0, 1.0)
+    least_log_scale = min(math.log(LEAST_SEEN / first_variance), 0.0) if decays else 0.0
+    coupling = rule, constants, by_reference(facts), sums.offsets[0, 1], least_log_scale
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
     log_scale = shift = 0.0
     recorded, gap = 0, quadrature_gap(sums, energy, log_scale)
@@ -179,14 +199,14 @@ def _solve(
     while gap <= constants.allowed_gap:
         rate = drive(coupling, start, log_scale, step.drivers[0])
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
-            return STALLED, start[-1], gap
+            return STALLED, start[-1]
         clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
         control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
         h, scales = clock.h, (log_scale, -shift * clock.h)
 
         respond(spectrum, step, sums.rows, tableau, count, h, shift)
         converged = newton(coupling, step, tableau, clock, tolerances, scales)
-        error = estimate_error(step, sums.terms, tableau, h, scales) if converged else np.nan
+        error = estimate_error(step, sums, tableau, h, scales) if converged else np.nan
         clock.error = error / tolerances.step
         if not control.is_accepted(clock):
             continue
@@ -204,7 +224,7 @@ def _solve(
             column[CROSS] = cross_at(spectrum, count, clock.t + theta * h)
             for r in range(1, len(column) - DISTANCE + 1):
                 stored = true_value(step.point[r], 2.0, scale)
-                column[DISTANCE - 1 + r] = stored + sums.terms[r].offset
+                column[DISTANCE - 1 + r] = stored + sums.offsets[0, r]
             recorded += 1
 
         # Bring the stored variance back to its first value, and follow its rate of decay.
@@ -225,8 +245,8 @@ def _solve(
         gap = max(gap, quadrature_gap(sums, energy, log_scale))
         control.move_on(clock, clock.t + h, shift * h < 1)
         if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
-            return FINISHED if recorded == len(times) else DIVERGED, end, gap
-    return UNCONFIRMED, start[-1], gap
+            return FINISHED if recorded == len(times) else DIVERGED, end
+    return UNCONFIRMED, start[-1]
 
 
 @vectorised

@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import drift_of, rate_of
-from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.base.arrays import Complexes, Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
+from highline.models.compiled import Averages
 from highline.numerics.ode import control
 from highline.numerics.ode.control import CONVERGED, CONVERGING, MOST_ITERATIONS, Tolerances
 from highline.numerics.ode.error_norm import TINY
 from highline.numerics.ode.jacobian import DIFFERENCE
 from highline.numerics.ode.tableau import PAIRS, STAGES, basis_at
 from highline.numerics.small_matrices import invert, scaled
+from highline.solver.quantities import Sums, quantities_of
 
-# The last Chebyshev coefficient on a step, over the coefficient of θ⁸.
+# A step's last Chebyshev coefficient, over that of θ⁸: on [0, 1], T₈ leads with 4⁸/2.
 CHEBYSHEV = 2 / 4**STAGES
 
 
@@ -25,18 +26,8 @@ class Constants(NamedTuple):
     batch_size: float
     lowest: float  # λ_min, if the risk can fall exponentially, and otherwise 0
     highest: float
-    fine_count: int
     gradient: int  # the index of ‖∇R‖² among the sums, or −1
     allowed_gap: float
-
-
-class Facts(NamedTuple):
-    """What the rule needs beside the quantities."""
-
-    mean: float
-    mean_square: float
-    frozen_distance: float
-    least_log_scale: float
 
 
 class Step(NamedTuple):
@@ -79,28 +70,13 @@ def empty_step(unknowns: list[int], quantities: int, drivers: int) -> Step:
 @inlined
 def drive(coupling: Any, point: Floats, log_scale: float, drivers: Floats) -> float:
     """Fill `drivers` from the quantities at `point`, and return the rate."""
-    rule, constants, facts = coupling
-    scale = math.exp(max(log_scale, facts.least_log_scale)) if log_scale else 1.0
+    rule, constants, facts, frozen_distance, least_log_scale = coupling
+    scale = math.exp(max(log_scale, least_log_scale)) if log_scale else 1.0
     variance, batch = scale * point[0], constants.batch_size
-    squared_slope = (variance + constants.noise_variance) / batch
-    now = Quantities(
-        t=point[-1],
-        squared_gradient=facts.mean * squared_slope,
-        squared_sample=facts.mean / batch,
-        risk=(variance + constants.noise_variance) / 2,
-        excess_risk=variance / 2,
-        squared_risk_gradient=scale * point[constants.gradient]
-        if constants.gradient > 0
-        else np.nan,
-        alignment=variance,
-        squared_distance=scale * point[1] + facts.frozen_distance,
-        squared_travel=np.nan,
-        curvature=1.0,
-        squared_slope=squared_slope,
-        mean_eigenvalue=facts.mean,
-        mean_squared_eigenvalue=facts.mean_square,
-        peak=np.nan,
-    )
+    gradient = scale * point[constants.gradient] if constants.gradient > 0 else np.nan
+    sums = Sums(variance, 0.0, gradient, np.nan, scale * point[1] + frozen_distance, np.nan)
+    total = variance + constants.noise_variance
+    now = quantities_of(point[-1], facts, sums, Averages(total / 2, variance / 2, 1.0, 0.0, total))
     memory = point[len(point) - 1 - rule.memory_size :]
     rate = rate_of(rule, now, memory)
     drift_of(rule, now, memory, rate, drivers[1:])
@@ -230,16 +206,16 @@ def _fill_increments(step: Step, tableau: Any) -> None:
 
 @vectorised
 def estimate_error(
-    step: Step, terms: Array, tableau: Any, h: float, scales: tuple[float, float]
+    step: Step, sums: Any, tableau: Any, h: float, scales: tuple[float, float]
 ) -> float:
     """The largest last Chebyshev coefficient of a sum or a driver, relative to what it changes."""
-    worst, first_scalar, drivers = 0.0, len(terms), step.drivers
+    worst, first_scalar, drivers = 0.0, len(sums.rows), step.drivers
     for q in range(first_scalar):
         least = math.inf
         for i in range(STAGES):
             least = min(least, abs(step.start[q] + step.increments[q, i]))
-        swing = terms[q].slack * (abs(step.start[q]) + abs(step.increments[q, -1]))
-        if terms[q].offset < math.inf:
+        swing = sums.slack[q] * (abs(step.start[q]) + abs(step.increments[q, -1]))
+        if sums.offsets[0, q] < math.inf:
             leading = interpolate(tableau.barycentric, step.increments[q])
             worst = max(worst, abs(leading) / (least + swing + TINY))
     for o in range(drivers.shape[1]):

@@ -7,8 +7,8 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
-from highline.algorithms.updates.base import Coefficients
-from highline.algorithms.updates.compiled import Stack, compile_chain, stack_of
+from highline.algorithms.updates.base import Coefficients, Stack, stack_of
+from highline.algorithms.updates.compiled import compile_chain
 from highline.base import limits
 from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
@@ -80,7 +80,7 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
         raise rule_failure(training.rule, rule, clock["rate"], step / d)
     status = FINISHED if done == len(steps) else DIVERGED
     taken, b22 = min(step, int(steps[-1])), float(data.values @ data.star**2)
-    solution = Solution(flushed(table[:, index]), status, step / d, taken, 0.0, gain=clock["gain"])
+    solution = Solution(flushed(table[:, index]), status, step / d, taken, gain=clock["gain"])
     return Answer(solution, len(model.values), b22, model.floor / 2)
 
 

@@ -12,13 +12,11 @@ import re
 from typing import NamedTuple
 
 IMPORTS = "import numpy as np; import highline as hl"
-CALL = "hl.predict({problem}, {rule}, {times}, rtol={rtol}{option})"
+CALL = "hl.predict({problem}, {rule}, {times}, rtol={rtol}{option}{method})"
 
 CHOICES = {
     "problem": [
-        "{law}",
-        "{law}",
-        "{law}",
+        *["{law}  # +law"] * 3,
         "{law}.at_dimension({d})  # +finite",
         "hl.Problem.from_arrays({decay}, {signal} * {decay}, loss={loss}{noise})  # +finite +at_0",
         "hl.Problem.from_arrays(np.cov({rows}.T), {signal} * np.ones(20), loss={loss}{noise})"
@@ -132,11 +130,16 @@ CHOICES = {
         "",
         "",
         ", statistics=dict(gradient=np.square)  # -matrix",
-        ", method='contour'  # -coordinatewise -momentum -probe",
-        ", method='eigen'  # dense -probe",
-        ", method='discrete'  # finite -coordinatewise -dense",
         ", batch_size={batch}  # -coordinatewise -probe -dense",
         ", batch_size={batch}  # adam",
+    ],
+    # On a finite problem the default may be a mean of real runs, so the equations are named.
+    "method": [
+        *["  # law"] * 4,
+        ", method='contour'  # -coordinatewise -momentum -probe",
+        ", method='eigen'  # -law -probe",
+        ", method='discrete'  # -law -rows",
+        ", method='discrete'  # probe",
         ", method='exact'  # finite squares fixed short -sampled",
     ],
 }

@@ -236,7 +236,7 @@ def error_bands(curve, repeat) -> Iterator[Expectation]:
     try:
         problem = problem if problem.dimension else problem.at_dimension(BANDS_DIMENSION)
         with warnings.catch_warnings(record=True, action="always") as cautions:
-            found = hl.fluctuations(problem, rule, t, batch_size=curve.batch_size)
+            found = hl.fluctuations(problem, rule, t, batch_size=curve.batch_size, method="eigen")
     except ValueError as error:
         if "no error bands" in str(error) or not problem.dimension:
             return
