@@ -11,7 +11,8 @@ from scipy.special import expit
 
 import highline as hl
 from highline.methods.predict import equations_for, question_of
-from highline.models.preparation import evaluate_averages, prepare_loss
+from highline.models.evaluation import evaluate_averages
+from highline.models.preparation import prepare_loss
 from highline.solver import factors
 from highline.training import checked_training
 from tests import adaptive_twins as twins

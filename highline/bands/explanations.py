@@ -11,8 +11,8 @@ from highline.algorithms.rules.dog import DoG
 from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
 from highline.bands.fluctuations import intrinsic_dimension
 from highline.base.arrays import Array
+from highline.models.least_squares import is_least_squares
 from highline.models.phase_retrieval import PhaseRetrieval
-from highline.models.preparation import is_least_squares
 from highline.problem.data import Data
 from highline.results.curves import Prediction, Simulation
 

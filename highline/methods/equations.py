@@ -12,7 +12,7 @@ from highline.base.errors import SolverError
 from highline.base.progress import Progress
 from highline.methods.base import Answer, Method, Question
 from highline.methods.gaps import Gap, Path, doubt_of, path_of, probe_times
-from highline.models.preparation import EXCESS_FLOOR
+from highline.models.grids import EXCESS_FLOOR
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction, covariance_of
 from highline.results.times import whole_steps

@@ -10,21 +10,9 @@ from highline.base.errors import ValidityWarning, warn
 from highline.models.base import Loss, Sample
 from highline.models.compilation import compile_loss
 from highline.models.compiled import CompiledLoss, moments_at
-from highline.models.evaluation import State, evaluate_averages, evaluate_directly
-from highline.models.grids import EXCESS_FLOOR, choose_grid
-from highline.models.least_squares import is_least_squares
+from highline.models.evaluation import State, evaluate_directly
+from highline.models.grids import choose_grid
 from highline.models.optimum import least_risk, with_exact_fit, with_symmetry
-
-__all__ = [
-    "EXCESS_FLOOR",
-    "State",
-    "evaluate_averages",
-    "for_this_thread",
-    "is_least_squares",
-    "prepare_loss",
-    "rounding_caution",
-    "warn_about_start",
-]
 
 
 def prepare_loss(

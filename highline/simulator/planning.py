@@ -14,13 +14,9 @@ from highline.base.parallel import core_count
 from highline.models.base import Loss
 from highline.models.batches import ROWS
 from highline.models.compiled import CompiledLoss
-from highline.models.preparation import (
-    State,
-    is_least_squares,
-    prepare_loss,
-    rounding_caution,
-    warn_about_start,
-)
+from highline.models.evaluation import State
+from highline.models.least_squares import is_least_squares
+from highline.models.preparation import prepare_loss, rounding_caution, warn_about_start
 from highline.problem.data import Data
 from highline.problem.finite import Dense, FixedInstance
 from highline.problem.random_features import RandomFeatures

@@ -18,7 +18,7 @@ from highline.algorithms.updates.base import (
 from highline.algorithms.updates.compiled import Chain, compile_chain
 from highline.base.arrays import Array, Floats, Integers
 from highline.models.compiled import CompiledLoss
-from highline.models.preparation import EXCESS_FLOOR
+from highline.models.grids import EXCESS_FLOOR
 from highline.numerics.ode.system import Shape
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes
 from highline.solver.callbacks import Callback

@@ -14,8 +14,10 @@ import numpy as np
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.models.compiled import CompiledLoss
+from highline.models.evaluation import State
+from highline.models.grids import EXCESS_FLOOR
 from highline.models.least_squares import is_least_squares
-from highline.models.preparation import EXCESS_FLOOR, State, prepare_loss, warn_about_start
+from highline.models.preparation import prepare_loss, warn_about_start
 from highline.numerics.ode.control import LOOSEST_STEP, TIGHTEST_STEP
 from highline.problem import modes
 from highline.problem.modes import Resolution

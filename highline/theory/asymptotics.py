@@ -6,7 +6,7 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.updates.base import updates_of
 from highline.base.errors import ValidityWarning, warn
-from highline.models.preparation import is_least_squares
+from highline.models.least_squares import is_least_squares
 from highline.problem.problem import Problem
 from highline.results.phase_diagram import INFINITE_RISK
 from highline.results.terms import ONE, PowerTerm

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import highline as hl
-from highline.models.preparation import evaluate_averages, prepare_loss
+from highline.models.evaluation import evaluate_averages
+from highline.models.preparation import prepare_loss
 from highline.problem.modes import EIGEN, SIGNAL, Resolution
 from validation.benchmarks.harness import Row, best_time
 
