@@ -73,6 +73,12 @@ def test_format_version_1_still_opens(kind):
 @pytest.mark.parametrize("path", sorted(SAVED.glob("settings/*.npz")), ids=lambda path: path.stem)
 def test_every_built_in_setting_of_format_version_1_still_runs(path):
     old = hl.load(path)
+    if path.stem == "optim_adamw":
+        # Its "eigen" had corrections for a finite d. Those approximated the real steps, as the
+        # default does now, so the two may differ by order 1/d.
+        again = hl.predict(old.problem, old.rule, old.t)
+        assert_allclose(again.risk, old.risk, rtol=1 / old.problem.dimension)
+        return
     again = hl.predict(old.problem, old.rule, old.t, method=old.method)
     assert_allclose(again.risk, old.risk, rtol=old.rtol * 2)
 
