@@ -13,6 +13,7 @@ nav:
       - Clipping and sampled rates: clipping.md
       - Your own data: data.md
       - A linear probe in PyTorch: probe.md
+      - Forecasts from training logs: logs.md
   - Find the best settings:
       - Tuning: tuning.md
       - Compute-optimal frontiers: frontiers.md

@@ -33,6 +33,11 @@ from .algorithms.updates.sampled_rates import StochasticPolyak as StochasticPoly
 from .algorithms.updates.weight_decay import WeightDecay as WeightDecay
 from .analysis.asymptotics import asymptotics as asymptotics
 from .analysis.frontier import compute_optimal as compute_optimal
+from .analysis.logs.choices import LogSchedule as LogSchedule
+from .analysis.logs.choices import LogTuning as LogTuning
+from .analysis.logs.fit import LogFit as LogFit
+from .analysis.logs.fit import fit_logs as fit_logs
+from .analysis.logs.forecast import Forecast as Forecast
 from .analysis.optimal_schedule import optimal_schedule as optimal_schedule
 from .analysis.phases import phase_diagram as phase_diagram
 from .analysis.power_laws import fit_power_law as fit_power_law

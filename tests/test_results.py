@@ -95,7 +95,7 @@ SAVED_NAMES = """
     minibatch.BCOS minibatch.Balanced minibatch.Chains minibatch.GaussianStream minibatch.HeavyBall
     minibatch.IMEXAdam minibatch.Implicit minibatch.LeastSquares minibatch.Logistic minibatch.MHBT
     minibatch.Objective minibatch.Optimisation minibatch.Prediction minibatch.RSGLD minibatch.SGD
-    minibatch.SGLD minibatch.SSA2
+    minibatch.SGLD minibatch.SSA2 BrokenLine Forecast LogFit LogSchedule LogTuning logs.Support
 """
 
 

@@ -64,7 +64,7 @@ def optimal_schedule(
     rows of uneven length, its peak is lowered for as long as that helps them.
 
     Args:
-        problem: A least-squares problem, with any spectrum.
+        problem: A least-squares problem, with any spectrum, or a fit from `fit_logs`.
         t: The horizon.
         max_rate: The largest γ allowed. By default it is 0.9 of the rate at which SGD becomes
             unstable, and `inf` lifts the cap.

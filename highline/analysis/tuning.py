@@ -63,7 +63,7 @@ def tune(
     with real runs.
 
     Args:
-        problem: A law, or a finite problem.
+        problem: A law, a finite problem, or a fit from `fit_logs`.
         family: A rule's class, or any function from keywords to a rule.
         t: The time at which the run ends. Given a sequence, the run may stop at whichever of
             those times is best, so the stopping time is tuned too.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from highline.base.errors import SolverError
-from highline.cli import compare, explore, fit, frontier, phase, predict, simulate, tune
+from highline.cli import compare, explore, fit, forecast, frontier, phase, predict, simulate, tune
 from highline.cli.output import check_paths, say
 from highline.version import __version__
 
@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": compare,
     "phase": phase,
     "fit": fit,
+    "forecast": forecast,
     "tune": tune,
     "frontier": frontier,
     "explore": explore,
@@ -70,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="highline",
         description="Risk and learning-rate curves of SGD in high dimensions. "
-        "Each command runs an example when it is given no flags.",
+        "Each command but forecast runs an example when it is given no flags.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"highline {__version__}")

@@ -62,13 +62,13 @@ def deliver(arguments: argparse.Namespace, entries: Sequence[Entry]) -> None:
     varying = [key for key in entries[0][0] if len({tags[key] for tags, _ in entries}) > 1]
     entries = [({key: tags[key] for key in varying}, result) for tags, result in entries]
     if arguments.out is not None:
-        _save(arguments.out, entries)
+        save(arguments.out, entries)
     if arguments.plot is not None:
-        _plot(arguments.plot, entries)
+        plot(arguments.plot, entries)
     print(*(result for _, result in entries), sep="\n\n")
 
 
-def _save(path: Path, entries: Sequence[Entry]) -> None:
+def save(path: Path, entries: Sequence[Entry]) -> None:
     if len(entries) == 1:
         entries[0][1].save(path)
     elif path.suffix.lower() == ".npz":
@@ -87,7 +87,7 @@ def _save(path: Path, entries: Sequence[Entry]) -> None:
     say(f"wrote {path}")
 
 
-def _plot(path: Path, entries: Sequence[Entry]) -> None:
+def plot(path: Path, entries: Sequence[Entry]) -> None:
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")

@@ -62,7 +62,7 @@ def _schedules(arguments: argparse.Namespace, settings: dict[str, Any]) -> list[
 def _tunings(arguments: argparse.Namespace, settings: dict[str, Any]) -> list[output.Entry]:
     if arguments.max_rate is not None:
         raise ValueError("--max-rate has no meaning without --optimal-schedule; leave it out")
-    families = {"+".join(texts): _family(texts) for texts in options.rule_texts(arguments)}
+    families = {"+".join(texts): family_of(texts) for texts in options.rule_texts(arguments)}
     is_table = arguments.out is not None and arguments.out.suffix.lower() == ".csv"
     if (is_table or arguments.plot) and len({tuple(f.bounds) for f in families.values()}) > 1:
         raise ValueError(
@@ -82,7 +82,11 @@ def _tunings(arguments: argparse.Namespace, settings: dict[str, Any]) -> list[ou
     ]
 
 
-def _family(texts: list[str]) -> Family:
+def has_range(texts: list[str]) -> bool:
+    return any(map(_RANGE.search, texts))
+
+
+def family_of(texts: list[str]) -> Family:
     """The texts are those of a rule and of its schedules. A second `strength` is `strength_2`."""
     bounds: dict[str, tuple[float, float]] = {}
     for key, low, high in (found for text in texts for found in _RANGE.findall(text)):

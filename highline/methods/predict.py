@@ -55,7 +55,7 @@ def predict(
     with its standard error. `.method` says which, and so does the printed result.
 
     Args:
-        problem: A law, or a finite problem.
+        problem: A law, or a finite problem. A fit from `fit_logs` gives a `Forecast` instead.
         rule: The learning-rate rule, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. t = steps / d.
         iterations: In place of `t`, a number of steps or a sequence of them, for a finite problem.

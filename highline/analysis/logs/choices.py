@@ -1,0 +1,211 @@
+"""The best settings and the best schedule, according to a fit to logs."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
+from highline.algorithms.updates.optim import AdamW
+from highline.analysis.logs.equations import Strides, strides
+from highline.analysis.logs.forecast import BrokenLine, Forecast, name_axes
+from highline.analysis.search import Box, Settings
+from highline.analysis.tuning import _checked_bounds
+from highline.base import checks
+from highline.base.arrays import Array, Floats
+from highline.base.errors import ValidityWarning, warn
+from highline.results import text
+from highline.results.tuning import Tuning, spelled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from highline.analysis.logs.fit import LogFit
+
+# After its warm-up, the best schedule has this many straight pieces, each solved in these strides.
+PIECES, STRIDES = 24, 12
+RIVALS = {"constant": None, "cosine": Cosine, "linear": Linear, "WSD": WarmupStableDecay}
+
+
+class LogTuning(Tuning):
+    """What `tune` gives for a `LogFit`: a `Tuning` whose `prediction` is a `Forecast`.
+
+    Its `value` is the loss, and its `t` counts steps. A trial that the logs cannot support is NaN.
+    """
+
+    prediction: Forecast  # type: ignore[assignment]
+
+    @property
+    def iterations(self) -> int:
+        """The step at which the loss is `value`."""
+        return round(self.t)
+
+    @property
+    def _name(self) -> str:
+        return "loss"
+
+    def _summary(self) -> str:
+        place = np.argmax(self.prediction.iterations == self.iterations)
+        low, high = (ends[place] for ends in self.prediction.band())
+        return (
+            f"Tuning from training logs\nThe best settings are {spelled(self.settings)}.\n"
+            f"The loss after {self.iterations} steps is then {self.value:.6g}, with a 90% band "
+            f"from {low:.6g} to {high:.6g}.\nThere were {len(self.trial_values)} trials, and "
+            f"{np.isnan(self.trial_values).sum()} of them were refused."
+        )
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        for panel, name in zip(axes, self.settings, strict=False):
+            self._draw_slice(panel, name, self.trial_values, {"marker": "."} | style)
+            panel.set_yscale("linear")
+        if len(self.settings) == 2:
+            self._draw_map(axes[2], self.trial_values)
+        self.prediction._draw(axes[-1:], label, style)
+
+
+class LogSchedule(LogTuning):
+    """What `optimal_schedule` gives for a `LogFit`. Its plot shows the losses and the rates.
+
+    Its `rule` is an `optim.AdamW`, whose `lr` is the peak and whose `schedule` suits `LambdaLR`.
+
+    Attributes:
+        settings: `max_rate`, the cap that was applied, and `warmup`, which is that of the logs.
+        rivals: The forecasts for the best `"constant"`, `"cosine"`, `"linear"` and `"WSD"`
+            schedules, with the same cap and warm-up.
+    """
+
+    rivals: dict[str, Forecast]
+
+    _panels = 2
+
+    def _summary(self) -> str:
+        curves = {"optimal": self.prediction} | self.rivals
+        ends = np.array([np.array([c.risk, *c.band()])[:, -1] for c in curves.values()])
+        peaks = np.array([getattr(curve.rule, "lr", math.nan) for curve in curves.values()])
+        columns = {"schedule": np.array(list(curves)), "peak rate": peaks}
+        return (
+            f"Optimal schedule of {self.iterations} steps from training logs, with "
+            f"{spelled(self.settings)}\n"
+        ) + text.table(columns | dict(zip(("loss", "low", "high"), ends.T, strict=True)))
+
+    def _table(self) -> dict[str, Array]:
+        assert isinstance(self.rule, AdamW) and isinstance(self.rule.schedule, BrokenLine)
+        line = self.rule.schedule
+        return {"iterations": line.corners, "learning_rate": self.rule.lr * line.factors}
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        self.prediction._draw(axes, label or "optimal", style)
+        for name, curve in self.rivals.items():
+            (line,) = axes[0].plot(curve.iterations, curve.risk, linewidth=1, label=name)
+            axes[1].plot(curve.iterations, curve.learning_rate, linewidth=1, c=line.get_color())
+        name_axes(axes)
+
+
+def tuned(
+    fit: "LogFit",
+    family: Callable[..., Rule],
+    bounds: Mapping[str, tuple[float, float]],
+    steps: Floats,
+    stops: Floats,
+) -> LogTuning:
+    """The settings with the least loss at any of `stops`, and their forecast at `steps`."""
+    ranges, best_fit = _checked_bounds(bounds, family), fit._model(1)
+    values: dict[Settings, float] = {}
+    refusals: dict[Settings, ValueError] = {}
+
+    def value(settings: Settings) -> float:
+        if settings not in values:
+            try:
+                rule = family(**dict(zip(ranges, settings, strict=True)))
+                recipe = fit._recipe(rule, stops.max())
+                values[settings] = float(best_fit.losses(strides(*recipe, stops)).min())
+            except ValueError as error:
+                values[settings], refusals[settings] = math.nan, error
+        return values[settings]
+
+    box = Box(list(ranges.values()))
+    if (best := box.least(value)) in refusals:
+        raise refusals[best]
+    settings = dict(zip(ranges, best, strict=True))
+    for name, x in settings.items():
+        if x in ranges[name]:
+            warn(
+                f"the best {name}, {x:.6g}, is its {'lower' if x == ranges[name][0] else 'upper'} "
+                "bound, so a better one may lie beyond it",
+                ValidityWarning,
+            )
+    if beside := [error for near, error in refusals.items() if np.allclose(near, best, 0.02, 0)]:
+        warn(f"better settings may lie just beyond the best, but {beside[0]}", ValidityWarning)
+    curve = fit._predict(family(**settings), iterations=steps)
+    stop = np.argmin(np.where(np.isin(steps, stops), curve.risk, math.inf))
+    return LogTuning(
+        settings=settings,
+        rule=curve.rule,
+        value=float(curve.risk[stop]),
+        t=float(steps[stop]),
+        quantity="risk",
+        prediction=curve,
+        bounds=ranges,
+        trials=dict(zip(ranges, np.transpose(list(values)).copy(), strict=True)),
+        trial_values=np.array(list(values.values())),
+    )
+
+
+def best_schedule(fit: "LogFit", steps: Floats, max_rate: float | None) -> LogSchedule:
+    """The logs' warm-up and then any fall, since they say nothing of a rate that rises again."""
+    from scipy.optimize import minimize
+
+    end, support, best_fit = steps[-1], fit._support, fit._model(1)
+    cap = support.peaks[1] if max_rate is None else checks.number("max_rate", max_rate, above=0)
+    warmup, decay = min(support.warmup, end // 2), fit.weight_decay
+    fit._recipe(AdamW(cap, schedule=Linear(end)), end)  # This refuses what the logs cannot support.
+    least = min(support.peak_range[0], cap)
+
+    def best_rival(shape: Any) -> Forecast:
+        schedule = shape(end, warmup=warmup) if shape else Linear(end, warmup=warmup, floor=1)
+        corners, factors, _ = fit._recipe(AdamW(cap, schedule=schedule), end)
+
+        def last_loss(peak: Settings) -> float:
+            run = strides(corners, factors * peak[0] / cap, decay, steps[-1:])
+            return float(best_fit.losses(run)[0, 0])
+
+        (peak,) = Box([(least, cap)]).least(last_loss) if least < cap else (cap,)
+        return fit._predict(AdamW(peak, weight_decay=decay, schedule=schedule), iterations=steps)
+
+    # The pieces shorten toward the end, where the rate matters most.
+    knots = np.unique((end - (end - warmup) * np.linspace(1, 0, PIECES + 1) ** 1.5).round())
+    corners = np.union1d(0, knots)
+    edges = np.interp(np.arange(0, len(corners) - 0.999, 1 / STRIDES), range(len(corners)), corners)
+    edges = np.union1d(edges, np.geomspace(end / 1e4, end, 8 * STRIDES))
+
+    def schedule_of(shares: Floats) -> BrokenLine:
+        """The first share is the peak's, of the cap. Each other is a rate's, of the one before."""
+        factors = np.r_[0, 1, np.cumprod(shares[1:])]
+        return BrokenLine(corners, factors[-len(corners) :])
+
+    def log_loss(shares: Floats) -> float:
+        rates = cap * shares[0] * schedule_of(shares)(edges)
+        areas = np.diff(edges) * (rates[1:] + rates[:-1]) / 2
+        return math.log(min(best_fit.losses(Strides(rates, areas, decay, last))[0, 0], 1e300))
+
+    rivals, last = {name: best_rival(shape) for name, shape in RIVALS.items()}, np.array([-1])
+    peak = getattr(rivals["linear"].rule, "lr", cap)
+    start = np.r_[peak / cap, (end - knots[1:]) / (end - knots[:-1])]
+    limits = [(least / cap, 1.0)] + [(0.0, 1.0)] * (len(start) - 1)
+    shares = minimize(log_loss, start, method="SLSQP", bounds=limits, tol=1e-11).x
+    rule = AdamW(cap * shares[0], weight_decay=decay, schedule=schedule_of(shares))
+    curve = fit._predict(rule, iterations=steps)
+    return LogSchedule(
+        settings={"max_rate": cap, "warmup": warmup},
+        rule=rule,
+        value=float(curve.risk[-1]),
+        t=float(end),
+        quantity="risk",
+        prediction=curve,
+        bounds={},
+        trials={},
+        trial_values=np.zeros(0),
+        rivals=rivals,
+    )

@@ -1,0 +1,250 @@
+"""From logs, as trainers and dashboards write them, to each run's metrics by name."""
+
+import json
+import os
+import re
+import reprlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.base import limits
+
+# The usual names, in lower case with `_` between words. Of each kind, the first that matches wins.
+_PART = r"(?:(?:train|trainer|training|val|valid|validation|eval|test|optim|optimizer|metrics)_)*"
+USUAL = {
+    "step": [
+        _PART + r"global_?step",
+        _PART + r"(?:steps?|iter(?:ation)?s?|iter_num|it|(?:num_)?updates?)",
+        r"_step",
+    ],
+    "lr": [_PART + r"(?:lr|learning_?rate)", r"(?:.*_)?(?:lr|learning_?rate)(?:_.*)?"],
+    "loss": [_PART + r"loss(?:_(?:train|val|valid|validation|eval|test|step|epoch))?", r".*loss.*"],
+}
+_RUN_COLUMNS = ("run", "run_name", "run_id")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+# What TensorBoard's downloads hold (scalars_plugin.py), and how it names them.
+_DOWNLOAD, _DOWNLOAD_NAME = ["Wall time", "Step", "Value"], re.compile(r"run[-_](.*)-tag-(.+)")
+# The files of one run may differ in such words, as cosine_lr.csv and cosine_val_loss.csv do.
+_METRIC_WORDS = re.compile(rf"(?:^|_){_PART}(?:loss|lr|learning_rate)(?=_|$)")
+
+# Each metric is a pandas Series of cells, whose index is the step.
+Metrics = dict[str, Any]
+
+
+class Options(NamedTuple):
+    """What the user has said about the logs."""
+
+    step: str | None = None
+    lr: str | None = None
+    loss: str | None = None
+    decimal: str | None = None
+    fitted: "Options | None" = None  # what a fit was told, which holds where it applies
+
+    def choose(self, kind: str, names: Iterable[str], where: str) -> list[str]:
+        """The names that may stand for this `kind` of column. There is at least one."""
+        words, given = {name: _words(name) for name in names}, getattr(self, kind)
+        patterns = [re.escape(_words(given))] if given else USUAL[kind]
+        if not given and (earlier := getattr(self.fitted, kind, None)):
+            patterns = [re.escape(_words(earlier)), *patterns]
+        for pattern in patterns:
+            if found := [name for name in words if re.fullmatch(pattern, words[name])]:
+                return found
+        wanted = f"no column {given!r}" if given else f"no column with a usual name for the {kind}"
+        raise ValueError(
+            f"{where} has {wanted}; name one of {listed(words)} with {kind}= or "
+            f"--{kind}-column, or give the files of one run together, as a tuple"
+        )
+
+
+def listed(names: Iterable[str]) -> str:
+    names = [repr(name) for name in names]
+    return ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
+
+
+def ambiguity(kind: str, names: Iterable[str], where: str) -> ValueError:
+    return ValueError(
+        f"in {where}, the {kind} could be any of {listed(names)}; name one with {kind}= or "
+        f"--{kind}-column"
+    )
+
+
+def numbers(cells: Any, where: str) -> Any:
+    """A Series of cells as floats, with NaN for the missing. Other text is refused."""
+    import pandas as pd
+
+    from highline.tables.cells import MISSING
+
+    values = pd.to_numeric(cells, errors="coerce").astype(float)
+    for cell in cells[values.isna() & cells.notna()].astype(str).unique():
+        if not MISSING.match(cell.strip()):
+            raise ValueError(f"in {where}, {cells.name!r} holds {cell[:40]!r}, which is no number")
+    return values
+
+
+def read_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
+    """The name and the metrics of each run, in the order of `logs`."""
+    import pandas as pd
+
+    is_one = isinstance(logs, str | os.PathLike | pd.DataFrame) or not isinstance(logs, Iterable)
+    items = logs.items() if isinstance(logs, dict) else enumerate([logs] if is_one else logs, 1)
+    runs: list[tuple[str, str, Metrics]] = []
+    for label, log in items:
+        name = label if isinstance(logs, dict) else None
+        pieces = list(_pieces(log, str(name or f"table {label}"), options))
+        for key, own_name, metrics in pieces:
+            # A dashboard exports each chart alone, so a run's metrics may come in several files.
+            same = [run for run in runs if run[0] == key and not run[2].keys() & metrics.keys()]
+            if same:
+                same[0][2].update(metrics)
+            else:
+                runs.append((key, str(name) if name and len(pieces) == 1 else own_name, metrics))
+    if not runs:
+        raise ValueError("logs is empty; give the path or the table of at least one run")
+    # The folders that all files share are left out of their names.
+    names = [name.split(os.sep) for _, name, _ in runs]
+    while not isinstance(logs, dict) and all(n[1:] and n[0] == names[0][0] for n in names):
+        names = [name[1:] for name in names]
+    return [(os.sep.join(name), run[2]) for name, run in zip(names, runs, strict=True)]
+
+
+def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, Metrics]]:
+    """For each run in `log`: what its other pieces have in common with it, a name, and metrics."""
+    import pandas as pd
+
+    if isinstance(log, pd.DataFrame):
+        yield from _split(log, name, name, options)
+    elif isinstance(log, tuple | list) and log:
+        pieces = [piece for part in log for piece in _pieces(part, name, options)]
+        yield name, pieces[0][1], _joined(metrics for _, _, metrics in pieces)
+    elif not isinstance(log, str | os.PathLike):
+        raise TypeError(f"each log must be a path or a pandas table, but got {reprlib.repr(log)}")
+    elif (path := Path(log)).is_dir():
+        yield from _folder(path, options)
+    elif "tfevents" in path.name:
+        yield str(path), str(path), _events(path)
+    else:
+        table, name = _table(path, options), str(path)
+        key = str(path.parent / _METRIC_WORDS.sub("", _words(path.stem)).strip("_"))
+        columns = {_words(str(column)): column for column in table}
+        if columns.keys() >= set(map(_words, _DOWNLOAD)) and "tag" not in columns:
+            named = _DOWNLOAD_NAME.fullmatch(path.stem)
+            table, options = table[[columns["step"], columns["value"]]], options._replace(step=None)
+            table.columns = ["step", named[2] if named else path.stem]
+            name = key = str(path.parent / named[1]) if named else key
+        yield from _split(table, key, name, options)
+
+
+def _folder(path: Path, options: Options) -> Iterator[tuple[str, str, Metrics]]:
+    """A Hugging Face checkpoint, TensorBoard's folders of one run each, or a folder of tables."""
+    if (state := path / "trainer_state.json").exists():
+        yield from _pieces(state, "", options)
+    elif events := sorted(file for file in path.rglob("*tfevents*") if file.is_file()):
+        for run in dict.fromkeys(file.parent for file in events):
+            yield str(run), str(run), _joined(_events(f) for f in events if f.parent == run)
+    elif files := [f for f in sorted(path.iterdir()) if f.suffix in (".csv", *_JSON_SUFFIXES)]:
+        for file in files:
+            yield from _pieces(file, "", options)
+    else:
+        raise ValueError(f"the folder {path} holds no event file, and no CSV or JSON file")
+
+
+def _joined(pieces: Iterable[Metrics]) -> Metrics:
+    import pandas as pd
+
+    parts = defaultdict(list)
+    for name, cells in (item for metrics in pieces for item in metrics.items()):
+        parts[name].append(cells)
+    return {name: pd.concat(cells) for name, cells in parts.items()}
+
+
+def _split(table: Any, key: str, name: str, options: Options) -> Iterator[tuple[str, str, Metrics]]:
+    """Runs may lie one below another, or side by side in columns named `run - metric`."""
+    if table.index.name and table.index.name not in ("line", "row", *table.columns):
+        table = table.reset_index()
+    table = table.rename(columns=lambda column: str(column).strip())
+    table = table.loc[:, ~table.columns.str.contains(r"__MIN$|__MAX$|^$")]
+    if twice := table.columns[table.columns.duplicated()].tolist():
+        raise ValueError(f"{name} has several columns named {twice[0]!r}; rename all but one")
+    if by := next((column for column in table if _words(column) in _RUN_COLUMNS), None):
+        for run, rows in table.groupby(by, sort=False, dropna=False):
+            yield f"{key}: {run}", f"{name}: {run}", _by_step(rows.drop(columns=by), name, options)
+        return
+    runs: dict[str, dict[str, str]] = defaultdict(dict)
+    for column in table:
+        run, _, metric = column.rpartition(" - ")
+        runs[run][column] = metric
+    shared = runs.pop("", {})
+    for run, own in runs.items():
+        columns = {column: m for column, m in shared.items() if m not in own.values()} | own
+        yield run, run, _by_step(table[[*columns]].rename(columns=columns), name, options)
+    if not runs:
+        yield key, name, _by_step(table, name, options)
+
+
+def _by_step(table: Any, name: str, options: Options) -> Metrics:
+    found = options.choose("step", table.columns, name)
+    if not all(table[column].equals(table[found[0]]) for column in found):
+        raise ambiguity("step", found, name)
+    table = table.set_axis(numbers(table[found[0]], name).to_numpy())
+    if {"tag", "value"} <= set(table):  # Each row holds one metric.
+        return {str(tag): rows["value"] for tag, rows in table.groupby("tag", sort=False)}
+    clocks = re.compile("|".join(USUAL["step"]))
+    return {c: table[c] for c in table if c not in found and not clocks.fullmatch(_words(c))}
+
+
+def _table(path: Path, options: Options) -> Any:
+    import pandas as pd
+
+    from highline.tables import read_table
+
+    if path.suffix.lower() not in _JSON_SUFFIXES:
+        return read_table(path, label=options.step or "step", decimal=options.decimal)
+    limits.require_memory(20 * path.stat().st_size, f"reading {path}")
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data), "replace")
+    values: Any = []
+    decode, content, end = json.JSONDecoder().raw_decode, re.compile(r"\S"), 0
+    while start := content.search(text, end):  # One value, or one on each line.
+        try:
+            value, end = decode(text, start.start())
+        except json.JSONDecodeError as error:
+            if values and "\n" not in text[start.start() :]:
+                break  # A crash cut the last line short.
+            raise ValueError(f"{path}, line {error.lineno}: not JSON: {error.msg}") from None
+        values.append(value)
+    if len(values) == 1:
+        values = values[0].get("log_history", values) if isinstance(values[0], dict) else values[0]
+    if isinstance(values, list) and values:
+        if all(isinstance(row, dict) for row in values):
+            return pd.json_normalize(values, sep="/")
+        if all(isinstance(row, list) and len(row) == len(_DOWNLOAD) for row in values):
+            return pd.DataFrame(values, columns=_DOWNLOAD)
+    raise ValueError(f"{path} holds no list of logged steps, nor a `log_history` with any")
+
+
+def _events(path: Path) -> Metrics:
+    """TensorBoard's loader turns old and new summaries alike into tensors, and keeps them all."""
+    import pandas as pd
+
+    from highline.tables.source import read_as
+
+    path.stat()  # A missing file gets the usual message.
+    found: dict[str, dict[int, float]] = defaultdict(dict)
+    with read_as(f"the event file {path}", needs="tensorboard"):
+        from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+        from tensorboard.util.tensor_util import make_ndarray
+
+        for event in EventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                tensor = make_ndarray(value.tensor)
+                if tensor.size == 1 and np.issubdtype(tensor.dtype, np.floating):
+                    found[value.tag][event.step] = tensor.item()
+    return {tag: pd.Series(values, name=tag) for tag, values in found.items()}
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.lower()).rstrip("_")
