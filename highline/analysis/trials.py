@@ -1,6 +1,7 @@
 """The ways in which a search can put a value on a rule, from the cheapest to the surest."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +10,18 @@ from highline.algorithms.rules.base import Rule
 from highline.base import checks
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.methods.base import PROMISED_GAP, Question
-from highline.methods.predict import curve_for, equations_for, question_of, warn_about
-from highline.methods.runs import SEED, Tally
+from highline.methods.predict import RUNS, curve_for, equations_for, question_of, warn_about
+from highline.methods.runs import SEED, Tally, require_time
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.training import checked_training
 
 TRIAL_RTOL = 1e-4
-# All trials share their samples, so that they differ only by their settings. The winner's runs
-# have another seed, so that it gains nothing from having been lucky.
-TRIAL_SEED = SEED + 1
+# A round of trials by real runs takes about this long, unless that leaves each too few runs.
+ROUND_SECONDS, LEAST_RUNS = 2.0, 2
+# The trials of one round share their samples, so that they differ only by their settings. The next
+# round and the winner's own runs have other seeds, so that luck gains nothing.
+FIRST_ROUND, FINAL_ROUND = SEED + 1, SEED + 2
 
 
 class Verdict(NamedTuple):
@@ -28,7 +31,7 @@ class Verdict(NamedTuple):
     value: float
     stop: int  # where `value` stands in the curve
     error: float  # its standard error
-    warnings: list[str]
+    warnings: Sequence[str]
 
     @property
     def cautious_value(self) -> float:
@@ -77,8 +80,12 @@ class Trials(NamedTuple):
         question = question._replace(rtol=max(self.rtol, rtol), is_judged=False)
         return equations_for(question).solve(question).curve
 
-    def by_runs(self, rule: Rule, runs: int) -> Prediction:
-        return Tally(self.question(rule), TRIAL_SEED).add(runs)
+    def by_runs(self, rule: Rule, seed: int, trials: int, most: int) -> Prediction:
+        """With as many runs as let this many `trials` fit in a round's time, up to `most`."""
+        question = self.question(rule)
+        require_time(question, trials * LEAST_RUNS)
+        runs = ROUND_SECONDS / RUNS.seconds(question, trials)
+        return Tally(question, seed).add(int(min(max(runs, LEAST_RUNS), most)))
 
     def stop_of(self, curve: Prediction) -> int:
         values = getattr(curve, self.quantity)
@@ -87,15 +94,18 @@ class Trials(NamedTuple):
     def value_of(self, curve: Prediction) -> float:
         return float(getattr(curve, self.quantity)[self.stop_of(curve)])
 
-    def verdict(self, rule: Rule, whole: bool = True) -> Verdict:
+    def verdict(self, rule: Rule) -> Verdict:
         """If `rtol` cannot be had, the search is not lost."""
-        question = self.question(rule, whole)
+        question = self.question(rule, whole=True)
         with muted() as said:
             try:
                 curve = curve_for(question)
             except SolverError as failure:
                 curve = curve_for(question._replace(rtol=max(self.rtol, TRIAL_RTOL)))
                 said.append(f"the best curve has only rtol = {curve.rtol:g}, since {failure}")
+        return self.judged(curve, said)
+
+    def judged(self, curve: Prediction, said: Sequence[str] = ()) -> Verdict:
         stop, errors = self.stop_of(curve), curve.standard_error
         error = float(np.nan_to_num(errors[self.quantity][stop], nan=math.inf)) if errors else 0.0
         return Verdict(curve, self.value_of(curve), stop, error, said)

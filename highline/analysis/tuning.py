@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, Ranges, Settings
-from highline.analysis.trials import Trials, Verdict
+from highline.analysis.trials import FINAL_ROUND, FIRST_ROUND, Trials, Verdict
 from highline.base import checks
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.base.progress import Progress
 from highline.methods.predict import RUNS, method_for
-from highline.methods.runs import TooSlow, require_time
+from highline.methods.runs import TooSlow
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.results.tuning import Tuning, spelled
@@ -32,10 +32,10 @@ BLOWN_UP = 100.0
 ROUNDING_LOSS = 0.02
 # At d of a few hundred, SGD loses stability at a rate about this much below that of its limit.
 FINITE_MARGIN = 0.01
-# In a search by runs, each trial takes as many as let the whole search fit in about this time.
-SEARCH_SECONDS, LEAST_RUNS, MOST_RUNS = 3.0, 2, 64
-# Of its best trials, this many at most get a settled mean. They differ by this share in a setting.
-MOST_FINALISTS, FINALISTS_APART = 4, 0.15
+# In a search by runs, a trial has this many at most. So has each of the best few, in a final round.
+TRIAL_RUNS, FINAL_RUNS = 64, 1024
+# There are this many finalists at most. They differ by this share in some setting.
+MOST_FINALISTS, FINALISTS_APART = 5, 0.15
 
 
 @delegating
@@ -215,8 +215,9 @@ class _Tuner:
             if self.values[settings] >= (1 - 2 * ROUNDING_LOSS) * least:
                 break
             if not any(np.allclose(settings, x, FINALISTS_APART, 0) for x in finalists):
-                verdict = self._trials.verdict(self._rule(settings), whole=False)
-                finalists[settings] = verdict.cautious_value
+                rule = self._rule(settings)
+                mean = self._trials.by_runs(rule, FINAL_ROUND, MOST_FINALISTS, FINAL_RUNS)
+                finalists[settings] = self._trials.judged(mean).cautious_value
         best = min(finalists, key=finalists.__getitem__, default=best)
         if not finalists or not finalists[best] < math.inf:
             self._refuse(best)
@@ -229,14 +230,10 @@ class _Tuner:
         return self.values[settings] < math.inf
 
     def _run(self, settings: Settings) -> float:
-        def mean_of_runs(rule: Rule) -> Prediction:
-            question = self._trials.question(rule)
-            count = Box.usual_trials(len(settings))
-            require_time(question, count * LEAST_RUNS)
-            runs = SEARCH_SECONDS / RUNS.seconds(question, count)
-            return self._trials.by_runs(rule, int(min(max(runs, LEAST_RUNS), MOST_RUNS)))
-
-        return self._tried(settings, mean_of_runs)
+        count = Box.usual_trials(len(settings))
+        return self._tried(
+            settings, lambda rule: self._trials.by_runs(rule, FIRST_ROUND, count, TRIAL_RUNS)
+        )
 
     def _refuse(self, best: Settings) -> None:
         if len(self._failures) == len(self.values):

@@ -21,8 +21,9 @@ SETTLED_ERROR = PROMISED_GAP / 4
 # The first round takes as many runs as fit in this time, within these bounds. Few runs can all
 # miss a rare large value, and then understate both their mean and its error.
 FIRST_SECONDS, LEAST_FIRST, MOST_FIRST = 0.5, 8, 128
-# A mean that needs more runs than this is carried by a few of them. Such a mean gets this long.
-MOST_RUNS, UNSETTLED_SECONDS = 2**15, 4.0
+# A mean that needs more runs than this is carried by a small share of them. It still gets them if
+# they take no longer than the first of these times. If not, it is left after the second.
+MOST_RUNS, SPARE_SECONDS, UNSETTLED_SECONDS = 4096, 8.0, 2.0
 # The default refuses runs that would keep this machine's cores busy for longer.
 DEFAULT_SECONDS = 60.0
 # No round keeps more values of one quantity than this.
@@ -84,17 +85,19 @@ class Tally:
 
     def settle(self) -> Prediction:
         self._require_time(LEAST_FIRST, len(self._times))
+        steps = self._times * self._cost.dimension
         with Progress(1.0, "runs", self._question.progress) as bar:
             first = min(
                 max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST
             )
             self._add(max(int(first - self._counts[0]), 1), len(self._times))
             while len(short := np.flatnonzero((needed := self._needed()) > self._counts)):
-                # Where a few runs carry the mean, more are worth only a moment.
-                if self._seconds > UNSETTLED_SECONDS or self._counts[short].min() >= MOST_RUNS:
-                    short = short[needed[short] <= MOST_RUNS]
-                    if not len(short):
-                        break
+                seconds = needed * (self._cost.setup + self._cost.step * steps)
+                is_worthwhile = (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
+                if self._seconds > UNSETTLED_SECONDS and not len(
+                    short := short[is_worthwhile[short]]
+                ):
+                    break
                 end, done = int(short[-1]) + 1, int(self._counts[short[-1]])
                 if needed[end - 1] <= MOST_RUNS:
                     self._require_time(int(needed[end - 1]) - done, end)
