@@ -147,10 +147,16 @@ def test_event_files_old_and_new():
         writer.add_scalar("learning_rate", lr, step)
         writer.add_scalar("loss", loss, step)
     writer.close()
+    hyperparameters = Writer("runs/wsd/hparams")
+    hyperparameters.add_scalar("hparam/loss", 3.0, 0)
+    hyperparameters.close()
     assert assert_reads("runs", [LOG, LOGS["wsd"]]) == ["cosine", "wsd"]
-    (file,) = Path("runs/wsd").iterdir()
+    (file,) = Path("runs/wsd").glob("events*")
     file.write_bytes(file.read_bytes() + b"\x30\0\0")  # A crash cut the next record short.
     assert_reads(file, [LOGS["wsd"]])
+    file.write_text("This is not an event file.")
+    with pytest.raises(ValueError, match="not an event file"):
+        hl.fit_logs(file)
 
 
 def test_hugging_face_trainer_state():
@@ -160,6 +166,7 @@ def test_hugging_face_trainer_state():
     state = Path("trainer_state.json")
     state.write_text(json.dumps({"global_step": N, "log_history": history}, indent=2))
     assert_reads(".", [LOG.assign(loss=LOG.loss[1:])])
+    assert_reads(history, [LOG.assign(loss=LOG.loss[1:])])
     history += [{"step": r["step"], "eval_loss": r["loss"] + 1} for r in rows[4::5]]
     state.write_text(json.dumps({"global_step": N, "log_history": history}))
     with pytest.raises(ValueError, match="any of 'loss', 'eval_loss'; name one with loss="):
@@ -200,7 +207,7 @@ def test_rates_rise_from_0_to_an_early_first_row():
         (LOG.assign(lr=0.0), "no rate above 0"),
         (LOG.assign(loss=np.nan), "needs 12 losses"),
         (LOG[["step", "lr", "loss", "loss"]], "several columns named 'loss'"),
-        ([], "logs is empty"),
+        ([], "holds no run"),
         (".", "holds no event file"),
         ([3.0], "a path or a pandas table"),
     ],
@@ -227,7 +234,7 @@ def test_the_command_goes_from_files_to_a_forecast_and_a_picture(capsys):
         assert main(f"{saved} {search} --out best.npz --plot best.pdf".split()) == 0
         assert hl.load("best.npz").value < real + 1e-3
     for flags, cause in [
-        ("forecast", "logs is empty"),
+        ("forecast", "holds no run"),
         (saved, "one of --rule and --optimal-schedule"),
         (f"{saved} --rule adamw:lr=0.1", "speak only for peaks"),
         (f"{logs} --out wsd.csv", "would overwrite an input"),

@@ -25,6 +25,7 @@ HIGHEST = np.array([1.5, 3.0, 3.0, 18.0, 3.0, 3.0, 0.99, 1.5, 14.0])
 SPREAD = np.array([0.3, 2.0, 0.3, 3.0, 0.1, 0.5, 0.3, 0.3, 2.0])
 NETWORK = np.array([0.85, -2.0, 0.45, 6.0, 0.03, 0.3, 0.1, 0.7])
 PLAIN_SGD = np.array([0.3, -1.0, 0.7, 4.0, 0.1, 1.2, 0.1, 1.0, NO_GROWTH])
+# Plain SGD is linear in these coordinates. The search for its others starts from each such speed.
 LINEAR, NONLINEAR, SPEEDS = [0, 1, 4], [2, 3, 5, 6], (3.0, 8.0)
 # Adam moves each weight by about η a step, so c is near 1/σ² for initial weights of size σ = 0.02.
 USUAL_GROWTH = 2500.0

@@ -107,7 +107,9 @@ class Forecast(Result):
 
     def _summary(self) -> str:
         return (
-            f"Forecast of {self.rule!r}, from training logs\n{text.table(self._table())}\n"
+            f"Forecast of {self.rule!r}\n"
+            f"From training logs, at weight decay {getattr(self.rule, 'weight_decay', 0):g}:\n"
+            f"{text.table(self._table())}\n"
             "It is empirical. A logged loss should lie between low and high 9 times in 10."
         )
 

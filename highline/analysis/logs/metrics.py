@@ -90,7 +90,8 @@ def read_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
     import pandas as pd
 
     is_one = isinstance(logs, str | os.PathLike | pd.DataFrame) or not isinstance(logs, Iterable)
-    items = logs.items() if isinstance(logs, dict) else enumerate([logs] if is_one else logs, 1)
+    logs = [logs] if is_one or _are_rows(logs) else logs
+    items = logs.items() if isinstance(logs, dict) else enumerate(logs, 1)
     runs: list[tuple[str, str, Metrics]] = []
     for label, log in items:
         name = label if isinstance(logs, dict) else None
@@ -103,7 +104,7 @@ def read_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
             else:
                 runs.append((key, str(name) if name and len(pieces) == 1 else own_name, metrics))
     if not runs:
-        raise ValueError("logs is empty; give the path or the table of at least one run")
+        raise ValueError("logs holds no run; give the path or the table of at least one run")
     # The folders that all files share are left out of their names.
     names = [name.split(os.sep) for _, name, _ in runs]
     while not isinstance(logs, dict) and all(n[1:] and n[0] == names[0][0] for n in names):
@@ -117,6 +118,8 @@ def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, M
 
     if isinstance(log, pd.DataFrame):
         yield from _split(log, name, name, options)
+    elif _are_rows(log):
+        yield from _split(pd.json_normalize(log, sep="/"), name, name, options)
     elif isinstance(log, tuple | list) and log:
         pieces = [piece for part in log for piece in _pieces(part, name, options)]
         yield name, pieces[0][1], _joined(metrics for _, _, metrics in pieces)
@@ -125,7 +128,9 @@ def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, M
     elif (path := Path(log)).is_dir():
         yield from _folder(path, options)
     elif "tfevents" in path.name:
-        yield str(path), str(path), _events(path)
+        if not (metrics := _events(path)):
+            raise ValueError(f"{path} holds no scalars, or is not an event file")
+        yield str(path), str(path), metrics
     else:
         table, name = _table(path, options), str(path)
         key = str(path.parent / _METRIC_WORDS.sub("", _words(path.stem)).strip("_"))
@@ -144,7 +149,10 @@ def _folder(path: Path, options: Options) -> Iterator[tuple[str, str, Metrics]]:
         yield from _pieces(state, "", options)
     elif events := sorted(file for file in path.rglob("*tfevents*") if file.is_file()):
         for run in dict.fromkeys(file.parent for file in events):
-            yield str(run), str(run), _joined(_events(f) for f in events if f.parent == run)
+            metrics = _joined(_events(file) for file in events if file.parent == run)
+            # A folder of lone values, such as `add_hparams` makes, is no run.
+            if any(len(cells) > 1 for cells in metrics.values()):
+                yield str(run), str(run), metrics
     elif files := [f for f in sorted(path.iterdir()) if f.suffix in (".csv", *_JSON_SUFFIXES)]:
         for file in files:
             yield from _pieces(file, "", options)
@@ -218,11 +226,10 @@ def _table(path: Path, options: Options) -> Any:
         values.append(value)
     if len(values) == 1:
         values = values[0].get("log_history", values) if isinstance(values[0], dict) else values[0]
-    if isinstance(values, list) and values:
-        if all(isinstance(row, dict) for row in values):
-            return pd.json_normalize(values, sep="/")
-        if all(isinstance(row, list) and len(row) == len(_DOWNLOAD) for row in values):
-            return pd.DataFrame(values, columns=_DOWNLOAD)
+    if _are_rows(values):
+        return pd.json_normalize(values, sep="/")
+    if _are_rows(values, list) and all(len(row) == len(_DOWNLOAD) for row in values):
+        return pd.DataFrame(values, columns=_DOWNLOAD)
     raise ValueError(f"{path} holds no list of logged steps, nor a `log_history` with any")
 
 
@@ -244,6 +251,10 @@ def _events(path: Path) -> Metrics:
                 if tensor.size == 1 and np.issubdtype(tensor.dtype, np.floating):
                     found[value.tag][event.step] = tensor.item()
     return {tag: pd.Series(values, name=tag) for tag, values in found.items()}
+
+
+def _are_rows(value: object, kind: type = dict) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, kind) for row in value)
 
 
 def _words(name: str) -> str:
