@@ -207,7 +207,7 @@ def test_what_has_no_equations_is_refused(call, message):
 @pytest.mark.parametrize(
     ("problem", "rule", "batch_size", "message"),
     [
-        (dataclasses.replace(S, noise_std=0), hl.Adam(gamma=2, betas=(0.9, 0.99)), 32, "top eig"),
+        (dataclasses.replace(S, noise_std=0), hl.Adam(gamma=2, betas=(0.9, 0.95)), 32, "top eig"),
         (dataclasses.replace(S, noise_dof=3), hl.Adam(gamma=0.4), 1, "Gaussian; use Clipped"),
         (S, hl.RMSprop(gamma=4), 1, "warm-up"),
         (S, hl.Clipped(hl.RMSprop(gamma=0.4, beta=0.95), 1), 1, "raise β₂"),

@@ -76,7 +76,7 @@ def test_a_large_problem_needs_no_runs(monkeypatch):
 
 
 def test_runs_that_would_take_too_long_are_refused_with_what_works():
-    with pytest.raises(ValueError, match=r"would take about .* method='runs'.* method='eigen'"):
+    with pytest.raises(ValueError, match=r"would take about .* method='runs'.* method='discrete'"):
         hl.predict(FEW, hl.optim.Adam(0.1), iterations=[10**10])
     with pytest.raises(ValueError, match="needs one finite problem"):
         hl.predict(LAW, hl.Constant(1), 1, method="runs")
@@ -125,7 +125,7 @@ def test_compare_tests_the_equations_and_never_runs_against_runs():
     rule = hl.optim.RMSprop(0.05)
     runs = hl.simulate(FEW, rule, iterations=[3], runs=500, seed=0)
     comparison = hl.compare(hl.predict(FEW, rule, iterations=[3]), runs)
-    assert comparison.prediction.method == "eigen"
+    assert comparison.prediction.method == "discrete"
     assert "itself a mean of runs" in comparison.notes[0]
     rows = hl.simulate(hl.Problem.from_data(ROWS, LABELS), rule, iterations=[3], runs=9, seed=0)
     with pytest.raises(ValueError, match="no equations are known"):

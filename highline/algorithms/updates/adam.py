@@ -42,6 +42,11 @@ class RootMeanSquare(Update):
 
     _buffers = 1
 
+    @property
+    def _forgetting(self) -> float:
+        """The share of v that a step drops."""
+        return 0.0
+
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         for c in range(len(rows.direction)):
             rows.slopes[SQUARED, c] = rows.direction[c]
@@ -63,7 +68,14 @@ class RootMeanSquare(Update):
             least = np.sqrt(used.min() * course.squared_slopes)
             yield "they need a negligible eps on a dense covariance", 2 * self.eps / least
         if setting.dimension:
-            yield from coordinate_gaps(setting, course)
+            is_plain = setting.least_squares and setting.diagonal is None and not setting.has_factor
+            # Real steps keep all but the noise in v, which is small if v remembers many of them.
+            left = min(0.1 + 20 * self._forgetting, 1.0) if setting.real_steps and is_plain else 1.0
+            yield from coordinate_gaps(setting, course, left=left)
+            # c₁ is the response to noise. A gradient that is mostly signal leaves a lasting lag.
+            share = max(course.largest_share, course.excess_shares[0] / setting.dimension)
+            lag = 2 * self._forgetting * min(setting.batch_size * share, 1.0)
+            yield "they need each gradient to be mostly noise; raise β₂", lag
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +91,10 @@ class RunningAverages(RootMeanSquare):
     response: float = 1.0
     diffusion: float = 1.0
     in_limit: bool = False
+
+    @property
+    def _forgetting(self) -> float:
+        return 1 - self.beta2
 
     def _vectors(self) -> tuple[Vector, ...]:
         return () if self.in_limit else (Vector(),)
@@ -187,11 +203,17 @@ class RunningTotal(RootMeanSquare):
         return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
 
 
-def coordinate_gaps(setting: Setting, course: Course, response: float = 1.0) -> Gaps:
-    """What a finite d adds, for an update whose step is about the sign of a gradient."""
+def coordinate_gaps(
+    setting: Setting, course: Course, response: float = 1.0, left: float = 1.0
+) -> Gaps:
+    """What a finite d adds, for an update whose step is about the sign of a gradient.
+
+    Once their first steps are past, the equations may leave only the share `left` of that.
+    """
     d, largest = setting.dimension or 1, setting.largest
     rates = np.maximum.accumulate(course.rates) * response
     stiffest = rates / d * np.sqrt(largest / course.squared_slopes)
+    stiffest *= np.minimum(left + 10 / (1 + d * course.times), 1.0)
     yield "they need steps that are short for the top eigenvalue; lower γ", 2 * stiffest
     # Until its averages have filled, every step has its full length, and so is far noisier.
     first = rates[0] ** 2 * setting.mean / (d * course.squared_slopes[0] * setting.batch_size)
@@ -200,7 +222,7 @@ def coordinate_gaps(setting: Setting, course: Course, response: float = 1.0) -> 
     share, fading = course.largest_share, course.excess_shares / (course.excess_shares[0] or 1.0)
     yield (
         f"they need the risk to be spread out, but one coordinate has {share:.0%} of it",
-        3 * share * fading / math.sqrt(setting.batch_size),
+        3 * left * share * fading / math.sqrt(setting.batch_size),
     )
 
 
