@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from highline.base import checks
-from highline.jit.decorators import jit
+from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.base import Loss, Moments, Sample
 
 SMALL_GAP = 1e-3
@@ -32,6 +32,10 @@ VARIANCES, WEIGHTS = np.array(
         (32.60065400414731, 1.1369038588291554e-06),
     ]
 ).T.copy()
+# Each pair of nodes stands once, for both of its orders.
+_FIRST, _SECOND = np.tril_indices(len(VARIANCES))
+PAIRS = np.array([VARIANCES[_FIRST], VARIANCES[_SECOND]])
+PAIR_WEIGHTS = np.where(_FIRST == _SECOND, 1, 2) * WEIGHTS[_FIRST] * WEIGHTS[_SECOND]
 
 
 class Logistic(Loss):
@@ -149,7 +153,7 @@ def _conditional_variance(variance: float, covariance: float, given: float) -> f
     return max(variance - covariance * (covariance / given), 0.0) if given > 0 else variance
 
 
-@jit
+@vectorised
 def _squared_gap(a: float, b: float, c: float, difference: float, spread: float) -> float:
     """E (σ(x) − σ(y))², for the variances a and b, and a covariance c ≥ 0.
 
@@ -167,18 +171,27 @@ def _squared_gap(a: float, b: float, c: float, difference: float, spread: float)
     a_share, b_share, c_share = a / (a + b), b / (a + b), c / (a + b)
     a, b, difference, spread = a / unit, b / unit, difference / unit, spread / unit
     determinant, total = b * spread, 0.0
-    for j in range(len(VARIANCES)):
-        for k in range(j + 1):
-            v, w = VARIANCES[j] / unit, VARIANCES[k] / unit
-            # Each is the sine of an angle, times the two deviations.
-            xy = math.sqrt(determinant + a * w + b * v + v * w)
-            yx = math.sqrt(determinant + a * v + b * w + v * w)
-            xx, yy = math.sqrt(a * (v + w) + v * w), math.sqrt(b * (v + w) + v * w)
-            inverse = 1 / (xy * yx + xx * yy)
-            across = b_share * spread * (1 + (determinant + xx * xx + yy * yy) * inverse)
-            along = v * (w * inverse) * lopsided * difference
-            angle = math.atan(
-                (across + along) / (c_share * (xy + yx) + a_share * yy + b_share * xx)
-            )
-            total += (1 if j == k else 2) * WEIGHTS[j] * WEIGHTS[k] * angle
+    for pair in range(len(PAIR_WEIGHTS)):
+        v, w = PAIRS[0, pair] / unit, PAIRS[1, pair] / unit
+        # Each is the sine of an angle, times the two deviations.
+        xy = math.sqrt(determinant + a * w + b * v + v * w)
+        yx = math.sqrt(determinant + a * v + b * w + v * w)
+        xx, yy = math.sqrt(a * (v + w) + v * w), math.sqrt(b * (v + w) + v * w)
+        inverse = 1 / (xy * yx + xx * yy)
+        across = b_share * spread * (1 + (determinant + xx * xx + yy * yy) * inverse)
+        along = v * (w * inverse) * lopsided * difference
+        tangent = (across + along) / (c_share * (xy + yx) + a_share * yy + b_share * xx)
+        total += PAIR_WEIGHTS[pair] * _arctangent(tangent)
     return total / math.pi
+
+
+@inlined
+def _arctangent(tangent: float) -> float:
+    """Unlike `math.atan`, it compiles to SIMD: halve the angle thrice, and sum Gregory's series."""
+    run = 1.0
+    for _ in range(3):
+        run += math.sqrt(run * run + tangent * tangent)
+    x, series = tangent / run, 0.0
+    for k in range(21, 0, -2):
+        series = 1 / k - x * x * series
+    return 8 * x * series
