@@ -91,7 +91,10 @@ def generic(stub: F) -> F:
 
 
 def kernel(function: F) -> F:
-    """Compile an entry point from Python. It releases the GIL, and is cached on disk."""
+    """Compile an entry point from Python. It releases the GIL, and is cached on disk.
+
+    It must not return a named tuple, since numba crashes if Ctrl-C arrives while it builds one.
+    """
     lock = threading.Lock()
     compiled: dict[tuple[type, ...], Callable[..., Any]] = {}
 

@@ -10,14 +10,24 @@ from highline.models.compiled import Averages, CompiledLoss, averages_at, direct
 State: TypeAlias = tuple[float, float]
 
 
-@kernel
 def evaluate_directly(loss: CompiledLoss, variance: float, cross: float) -> tuple[Averages, float]:
-    return direct_averages(loss, variance, cross)
+    fields, nodes = _directly(loss, variance, cross)
+    return Averages(*fields), nodes
+
+
+def evaluate_averages(loss: CompiledLoss, variance: float, cross: float) -> Averages:
+    return Averages(*_averages(loss, variance, cross))
 
 
 @kernel
-def evaluate_averages(loss: CompiledLoss, variance: float, cross: float) -> Averages:
-    return averages_at(loss, variance, cross)
+def _directly(loss: CompiledLoss, variance: float, cross: float) -> tuple[tuple[float, ...], float]:
+    averages, nodes = direct_averages(loss, variance, cross)
+    return averages[:], nodes
+
+
+@kernel
+def _averages(loss: CompiledLoss, variance: float, cross: float) -> tuple[float, ...]:
+    return averages_at(loss, variance, cross)[:]
 
 
 @kernel

@@ -61,7 +61,8 @@ class TrialBatches:
         slopes = np.empty(points.shape[1]).reshape(-1, self._factor.samples.table.shape[1])
         factors, place = np.empty(len(slopes)), (along, across, self.star)
         sizes = length * setting.mean, math.sqrt(setting.spread), float(setting.batch_size)
-        own, pull = _try_batches(self._loss, self._factor, points, place, sizes, slopes, factors)
+        found, pull = _try_batches(self._loss, self._factor, points, place, sizes, slopes, factors)
+        own = Averages(*found)
         if not 0 < (unit := math.sqrt(own.squared_slope)) < math.inf or not slopes.any():
             return np.full(5, 0.0 if unit < math.inf else math.nan)
         slopes /= unit * math.sqrt(slopes.size)
@@ -116,7 +117,7 @@ def _try_batches(
     sizes: tuple[float, float, float],
     slopes: Floats,
     factors: Floats,
-) -> tuple[Averages, float]:
+) -> tuple[tuple[float, ...], float]:
     """Write each batch's slopes and its factor. Return the loss's own averages, and its E z₁f′."""
     (along, across, star), (mean, spread, batch_size) = place, sizes
     table, count = factor.samples.table, slopes.shape[1]
@@ -138,4 +139,4 @@ def _try_batches(
     reference = 0.0 if along < star / 2 and star else 1.0
     along -= reference * star
     own = averages_about(loss, reference, along * along + across * across, along * star)
-    return own, own.curvature * along + own.mismatch * star
+    return own[:], own.curvature * along + own.mismatch * star
