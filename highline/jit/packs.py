@@ -65,6 +65,20 @@ def store(_context: Any, array: Any, index: Any, pack: Any) -> Any:
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
+def total(_context: Any, pack: Any) -> Any:
+    """The sum of a pack's numbers."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        (sums,), lanes = values, ir.VectorType(cgutils.int32_t, LANES)
+        for level in reversed(range(LANES.bit_length() - 1)):
+            partners = lanes([lane ^ 2**level for lane in range(LANES)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return types.float64(_PACK), generate
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
 def matrix_in(_context: Any, array: Any, columns: Any) -> Any:
     """A matrix of packs, in the memory of `array`."""
 

@@ -20,7 +20,7 @@ class Discrete(Equations):
     def obstacle(self, question: Question) -> str | None:
         training, problem = question.training, question.training.problem
         if problem.dimension is None:
-            return f"it needs one finite problem, such as problem.at_dimension(d), not {problem!r}"
+            return "it needs one finite problem, such as problem.at_dimension(d), and not a law"
         if isinstance(problem.spectrum, Data) and (training.shuffle or question.method != "exact"):
             return "it takes the rows for fresh Gaussian samples, so it cannot shuffle them"
         return super().obstacle(question)

@@ -73,7 +73,7 @@ class ScalingLaw(FixedInstance):
         return j**-self.eigenvalue_exponent, counts
 
     def _edges(self) -> tuple[float, float]:
-        return float(self._counted()[0].min()), 1.0
+        return float(self.dimension**-self.eigenvalue_exponent), 1.0
 
     def _atoms_of(self, j: Floats, counts: Floats, signal: Floats) -> Atoms:
         masses = np.array([counts / self.dimension, signal, -signal, signal])

@@ -20,7 +20,7 @@ from highline.base.arrays import Array, Floats, Integers
 from highline.models.compiled import CompiledLoss
 from highline.models.grids import EXCESS_FLOOR
 from highline.numerics.ode.system import Shape
-from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes
+from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.solver.callbacks import Callback
 from highline.solver.equations import (
     PROBES,
@@ -31,7 +31,7 @@ from highline.solver.equations import (
     Steering,
     Vectors,
 )
-from highline.solver.moments import as_columns, moments_on
+from highline.solver.moments import as_columns, first_moments, moments_on
 from highline.solver.quadratures import frozen_distance, readouts
 from highline.solver.quantities import Facts
 from highline.solver.request import LEAST_SEEN, Request
@@ -103,7 +103,7 @@ class Assembly:
 
     def start(self, modes: Modes) -> Floats:
         """All the unknowns. At first, each position is X₀ and every other vector is 0."""
-        rule, mixing = self.request.rule, _first_moments(self._groups)
+        rule, mixing = self.request.rule, first_moments(tuple(self._stack.start.tolist()))
         memory = np.zeros(len(modes.nodes) * self.request.remembers + 1)
         moments = as_columns(mixing @ modes.weights).ravel()
         return np.concatenate([moments, memory, rule.start[: rule.memory_size]])
@@ -202,8 +202,8 @@ class Assembly:
             layout.floors * self.loss.b22,
         )
         if request.remembers:  # A sum that nothing reads, so that steps control the memory's error.
-            sums = np.pad(sums, ((0, 1), (0, count)))
-            sums[-1, -count:] = modes.weights[EIGEN]
+            sums, moments = np.zeros((len(sums) + 1, sums.shape[1] + count)), sums
+            sums[:-1, :-count], sums[-1, -count:] = moments, modes.weights[EIGEN]
         scalars = 1 + request.rule.memory_size
         shape = Shape(
             block_size=linear + request.remembers,
@@ -232,15 +232,6 @@ class Assembly:
         arrays = Gains(*[squares] * len(Gains._fields))
         updates = compile_chain(request.training.updates, self._stack, "_gains", arrays)
         return Coordinatewise(updates, diagonal, shares, pooling, squares, change)
-
-
-@functools.cache
-def _first_moments(groups: Groups) -> Floats:
-    """Each moving entry of Z at t = 0, as weights on the four measures."""
-    k = len(start := stack_of_groups(groups).start)
-    z = np.zeros((k + 1, k + 1, 4))
-    z[:k, :k, ERROR], z[:k, k, CROSS] = np.outer(start, start), start
-    return z[np.triu_indices(k + 1)][:-1]
 
 
 @functools.lru_cache(maxsize=256)

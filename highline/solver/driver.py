@@ -31,7 +31,7 @@ FIRST_SLICE_SECONDS, SLICE_SECONDS = 0.005, 0.1
 # Rough costs for each unknown, which size the first slice: of a real step, and of an attempt.
 STEP_SECONDS, ATTEMPT_SECONDS = 1e-9, 3e-7
 # Strides take about as long to get going as this many real steps, times the unknowns.
-PLAIN_WORK = 2e6
+PLAIN_WORK = 1e6
 # A stride costs this many real steps, unless the loss's averages are most of a step.
 STRIDE_COST = 512
 # After this long, the time that a map will need is estimated.

@@ -259,7 +259,9 @@ def prepare_step(
         out[0] = speed * math.log(values[0] / system.steering.first_variance)
         _rescale(system, values[len(system.terms)], out[0])
     pull = averages.curvature, averages.mismatch / root
-    set_step(system.moments, system.coefficients.slopes, system.vectors.positions, pull, h)
+    slopes, positions = system.coefficients.slopes, system.vectors.positions
+    sizes = len(slopes), len(positions), system.moments.matrices.shape[2]
+    set_step(system.moments, slopes, positions, pull, h, sizes)
 
     state.noise[0] = squared_slope / root / root * system.dimension
     # On least squares, a real step's noise along a mode has a part from that mode's own error.

@@ -22,6 +22,7 @@ from highline.solver.equations import (
     prepare_step,
     unknowns_in_blocks,
 )
+from highline.solver.moments import FLUSH_STEPS
 from highline.solver.peaks import next_kink
 from highline.solver.quadratures import true_value
 from highline.solver.request import (
@@ -37,8 +38,6 @@ from highline.solver.request import (
 
 # Recording this many times costs about as much as trying a step.
 RECORDS_PER_TURN = 32
-# Subnormal numbers are slow, so they are set to 0 this often.
-FLUSH_STEPS = 128
 
 
 @kernel

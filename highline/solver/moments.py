@@ -13,6 +13,7 @@ row for each entry of Z's upper triangle that moves, in reading order, and a col
 Complex nodes have one set of columns for their real parts, and then one for their imaginary parts.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +22,15 @@ from highline.algorithms.updates.base import BYPASS, SQUARED
 from highline.base.arrays import Array, Floats
 from highline.jit.decorators import inlined, outlined
 from highline.jit.packs import LANES, load, local_matrix, matrix_in, store
+from highline.problem.modes import CROSS, ERROR
 
 # L₀, L₁, and a matrix of zeros that stands for the imaginary part of L₀.
 CONSTANT, SLOPE, ZERO = range(3)
 # Weight decay can take X to 0, where the terms of a mean square cancel. This share of X*'s term is
 # added, or the rounding that is left would set the gains.
 MARGIN = 1e-8
+# Subnormal numbers are slow, so a map sets them to 0 this often.
+FLUSH_STEPS = 128
 
 
 class Moments(NamedTuple):
@@ -67,6 +71,15 @@ def moments_on(
     )
 
 
+@functools.cache
+def first_moments(start: tuple[float, ...]) -> Floats:
+    """Each moving entry of Z as weights on the four measures, if the vectors are `start`·X₀."""
+    k = len(start)
+    z = np.zeros((k + 1, k + 1, 4))
+    z[:k, :k, ERROR], z[:k, k, CROSS] = np.outer(start, start), start
+    return z[np.triu_indices(k + 1)][:-1]
+
+
 def as_columns(values: Array) -> Floats:
     """Real values as they are, and complex ones as their real and then their imaginary parts."""
     if values.dtype.kind == "c":
@@ -75,20 +88,23 @@ def as_columns(values: Array) -> Floats:
 
 
 @inlined
-def set_step(moments: Moments, slopes: Floats, positions: Floats, pull: Any, h: float) -> None:
+def set_step(
+    moments: Moments, slopes: Floats, positions: Floats, pull: Any, h: float, sizes: Any
+) -> None:
     """Fill L and N for one output, from the updates' `slopes`.
 
     The vectors are held less `positions` times X*, which comes next in u. With `pull` = (A, c), the
     mean gradient is λ·(A·qᵀu + c·X*). For real steps, L is multiplied by their length `h`.
+    The `sizes` count the rows of `slopes`, the vectors that move and the columns of L.
     """
-    matrices, query, k, unit = moments.matrices, moments.query, len(positions), h or 1.0
-    for a in range(len(slopes)):
+    matrices, query, (rows, k, inner), unit = moments.matrices, moments.query, sizes, h or 1.0
+    for a in range(rows):
         kick, forcing = unit * slopes[a, k], 0.0
         for c in range(k):
             matrices[CONSTANT, a, c] = unit * slopes[a, c]
             matrices[SLOPE, a, c] = kick * pull[0] * query[c]
             forcing += unit * slopes[a, c] * positions[c]
-        if matrices.shape[2] > k:
+        if inner > k:
             matrices[CONSTANT, a, k], matrices[SLOPE, a, k] = forcing, kick * pull[1]
         if a < k:
             for b in range(a + 1):
@@ -105,22 +121,22 @@ def add_changes(moments: Moments, y: Floats, out: Floats, noise: Any, is_map: bo
     one, two, three = np.int64(1), np.int64(2), np.int64(3)  # A literal would compile it again.
     local = local_matrix(3), local_matrix(3), local_matrix(3)
     for part in range(len(moments.nodes)):
-        task = moments, y, out, noise, is_map, part
+        task = moments, y, out, noise, is_map, part, moments.gains.size > 0
         # With constant sizes, the loops unroll and Z stays in registers, which is thrice as fast.
         if (k, inner, size) == (1, 2, 2):
-            _add_changes(task, one, two, two, local)
+            add_changes_of_size(task, one, two, two, local)
         elif (k, inner, size) == (2, 3, 3):
-            _add_changes(task, two, three, three, local)
+            add_changes_of_size(task, two, three, three, local)
         else:
-            _add_changes(task, k, inner, size, _in_scratch(moments))
+            add_changes_of_size(task, k, inner, size, _in_scratch(moments))
 
 
 @inlined
-def _add_changes(task: Any, k: Any, inner: Any, size: Any, scratch: Any) -> None:
+def add_changes_of_size(task: Any, k: Any, inner: Any, size: Any, scratch: Any) -> None:
     """The second `part` of a complex product takes each column from the other set."""
-    (moments, y, out, noise, is_map, part), (z, operator, product) = task, scratch
+    (moments, y, out, noise, is_map, part, has_gains), (z, operator, product) = task, scratch
     constant, slope = moments.matrices[ZERO if part else CONSTANT], moments.matrices[SLOPE]
-    width, has_gains = len(moments.sources), moments.gains.size > 0
+    width = len(moments.sources)
     for j in range(0, width, LANES):
         _gather(z, moments, y, (j + width // 2) % width if part else j, k, inner, size)
         node = gain = load(moments.nodes, part * width + j)
@@ -157,8 +173,18 @@ def _add_changes(task: Any, k: Any, inner: Any, size: Any, scratch: Any) -> None
 @outlined
 def add_squares(moments: Moments, y: Floats, own: float, shares: Floats, out: Floats) -> None:
     """Add `shares`·(E s² + `own`·λ²·E (qᵀu)²), where s is L's row SQUARED times u."""
+    k, size, task = len(moments.query), moments.size, (moments, y, own, shares, out)
+    local = local_matrix(3), local_matrix(3), local_matrix(3)
+    if (k, size) == (2, 3):
+        _add_squares_of_size(task, np.int64(2), np.int64(3), local)
+    else:
+        _add_squares_of_size(task, k, size, _in_scratch(moments))
+
+
+@inlined
+def _add_squares_of_size(task: Any, k: Any, size: Any, scratch: Any) -> None:
+    (moments, y, own, shares, out), (z, row, _) = task, scratch
     constant, slope = moments.matrices[CONSTANT, SQUARED], moments.matrices[SLOPE, SQUARED]
-    k, size, (z, row, _) = len(moments.query), moments.size, _in_scratch(moments)
     for j in range(0, len(out), LANES):
         _gather(z, moments, y, j, k, size, size)
         node = load(moments.nodes, j)

@@ -23,8 +23,13 @@ GROWTH, MOST_DIGITS, MOST_OSCILLATION = 1.3, 1100.0, 150.0
 # rest, which takes about ten times the digits.
 DEPHASING_DIGITS = 45.0, 63.0, 90.0, 125.0, 180.0, 250.0, 400.0, 640.0, 1000.0
 # One Gauss rule needs about this many nodes for each digit, times the eighth root of the range of
-# the eigenvalues that move. Panels take over where the first rule would pass the second number.
-GAUSS_NODES, LARGEST_FIRST_GAUSS, GAUSS_GROWTH = 1.2, 96, (1.0, 1.25, 1.7, 2.3, 3.0, 4.0)
+# the eigenvalues that move. Each later rule is this many times as large as the first.
+GAUSS_NODES, GAUSS_GROWTH = 1.2, (1.0, 1.25, 1.7, 2.3, 3.0, 4.0)
+# Panels take over where the first rule would pass this size. Past the second number of steps, most
+# are skipped by strides, so nodes cost less, and panels take over at half of that size.
+LARGEST_FIRST_GAUSS, MOST_SINGLE_STEPS = 80, 40_000
+# One Gauss rule has an absolute error, so a risk that falls by this much must be confirmed.
+STEEP_FALL = 1e-6
 STATISTIC_REACH = 1e6
 # A stored sum below this is within the error that steps are allowed, and is reported as 0.
 UNRESOLVED = 1e-6 * TINY
@@ -72,7 +77,10 @@ def gauss_resolutions(request: Request) -> list[Resolution]:
     (low, high), digits = request.training.problem.spectrum._edges(), -math.log10(request.rtol)
     # A stable step moves a mode by at most about λ/λ_max of the way.
     span = min(high / (low or high * TINY), 1 + 10 * request.times[-1])
-    if (first := GAUSS_NODES * max(digits, 3) * span**0.125) > LARGEST_FIRST_GAUSS:
+    first = GAUSS_NODES * max(digits, 3) * span**0.125
+    if request.remembers:  # Such an update evens out the speeds of the modes.
+        first /= 2
+    if first > LARGEST_FIRST_GAUSS / (1 + (request.times[-1] > MOST_SINGLE_STEPS)):
         return []
     sizes, reach = [0], 2 * request.times[-1] * request.step_time / high + 1 / high
     for growth in GAUSS_GROWTH:

@@ -27,12 +27,14 @@ from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import Accuracy, Solve
 from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
 from highline.solver.quadratures import (
+    STEEP_FALL,
     gauss_resolutions,
     in_whole_packs,
     modes_of,
     readouts,
     resolutions,
 )
+from highline.solver.recursion import can_recur, solve_by_recursion
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -64,8 +66,6 @@ AVERAGES_SHARE = 0.3
 NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
-# One Gauss rule has an absolute error, so a risk that falls by this much must be confirmed.
-STEEP_FALL = 1e-6
 
 
 def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
@@ -78,7 +78,10 @@ def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Ans
             f"the density of {problem.spectrum!r} can be integrated only to {error:.1g}, so rtol "
             "must be above that"
         )
-    return (can_eliminate(request) and solve_eliminated(request)) or _with_any_loss(request, report)
+    for applies, solve in (can_eliminate, solve_eliminated), (can_recur, solve_by_recursion):
+        if applies(request) and (answer := solve(request)):
+            return answer
+    return _with_any_loss(request, report)
 
 
 def _with_any_loss(request: Request, report: Report) -> Answer:
@@ -114,7 +117,7 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
 
 def _ladders(request: Request) -> Iterator[list[Resolution]]:
     """Single Gauss rules have the fewest nodes, but only panels serve every case."""
-    if ladder := gauss_resolutions(request):
+    if not can_recur(request) and (ladder := gauss_resolutions(request)):  # or else they failed
         yield ladder
     yield list(resolutions(request))
 

@@ -4,8 +4,9 @@ import math
 
 from highline.algorithms.updates.base import Setting, factor_among
 from highline.models.least_squares import is_least_squares
-from highline.problem.finite import Dense
+from highline.problem.finite import Dense, FixedInstance
 from highline.problem.modes import EIGEN, ERROR, Resolution
+from highline.solver.quadratures import gauss_resolutions
 from highline.solver.request import Request
 from highline.training import Training
 
@@ -16,7 +17,10 @@ DIGITS = 12
 def setting_of(training: Training, real_steps: bool = False, with_spread: bool = False) -> Setting:
     problem, spectrum, d = training.problem, training.problem.spectrum, training.problem.dimension
     largest, has_factor, spread = spectrum._edges()[1], bool(factor_among(training.updates)), 0.0
-    if d and (has_factor or with_spread):
+    if d and with_spread and isinstance(spectrum, FixedInstance):
+        values, counts = spectrum._counted()
+        spread = float(counts @ values**2) / d**2
+    elif d and (has_factor or with_spread):
         nodes, weights, _ = problem._modes(Resolution(1 / largest, DIGITS), contour=False)
         spread = float(weights[EIGEN] @ nodes) / d
     by_coordinate = not all(update._isotropic for update in training.updates)
@@ -47,6 +51,7 @@ def largest_share(request: Request) -> float:
     problem, setting = request.training.problem, request.setting
     if not (setting.dimension and setting.diagonal is None and problem._has_coordinates()):
         return 0.0
-    nodes, weights, _ = problem._modes(Resolution(1 / setting.largest, DIGITS), False, apart=True)
+    resolution = next(iter(gauss_resolutions(request)), Resolution(1 / setting.largest, DIGITS))
+    nodes, weights, _ = problem._modes(resolution, False, apart=True)
     total = float(weights[ERROR].sum()) + problem._noise_variance()
     return float((weights[ERROR] * nodes / weights[EIGEN]).max()) / setting.dimension / (total or 1)

@@ -94,7 +94,7 @@ def tighter_solve(curve, repeat) -> Iterator[Expectation]:
         try:
             tight = repeat(rtol=max(curve.rtol / factor, TIGHTEST_RTOL))
             break
-        except hl.SolverError:
+        except (hl.SolverError, ValueError):  # The second says that it would take too long.
             continue
     else:
         return
@@ -238,7 +238,7 @@ def error_bands(curve, repeat) -> Iterator[Expectation]:
         with warnings.catch_warnings(record=True, action="always") as cautions:
             found = hl.fluctuations(problem, rule, t, batch_size=curve.batch_size, method="eigen")
     except ValueError as error:
-        if "no error bands" in str(error) or not problem.dimension:
+        if "no error bands" in str(error) or "at most d" in str(error) or not problem.dimension:
             return
         raise
     for name, spread in found.spread.items():

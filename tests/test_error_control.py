@@ -1,0 +1,125 @@
+"""Two solves must agree, and each short cut gives what the general path does."""
+
+import functools
+import signal
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import highline as hl
+from highline.methods.predict import by_equations
+from highline.solver import driver, refinement
+from highline.training import checked_training
+
+LAW = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.1)
+_generator = np.random.default_rng(0)
+PROBLEMS = [
+    hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.4, noise_std=0.5),
+    hl.Problem.from_arrays(_generator.random(300) ** 3, *_generator.standard_normal((2, 300))),
+    hl.Problem.from_arrays([0, 0.3, 1, 1], [1, 2, 3, 4], noise_std=0.1),
+]
+
+
+def by_the_general_path(*arguments, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(refinement, "can_recur", lambda request: False)
+        return hl.predict(*arguments, **options)
+
+
+@given(
+    st.sampled_from(range(len(PROBLEMS))),
+    st.sampled_from([(0, False), (0.9, False), (0.9, True), (0.99, False)]),
+    st.sampled_from([0, 1e-3]),
+    st.sampled_from([None, hl.Cosine(2000, warmup=100), lambda k: 0.9 ** (k // 70)]),
+    st.sampled_from([1e-3, 1e-8]),
+)
+def test_the_recursion_is_within_rtol_of_the_general_path(which, kind, decay, schedule, rtol):
+    problem, (momentum, nesterov) = PROBLEMS[which], kind
+    settings = {"nesterov": nesterov, "weight_decay": decay, "schedule": schedule}
+    rule, run = hl.optim.SGD(0.2 * (1 - momentum), momentum, **settings), {"batch_size": 16}
+    with pytest.MonkeyPatch.context() as patch:
+        if momentum < 0.99:  # So many oscillations may need the general path's panels.
+            patch.delattr(refinement, "_with_any_loss")
+        short = hl.predict(problem, rule, iterations=2000, rtol=rtol, **run)
+    general = by_the_general_path(problem, rule, iterations=2000, rtol=1e-11, **run)
+    for name in "risk", "excess_risk", "learning_rate", "squared_distance":
+        assert_allclose(getattr(short, name), getattr(general, name), rtol)
+    assert_allclose(short.covariance, general.covariance, rtol, rtol * general.covariance.max())
+
+
+def test_the_recursion_diverges_at_the_same_step():
+    with pytest.warns(hl.DivergenceWarning):
+        short, general = (
+            solve(PROBLEMS[0], hl.optim.SGD(1.0), iterations=2000)
+            for solve in (hl.predict, by_the_general_path)
+        )
+    assert short.diverged_at == general.diverged_at
+    assert_allclose(short.risk, general.risk, rtol=1e-8)
+
+
+def test_real_steps_come_back_from_underflow():
+    """On K = I, a step multiplies the mean risk by 1 − 2·lr + (d + 2)·lr²."""
+    rule = hl.optim.SGD(0.25, schedule=lambda k: 1 if k < 4000 else 4)
+    curve = hl.predict(hl.Problem.from_arrays([1, 1], [1, 0]), rule, iterations=[4000, 5000])
+    expected = np.exp(4000 * np.log(0.75) + 1000 * np.log(3.0)) / 2
+    assert_allclose(curve.risk, [0, expected], rtol=1e-8)
+
+
+@pytest.mark.parametrize("overlap", [1e-2, 1e-5])
+@pytest.mark.parametrize("rtol", [1e-5, 1e-8])
+def test_rtol_holds_beside_a_saddle(overlap, rtol):
+    problem = hl.Problem(hl.PowerLaw(0.2), hl.PhaseRetrieval(), overlap=overlap, init_norm=1.0)
+    curve, tight = (hl.predict(problem, hl.AdaGradNorm(0.3), 100, rtol=r) for r in (rtol, 1e-11))
+    assert_allclose(curve.excess_risk, tight.excess_risk, rtol, 1e-13)
+
+
+def test_a_confirming_solve_that_fails_is_an_error(monkeypatch):
+    """Here the tight solve needs more attempts than the loose one."""
+    rule = hl.Scaled(hl.AdaGradNorm(), hl.Linear(1e9))
+    solves = record_solves(monkeypatch)
+    hl.predict(LAW, rule, 1e8)
+    tight, loose = solves
+    assert loose.attempts + 2 < tight.attempts
+    monkeypatch.setattr(driver, "MOST_ATTEMPTS", loose.attempts - 100 * len(loose._breaks))
+    monkeypatch.setattr(driver, "FIRST_SLICE_SECONDS", 1e-9)
+    monkeypatch.setattr(driver, "SLICE_SECONDS", 1e-9)
+    with pytest.raises(hl.SolverError, match="it took over"):
+        hl.predict(LAW, rule, 1e8)
+
+
+def record_solves(monkeypatch):
+    solves = []
+
+    def recorded(*arguments):
+        solves.append(driver.Solve(*arguments))
+        return solves[-1]
+
+    monkeypatch.setattr(refinement, "Solve", recorded)
+    return solves
+
+
+@pytest.mark.parametrize(("rtol", "count"), [(1e-4, 1), (1e-8, 2)])
+def test_only_a_loose_trial_goes_unconfirmed(monkeypatch, rtol, count):
+    rule, solves = hl.Momentum(hl.Constant(1)), record_solves(monkeypatch)
+    by_equations(checked_training(LAW, rule, 100), rule, rtol)
+    assert len(solves) == count
+
+
+def test_ctrl_c_inside_a_schedule_prints_nothing(monkeypatch, capfd):
+    solves = record_solves(monkeypatch)
+
+    @functools.cache
+    def press():
+        signal.raise_signal(signal.SIGINT)
+
+    def schedule(t):
+        if solves and solves[0].reached > 1:
+            press()
+        return 1 / (1 + t)
+
+    with pytest.raises(KeyboardInterrupt):
+        hl.predict(LAW, hl.Schedule(schedule), 1e6)
+    assert capfd.readouterr() == ("", "")
