@@ -74,8 +74,8 @@ def _real_rows(simulation: Simulation) -> str | None:
     if not isinstance(simulation.problem.spectrum, Data):
         return None
     return (
-        "the prediction treats the rows as Gaussian, with noise independent of them, but the runs "
-        "drew the real rows. Rows of very unequal norm, clusters, residuals that depend on the "
+        "the equations of real rows are an approximation, and method='eigen' even treats the rows "
+        "as Gaussian. Rows of very unequal norm, clusters, residuals that depend on the "
         "row, and few rows for each dimension all open a gap that no number of runs will close."
     )
 

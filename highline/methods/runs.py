@@ -21,6 +21,7 @@ SETTLED_ERROR = PROMISED_GAP / 4
 # The first round takes as many runs as fit in this time, within these bounds. Few runs can all
 # miss a rare large value, and then understate both their mean and its error.
 FIRST_SECONDS, LEAST_FIRST, MOST_FIRST = 0.5, 8, 128
+PILOT_SECONDS = 0.5
 # A mean that needs more runs than this is carried by a small share of them. It still gets them if
 # they take no longer than the first of these times. If not, it is left after the second.
 MOST_RUNS, SPARE_SECONDS, UNSETTLED_SECONDS = 4096, 8.0, 2.0
@@ -85,6 +86,7 @@ class Tally:
 
     def settle(self) -> Prediction:
         self._require_time(LEAST_FIRST, len(self._times))
+        self._foresee()
         steps = self._times * self._cost.dimension
         with Progress(1.0, "runs", self._question.progress) as bar:
             first = min(
@@ -105,6 +107,17 @@ class Tally:
                 self._add(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
                 bar.reach(float(np.mean(np.minimum(self._counts / np.maximum(needed, 1), 1))))
         return self._prediction()
+
+    def _foresee(self) -> None:
+        """If even the first round is slow, let short runs show whether the rest would be too."""
+        horizon, question = self._times[-1], self._question
+        share = PILOT_SECONDS / (LEAST_FIRST * self._cost.of(horizon))
+        is_mostly_steps = LEAST_FIRST * self._cost.setup < PILOT_SECONDS
+        if question.method == "auto" and share < 1 / 8 and is_mostly_steps and not self._counts[0]:
+            pilot = Tally(question.at(np.array([share * horizon])))
+            pilot.add(LEAST_FIRST)
+            # A run may calm down later, and few runs tell their scatter only roughly.
+            self._require_time(int(min(pilot._needed()[-1], MOST_RUNS) / 4), len(self._times))
 
     def _needed(self) -> Floats:
         """At each time, how many runs the mean needs."""

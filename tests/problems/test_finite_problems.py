@@ -13,6 +13,7 @@ from problem_references import (
 )
 
 import highline as hl
+from tests.limit import limit
 from highline.numerics.compression import compress
 
 ADAGRAD = hl.AdaGradNorm()
@@ -58,7 +59,7 @@ def test_a_singular_float32_covariance_keeps_its_rank(wrap):
     star = np.ones(200) / 14
     exact = rows.astype(float).T @ rows.astype(float) / 50
     actual, expected = (
-        hl.predict(hl.Problem.from_arrays(matrix, star), ADAGRAD, [0, 10, 1e12])
+        limit(hl.Problem.from_arrays(matrix, star), ADAGRAD, [0, 10, 1e12])
         for matrix in (wrap(covariance), exact)
     )
     assert_same_curves(actual, expected, rtol=1e-4)
@@ -146,7 +147,7 @@ def test_risk_piled_on_the_smallest_eigenvalue(method):
 def test_a_rate_at_the_edge_of_stability_does_not_amplify_the_quadrature(method):
     problem, rule = hl.Problem(hl.PowerLaw(-0.6), delta=2.46), hl.Constant(3.25 * (1 - 5e-5))
     actual = hl.predict(problem, rule, 1e6, method=method)
-    assert_same_curves(actual, hl.predict(problem, rule, 1e6, rtol=1e-11))
+    assert_same_curves(actual, limit(problem, rule, 1e6, rtol=1e-11))
 
 
 @METHODS
@@ -216,15 +217,15 @@ SHOWN = {
 @pytest.mark.parametrize(("text", "problem"), SHOWN.items())
 def test_problems_print_pickle_and_save(text, problem, tmp_path):
     assert repr(problem) == text
-    curve = hl.predict(problem, ADAGRAD, [1, 2])
+    curve = limit(problem, ADAGRAD, [1, 2])
     copy = pickle.loads((cloudpickle if "lambda" in text else pickle).dumps(problem))
-    np.testing.assert_array_equal(hl.predict(copy, ADAGRAD, [1, 2]).risk, curve.risk)
+    np.testing.assert_array_equal(limit(copy, ADAGRAD, [1, 2]).risk, curve.risk)
     curve.save(tmp_path / "curve.npz")
     loaded = hl.load(tmp_path / "curve.npz").problem
     assert repr(loaded) == text
     if "lambda" not in text:
         assert loaded == copy == problem
-        np.testing.assert_array_equal(hl.predict(loaded, ADAGRAD, [1, 2]).risk, curve.risk)
+        np.testing.assert_array_equal(limit(loaded, ADAGRAD, [1, 2]).risk, curve.risk)
 
 
 @pytest.mark.parametrize(

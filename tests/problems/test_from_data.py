@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 
 import highline as hl
+from tests.limit import limit
 
 ADAGRAD = hl.AdaGradNorm()
 
@@ -85,7 +86,7 @@ def test_compare_says_when_the_rows_are_far_from_gaussian():
     sizes = np.where(np.arange(1200) < 120, 2.5, 0.6)
     problem = hl.Problem.from_data(sizes[:, None] * rows, sizes * labels)
     runs = hl.simulate(problem, hl.Constant(0.25), [0, 5, 20], runs=30, seed=0)
-    comparison = hl.compare(hl.predict(problem, runs.rule, runs.t), runs)
+    comparison = hl.compare(limit(problem, runs.rule, runs.t), runs)
     assert not comparison.agrees
     assert "treats the rows as Gaussian" in str(comparison)
 

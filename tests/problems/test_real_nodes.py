@@ -7,6 +7,7 @@ from problem_references import assert_same_curves
 from scipy.special import j1
 
 import highline as hl
+from tests.limit import limit
 from highline.numerics.lanczos import gauss_compress
 from highline.problem.modes import EIGEN, ERROR, Resolution
 
@@ -43,7 +44,7 @@ def rough():
 def test_the_curves_are_those_of_the_contour(problem):
     for rule in hl.AdaGradNorm(), hl.LineSearch():
         eigen = hl.predict(problem, rule, 1e7, method="eigen", rtol=1e-11)
-        contour = hl.predict(problem, rule, 1e7, rtol=1e-10)
+        contour = limit(problem, rule, 1e7, rtol=1e-10)
         assert contour.method == "contour"
         assert_same_curves(eigen, contour, rtol=2e-10)
         np.testing.assert_allclose(eigen.risk, contour.risk, rtol=2e-10, atol=1e-280)

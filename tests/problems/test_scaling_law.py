@@ -12,6 +12,7 @@ import pytest
 from problem_references import assert_same_curves
 
 import highline as hl
+from tests.limit import limit
 from highline.problem.modes import EIGEN, ERROR, Resolution
 
 pytestmark = pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
@@ -106,7 +107,7 @@ def test_runs_are_those_of_its_arrays(v):
     )
     np.testing.assert_array_equal(mine.risk, arrays.risk)
     assert mine.problem == law(30, v=v)
-    curve = hl.predict(mine.problem, mine.rule, mine.t)
+    curve = limit(mine.problem, mine.rule, mine.t)
     assert hl.compare(curve, mine).deviation == pytest.approx(hl.compare(curve, arrays).deviation)
 
 
@@ -166,7 +167,7 @@ def test_a_power_law_that_is_too_steep_points_here():
 def test_it_is_saved_whole(name, v, tmp_path):
     problem = law(10**9, v=v, noise_std=0.1)
     assert hl.load(SAVED / "settings" / f"{name}.npz").problem == problem
-    hl.predict(problem, hl.Polyak(), [1.0]).save(tmp_path / "curve.npz")
+    limit(problem, hl.Polyak(), [1.0]).save(tmp_path / "curve.npz")
     assert hl.load(tmp_path / "curve.npz").problem == pickle.loads(pickle.dumps(problem)) == problem
     assert (tmp_path / "curve.npz").stat().st_size < 10_000
 
@@ -207,7 +208,7 @@ def test_the_power_laws_against_solved_curves(problem, rule, elapsed, exponent):
     assert laws.excess_risk_exponent == pytest.approx(exponent)
     t = laws._elapsed.time_at(elapsed)
     assert t < laws.crossover_time() / 100
-    curve = hl.predict(problem, rule, [t / 1.1, t], rtol=1e-6)
+    curve = limit(problem, rule, [t / 1.1, t], rtol=1e-6)
     for name in "excess_risk", "learning_rate":
         early, late = getattr(curve, name)
         assert late / getattr(laws, name)(t) == pytest.approx(1, rel=0.01)
@@ -220,7 +221,7 @@ def test_the_constants_of_long_steps_are_those_of_the_exact_method(b):
     problem, rule, t = law(300, 3, b), hl.Constant(0.4 * 300), [100]
     law_value = hl.asymptotics(problem, rule).excess_risk(t)
     assert hl.predict(problem, rule, t, method="exact").risk / law_value == pytest.approx([1], 0.01)
-    assert hl.predict(problem, rule, t).risk / law_value < 0.9
+    assert limit(problem, rule, t).risk / law_value < 0.9
 
 
 @pytest.mark.parametrize("problem", [law(D, 2, 0.2), law(D, 0.7, 1.2), law(D, 2, 0.2, 4 * D)])
@@ -228,7 +229,7 @@ def test_the_curve_leaves_the_law_at_the_crossover(problem):
     laws = hl.asymptotics(problem, hl.Constant(0.05 * problem._stability_threshold()))
     # With features the curve first falls below the law, and crosses it again as it levels off.
     t = laws.crossover_time() * np.array([0.1, 300])
-    ratios = hl.predict(problem, laws.rule, t).excess_risk / laws.excess_risk(t)
+    ratios = limit(problem, laws.rule, t).excess_risk / laws.excess_risk(t)
     assert abs(math.log(ratios[0])) < 0.3 < 1 < abs(math.log(ratios[1]))
     assert float(re.search(r"well before (\S+),", laws.note)[1]) == pytest.approx(10 * t[0], 0.05)
     assert laws.crossover_time(D) == laws.crossover_time()
