@@ -89,6 +89,7 @@ class Solve:
             1 / (cost * size) if is_cheap else 1.0 for cost in (STEP_SECONDS, ATTEMPT_SECONDS)
         ]
         self._seconds, self._started = FIRST_SLICE_SECONDS, time.perf_counter()
+        self._taken = 0.0
         self._plain_steps = self._plain_until = 0.0
         if request.step_time:
             clock["shortest_stride"] = STRIDE_COST if is_cheap else SHORTEST_STRIDE
@@ -229,9 +230,15 @@ class Solve:
                     STALLED,
                     self._stalled(f"it took over {most:.0f} steps"),
                 )
-        elif self.running and (taken := time.perf_counter() - self._started) > PATIENCE_SECONDS:
+        elif self.running and (taken := self._time_taken()) > PATIENCE_SECONDS:
             work = f"taking {end:.3g} steps, which are too rough to skip,"
             limits.require_time(taken * end / (self.reached or 1), work)
+
+    def _time_taken(self) -> float:
+        """A slice that takes over a second was compiling, which says nothing of the rest."""
+        before, self._started = self._started, time.perf_counter()
+        self._taken += min(self._started - before, 1.0)
+        return self._taken
 
     def _fault(self) -> ValueError | None:
         """An error for the rule, if it answered sound quantities with an unsound value."""

@@ -13,8 +13,8 @@ from problem_references import (
 )
 
 import highline as hl
-from tests.limit import limit
 from highline.numerics.compression import compress
+from tests.limit import limit
 
 ADAGRAD = hl.AdaGradNorm()
 METHODS = pytest.mark.parametrize("method", ["eigen", "contour"])

@@ -7,9 +7,9 @@ from problem_references import assert_same_curves
 from scipy.special import j1
 
 import highline as hl
-from tests.limit import limit
 from highline.numerics.lanczos import gauss_compress
 from highline.problem.modes import EIGEN, ERROR, Resolution
+from tests.limit import limit
 
 pytestmark = pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 

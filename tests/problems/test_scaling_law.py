@@ -12,8 +12,8 @@ import pytest
 from problem_references import assert_same_curves
 
 import highline as hl
-from tests.limit import limit
 from highline.problem.modes import EIGEN, ERROR, Resolution
+from tests.limit import limit
 
 pytestmark = pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
 SAVED = Path(__file__).parent.parent / "fixtures" / "saved"
