@@ -50,6 +50,16 @@ def test_the_recursion_is_within_rtol_of_the_general_path(which, kind, decay, sc
     assert_allclose(short.covariance, general.covariance, rtol, rtol * general.covariance.max())
 
 
+@pytest.mark.parametrize("lr", [0.1, 0.13, 0.16])
+def test_fast_oscillations_are_not_lost_in_a_compressed_spectrum(lr):
+    """A scaling law is compressed from the start, but so short a list is not."""
+    j, run = np.arange(1.0, 4001), {"iterations": [600], "batch_size": 10**8}
+    law = hl.Problem.scaling_law(len(j), eigenvalue_exponent=0.7, target_exponent=-0.2)
+    listed = hl.Problem.from_arrays(j**-0.7, j**0.2)
+    curves = (hl.predict(p, hl.optim.SGD(lr, 0.99), **run, rtol=1e-10) for p in (law, listed))
+    assert_allclose(*(curve.risk for curve in curves), rtol=1e-10)
+
+
 def test_the_recursion_diverges_at_the_same_step():
     with pytest.warns(hl.DivergenceWarning):
         short, general = (

@@ -84,15 +84,18 @@ class Atoms:
     def __init__(self, exact: Modes) -> None:
         self.exact = exact
         self.low, self.high = float(exact.nodes.min()), float(exact.nodes.max())
-        self._gauss_rules: dict[int, Modes] = {}
+        self._gauss_rules: dict[tuple[int, int], Modes] = {}
 
     @functools.cached_property
     def _sorted(self) -> Modes:
+        return self._sorted_to(MASTER_ORDER)
+
+    def _sorted_to(self, order: int) -> Modes:
         """Distinct atoms in their order. A long list is compressed, in one pass."""
         nodes, weights, frozen = self.exact
         if len(nodes) <= LONGEST_SORTED:
             return Modes(*merge(nodes, weights), frozen)
-        return Modes(*compress(nodes, weights, self.low, 0.0, MASTER_ORDER), frozen)
+        return Modes(*compress(nodes, weights, self.low, 0.0, order), frozen)
 
     @functools.cached_property
     def master(self) -> Modes:
@@ -103,11 +106,11 @@ class Atoms:
         return Modes(nodes, weights, frozen)
 
     def modes(self, resolution: Resolution) -> Modes:
-        if size := resolution.size:
-            if size not in self._gauss_rules:
-                self._gauss_rules[size] = self._gauss_rule(size)
-            return self._gauss_rules[size]
         order = math.ceil(resolution.digits / DIGITS_PER_NODE) + 1
+        if resolution.size:
+            if (key := (resolution.size, max(order, MASTER_ORDER))) not in self._gauss_rules:
+                self._gauss_rules[key] = self._gauss_rule(*key)
+            return self._gauss_rules[key]
         source = self.master if resolution.finest_digits <= MASTER_DIGITS else self.exact
         if len(source.nodes) <= order:
             return source
@@ -124,12 +127,14 @@ class Atoms:
         )
         return Modes(nodes, weights, source.frozen + missed)
 
-    def _gauss_rule(self, size: int) -> Modes:
+    def _gauss_rule(self, size: int, order: int) -> Modes:
         """Gauss's rule in λ^(1/4), which serves a few decades of λ with very few nodes.
 
-        The top eigenvalue keeps its own node, since it is the first to become unstable.
+        The top eigenvalue keeps its own node, since it is the first to become unstable. A long
+        list is first compressed to this `order`.
         """
-        nodes, weights, frozen = source = self._sorted
+        source = self._sorted if order == MASTER_ORDER else self._sorted_to(order)
+        nodes, weights, frozen = source
         if len(nodes) <= size:
             return source
         masses, last = weights / nodes, np.array([len(nodes) - 1])

@@ -86,7 +86,13 @@ def gauss_resolutions(request: Request) -> list[Resolution]:
     for growth in GAUSS_GROWTH:
         sizes.append(max(LANES * math.ceil(growth * first / LANES), sizes[-1] + LANES))
     reach *= request.training.problem.dimension or 1
-    return [Resolution(reach, SPARE_DIGITS + digits, size=size) for size in sizes[1:]]
+    ladder = [Resolution(reach, SPARE_DIGITS + digits, size=size) for size in sizes[1:]]
+    if any(update._oscillates for update in request.training.updates):
+        # Two rules cannot show an error in the compressed list that both start from. So where an
+        # oscillation defeats the first pair, each later rule starts from a finer list.
+        for k, growth in enumerate(GAUSS_GROWTH[2:], 2):
+            ladder[k] = Resolution(reach, 2 * growth * ladder[0].digits, size=ladder[k].size)
+    return ladder
 
 
 def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
@@ -128,7 +134,8 @@ def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -
 
 def in_whole_packs(modes: Modes) -> Modes:
     """The same rule, with copies of its last node that have no weight."""
-    count = len(modes.nodes)
+    if not (count := len(modes.nodes)) % LANES:
+        return Modes(modes.nodes.copy(), modes.weights.copy(), modes.frozen)
     nodes = np.full(count + -count % LANES, modes.nodes[-1])
     weights = np.zeros((len(modes.weights), len(nodes)), modes.weights.dtype)
     nodes[:count], weights[:, :count] = modes.nodes, modes.weights
