@@ -11,7 +11,6 @@ from highline.algorithms.rules.averaging import averaging_caution
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.bands.spread.corrections import Corrections, corrections
-from highline.bands.spread.system import INPUTS_OF
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError, ValidityWarning, warn
@@ -162,8 +161,6 @@ def obstacles(training: Training) -> Iterator[str]:
         yield "Student-t noise (noise_dof)"
     if training.updates:
         yield f"{rule!r}, whose step is not that of plain SGD"
-    for name in sorted(compiled_with_reads(rule)[1] - INPUTS_OF.keys()):
-        yield f"{rule!r}, which reads now.{name}"
     if averaging_caution(rule):
         yield f"{rule!r}, which uses now.squared_gradient other than linearly in drift"
 

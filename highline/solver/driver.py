@@ -62,15 +62,13 @@ class Solve:
         reference: float,
         accuracy: Accuracy,
         response: Callable[..., Sequence[float]] | None = None,
-        keeps_unknowns: bool = False,
     ) -> None:
         self._assembly, self.modes, self.accuracy = assembly, modes, accuracy
         self._request = request = assembly.request
         times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
         self.table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
         seen = len(times) * request.observes, QUANTITY_COUNT + request.rule.memory_size
-        unknowns = np.tile(self._y, (len(times) * keeps_unknowns, 1))
-        self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan), unknowns)
+        self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan))
         self._servers = (
             Server(response, len(factors.Query._fields)),
             Server((lambda t: [timetable.at(t)]) if timetable else None, 1),

@@ -109,13 +109,12 @@ class Coordinatewise(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What is wanted, and where it goes. The last two arrays may have no rows."""
+    """What is wanted, and where it goes."""
 
     times: Floats
     outputs: Integers  # the sums that go into the table
     table: Floats
-    observed: Floats
-    unknowns: Floats
+    observed: Floats  # as in `Solution`
 
 
 class Equations(NamedTuple):

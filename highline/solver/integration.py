@@ -9,7 +9,7 @@ from highline.jit.decorators import inlined, jit, kernel, outlined
 from highline.jit.references import by_reference
 from highline.numerics.ode import control
 from highline.numerics.ode.rows import assign, dot, flush
-from highline.numerics.ode.stepper import attempt, end_of, finish, move_to, values_at
+from highline.numerics.ode.stepper import attempt, end_of, finish, values_at
 from highline.numerics.ode.system import Shape, Work, couple, read_values
 from highline.solver import equations
 from highline.solver.equations import (
@@ -157,9 +157,6 @@ def _take_share(system: Equations, work: Work, clock: Any) -> None:
         theta = state.share if t == end else (t - clock.t) / clock.h
         risk = _risk_at(system, work, clock, theta)
         if _is_sound(system, work.values):
-            if len(record.unknowns) and record.times[state.recorded] <= t:
-                move_to(work, clock, theta)
-                assign(record.unknowns[state.recorded], 1.0, work.point)
             _record(system, work.values, t)
         if t == end or state.status != RUNNING:
             break

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from highline.algorithms.updates.base import Coefficients, Instant, Update, stack_of
+from highline.algorithms.updates.base import Instant, Update, stack_of, step_matrix
 from highline.base.arrays import Array
 from highline.numerics.compression import compress
 from highline.problem.finite import Finite
@@ -22,7 +22,7 @@ class NoiseLoop:
     """The share k, as a function of the rate."""
 
     def __init__(self, problem: Problem, land: Landscape, updates: Sequence[Update]) -> None:
-        self._updates, self._stack, self._land = updates, stack_of(updates), land
+        self._updates, self._land = updates, land
         self._h = 1 / problem.dimension if problem.dimension else 0.0
         self._nodes, self._weights = _eigenvalues(problem, land)
 
@@ -66,16 +66,10 @@ class NoiseLoop:
 
     def _matrices(self, gamma: float, t: float) -> tuple[Array, Array]:
         """(M, −b) and q, for the vectors that both move and act on the gradient."""
-        size, stack = len(self._stack.start), self._stack
-        rows = Coefficients(
-            np.zeros((size, size + 1)), np.eye(size + 1)[-1], np.append(stack.query, 0)
-        )
-        now = Instant(*[math.nan] * len(Instant._fields))._replace(t=t, h=self._h, rate=gamma)
-        for update, own in zip(self._updates, stack.first, strict=True):
-            update._matrices(now, rows, own)
-        rows.slopes[0] = -gamma * rows.direction
-        kept = rows.slopes.any(axis=1) & ((rows.slopes[0, :-1] != 0) | (stack.query != 0))
-        return rows.slopes[np.ix_(kept, np.append(kept, True))], stack.query[kept]
+        now = Instant(t, self._h, gamma, math.nan, math.nan)
+        slopes, query = step_matrix(self._updates, now), stack_of(self._updates).query
+        kept = slopes.any(axis=1) & ((slopes[0, :-1] != 0) | (query != 0))
+        return slopes[np.ix_(kept, np.append(kept, True))], query[kept]
 
 
 def _eigenvalues(problem: Problem, land: Landscape) -> tuple[Array, Array]:

@@ -10,17 +10,19 @@ where the few coefficients are functions of a few inputs: sums over the nodes, a
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import (
     PEAK,
+    QUANTITY_COUNT,
     CompiledRule,
     compiled_with_reads,
     drift_of,
     rate_of,
+    show,
     watched_by,
 )
 from highline.bands.spread.modes import coarse_modes
@@ -29,6 +31,7 @@ from highline.jit.decorators import kernel
 from highline.models.compiled import Averages, CompiledLoss, averages_at
 from highline.models.preparation import prepare_loss
 from highline.problem import modes
+from highline.solver.quantities import Facts, Sums, quantities_of
 from highline.training import Training
 
 # The inputs. SAMPLE, SLOPE and FACTOR multiply ‖a‖², f′² and γ, and are 1 in the mean equations.
@@ -40,21 +43,15 @@ REPORTED = ("risk", "excess_risk", "learning_rate", "squared_distance")
 RATE = REPORTED.index("learning_rate")
 NEW_PEAK, DECAY, FORCING, NOISE, RISE, DRIFT = range(len(REPORTED), len(REPORTED) + 6)
 
-# The quantities that a rule may read, with the inputs that each needs beyond VARIANCE and CROSS.
-INPUTS_OF: dict[str, tuple[int, ...]] = {
-    "t": (),
+SQUARED_GRADIENT, SQUARED_SAMPLE = map(
+    Quantities._fields.index, ("squared_gradient", "squared_sample")
+)
+# The quantities that need inputs beyond those that results do.
+INPUTS_OF = {
     "squared_gradient": (SAMPLE,),
     "squared_sample": (SAMPLE,),
-    "risk": (),
-    "excess_risk": (),
     "squared_risk_gradient": (GRADIENT, CROSS_GRADIENT),
-    "alignment": (),
-    "squared_distance": (),
     "squared_travel": (TRAVEL,),
-    "curvature": (),
-    "squared_slope": (),
-    "mean_eigenvalue": (),
-    "mean_squared_eigenvalue": (),
     "peak": (OLD_PEAK,),
 }
 # A change in the running maximum catches up with one in the watched quantity in this share of t.
@@ -86,6 +83,8 @@ class System:
             problem.loss, float(signal.sum()), problem._noise_variance(), first, 1e-6
         )
 
+        signal_sums = self.loss.b22, self.signal_gradient
+        self._facts = Facts(self.mean, self.mean_square, float(self.batch_size), 0.0, *signal_sums)
         general, travels = not self.loss.least_squares, "squared_travel" in self.reads
         families = [0] + [1] * general + [2] * travels
         self.rows = {f: np.arange(len(nodes)) + k * len(nodes) for k, f in enumerate(families)}
@@ -98,7 +97,7 @@ class System:
         self.sums, self.offsets = self._sums(), np.zeros(MEMORY + len(memory))
         self.offsets[[DISTANCE, SAMPLE, SLOPE, FACTOR]] = frozen[modes.ERROR], 1, 1, 1
         needed = {VARIANCE, CROSS, DISTANCE, SLOPE, FACTOR, *range(MEMORY, len(self.offsets))}
-        needed.update(*(INPUTS_OF[name] for name in self.reads))
+        needed.update(*(INPUTS_OF.get(name, ()) for name in self.reads))
         self.varying = sorted(needed if general else needed - {CROSS, CROSS_GRADIENT})
         self.tensor = self._tensor()
 
@@ -166,55 +165,43 @@ class System:
         If the running maximum is rising at a time's first variant, it is taken to rise at all.
         """
         x = inputs.transpose(2, 0, 1)
-        risk, excess, curvature, mismatch, squared_slope = self.averages(x[VARIANCE], x[CROSS])
-        squared_slope = squared_slope / self.batch_size
-        shared = 2 * curvature * x[CROSS_GRADIENT] + mismatch * self.signal_gradient
-        now = np.empty((*inputs.shape[:2], len(Quantities._fields)))
-        for name, value in {
-            "t": t[:, None],
-            "squared_gradient": self.mean * x[SAMPLE] * x[SLOPE] * squared_slope,
-            "squared_sample": self.mean / self.batch_size * x[SAMPLE],
-            "risk": risk,
-            "excess_risk": np.maximum(excess, 0.0),
-            "squared_risk_gradient": curvature**2 * x[GRADIENT] + mismatch * shared,
-            "alignment": curvature * x[VARIANCE] + mismatch * x[CROSS],
-            "squared_distance": x[DISTANCE],
-            "squared_travel": np.maximum(x[TRAVEL], 0.0),
-            "curvature": curvature,
-            "squared_slope": squared_slope,
-            "mean_eigenvalue": self.mean,
-            "mean_squared_eigenvalue": self.mean_square,
-            "peak": x[OLD_PEAK],
-        }.items():
-            now[..., Quantities._fields.index(name)] = value
-
-        memory = inputs[..., MEMORY:].copy()
-        values, early = np.zeros((*now.shape[:2], DRIFT + memory.shape[-1])), np.zeros_like(memory)
+        averages = self.averages(x[VARIANCE], x[CROSS])
+        risk, excess, curvature, mismatch, squared_slope = averages
+        shape, memory_size = inputs.shape[:2], inputs.shape[2] - MEMORY
+        values, early = np.zeros((*shape, DRIFT + memory_size)), np.zeros((*shape, memory_size))
         factors = self.timetable.over(t)[:, None] * x[FACTOR]
-        _ask_rule(self.rule, now, memory, factors, values, early)
+        seen = t.copy(), inputs.copy(), np.moveaxis(averages, 0, -1).copy(), factors
+        _ask_rule(self.rule, self._facts, seen, np.empty(QUANTITY_COUNT), values, early)
         out, rate = values.transpose(2, 0, 1), factors * values[..., RATE]
-        out[0], out[1], out[3], out[NEW_PEAK] = risk, excess, x[DISTANCE], now[..., PEAK]
+        out[0], out[1], out[3] = risk, excess, x[DISTANCE]
         out[DECAY], out[FORCING] = rate * curvature, rate * mismatch
-        out[NOISE] = rate * rate * x[SLOPE] * squared_slope
+        out[NOISE] = rate * rate * x[SLOPE] * squared_slope / self.batch_size
         out[RISE] = (out[NEW_PEAK] - x[OLD_PEAK]) / (PEAK_LAG * (t[:, None] + self.step_time))
         return Response(values, np.where(np.isnan(early), 0.0, early))
 
 
 @kernel
 def _ask_rule(
-    rule: CompiledRule, now: Floats, memory: Floats, factors: Floats, values: Floats, early: Floats
+    rule: CompiledRule, facts: Facts, seen: Any, now: Floats, values: Floats, early: Floats
 ) -> None:
-    for k in range(len(now)):
+    times, inputs, averages, factors = seen
+    for k in range(len(times)):
         rising = False
-        for v in range(now.shape[1]):
-            seen, kept = now[k, v], memory[k, v]
+        for v in range(inputs.shape[1]):
+            x, a, memory = inputs[k, v], averages[k, v], inputs[k, v, MEMORY:]
+            sums = Sums(x[0], x[1], x[2], x[3], x[DISTANCE], x[TRAVEL])
+            show(now, quantities_of(times[k], facts, sums, Averages(a[0], a[1], a[2], a[3], a[4])))
+            now[SQUARED_GRADIENT] *= x[SAMPLE] * x[SLOPE]
+            now[SQUARED_SAMPLE] *= x[SAMPLE]
+            now[PEAK] = x[OLD_PEAK]
             if rule.watch:
-                watched = watched_by(rule, seen, kept)
-                rising = rising if v else watched >= seen[PEAK]
-                seen[PEAK] = watched if rising else max(watched, seen[PEAK])
-            rate = values[k, v, RATE] = rate_of(rule, seen, kept)
-            drift_of(rule, seen, kept, factors[k, v] * rate, values[k, v, DRIFT:])
-            drift_of(rule, seen, kept, math.nan, early[k, v])
+                watched = watched_by(rule, now, memory)
+                rising = rising if v else watched >= now[PEAK]
+                now[PEAK] = watched if rising else max(watched, now[PEAK])
+            values[k, v, NEW_PEAK] = now[PEAK]
+            rate = values[k, v, RATE] = rate_of(rule, now, memory)
+            drift_of(rule, now, memory, factors[k, v] * rate, values[k, v, DRIFT:])
+            drift_of(rule, now, memory, math.nan, early[k, v])
 
 
 @kernel

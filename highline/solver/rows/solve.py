@@ -7,7 +7,7 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
-from highline.algorithms.updates.base import Coefficients, Stack, stack_of
+from highline.algorithms.updates.base import Stack, coefficients_for, stack_of
 from highline.algorithms.updates.compiled import compile_chain
 from highline.base import limits
 from highline.base.arrays import Floats
@@ -52,9 +52,9 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
     d, tables, updates = data.dimension, tables_of(data), training.updates
     stack = stack_of(updates)
-    model, k = _model(training, data, tables, stack), len(stack.start)
+    model = _model(training, data, tables, stack)
     state, readouts = _first_state(model), _readouts(request, tables)
-    rows = Coefficients(np.zeros((k, k + 1)), np.zeros(k + 1), np.append(stack.query, 0.0))
+    rows = coefficients_for(stack)
     chain = compile_chain(updates, stack, "_matrices", rows)
     rule = rule_state(
         *compiled_with_reads(training.rule), model.mean, float(np.sum(tables.modes.values**2)) / d

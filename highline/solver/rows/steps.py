@@ -19,11 +19,12 @@ import numpy as np
 
 from highline.algorithms.rules.stepping import UNNAMED, RuleState, next_rate, resting_rate
 from highline.algorithms.updates.base import Coefficients, Instant
-from highline.algorithms.updates.compiled import Chain, apply
+from highline.algorithms.updates.compiled import Chain, fill_slopes
 from highline.base import errors
 from highline.base.arrays import Array, Floats, Integers
 from highline.jit.decorators import inlined, kernel, outlined, vectorised
-from highline.numerics.ode.rows import accumulate, assign, dot
+from highline.numerics.ode.rows import accumulate, assign, dot, flush
+from highline.solver.moments import FLUSH_STEPS
 from highline.solver.request import DIVERGED, STALLED
 from highline.solver.rows.forms import Form
 from highline.solver.rows.noise import Noise
@@ -37,8 +38,6 @@ CLOCK = np.dtype(
         ("gain", float),  # the furthest that the gain has been from 1
     ]
 )
-# Smaller entries of the state are set to 0 this often, since subnormal numbers are slow.
-LEAST_ENTRY, FLUSH_STEPS = 1e-300, 64
 # A rule that fails at a loss above this has overflowed.
 ALARMING = 1e60
 
@@ -136,14 +135,13 @@ def take_steps(
             return
         rate = factor * clock.rate
 
-        for c in range(k + 1):
-            rows.direction[c] = c == k
-        apply(updates, Instant(t, h, rate, float(model.batch_size), loss / model.batch_size), rows)
-        assign(rows.slopes[0], -rate, rows.direction)
+        now = Instant(t, h, rate, float(model.batch_size), loss / model.batch_size)
+        fill_slopes(updates, now, rows)
         _advance(model, state, rows, gain, size)
         clock.step += 1
-        for a in range(0 if clock.step % FLUSH_STEPS else k):
-            _flush(state.columns[a])
+        if clock.step % FLUSH_STEPS == 0:
+            for row in state.columns[:k]:
+                flush(row)
 
 
 @inlined
@@ -177,7 +175,7 @@ def _reshape(shape: Floats, forms: Floats, mean: Floats) -> None:
     for a in range(len(mean)):
         _mix(shape, 1.0 if a else 0.0, mean[a], mean[a:], forms[first:])
         first += len(mean) - a
-    assign(shape, 1 / shape[-1] if shape[-1] > LEAST_ENTRY else 0.0, shape)
+    assign(shape, 1 / shape[-1] if shape[-1] > 1e-300 else 0.0, shape)
 
 
 @inlined
@@ -315,9 +313,3 @@ def _set_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
 def _add_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
     for j in range(len(out)):
         out[j] += factor * a[j] * b[j]
-
-
-@vectorised
-def _flush(row: Floats) -> None:
-    for j in range(len(row)):
-        row[j] = 0.0 if abs(row[j]) < LEAST_ENTRY else row[j]
