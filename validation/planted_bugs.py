@@ -43,7 +43,7 @@ BUGS = (
     Bug(
         "the noise in the general solver",
         "solver/equations.py",
-        "now.squared_slope / root",
+        "squared_slope / root / root",
         ("volterra", "schedules"),
     ),
     Bug(*STEP, ("concentration", "general", "updates", "bands")),

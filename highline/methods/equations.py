@@ -63,7 +63,8 @@ class Equations(Method):
 
     def solve(self, question: Question) -> Answer:
         training, asked = question.training, question.training.times
-        is_judged = question.is_judged and not self.is_exact(question)
+        is_exact = self.is_exact(question)
+        is_judged = question.is_judged and not is_exact
         # Whether the equations hold at the end depends on all that came before.
         probes = probe_times(training) if is_judged else asked[:0]
         times = np.append(asked, probes) if is_judged else asked
@@ -84,13 +85,15 @@ class Equations(Method):
         if is_judged or not (times[1:] >= times[:-1]).all():
             places = np.argsort(np.argsort(times, kind="stable"))
             table = table[:, places[: len(asked)]]
-        curve = self._prediction(question, found, np.ascontiguousarray(table))
+        curve = self._prediction(question, found, np.ascontiguousarray(table), is_exact)
         if not is_judged:
             return Answer(curve)
         path = path_of(question, request, found, places[len(asked) :])
         return Answer(curve, doubt_of(path, self.gaps(path)))
 
-    def _prediction(self, question: Question, found: solver.Answer, table: Floats) -> Prediction:
+    def _prediction(
+        self, question: Question, found: solver.Answer, table: Floats, is_exact: bool
+    ) -> Prediction:
         training, solution = question.training, found.solution
         excess, has_test = np.maximum(table[EXCESS], 0.0), len(question.statistics) + STATISTICS
         return Prediction(
@@ -112,7 +115,7 @@ class Equations(Method):
             diverged_at=solution.time if solution.status == solver.DIVERGED else None,
             steps=solution.steps,
             nodes=found.nodes,
-            _is_exact=self.is_exact(question),
+            _is_exact=is_exact,
         )
 
 

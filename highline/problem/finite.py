@@ -70,9 +70,13 @@ class FixedInstance(Instance, AtomicSpectrum):
         """Modes whose nodes are each a set of like coordinates, with positive weights."""
         raise NotImplementedError
 
-    def _mean(self) -> float:
+    @functools.cached_property
+    def _trace(self) -> float:
         values, counts = self._counted()
-        return float(counts @ values / self.dimension)
+        return float(counts @ values)
+
+    def _mean(self) -> float:
+        return self._trace / self.dimension
 
     def _real_transform(self, z: float) -> float:
         values, counts = self._counted()

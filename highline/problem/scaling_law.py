@@ -94,7 +94,8 @@ class ScalingLaw(FixedInstance):
         # Interpolated weights could be negative, but X* is a smooth function of λ.
         nodes, (eigen, *_), _ = self._atoms(0.0).modes(resolution)
         j, counts = nodes ** (-1 / self.eigenvalue_exponent), eigen / nodes * self.dimension
-        return self._atoms_of(j, counts, counts * j ** (-2 * self.target_exponent)).exact
+        signal = nodes * counts * j ** (-2 * self.target_exponent)
+        return Modes(nodes, np.array([eigen, signal, -signal, signal]), np.zeros(4))
 
     def _finite(self) -> Finite:
         d = self.dimension

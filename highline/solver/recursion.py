@@ -17,7 +17,7 @@ from highline.jit.decorators import inlined, kernel
 from highline.jit.packs import LANES, load, local_matrix, total
 from highline.models.least_squares import is_least_squares
 from highline.numerics.ode.rows import dot, flush
-from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
+from highline.problem.modes import EIGEN, SIGNAL, Modes
 from highline.solver.moments import (
     FLUSH_STEPS,
     Moments,
@@ -85,8 +85,8 @@ def solve_by_recursion(request: Request) -> Answer | None:
         modes = modes_of(request, resolution)
         if (solution := _solution_on(request, modes, rates)) is None:
             return None
-        solution.table[RATE, np.isfinite(solution.table[EXCESS])] = rate
-        first, b22 = modes.weights[[ERROR, SIGNAL]].sum(axis=1).tolist()
+        solution.table[RATE] += rate
+        _, first, _, b22 = modes.weights.sum(axis=1).tolist()
         is_trusted = not request.confirms and solution.table[VARIANCE].min() >= STEEP_FALL * first
         if is_trusted or (earlier and _agree(solution, earlier, b22, request.rtol)):
             return Answer(solution, len(modes.nodes), b22, training.problem._noise_variance() / 2)
@@ -155,14 +155,16 @@ def _take_steps(task: Any, k: Any, inner: Any) -> int:
     """Go on to the step `end`, unless the risk leaves the range that this loop can follow."""
     moments, y, steps, done, end = task
     local = local_matrix(3), local_matrix(3), local_matrix(3)
+    per_batch, per_step = 1 / steps.batch_size, 1 / (steps.batch_size * steps.h)
     while done < end:
         variance = _sum_of(y[0])
         if not LEAST_VARIANCE <= variance <= 2 * DIVERGED_RISK:
             break
-        for c in range(k + 1):
-            steps.slopes[0, c] = steps.rates[done] * steps.unit_slopes[c]
-        set_step(moments, steps.slopes, steps.positions, (1.0, 0.0), steps.h, (k, k, inner))
-        noise = (variance + steps.noise_variance) / steps.h / steps.batch_size, 1 / steps.batch_size
+        if not done or steps.rates[done] != steps.rates[done - 1]:
+            for c in range(k + 1):
+                steps.slopes[0, c] = steps.rates[done] * steps.unit_slopes[c]
+            set_step(moments, steps.slopes, steps.positions, (1.0, 0.0), steps.h, (k, k, inner))
+        noise = (variance + steps.noise_variance) * per_step, per_batch
         step = moments, y, y, noise, np.bool_(True), np.int64(0), np.bool_(False)
         add_changes_of_size(step, k, inner, k + 1, local)
         done += 1

@@ -29,7 +29,8 @@ def run() -> Iterator[Row]:
     variances, target = j**-1.4, j**-0.6
 
     def random_features() -> None:
-        hl.predict(hl.Problem.random_features(variances, target, d=100_000), RULE, HORIZON)
+        problem = hl.Problem.random_features(variances, target, d=100_000)
+        hl.predict(problem, RULE, HORIZON, method="contour")
 
     work, seconds = "random features, d = 1e5, v = 4e5", best_time(random_features)
     yield Row(

@@ -32,7 +32,7 @@ def run() -> Iterator[Row]:
         large / curve,
         "times the time of one SciPy curve",
         f"{large:.1f} s on {core_count()} cores against {curve:.2f} s",
-        at_most=10,
+        at_most=6,
     )
     yield Row(
         work,

@@ -52,7 +52,7 @@ def against_lsoda(
 
 def run() -> Iterator[Row]:
     headline = f"`predict`, AdaGrad-Norm, β = {BETA}, δ = {DELTA}, t ≤ 1e8"
-    yield against_lsoda(headline, RULE, scipy_curve, 200, 400)
+    yield against_lsoda(headline, RULE, scipy_curve, 200, 800)
     nodes, weights, _ = PROBLEM._modes(Resolution(2 * HORIZON / PROBLEM.spectrum._mean(), 9), False)
     on_ours = functools.partial(scipy_curve, modes=(nodes, weights[EIGEN], weights[ERROR]))
     yield against_lsoda(
@@ -63,6 +63,16 @@ def run() -> Iterator[Row]:
         yield against_lsoda(f"the same with {name}", rule, lsoda, 200, 300)
     lsoda = functools.partial(baseline.scipy_heavy_ball, 0.5)
     yield against_lsoda("the same with heavy ball", hl.Momentum(hl.Constant(1), 0.5), lsoda, 10, 20)
+
+    light = hl.Momentum(hl.Constant(1), 0.01)
+    scipy, ours = best_times(
+        lambda: scipy_curve(TIMES), lambda: hl.predict(PROBLEM, light, HORIZON)
+    )
+    work, detail = (
+        "the same with a friction of 0.01",
+        f"{ours * 1e3:.0f} ms against {scipy * 1e3:.0f} ms",
+    )
+    yield Row(work, ours / scipy, "times the SciPy curve", detail, at_most=0.65)
 
     values = np.random.default_rng(0).random(10**6) ** 1.25
 

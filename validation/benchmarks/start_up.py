@@ -15,10 +15,15 @@ FIRST_CURVE = (
     "import highline as hl; "
     "hl.predict(hl.Problem(hl.PowerLaw(0.2), delta=1.3), hl.AdaGradNorm(), 1e8)"
 )
+SECOND_CURVE = (
+    "hl.predict(hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.4), "
+    "hl.optim.SGD(0.05, 0.9, weight_decay=1e-4, schedule=hl.Cosine(5000)), "
+    "iterations=5000, batch_size=64)"
+)
 NOTHING_COMPILED = f"""
 from numba.core import event
 with event.install_recorder("numba:compile") as compiled:
-    {FIRST_CURVE}
+    {FIRST_CURVE}; {SECOND_CURVE}
 assert not compiled.buffer, "a second process compiled something"
 """
 README_COMMAND = [
@@ -52,9 +57,10 @@ def run() -> Iterator[Row]:
     first = seconds("-c", FIRST_CURVE, cold=True)
     detail = f"{first:.1f} s against {numba:.2f} s"
     yield Row("the first `predict`, on an empty cache", first / numba, meaning, detail, at_most=25)
-    seconds("-c", FIRST_CURVE, repeats=1)
+    seconds("-c", f"{FIRST_CURVE}; {SECOND_CURVE}", repeats=1)
     second = seconds("-c", NOTHING_COMPILED, repeats=5)
-    yield Row("the same in a second process", second / numba, meaning, f"{second:.2f} s", at_most=4)
+    work = "the README's first two predictions, in a later process"
+    yield Row(work, second / numba, meaning, f"{second:.2f} s", at_most=3)
 
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "highline"], cwd=ROOT)

@@ -139,7 +139,9 @@ class RunningAverages(RootMeanSquare):
                 )
 
     def _correction(self, beta: float, now: Instant) -> float:
-        return float(1 / (1 - beta ** (now.t / now.h + 1))) if self.corrected else 1.0
+        count = now.t / now.h + 1
+        is_felt = self.corrected and count * (1 - beta) < 40  # Later, β^count is below rounding.
+        return float(1 / (1 - beta**count)) if is_felt else 1.0
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         squares, memory, change, gain, noise = (
