@@ -47,9 +47,10 @@ def asymptotics(problem: Problem, rule: Rule, *, batch_size: int = 1) -> Asympto
     resolved = checked_rule(rule, is_least_squares(problem.loss), problem.dimension)
     batch_size = checks.integer("batch_size", batch_size)
     found = findings_on(problem, resolved, batch_size)
+    elapsed, smallest = found.laws.elapsed(), found.smallest  # They give only a scale of time.
     if problem.dimension:
         found = _as_real_runs_follow(found, problem, resolved, batch_size)
-    laws, (risk_limit, rate_limit), threshold, smallest = found
+    laws, (risk_limit, rate_limit), threshold, _ = found
     if problem.noise_dof and problem.noise_std and laws.phase != "unknown":
         laws = laws.noting(
             "These laws see only the variance of the Student-t noise. Rare large steps take single "
@@ -70,7 +71,7 @@ def asymptotics(problem: Problem, rule: Rule, *, batch_size: int = 1) -> Asympto
         batch_size=batch_size,
         _risk=laws.risk,
         _rate=() if rate is None else (rate,),
-        _elapsed=laws.elapsed(),
+        _elapsed=elapsed,
         _smallest=smallest,
     )
 
