@@ -235,7 +235,7 @@ def test_every_public_rule_and_loss_has_a_name(run):
 def test_a_mean_of_runs_says_so_and_shares_a_table_with_equations(run):
     line = "predict --spectrum isotropic --noise-std 1 --d 4 --t 0 5 --rule constant:gamma=1"
     assert "real runs, to a standard error" in run(f"{line} --method runs").out
-    out = run(f"{line} --rule adagrad-norm:b=0.1 --out r.csv --plot r.png").out
+    out = run(f"{line} --rule adagrad-norm:b=0.1 --batch-size 4 --out r.csv --plot r.png").out
     assert "the exact mean" in out
     assert "Method 'runs'" in out
     with open("r.csv", newline="") as stream:

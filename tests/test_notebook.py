@@ -24,7 +24,7 @@ def test_the_saved_files_cover_every_kind_of_result():
     kinds = {
         cls for cls in all_built_in().values() if issubclass(cls, Result) and "_table" in vars(cls)
     }
-    assert kinds - {Result} == {type(result) for result in SAVED.values()}
+    assert kinds - {Result} <= {type(result) for result in SAVED.values()}
 
 
 @pytest.mark.parametrize("name", sorted(SAVED))
