@@ -89,7 +89,9 @@ def test_problems_with_no_limit_of_large_d(run, flags, problem):
     line = f"predict --spectrum {flags} --noise-std 0.5 --rule sgd:lr=0.1 --iterations 5"
     found = saved(run, f"{line} --method discrete")
     assert found.problem == problem
-    assert_array_equal(found.risk, hl.predict(problem, hl.optim.SGD(0.1), iterations=5, method="discrete").risk)
+    assert_array_equal(
+        found.risk, hl.predict(problem, hl.optim.SGD(0.1), iterations=5, method="discrete").risk
+    )
 
 
 @pytest.mark.parametrize(

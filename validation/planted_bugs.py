@@ -64,6 +64,7 @@ BUGS = (
         ("contours",),
         1.000001,
     ),
+    Bug("a fit's exponent", "analysis/logs/fit.py", 'self.parameters["kappa"]', ("logs",)),
     Bug("the finite-sum step", "minibatch/optimisers/sgd.py", "h * g[j]", ("minibatch",), 1.1),
     Bug(
         "a frontier's exponent",

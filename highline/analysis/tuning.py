@@ -124,6 +124,7 @@ class _Tuner:
         self._trials, self._family, self._ranges, self._bar = trials, family, ranges, bar
         self._box = Box(list(ranges.values()))
         self._failures: dict[Settings, Exception] = {}
+        self._least_sturdy = math.inf
         self.values: dict[Settings, float] = {}
 
     def named(self, settings: Settings) -> dict[str, float]:
@@ -134,7 +135,7 @@ class _Tuner:
             return self._best_by_runs()
         best = self._box.least(self._solved)
         if self.values[best] < math.inf and not self._is_sturdy(best):
-            best = self._box.least(self._sturdy_value, rounds=True)
+            best = self._box.least(self._sturdy_value, rounds=not self._is_at_the_edge(best))
         if self.values[best] < math.inf and self._is_sturdy(best):
             verdict = self._trials.verdict(self._rule(best))
             if not may_run or verdict.bears_out(self.values[best]):
@@ -162,19 +163,25 @@ class _Tuner:
         return self._tried(settings, self._trials.by_equations)
 
     def _sturdy_value(self, settings: Settings) -> float:
-        value = self._solved(settings)
-        return value if value < math.inf and self._is_sturdy(settings) else math.inf
+        """Only a trial that would take the lead is worth the test."""
+        if (value := self._solved(settings)) < self._least_sturdy:
+            if not self._is_sturdy(settings):
+                return math.inf
+            self._least_sturdy = value
+        return value
 
     def _is_sturdy(self, settings: Settings) -> bool:
         """Whether they survive being rounded, and on a law, being run at a finite d."""
         rounded, value = self._box.rounded(settings), self.values[settings]
-        if not self._solved(rounded) <= (1 + ROUNDING_LOSS) * value + LEAST_VALUE:
-            return False
+        survives = self._solved(rounded) <= (1 + ROUNDING_LOSS) * value + LEAST_VALUE
+        return survives and not self._is_at_the_edge(settings)
+
+    def _is_at_the_edge(self, settings: Settings) -> bool:
         nearby = [settings]
         if self._trials.problem.dimension is None:
             nudges = FINITE_MARGIN * np.diag(settings)
             nearby += [tuple(x) for x in (settings + np.r_[nudges, -nudges]).tolist()]
-        return not any(map(self._blows_up, nearby))
+        return any(map(self._blows_up, nearby))
 
     def _blows_up(self, settings: Settings) -> bool:
         """Whether the risk does so on its way, even if it comes down again before the stop."""
