@@ -26,7 +26,7 @@ nav:
       - Running real SGD: simulating.md
       - Error bands and verdicts: comparing.md
   - Go further:
-      - Your own rule or loss: extending.md
+      - Your own rule, update or loss: extending.md
       - More cores and machines: parallel.md
       - Contours and random features: contours.md
       - Optimisers on finite data sets: minibatch.md

@@ -33,7 +33,8 @@ def problem_of(layer, train, test):
         return torch.cat([features, torch.ones(len(features), 1)], dim=1), labels
 
     start = torch.cat([layer.weight, layer.bias[:, None]], dim=1)
-    return hl.Problem.from_data(*with_ones(*train), start, test=with_ones(*test))
+    loss = hl.MeanSquaredError()
+    return hl.Problem.from_data(*with_ones(*train), start, loss=loss, test=with_ones(*test))
 
 
 # --8<-- [end:problem]
@@ -42,12 +43,7 @@ def problem_of(layer, train, test):
 # --8<-- [start:tune]
 def tuned(problem, steps):
     def sgd(lr, weight_decay):
-        """torch.optim.SGD with these settings, when the loss is torch.nn.MSELoss()."""
-        scale = 2 / CLASSES
-        schedule = hl.Cosine(steps)
-        return hl.optim.SGD(
-            lr * scale, MOMENTUM, weight_decay=weight_decay / scale, schedule=schedule
-        )
+        return hl.optim.SGD(lr, MOMENTUM, weight_decay=weight_decay, schedule=hl.Cosine(steps))
 
     return hl.tune(
         problem,
@@ -145,7 +141,7 @@ def draw(quick):
     problem = problem_of(layer, train, test)
     best = tuned(problem, steps)
     curve = hl.predict(problem, best.rule, iterations=ends, batch_size=BATCH, shuffle=True)
-    predicted = 2 / CLASSES * np.array([curve.risk, curve.test_risk])
+    predicted = np.array([curve.risk, curve.test_risk])
     layers = [copy.deepcopy(layer) for _ in range(2 if quick else RUNS)]
     runs = np.array([trained(each, train, test, best.settings, steps) for each in layers])
     real = runs.mean(axis=0)
@@ -158,7 +154,7 @@ def draw(quick):
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3))
     on_slice = best.trials["weight_decay"] == best.settings["weight_decay"]
-    rates, values = best.trials["lr"][on_slice], 2 / CLASSES * best.trial_values[on_slice]
+    rates, values = best.trials["lr"][on_slice], best.trial_values[on_slice]
     shown = np.flatnonzero(values < 2 * values.min())
     shown = shown[np.argsort(rates[shown])]
     left.semilogx(rates[shown], values[shown], color=COLOURS[1])

@@ -28,10 +28,13 @@ from .algorithms.updates.clipping import Clipped as Clipped
 from .algorithms.updates.clipping import Normalised as Normalised
 from .algorithms.updates.momentum import DANA as DANA
 from .algorithms.updates.momentum import Momentum as Momentum
+from .algorithms.updates.own import Update as Update
 from .algorithms.updates.sampled_rates import Armijo as Armijo
 from .algorithms.updates.sampled_rates import StochasticPolyak as StochasticPolyak
 from .algorithms.updates.weight_decay import WeightDecay as WeightDecay
 from .analysis.asymptotics import asymptotics as asymptotics
+from .analysis.asymptotics import largest_stable_lr as largest_stable_lr
+from .analysis.critical_batch import critical_batch_size as critical_batch_size
 from .analysis.frontier import compute_optimal as compute_optimal
 from .analysis.logs.choices import LogSchedule as LogSchedule
 from .analysis.logs.choices import LogTuning as LogTuning
@@ -41,6 +44,7 @@ from .analysis.logs.forecast import Forecast as Forecast
 from .analysis.optimal_schedule import optimal_schedule as optimal_schedule
 from .analysis.phases import phase_diagram as phase_diagram
 from .analysis.power_laws import fit_power_law as fit_power_law
+from .analysis.sweep import sweep as sweep
 from .analysis.tuning import tune as tune
 from .bands.compare import compare as compare
 from .bands.concentration import concentration as concentration
@@ -53,6 +57,7 @@ from .models.base import Loss as Loss
 from .models.base import Moments as Moments
 from .models.base import Sample as Sample
 from .models.least_squares import LeastSquares as LeastSquares
+from .models.least_squares import MeanSquaredError as MeanSquaredError
 from .models.logistic import Logistic as Logistic
 from .models.phase_retrieval import PhaseRetrieval as PhaseRetrieval
 from .problem.problem import Problem as Problem
@@ -72,6 +77,8 @@ from .results.fluctuations import Fluctuations as Fluctuations
 from .results.frontier import Frontier as Frontier
 from .results.phase_diagram import PhaseDiagram as PhaseDiagram
 from .results.power_laws import PowerLawFit as PowerLawFit
+from .results.sweeps import CriticalBatchSize as CriticalBatchSize
+from .results.sweeps import Sweep as Sweep
 from .results.tuning import OptimalSchedule as OptimalSchedule
 from .results.tuning import Tuning as Tuning
 from .simulator.simulate import simulate as simulate

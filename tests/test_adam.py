@@ -179,7 +179,7 @@ def test_a_rate_in_pytorchs_units_is_pointed_to_optim(name):
     [
         (lambda: hl.Adam(gamma=1, betas=0.9), "two numbers"),
         (lambda: hl.optim.AdamW(betas=(0.9, 1)), "below 1"),
-        (lambda: hl.Momentum(hl.Adam(gamma=1)), "Momentum needs a rule with a scalar rate"),
+        (lambda: hl.predict(PROBLEM_S, hl.Momentum(hl.Adam(gamma=1)), 1), "for Momentum together"),
         (lambda: hl.predict(PROBLEM_S, hl.AdaGrad(gamma=1, b=0), 1), "b = 0"),
         (lambda: solved(S, hl.Adam(gamma=1, betas=(0.9, 0.5)), 1), "β₁² ≤ β₂"),
         (lambda: solved(hl.Problem.from_arrays(DENSE, STAR), hl.AdaGrad(gamma=1), 1), "b = 0"),

@@ -193,7 +193,6 @@ SOFT = hl.Problem(hl.Isotropic(), hl.Logistic())
     ("call", "message"),
     [
         (lambda: hl.Clipped(hl.Armijo(1), 1), "Clipped together with Armijo"),
-        (lambda: hl.Clipped(hl.SignSGD(1), 1), "scalar rate"),
         (lambda: hl.Clipped(hl.Constant(1), 0), "threshold"),
         (lambda: hl.Armijo(1, shrink=1), "shrink"),
         (lambda: hl.StochasticPolyak(max_rate=math.nan), "max_rate"),

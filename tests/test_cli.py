@@ -133,7 +133,7 @@ def test_files_give_the_problem(run, tmp_path):
         ("", "required"),
         ("predict --bogus", "unrecognized"),
         ("predict --delta much", "invalid float"),
-        ("predict --rule lion", "--rule must be one of adagrad"),
+        ("predict --rule tiger", "--rule must be one of adagrad"),
         ("predict --rule adagrad-norm:b=0", "b must be above 0"),
         ("predict --rule adagrad-norm:lr=1", "it takes eta, b"),
         ("predict --rule adagrad-norm:eta=1,eta=2", "each setting once"),

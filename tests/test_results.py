@@ -96,6 +96,8 @@ SAVED_NAMES = """
     minibatch.IMEXAdam minibatch.Implicit minibatch.LeastSquares minibatch.Logistic minibatch.MHBT
     minibatch.Objective minibatch.Optimisation minibatch.Prediction minibatch.RSGLD minibatch.SGD
     minibatch.SGLD minibatch.SSA2 BrokenLine Forecast LogFit LogSchedule LogTuning logs.Support
+    Buffer CriticalBatchSize MeanSquaredError Sweep optim.DANA optim.Lion optim.LionUpdate
+    optim.VaryingAdam
 """
 
 

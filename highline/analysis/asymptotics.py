@@ -1,11 +1,14 @@
 """What the end of a curve looks like."""
 
+import dataclasses
 import math
 
-from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.compiled import checked_rule
 from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.schedules import Scaled
 from highline.algorithms.updates.base import updates_of
+from highline.algorithms.updates.optim import DANA, SGD, optimiser_in
 from highline.base import checks
 from highline.base.errors import SolverError, muted
 from highline.methods.base import PROMISED_GAP
@@ -74,6 +77,43 @@ def asymptotics(problem: Problem, rule: Rule, *, batch_size: int = 1) -> Asympto
         _elapsed=elapsed,
         _smallest=smallest,
     )
+
+
+def largest_stable_lr(problem: Problem, optimiser: Rule, *, batch_size: int = 1) -> float:
+    """The constant rate from which the mean risk of least squares grows without bound.
+
+    Args:
+        problem: A law, or a finite problem.
+        optimiser: `optim.SGD` or `optim.DANA`, in any wrappers, and the answer is then an `lr`. Its
+            own `lr` and `schedule` are left out. For a rule around `Constant`, the answer is γ.
+        batch_size: How many samples each step averages.
+
+    Raises:
+        ValueError: No threshold is known, as for Adam, whose steps are of bounded size.
+    """
+    checks.instance("optimiser", optimiser, Rule, "optim.SGD(momentum=0.9)")
+    core = optimiser._core()
+    if isinstance(core, SGD | DANA) or type(core) is Constant:
+        found = asymptotics(problem, _at_rest(optimiser), batch_size=batch_size)
+        if (gamma := found.stability_threshold) is not None:
+            inner = optimiser_in(optimiser)
+            return inner._lr_for(gamma, problem.dimension or 1) if inner else gamma
+    raise ValueError(
+        f"no largest stable rate is known for {optimiser!r} on {problem!r}. It needs least squares "
+        "and SGD, with at most one fixed momentum, weight decay and an average, or on real rows "
+        "none of these; use sweep to see where the risk rises"
+    )
+
+
+def _at_rest(rule: Rule) -> Rule:
+    """With a rate of 0, and no schedule."""
+    if isinstance(rule, Scaled):
+        return _at_rest(rule.rule)
+    if isinstance(rule, Wrapper):
+        return dataclasses.replace(rule, rule=_at_rest(rule.rule))
+    if isinstance(rule, SGD | DANA):
+        return dataclasses.replace(rule, lr=0.0, schedule=None)
+    return Constant(0.0)
 
 
 def _as_real_runs_follow(

@@ -1,5 +1,6 @@
 """The schedule that gives least squares its least final risk."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -13,19 +14,23 @@ from highline.algorithms.rules.line_search import LineSearch
 from highline.algorithms.rules.schedules import Scaled, Schedule
 from highline.algorithms.rules.shapes import Cosine, WarmupStableDecay
 from highline.algorithms.rules.spline import Spline
+from highline.algorithms.updates.momentum import Momentum
 from highline.analysis.control import Control, Plan
 from highline.analysis.search import LEAST_VALUE, WORST, Point, Search, between
 from highline.analysis.trials import TRIAL_RTOL, Trials, Verdict
 from highline.base import checks
-from highline.base.arrays import Floats
+from highline.base.arrays import Floats, Integers
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, muted
 from highline.base.progress import Progress
-from highline.methods.predict import predict
+from highline.methods.predict import equations_for, predict
 from highline.models.least_squares import is_least_squares
+from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
 from highline.results.tuning import OptimalSchedule, rates_of
+from highline.solver.quadratures import MOST_SINGLE_STEPS
+from highline.theory.asymptotics import findings_on
 
 DEFAULT_SHARE = 0.9  # of the stability threshold
 # The numbers of cells with which the best u = ∫γ is sought, and then the schedule.
@@ -42,6 +47,8 @@ POLISH_RTOL, NUDGE = 1e-7, 1e-3
 # If real runs do not bear out a schedule, it is made again with half its peak, up to this often.
 MOST_HALVINGS = 4
 USUAL_TRIALS = 60
+# A batch size that is chosen is smooth in its logarithm, between this many knots.
+BATCH_KNOTS = 9
 
 
 @delegating
@@ -52,24 +59,30 @@ def optimal_schedule(
     max_rate: float | None = None,
     batch_size: int = 1,
     iterations: int | None = None,
+    samples: int | None = None,
+    momentum: float = 0.0,
     rtol: float = 1e-8,
     method: str = "auto",
     progress: bool | None = None,
 ) -> OptimalSchedule:
-    """Find the schedule of plain SGD that minimises the final excess risk of least squares.
+    """Find the schedule of SGD that minimises the final excess risk of least squares.
 
     The result is a `Tuning`, whose `.rule` is a `Schedule`, and whose `.value` is the excess risk
     that `predict` gives for it. In the limit of large d, that is within 1% of the true optimum. At
     a finite d, the schedule is polished on the real steps. If real runs do not bear it out, as on
-    rows of uneven length, its peak is lowered for as long as that helps them.
+    rows of uneven length, its peak is lowered for as long as that helps them. A schedule with
+    momentum, or with a batch that is chosen too, comes from that polish, and is a local optimum.
 
     Args:
         problem: A least-squares problem, with any spectrum, or a fit from `fit_logs`.
         t: The horizon.
         max_rate: The largest γ allowed. By default it is 0.9 of the rate at which SGD becomes
             unstable, and `inf` lifts the cap.
-        batch_size: As for `predict`.
+        batch_size: How many samples each step averages.
         iterations: In place of `t`, a number of steps.
+        samples: In place of `t`, a budget. With `iterations` too, which then caps the steps, the
+            size of each batch is chosen with its rate.
+        momentum: As in `optim.SGD`, for a finite problem.
         rtol: That of the schedule's prediction.
         method: As for `predict`. The schedule is made for the equations that it chooses.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
@@ -82,26 +95,37 @@ def optimal_schedule(
         )
     if isinstance(t, Rule):
         raise TypeError(
-            f"optimal_schedule is for plain SGD, and takes no rule, but got {t!r}; for another "
+            f"optimal_schedule is for SGD, and takes no rule, but got {t!r}; for another "
             "optimiser, use tune on a named schedule, such as WarmupStableDecay"
         )
-    checks.number(*(("t", t) if iterations is None else ("iterations", iterations)), above=0)
+    batch_size = checks.integer("batch_size", batch_size)
     trials = Trials(problem, t, iterations, batch_size, False, "excess_risk", rtol, method)
+    budget = None
+    if samples is not None and iterations is not None:
+        budget = checks.integer("samples", samples, at_most=checks.LARGEST_EXACT)
+        trials = _in_even_batches(trials, budget)
+    elif samples is not None:
+        samples = checks.integer("samples", samples, at_least=batch_size)
+        trials = trials._replace(samples=samples).in_steps()
+    else:
+        checks.number(*(("t", t) if iterations is None else ("iterations", iterations)), above=0)
+    momentum = checks.number("momentum", momentum, at_least=0, below=1)
+    if momentum and not problem.dimension:
+        raise ValueError("momentum counts real steps, so it needs problem.at_dimension(d)")
     equations = trials._replace(method="auto" if method == "runs" else method)
     with muted():
-        start = equations.by_equations(Constant(0.0))
-    if not start.excess_risk[0]:
-        raise ValueError(f"{problem!r} starts at its optimum, so the best rate is 0")
+        designer = _Designer(equations, momentum, budget)
     if max_rate is None:
-        max_rate = DEFAULT_SHARE * problem._stability_threshold(start.batch_size)
+        max_rate = DEFAULT_SHARE * designer.threshold
     elif max_rate != math.inf:
         max_rate = checks.number("max_rate", max_rate, above=0)
 
     cap, rounds = max_rate, list[tuple[Verdict, dict[str, Prediction]]]()
     with Progress(USUAL_TRIALS, "optimal schedule", progress) as bar, muted():
         for _ in range(1 + MOST_HALVINGS):
-            rule, rivals = _Designer(equations, start, cap, bar).best()
-            expected, verdict = equations.by_equations(rule), trials.verdict(rule)
+            rule, sizes, rivals = designer.best(cap, bar)
+            expected = equations._replace(batch_size=sizes).by_equations(rule)
+            verdict = trials._replace(batch_size=sizes).verdict(rule)
             rounds.append((verdict, rivals))
             is_worse = len(rounds) > 1 and verdict.cautious_value > rounds[-2][0].cautious_value
             if verdict.bears_out(expected.excess_risk[0]) or (
@@ -114,10 +138,10 @@ def optimal_schedule(
             rivals = {name: trials.verdict(curve.rule).curve for name, curve in rivals.items()}
     verdict.warn()
     return OptimalSchedule(
-        settings={"max_rate": max_rate},
+        settings={"max_rate": max_rate} | ({"momentum": momentum} if momentum else {}),
         rule=verdict.curve.rule,
         value=verdict.value,
-        t=float(start.t[0]),
+        t=designer.horizon,
         quantity="excess_risk",
         prediction=verdict.curve,
         bounds={},
@@ -127,74 +151,131 @@ def optimal_schedule(
     )
 
 
+def _in_even_batches(trials: Trials, budget: int) -> Trials:
+    """More steps never hurt, so the run takes all that the cap and the budget allow."""
+    if trials.batch_size != 1:
+        raise ValueError("with samples and iterations the batch is chosen, so leave out batch_size")
+    if isinstance(trials.problem.spectrum, Data):
+        raise ValueError(
+            "no equations are known for a batch size that varies on real rows; use tune, with "
+            "batch_size among the bounds"
+        )
+    steps = min(checks.integer("iterations", trials.iterations, at_most=MOST_SINGLE_STEPS), budget)
+    return trials._replace(iterations=steps, batch_size=_whole(np.full(steps, budget / steps)))
+
+
+def _whole(sizes: Floats) -> Integers:
+    """Whole numbers with the same sum. The largest fractions round up, and then the latest."""
+    whole = np.floor(sizes)
+    order = np.argsort(sizes - whole, kind="stable")[::-1]
+    whole[order[: round(sizes.sum() - whole.sum())]] += 1
+    return whole.astype(np.int64)
+
+
 class _Designer:
-    """The best schedule that the equations know of, with no rate above `cap`."""
+    """The best schedule that the equations know of. With a `budget`, it chooses the batches too."""
 
-    def __init__(self, trials: Trials, start: Prediction, cap: float, bar: Progress) -> None:
-        self._trials, self._start, self._cap, self._bar = trials, start, cap, bar
-        self._horizon = float(start.t[0])
+    def __init__(self, trials: Trials, momentum: float, budget: int | None) -> None:
+        self._trials, self._momentum, self._budget = trials, momentum, budget
+        start, problem = trials.by_equations(Constant(0.0)), trials.problem
+        if not start.excess_risk[0]:
+            raise ValueError(f"{problem!r} starts at its optimum, so the best rate is 0")
+        batch = round(float(np.mean(start.batch_size)))
+        self._start, self.horizon = dataclasses.replace(start, batch_size=batch), float(start.t[0])
+        self.threshold = problem._stability_threshold(batch)
+        if momentum:
+            self.threshold = findings_on(problem, self._rule(Constant(0.0)), batch).threshold or 0.0
 
-    def best(self) -> tuple[Rule, dict[str, Prediction]]:
-        """That schedule, and the best named ones."""
-        start, horizon, cap = self._start, self._horizon, self._cap
-        slowest, fastest = _mean_rates(start, cap)
+    def _rule(self, plain: Rule) -> Rule:
+        friction = (self._trials.problem.dimension or 1) * (1 - self._momentum)
+        return Momentum(plain, friction) if self._momentum else plain
+
+    def best(self, cap: float, bar: Progress) -> tuple[Rule, Any, dict[str, Prediction]]:
+        """That schedule with no rate above `cap`, its batch sizes, and the best named schedules."""
+        start, horizon, self._cap, self._bar = self._start, self.horizon, cap, bar
+        slowest, fastest = _mean_rates(start, self.threshold, cap)
         rivals = {"constant": self._best_named(Constant, slowest, fastest, *CONSTANT_SCAN)}
-        plan = _best_plan(rivals["constant"], cap, slowest * horizon, fastest * horizon)
-        means = float(plan.rates @ plan.durations) / horizon, rivals["constant"].learning_rate[0]
+        constant = dataclasses.replace(rivals["constant"], batch_size=start.batch_size)
+        plan = _best_plan(constant, cap, slowest * horizon, fastest * horizon)
+        means = float(plan.rates @ plan.durations) / horizon, constant.learning_rate[0]
         # Past this peak, even a cosine is unstable for so long that it cannot recover.
-        threshold = start.problem._stability_threshold(start.batch_size)
-        highest = min(threshold * (0.999 + (30 / (start.batch_size * horizon)) ** (2 / 3)), cap)
+        highest = min(
+            self.threshold * (0.999 + (30 / (start.batch_size * horizon)) ** (2 / 3)), cap
+        )
         for name, shape, mean in ("cosine", Cosine, 0.5), ("WSD", WarmupStableDecay, 0.9):
             most = min(max(means) / mean * PEAK_RANGE, highest)
             family, least = functools.partial(_scaled, shape(horizon)), min(*means, most)
             rivals[name] = self._best_named(family, least / PEAK_RANGE, most, *PEAK_SCAN)
 
-        planned = _smoothed(plan, horizon, cap)
         rival = min(rivals.values(), key=lambda curve: curve.excess_risk[-1])
-        costs = {each: self._cost(Schedule(each)) for each in (planned, Spline(*rates_of(rival)))}
-        if start.method in ("discrete", "exact") and abs(costs[planned] - plan.log_risk) > MISMATCH:
-            polished = self._polished(list(costs))
-            costs[polished] = self._cost(Schedule(polished))
-        return Schedule(min(costs, key=costs.__getitem__)), rivals
+        guesses = [_smoothed(plan, horizon, cap), Spline(*rates_of(rival))]
+        found = [(self._cost(Schedule(each)), each, self._trials.batch_size) for each in guesses]
+        is_planned = (
+            not (self._momentum or self._budget) and abs(found[0][0] - plan.log_risk) <= MISMATCH
+        )
+        if start.method in ("discrete", "exact") and not is_planned:
+            spline, sizes = self._polished(guesses)
+            found.append((self._cost(Schedule(spline), sizes), spline, sizes))
+        _, spline, sizes = min(found, key=lambda each: each[0])
+        return self._rule(Schedule(spline)), sizes, rivals
 
-    def _cost(self, rule: Rule, rtol: float = TRIAL_RTOL) -> float:
+    def _cost(self, plain: Rule, sizes: Any = None, rtol: float = TRIAL_RTOL) -> float:
+        """The `sizes` need not be whole."""
         self._bar.advance(1)
+        question = self._trials.question(self._rule(plain))
+        training = question.training if sizes is None else question.training.in_batches(sizes)
+        question = question._replace(
+            training=training, rtol=max(question.rtol, rtol), is_judged=False
+        )
         try:
-            value = self._trials.by_equations(rule, rtol=rtol).excess_risk[0]
+            value = equations_for(question).solve(question).curve.excess_risk[0]
         except SolverError:
             return math.inf
         return math.log(max(value, LEAST_VALUE))
 
     def _best_named(self, family: Callable[[float], Rule], *scan: float) -> Prediction:
         peak = _least_between(lambda peak: self._cost(family(peak)), *scan)
-        return self._trials.by_equations(family(peak), whole=True)
+        return self._trials.by_equations(self._rule(family(peak)), whole=True)
 
-    def _polished(self, guesses: list[Spline]) -> Spline:
+    def _polished(self, guesses: list[Spline]) -> tuple[Spline, Any]:
         """Descend on the real steps. A long one takes out more of the risk than a plan expects."""
         from scipy.optimize import minimize
+        from scipy.special import softmax
 
         problem, batch = self._start.problem, self._start.batch_size
         d = problem.dimension or 1
-        steps = max(self._horizon * d, 2.0)
+        steps = max(self.horizon * d, 2.0)
         # The knots are whole steps, even in log((k + 1)/(N − k)), so they crowd at both ends.
         odds = np.geomspace(1 / steps, steps, KNOTS)
         times = np.unique(np.round((odds * steps - 1) / (1 + odds))) / d
 
         def spline(logs: Floats) -> Spline:
-            return Spline(times, np.minimum(np.exp(logs), self._cap))
+            return Spline(times, np.minimum(np.exp(logs[: len(times)]), self._cap))
+
+        knots = times[np.unique(np.linspace(0, len(times) - 1, BATCH_KNOTS).round().astype(int))]
+
+        def sizes(logs: Floats) -> Any:
+            """Each batch has one sample, and its share of the rest."""
+            if not self._budget:
+                return batch
+            count = self._trials.iterations
+            shares = softmax(np.interp(np.arange(count) / d, knots, logs[len(times) :]))
+            return 1 + (self._budget - count) * shares
 
         def cost(logs: Floats) -> float:
-            return min(self._cost(Schedule(spline(logs)), POLISH_RTOL), WORST)
+            return min(self._cost(Schedule(spline(logs)), sizes(logs), POLISH_RTOL), WORST)
 
         # This rate empties the fastest mode in one step, but for the noise.
         emptying = d * batch / (batch + 1) / problem.spectrum._edges()[1]
+        even = np.zeros(len(knots) if self._budget else 0)
         starts = [
-            np.log(np.clip(guess(times), 1e-6 * guess.values.max(), most))
+            np.append(np.log(np.clip(guess(times), 1e-6 * guess.values.max(), most)), even)
             for guess in guesses
             for most in (self._cap, min(emptying, self._cap))
         ]
         options = {"maxiter": MOST_POLISHES, "eps": NUDGE, "ftol": 0.0}
         first, bounds = min(starts, key=cost), [(None, math.log(self._cap))] * len(times)
+        bounds += [(None, math.inf)] * len(even)
         history = [math.inf] * 3
 
         def stop_if_stalled(intermediate_result: Any) -> None:
@@ -205,16 +286,16 @@ class _Designer:
         found = minimize(
             cost, first, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_if_stalled
         )
-        return spline(found.x)
+        return spline(found.x), _whole(sizes(found.x)) if self._budget else batch
 
 
-def _mean_rates(start: Prediction, max_rate: float) -> tuple[float, float]:
+def _mean_rates(start: Prediction, threshold: float, max_rate: float) -> tuple[float, float]:
     """The range in which any useful schedule has its mean rate."""
     problem, batch_size = start.problem, start.batch_size
     method = "contour" if start.method == "contour" else "eigen"
     greedy = predict(problem, LineSearch(), [0], batch_size=batch_size, method=method)
     first, relaxing = greedy.learning_rate[0], 1 / (problem.spectrum._edges()[1] * start.t[0])
-    fastest = 4 * max(problem._stability_threshold(batch_size), first)
+    fastest = 4 * max(threshold, first)
     return min(first, relaxing, max_rate) / 100, min(fastest, max_rate)
 
 

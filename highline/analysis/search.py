@@ -1,5 +1,6 @@
 """The least value of a function in a box: a grid, and then descents from its valleys."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -30,6 +31,8 @@ LEAST_GAIN = 1e-7
 SLICE_POINTS = 17
 # A descent that only ranks the valleys ends at this share of the grid's spacing.
 ROUGH_SHARE = 0.2
+# A whole setting has a first grid of this many points, and takes about the second number in all.
+WHOLE_POINTS, WHOLE_TRIALS = 7, 20
 
 
 class Box:
@@ -38,8 +41,8 @@ class Box:
     def __init__(self, ranges: Sequence[tuple[float, float]]) -> None:
         self._ranges, self._points = ranges, GRID_POINTS[len(ranges) - 1]
 
-    @staticmethod
-    def usual_trials(axes: int) -> int:
+    def usual_trials(self) -> int:
+        axes = len(self._ranges)
         descents = (DESCENT_TRIALS + SLICE_POINTS) * axes if axes > 1 else 0
         return int(GRID_POINTS[axes - 1] ** axes + descents + 10)
 
@@ -89,6 +92,53 @@ class Box:
         tolerance = LINE_TOLERANCE if axes == 1 else CUBE_TOLERANCE
         tolerance = ROUNDED_TOLERANCE if rounds else tolerance
         return settings_at(Search(cost).over_cube(axes, self._points, tolerance))
+
+
+class BoxWithWhole(Box):
+    """One setting, at `place`, is whole. The others are searched afresh for each of its values.
+
+    `preferred` turns any of its values into one to try, and `likely` ones are always tried.
+    """
+
+    def __init__(
+        self,
+        ranges: Sequence[tuple[float, float]],
+        place: int,
+        preferred: Callable[[int], int],
+        likely: Sequence[int],
+    ) -> None:
+        super().__init__(ranges)
+        others = [*ranges[:place], *ranges[place + 1 :]]
+        self._others = Box(others) if others else None
+        self._place, self._preferred, self._likely = place, preferred, likely
+
+    def usual_trials(self) -> int:
+        return WHOLE_TRIALS * (self._others.usual_trials() if self._others else 1)
+
+    def rounded(self, settings: Settings) -> Settings:
+        rounded, place = super().rounded(settings), self._place
+        return *rounded[:place], settings[place], *rounded[place + 1 :]
+
+    def least(self, value: Callable[[Settings], float], rounds: bool = False) -> Settings:
+        (low, high), place = self._ranges[self._place], self._place
+
+        @functools.cache
+        def best_with(whole: float) -> Settings:
+            def joined(others: Settings) -> Settings:
+                return *others[:place], whole, *others[place:]
+
+            return joined(
+                self._others.least(lambda x: value(joined(x)), rounds) if self._others else ()
+            )
+
+        def best_at(share: float) -> Settings:
+            return best_with(min(self._preferred(round(between(low, high, share))), high))
+
+        search = Search(lambda point: math.log(max(value(best_at(*point)), LEAST_VALUE)))
+        for whole in self._likely:
+            if low < whole < high:
+                search([math.log(whole / low) / math.log(high / low)])
+        return best_at(search.along_line(WHOLE_POINTS, ROUNDED_TOLERANCE))
 
 
 def between(low: float, high: float, share: float) -> float:

@@ -1,21 +1,27 @@
 """The ways in which a search can put a value on a rule, from the cheapest to the surest."""
 
+import inspect
 import math
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.constant import Constant
 from highline.base import checks
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
+from highline.base.frozen import brief
 from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.predict import RUNS, curve_for, equations_for, question_of, warn_about
 from highline.methods.runs import SEED, Tally, require_time
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction
+from highline.results.times import whole_steps
 from highline.training import checked_training
 
+QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")
 TRIAL_RTOL = 1e-4
 # A round of trials by real runs takes about this long, unless that leaves each too few runs.
 ROUND_SECONDS, LEAST_RUNS = 2.0, 2
@@ -49,25 +55,54 @@ class Verdict(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """A search's arguments, but for the rule. Its `t` or `iterations` are its stopping times."""
+    """A search's arguments, but for the rule. Its `t` or `iterations` are its stopping times.
+
+    With `samples`, those are, and `iterations` is a cap on the steps.
+    """
 
     problem: Problem
     t: Any
     iterations: Any
-    batch_size: int
+    batch_size: Any
     shuffle: bool
     quantity: str
     rtol: float
     method: str
+    samples: Any = None
 
     @property
     def is_horizon(self) -> bool:
         """Whether there is only one stopping time, which stands for a grid of times up to it."""
-        return np.ndim(checks.plain(self.t if self.iterations is None else self.iterations)) == 0
+        given = next((x for x in (self.samples, self.iterations) if x is not None), self.t)
+        return np.ndim(checks.plain(given)) == 0
+
+    def checked(self) -> Question:
+        """Check every argument, on a rule that stands still."""
+        checks.instance("problem", self.problem, Problem, "Problem(PowerLaw(0.2))")
+        checks.choice("quantity", self.quantity, QUANTITIES)
+        question = self.question(Constant(0.0))
+        if self.quantity == "test_risk" and not question.training.has_test_rows:
+            raise ValueError(
+                "quantity='test_risk' needs test rows, as in "
+                "Problem.from_data(features, labels, test=(test_features, test_labels))"
+            )
+        return question
+
+    def in_steps(self) -> "Trials":
+        """The same, with the steps that fit within any `samples`."""
+        if self.samples is None:
+            return self
+        budgets = [self.samples] if self.is_horizon else self.samples
+        run = self.batch_size, self.shuffle, budgets
+        training = checked_training(self.problem, Constant(0.0), self.t, None, *run)
+        steps = whole_steps(training.times, self.problem.dimension or 1)
+        if self.iterations is not None:
+            steps = np.minimum(steps, checks.integer("with samples, iterations", self.iterations))
+        return self._replace(iterations=int(steps[0]) if self.is_horizon else steps, samples=None)
 
     def question(self, rule: Rule, whole: bool = False) -> Question:
         """About the stopping times, or about the `whole` curve."""
-        times = self.t, self.iterations
+        times = self.t, self.in_steps().iterations
         if self.is_horizon and not whole:
             times = tuple(None if x is None else [x] for x in times)  # type: ignore[assignment]
         training = checked_training(self.problem, rule, *times, self.batch_size, self.shuffle)
@@ -109,3 +144,43 @@ class Trials(NamedTuple):
         stop, errors = self.stop_of(curve), curve.standard_error
         error = float(np.nan_to_num(errors[self.quantity][stop], nan=math.inf)) if errors else 0.0
         return Verdict(curve, self.value_of(curve), stop, error, said)
+
+
+class Family:
+    """A user's function from keywords to a rule. The `names` are those that `argument` varies."""
+
+    def __init__(self, function: Any, names: Collection[str], argument: str) -> None:
+        if isinstance(function, Rule) or not callable(function):
+            raise TypeError(
+                "family must be a rule's class, such as AdaGradNorm without parentheses, or a "
+                f"function from keywords to a rule, but got {reprlib.repr(function)}"
+            )
+        self._function, signature = function, inspect.signature(function)
+        takes = signature.parameters
+        # The batch size belongs to the run. A family may ask for it, and for the run's length.
+        needed = (name for name in takes if takes[name].default is signature.empty)
+        self._keywords = {name for name in names if name != "batch_size" or name in takes}
+        self._keywords |= {"batch_size", "iterations"}.intersection(needed)
+        for bind, advice in (
+            (signature.bind_partial, f"its keywords are {', '.join(takes)}"),
+            (signature.bind, "give that a range too, or fix it with functools.partial or a lambda"),
+        ):
+            try:
+                bind(**dict.fromkeys(self._keywords))
+            except TypeError as error:
+                raise TypeError(f"{argument} does not fit {self}: {error}; {advice}") from None
+
+    def __str__(self) -> str:
+        return brief(self._function)
+
+    def case(self, trials: Trials, settings: Mapping[str, Any]) -> tuple[Trials, Rule]:
+        """The run and the rule for these settings."""
+        trials = trials._replace(batch_size=settings.get("batch_size", trials.batch_size))
+        trials = trials.in_steps()
+        known = {"batch_size": trials.batch_size, **settings}
+        if "iterations" in self._keywords - known.keys():
+            if trials.iterations is None:
+                raise TypeError(f"{self} asks for iterations, so give iterations or samples, not t")
+            known["iterations"] = int(np.max(checks.plain(trials.iterations)))
+        rule = self._function(**{name: known[name] for name in self._keywords})
+        return trials, checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")

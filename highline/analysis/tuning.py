@@ -1,31 +1,28 @@
 """Finding the settings of a rule that give the least risk."""
 
 import functools
-import inspect
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
-from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, Ranges, Settings
-from highline.analysis.trials import FINAL_ROUND, FIRST_ROUND, Trials, Verdict
+from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, BoxWithWhole, Ranges, Settings
+from highline.analysis.trials import FINAL_ROUND, FIRST_ROUND, Family, Trials, Verdict
 from highline.base import checks
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
-from highline.base.frozen import brief
 from highline.base.progress import Progress
 from highline.methods.predict import RUNS, method_for
 from highline.methods.runs import TooSlow
 from highline.problem.problem import Problem
+from highline.results.batches import BatchSize
 from highline.results.curves import Prediction
 from highline.results.tuning import Tuning, spelled
 
-QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")
 # A risk that gets this many times higher than it started is on its way to infinity.
 BLOWN_UP = 100.0
 # Rounding the best settings to three digits may raise their value by this share.
@@ -46,7 +43,8 @@ def tune(
     *,
     bounds: Mapping[str, tuple[float, float]],
     iterations: ArrayLike | None = None,
-    batch_size: int = 1,
+    samples: ArrayLike | None = None,
+    batch_size: BatchSize = 1,
     shuffle: bool = False,
     quantity: str = "excess_risk",
     rtol: float = 1e-8,
@@ -64,12 +62,15 @@ def tune(
 
     Args:
         problem: A law, a finite problem, or a fit from `fit_logs`.
-        family: A rule's class, or any function from keywords to a rule.
+        family: A rule's class, or any function from keywords to a rule. If it needs the keyword
+            `iterations` or `batch_size`, it is given that of each trial.
         t: The time at which the run ends. Given a sequence, the run may stop at whichever of
             those times is best, so the stopping time is tuned too.
         bounds: The range (low, high) of each keyword, for up to six. A range above 0 is searched
-            on a logarithmic scale, and so is the low end of a range from 0.
+            on a logarithmic scale, and so is the low end of a range from 0. One may be for
+            `batch_size`.
         iterations: In place of `t`, a number of steps or a sequence of them.
+        samples: In place of `t`, a budget or a sequence of them. `iterations` then caps the steps.
         batch_size: As for `predict`.
         shuffle: As for `predict`.
         quantity: `"excess_risk"`, `"risk"`, `"squared_distance"` or `"test_risk"`.
@@ -84,18 +85,12 @@ def tune(
         ValidityWarning: The best settings lie on a bound, or next to some that could not be
             solved. Of the warnings of `predict`, only those for the best settings are shown.
     """
-    checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
-    ranges = _checked_bounds(bounds, family)
-    checks.choice("quantity", quantity, QUANTITIES)
-    trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method)
-    if quantity == "test_risk" and getattr(problem.spectrum, "test_features", None) is None:
-        raise ValueError(
-            "quantity='test_risk' needs test rows, as in "
-            "Problem.from_data(features, labels, test=(test_features, test_labels))"
-        )
-    still = trials.question(Constant(0.0))  # This checks the other arguments.
-    with Progress(Box.usual_trials(len(ranges)), "tune", progress) as bar, muted():
-        tuner = _Tuner(trials, family, ranges, bar)
+    trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method, samples)
+    ranges = checked_bounds(bounds)
+    builder, still = Family(family, ranges, "bounds"), trials.checked()
+    box = _box(ranges, trials)
+    with Progress(box.usual_trials(), "tune", progress) as bar, muted():
+        tuner = _Tuner(trials, builder, ranges, box, bar)
         may_run = method in ("auto", RUNS.name) and not RUNS.obstacle(still)
         best, verdict = tuner.best(may_run)
 
@@ -115,20 +110,34 @@ def tune(
     )
 
 
+def _box(ranges: Ranges, trials: Trials) -> Box:
+    if "batch_size" not in ranges:
+        return Box(list(ranges.values()))
+    budget = int(trials.samples or 0) if trials.is_horizon else 0
+
+    def filling(size: int) -> int:
+        """The largest batch that takes as many steps, since a smaller one leaves samples unused."""
+        return budget // (budget // size) if size <= budget else size
+
+    capped = [budget // int(trials.iterations)] if budget and trials.iterations else []
+    return BoxWithWhole(list(ranges.values()), list(ranges).index("batch_size"), filling, capped)
+
+
 class _Tuner:
     """Up to three searches: by the equations, by them away from any edge, and by real runs."""
 
     def __init__(
-        self, trials: Trials, family: Callable[..., Rule], ranges: Ranges, bar: Progress
+        self, trials: Trials, family: Family, ranges: Ranges, box: Box, bar: Progress
     ) -> None:
         self._trials, self._family, self._ranges, self._bar = trials, family, ranges, bar
-        self._box = Box(list(ranges.values()))
+        self._box = box
         self._failures: dict[Settings, Exception] = {}
         self._least_sturdy = math.inf
         self.values: dict[Settings, float] = {}
 
     def named(self, settings: Settings) -> dict[str, float]:
-        return dict(zip(self._ranges, settings, strict=True))
+        pairs = zip(self._ranges, settings, strict=True)
+        return {name: round(x) if name == "batch_size" else x for name, x in pairs}
 
     def best(self, may_run: bool) -> tuple[Settings, Verdict]:
         if self._trials.method == RUNS.name:
@@ -137,22 +146,21 @@ class _Tuner:
         if self.values[best] < math.inf and not self._is_sturdy(best):
             best = self._box.least(self._sturdy_value, rounds=not self._is_at_the_edge(best))
         if self.values[best] < math.inf and self._is_sturdy(best):
-            verdict = self._trials.verdict(self._rule(best))
+            verdict = Trials.verdict(*self._case(best))
             if not may_run or verdict.bears_out(self.values[best]):
                 return best, verdict
         elif not may_run or self._is_exact(best):
             self._refuse(best)
         return self._best_by_runs()
 
-    def _rule(self, settings: Settings) -> Rule:
-        rule = self._family(**self.named(settings))
-        return checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
+    def _case(self, settings: Settings) -> tuple[Trials, Rule]:
+        return self._family.case(self._trials, self.named(settings))
 
-    def _tried(self, settings: Settings, curve_of: Callable[[Rule], Prediction]) -> float:
+    def _tried(self, settings: Settings, curve_of: Callable[[Trials, Rule], Prediction]) -> float:
         if settings not in self.values:
             self._bar.advance(1)
             try:
-                self.values[settings] = self._trials.value_of(curve_of(self._rule(settings)))
+                self.values[settings] = self._trials.value_of(curve_of(*self._case(settings)))
             except TooSlow:
                 raise
             except (ArithmeticError, SolverError, ValueError) as error:
@@ -160,7 +168,7 @@ class _Tuner:
         return self.values[settings]
 
     def _solved(self, settings: Settings) -> float:
-        return self._tried(settings, self._trials.by_equations)
+        return self._tried(settings, Trials.by_equations)
 
     def _sturdy_value(self, settings: Settings) -> float:
         """Only a trial that would take the lead is worth the test."""
@@ -186,7 +194,7 @@ class _Tuner:
     def _blows_up(self, settings: Settings) -> bool:
         """Whether the risk does so on its way, even if it comes down again before the stop."""
         try:
-            curve = self._trials.by_equations(self._rule(settings), whole=True)
+            curve = Trials.by_equations(*self._case(settings), whole=True)
         except (ArithmeticError, SolverError, ValueError):
             return False  # A nudge may leave the range that the family takes.
         peak = curve.risk[curve.t <= curve.t[self._trials.stop_of(curve)]].max()
@@ -194,12 +202,14 @@ class _Tuner:
 
     @functools.cached_property
     def _start(self) -> Prediction:
-        at_once = self._trials._replace(t=[0], iterations=None, method="auto")
+        at_once = self._trials._replace(
+            t=[0], iterations=None, samples=None, batch_size=1, method="auto"
+        )
         return at_once.by_equations(Constant(0.0))
 
     def _is_exact(self, settings: Settings) -> bool:
         try:
-            question = self._trials.question(self._rule(settings))
+            question = Trials.question(*self._case(settings))
         except (ArithmeticError, ValueError):
             return True  # Runs would be refused too.
         return method_for(question).is_exact(question)
@@ -210,7 +220,7 @@ class _Tuner:
             best = self._box.least(self._run, rounds=True)
         except TooSlow as error:
             raise ValueError(
-                f"the equations cannot tune {brief(self._family)} on this problem, and {error}; "
+                f"the equations cannot tune {self._family} on this problem, and {error}; "
                 "ask for fewer steps, or wait for them with method='runs'"
             ) from None
         finalists: dict[Settings, float] = {}
@@ -222,13 +232,13 @@ class _Tuner:
             if self.values[settings] >= (1 - 2 * ROUNDING_LOSS) * least:
                 break
             if not any(np.allclose(settings, x, FINALISTS_APART, 0) for x in finalists):
-                rule = self._rule(settings)
-                mean = self._trials.by_runs(rule, FINAL_ROUND, MOST_FINALISTS, FINAL_RUNS)
+                trials, rule = self._case(settings)
+                mean = trials.by_runs(rule, FINAL_ROUND, MOST_FINALISTS, FINAL_RUNS)
                 finalists[settings] = self._trials.judged(mean).cautious_value
         best = min(finalists, key=finalists.__getitem__, default=best)
         if not finalists or not finalists[best] < math.inf:
             self._refuse(best)
-        verdict = self._trials.verdict(self._rule(best))
+        verdict = Trials.verdict(*self._case(best))
         if verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]:
             self._refuse(best)
         return best, verdict
@@ -237,9 +247,9 @@ class _Tuner:
         return self.values[settings] < math.inf
 
     def _run(self, settings: Settings) -> float:
-        count = Box.usual_trials(len(settings))
+        count = self._box.usual_trials()
         return self._tried(
-            settings, lambda rule: self._trials.by_runs(rule, FIRST_ROUND, count, TRIAL_RUNS)
+            settings, lambda trials, rule: trials.by_runs(rule, FIRST_ROUND, count, TRIAL_RUNS)
         )
 
     def _refuse(self, best: Settings) -> None:
@@ -249,7 +259,7 @@ class _Tuner:
             raise ValueError(f"the {quantity} is infinite from the start; tune the excess_risk")
         failure = next(iter(self._failures.values()), None)
         raise ValueError(
-            f"{brief(self._family)} diverges everywhere within the bounds {self._ranges}, so "
+            f"{self._family} diverges everywhere within the bounds {self._ranges}, so "
             f"extend them to smaller rates. All {len(self.values)} trials diverged"
             + (f", or failed as in: {failure}" if failure else "")
         )
@@ -262,7 +272,7 @@ class _Tuner:
             )
             return
         for (name, (low, high)), value in zip(self._ranges.items(), best, strict=True):
-            if value in (low, high):
+            if value in (low, high) and (name, value) != ("batch_size", 1):
                 yield (
                     f"the best {name}, {value:.6g}, is its {'lower' if value == low else 'upper'} "
                     "bound, so a better one may lie beyond it"
@@ -276,12 +286,7 @@ class _Tuner:
                 return
 
 
-def _checked_bounds(bounds: object, family: Any) -> Ranges:
-    if isinstance(family, Rule) or not callable(family):
-        raise TypeError(
-            "family must be a rule's class, such as AdaGradNorm without parentheses, or a function "
-            f"from keywords to a rule, but got {reprlib.repr(family)}"
-        )
+def checked_bounds(bounds: object) -> Ranges:
     if not isinstance(bounds, Mapping) or not all(isinstance(name, str) for name in bounds):
         raise TypeError(
             "bounds must map keywords to their ranges, such as {'eta': (0.01, 100)}, but got "
@@ -301,15 +306,6 @@ def _checked_bounds(bounds: object, family: Any) -> Ranges:
                 f"{reprlib.repr(pair)}"
             )
         ranges[name] = ends[0], ends[1]
-
-    signature = inspect.signature(family)
-    keywords = ", ".join(signature.parameters)
-    for bind, advice in (
-        (signature.bind_partial, f"its keywords are {keywords}"),
-        (signature.bind, "give that a range too, or fix it with functools.partial or a lambda"),
-    ):
-        try:
-            bind(**ranges)
-        except TypeError as error:
-            raise TypeError(f"bounds does not fit {brief(family)}: {error}; {advice}") from None
+    if "batch_size" in ranges:
+        checks.integers("bounds['batch_size']", ranges["batch_size"])
     return ranges

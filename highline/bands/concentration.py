@@ -51,7 +51,7 @@ def concentration(
     problems = [problem.at_dimension(size) for size in sizes]
     seeds = np.random.SeedSequence(seed).generate_state(len(sizes), np.uint64).tolist()
 
-    found = {}
+    found, batch_size = {}, checks.integer("batch_size", batch_size)
     shared: dict[str, Any] = {"batch_size": batch_size, "progress": progress}
     # The largest first, so that work which cannot finish is refused before any is done.
     for k in np.argsort(-sizes):

@@ -57,7 +57,7 @@ def theory_of(simulation: Simulation) -> Theory:
         with contextlib.suppress(ValueError):
             rule = rule._at_dimension(d) if isinstance(rule, Rule) else Constant(1.0)
         failure = "the simulation was loaded from a file, which keeps only the names of your code"
-        theory = Theory(failure, _model_error(rule, batch_size), None, np.zeros(len(t)))
+        theory = Theory(failure, _model_error(rule), None, np.zeros(len(t)))
         if not rule._schedules():
             return theory
         lag = np.where(_changes_sharply(simulation, declared_breaks(rule)), np.nan, 0.0)
@@ -65,7 +65,7 @@ def theory_of(simulation: Simulation) -> Theory:
 
     training = checked_training(problem, rule, t, None, batch_size, simulation.shuffle)
     schedule = training.timetable.over(last_steps(t, d)) if training.timetable else None
-    model_error = _model_error(training.rule, batch_size)
+    model_error = _model_error(training.rule)
     theory = Theory(None, model_error, schedule, schedule_lag(training), training)
     if obstacle := next(obstacles(training), None):
         return theory._replace(failure=f"there are no error bands for {obstacle}")
@@ -99,8 +99,8 @@ def _lacks_code(value: object) -> bool:
     return isinstance(value, UserCode) or any(map(_lacks_code, parts))
 
 
-def _model_error(rule: Rule, batch_size: int) -> float:
-    return float(sum(update._model_error for update in rule._updates(batch_size)))
+def _model_error(rule: Rule) -> float:
+    return float(sum(update._model_error for update in rule._updates(1)))
 
 
 def readings_of(prediction: Prediction, theory: Theory) -> tuple[str, ...]:

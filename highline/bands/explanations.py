@@ -11,6 +11,7 @@ from highline.algorithms.rules.dog import DoG
 from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
 from highline.bands.fluctuations import intrinsic_dimension
 from highline.base.arrays import Array
+from highline.base.frozen import brief
 from highline.models.least_squares import is_least_squares
 from highline.models.phase_retrieval import PhaseRetrieval
 from highline.problem.data import Data
@@ -54,8 +55,10 @@ def _other_settings(prediction: Prediction, simulation: Simulation) -> str | Non
         return None
     if repr(prediction.rule) != repr(simulation.rule):
         return f"the prediction is for another rule, {prediction.rule!r}."
-    if prediction.batch_size != simulation.batch_size:
-        return f"the prediction is for another batch size, {prediction.batch_size}."
+    if not (
+        callable(sizes := prediction.batch_size) or np.array_equal(sizes, simulation.batch_size)
+    ):
+        return f"the prediction is for another batch size, {brief(sizes)}."
     if prediction.shuffle != simulation.shuffle:
         return f"the prediction is for another order of the rows, shuffle={prediction.shuffle}."
     if prediction.problem.dimension is None:
@@ -87,8 +90,10 @@ def first_share(simulation: Simulation) -> float:
         return 0.0
     # G = 2mR/B on least squares, which is near enough on other losses.
     risk = float(np.median(simulation.risk[:, np.argmin(simulation.t)]))
-    gradient = 2 * simulation.problem.spectrum._mean() * abs(risk) / simulation.batch_size
-    return gradient / (rule.b**2 * d)
+    gradient = (
+        2 * simulation.problem.spectrum._mean() * abs(risk) / np.ravel(simulation.batch_size)[0]
+    )
+    return float(gradient / (rule.b**2 * d))
 
 
 def _small_b(simulation: Simulation) -> str | None:
@@ -104,7 +109,7 @@ def _small_b(simulation: Simulation) -> str | None:
 
 def _edge(simulation: Simulation) -> str | None:
     rates = np.median(simulation.learning_rate, axis=0)
-    threshold = simulation.problem._stability_threshold(simulation.batch_size)
+    threshold = simulation.problem._stability_threshold(int(np.max(simulation.batch_size)))
     nearness = rates[np.isfinite(rates)].max(initial=0.0) / threshold
     if not (is_least_squares(simulation.problem.loss) and nearness > NEAR_THE_EDGE):
         return None

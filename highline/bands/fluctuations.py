@@ -23,10 +23,11 @@ from highline.models.logistic import Logistic
 from highline.problem.data import Data
 from highline.problem.finite import FixedInstance
 from highline.problem.problem import Problem
+from highline.results.batches import BatchSize
 from highline.results.curves import Prediction
 from highline.results.fluctuations import QUANTILE_LEVELS, Fluctuations
 from highline.results.times import last_steps
-from highline.training import Training, checked_training
+from highline.training import Training, at_dimension, checked_training
 
 METHODS = ("auto", "eigen", "runs")
 # With this many runs, the share that a 90% band holds is known to 2%, and to 0.5%.
@@ -53,7 +54,8 @@ def fluctuations(
     *,
     iterations: ArrayLike | None = None,
     d: int | None = None,
-    batch_size: int = 1,
+    samples: ArrayLike | None = None,
+    batch_size: BatchSize = 1,
     shuffle: bool = False,
     method: str = "auto",
 ) -> Fluctuations:
@@ -69,7 +71,8 @@ def fluctuations(
         t: A horizon, which gets a grid from 0 to it, or a sequence of times.
         iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
         d: The dimension, for a law. The result is for `problem.at_dimension(d)`.
-        batch_size: How many samples each step averages.
+        samples: As for `predict`.
+        batch_size: As for `predict`.
         shuffle: As for `predict`.
         method: `"eigen"` forces the theory, and `"runs"` forces real runs.
 
@@ -79,11 +82,8 @@ def fluctuations(
     Warns:
         ValidityWarning: The theory was asked for by name, and one of its conditions fails.
     """
-    checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
-    if d is None and problem.dimension is None:
-        raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
-    problem = problem if d is None else problem.at_dimension(d)
-    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    problem, batch_size = at_dimension(problem, d, batch_size)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     question = question_of(training, rule, method=checks.choice("method", method, METHODS))
     obstacle = next(obstacles(training), None)
     failure = obstacle and f"the theory has no error bands for {obstacle}"
@@ -159,6 +159,8 @@ def obstacles(training: Training) -> Iterator[str]:
         yield f"the loss {problem.loss!r}"
     if getattr(problem, "noise_dof", None) is not None:
         yield "Student-t noise (noise_dof)"
+    if training.varying:
+        yield training.varying
     if training.updates:
         yield f"{rule!r}, whose step is not that of plain SGD"
     if averaging_caution(rule):

@@ -153,12 +153,16 @@ def brief(value: object) -> str:
         if value.size <= 6:
             return repr(value.tolist())
         return f"<{' × '.join(map(str, value.shape))} values>"
+    if type(value) is tuple and len(value) > 1:
+        return f"({', '.join(map(brief, value))})"
     return str(getattr(value, "__name__", None) or repr(value))
 
 
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if type(a) is type(b) is tuple:
+        return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):

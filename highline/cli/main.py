@@ -10,7 +10,18 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from highline.base.errors import SolverError
-from highline.cli import compare, explore, fit, forecast, frontier, phase, predict, simulate, tune
+from highline.cli import (
+    compare,
+    explore,
+    fit,
+    forecast,
+    frontier,
+    phase,
+    predict,
+    simulate,
+    sweep,
+    tune,
+)
 from highline.cli.output import check_paths, say
 from highline.version import __version__
 
@@ -23,6 +34,7 @@ COMMANDS = {
     "fit": fit,
     "forecast": forecast,
     "tune": tune,
+    "sweep": sweep,
     "frontier": frontier,
     "explore": explore,
 }

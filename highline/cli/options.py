@@ -1,6 +1,7 @@
 """The flags that several commands share. Each `add_…` has a function that reads its flags back."""
 
 import argparse
+import bisect
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ def add_rules(parser: argparse.ArgumentParser, default: str = "adagrad-norm") ->
         metavar="NAME:KEY=VALUE,...",
         help=f"{', '.join(specs.RULES)}, or your own as FILE.py:NAME; may be repeated (default: "
         f"{default}). Join to it, with +, a schedule or any of {', '.join(specs.WRAPPERS)}, as "
-        "in constant:gamma=1+momentum:friction=0.5",
+        "in constant:gamma=1+momentum:friction=0.5, or your own update as FILE.py:NAME",
     )
     parser.add_argument(
         "--schedule",
@@ -34,7 +35,35 @@ def add_rules(parser: argparse.ArgumentParser, default: str = "adagrad-norm") ->
         "warm-up:until=T, power:exponent=A, or your own function as FILE.py:NAME; may be repeated. "
         "T is in steps for a rule in PyTorch's units",
     )
-    parser.add_argument("--batch-size", type=int, default=1, metavar="B", help="(default: 1)")
+    parser.add_argument(
+        "--batch-size",
+        type=_batch_size,
+        default=1,
+        metavar="B",
+        help="a number; 32,128@3000 for one that changes at step 3000, or on a law at that t; or "
+        "your own function or array as FILE.py:NAME (default: 1)",
+    )
+
+
+def _batch_size(text: str) -> Any:
+    if ".py:" in text:
+        return specs.build("--batch-size", text, {})
+    try:
+        if ".." in text:
+            low, high = map(int, text.split(".."))
+            return slice(low, high)
+        first, *later = text.split(",")
+        changes = sorted((float(at), int(size)) for size, at in (x.split("@") for x in later))
+        starts, sizes = zip((0.0, int(first)), *changes, strict=True)
+    except ValueError:
+        advice = f"give a whole number, or a ramp such as 32,128@3000, but got {text!r}"
+        raise argparse.ArgumentTypeError(advice) from None
+
+    def ramp(when: float) -> Any:
+        return sizes[bisect.bisect(starts, when) - 1]
+
+    ramp.__name__ = text
+    return ramp if later else sizes[0]
 
 
 def rules_from(arguments: argparse.Namespace) -> dict[str, Rule]:
@@ -53,15 +82,18 @@ def rule_of(text: str, *schedules: str) -> Any:
     parts: list[str] = []
     joined = {**specs.WRAPPERS, **specs.SCHEDULES}
     for piece in text.split("+"):
-        if parts and not specs.built_in(piece, joined):
+        is_whole = parts and (
+            ".py:" in parts[-1] or specs.built_in(parts[-1], {**specs.RULES, **joined})
+        )
+        if parts and not (specs.built_in(piece, joined) or (is_whole and ".py:" in piece)):
             parts[-1] += f"+{piece}"
         else:
             parts.append(piece)
-    if specs.built_in(parts[0], specs.WRAPPERS):
+    if specs.built_in(parts[0], specs.WRAPPERS) and not specs.built_in(parts[0], specs.RULES):
         raise ValueError(f"--rule {text} needs a rule to wrap, as in constant:gamma=1+{text}")
     in_our_units = specs.RULES_WITH_GAMMA if "gamma" in parts[0] else {}
     rule = specs.build("--rule", parts[0], {**specs.RULES, **in_our_units})
-    wrappers = [part for part in parts[1:] if specs.built_in(part, specs.WRAPPERS)]
+    wrappers = [part for part in parts[1:] if not specs.built_in(part, specs.SCHEDULES)]
     for part in [*(part for part in parts[1:] if part not in wrappers), *schedules]:
         rule = _scheduled(rule, part)
     for part in wrappers:
@@ -70,11 +102,11 @@ def rule_of(text: str, *schedules: str) -> Any:
 
 
 def _scheduled(rule: Rule, text: str) -> Rule:
-    function = checks.function("--schedule", specs.build("--schedule", text, specs.SCHEDULES))
+    function = specs.build("--schedule", text, specs.SCHEDULES)
     if getattr(function, "__name__", "") == "<lambda>":
         function.__name__ = text
     if not isinstance(rule, Optimiser):
-        return Scaled(rule, function)
+        return Scaled(rule, checks.function("--schedule", function))
     if rule.schedule is not None:
         raise ValueError(
             f"{rule!r} takes one schedule, so leave out {text}; ours take warmup=STEPS"
@@ -83,6 +115,7 @@ def _scheduled(rule: Rule, text: str) -> Rule:
 
 
 def add_times(parser: argparse.ArgumentParser, horizon: float) -> None:
+    parser.set_defaults(default_horizon=horizon)
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--t-max",
@@ -100,6 +133,13 @@ def add_times(parser: argparse.ArgumentParser, horizon: float) -> None:
         help="a number of steps instead, or several at which to report",
     )
     parser.add_argument(
+        "--samples",
+        type=float,
+        nargs="+",
+        metavar="N",
+        help="a budget of samples instead, or several. In a search, --iterations caps the steps",
+    )
+    parser.add_argument(
         "--shuffle",
         action="store_true",
         help="with --data, visit every row once an epoch (default: draw rows with replacement)",
@@ -108,14 +148,19 @@ def add_times(parser: argparse.ArgumentParser, horizon: float) -> None:
 
 def training_from(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords that say how long to train, and in what batches."""
-    length = {"t": arguments.t or arguments.t_max}
-    if counts := arguments.iterations:
-        length = {"iterations": counts if len(counts) > 1 else counts[0]}
+    counts = {"iterations": arguments.iterations, "samples": arguments.samples}
+    length = {name: x if len(x) > 1 else x[0] for name, x in counts.items() if x}
+    if not length or arguments.t or arguments.t_max is not arguments.default_horizon:
+        length["t"] = arguments.t or arguments.t_max
     return length | {"batch_size": arguments.batch_size, "shuffle": arguments.shuffle}
 
 
-def add_solver(parser: argparse.ArgumentParser, methods: Sequence[str] = METHOD_NAMES) -> None:
-    parser.add_argument("--rtol", type=float, default=1e-8, help="relative error (default: 1e-8)")
+def add_solver(
+    parser: argparse.ArgumentParser, methods: Sequence[str] = METHOD_NAMES, rtol: str = "1e-8"
+) -> None:
+    parser.add_argument(
+        "--rtol", type=float, default=rtol, help=f"relative error (default: {rtol})"
+    )
     remark = ", which takes real runs where no equations hold" if "runs" in methods else ""
     parser.add_argument(
         "--method", choices=methods, default="auto", help=f"(default: auto{remark})"

@@ -128,7 +128,9 @@ def _problem(arguments: argparse.Namespace, rules: Iterable[Rule]) -> Source:
     if arguments.x_star is None:
         _refuse(arguments, ["random_features"], "without --spectrum FILE and --x-star FILE")
     if arguments.data is not None:
-        _refuse(arguments, ["spectrum", "loss", *_NOISE, "x_star", *_SIGNAL], "with --data")
+        _refuse(arguments, ["spectrum", *_NOISE, "x_star", *_SIGNAL], "with --data")
+        if arguments.loss is not None:
+            settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
         if arguments.label is None:
             raise ValueError("--data needs --label, to say which column holds the labels")
         return _from_files(arguments, rules, settings)
@@ -187,7 +189,7 @@ def _from_files(
             x0 = read_weights(arguments.x0, (labels.shape[1], features.shape[1]), **flags)
         with _about(arguments.data + (f" and {arguments.test}" if test else "")):
             return Problem.from_data(
-                features, labels, x0, test=(test[0], test[1]) if test else None
+                features, labels, x0, test=(test[0], test[1]) if test else None, **settings
             )
 
     covariance = read_spectrum(arguments.spectrum, drop=drop, **flags)

@@ -87,7 +87,7 @@ LOSSES = _public(hl, hl.Loss)
 RULES_WITH_GAMMA = _public(hl, hl.Rule, leave_out=(Wrapper, hl.Schedule))
 # A name in both, such as adam, means PyTorch's optimiser unless the rate is given as gamma.
 RULES: Table = {**RULES_WITH_GAMMA, **_public(hl.optim, hl.Rule)}
-WRAPPERS = _public(hl, Wrapper, leave_out=hl.Scaled)
+WRAPPERS = _public(hl, Wrapper, leave_out=(hl.Scaled, hl.Update))
 SCHEDULES: Table = {**_public(hl, Shape), "warm-up": _warm_up, "power": _power}
 
 

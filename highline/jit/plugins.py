@@ -61,6 +61,17 @@ def read(_context: Any, kind: Any, pointer: Any) -> Any:
     return kind.instance_type(kind, pointer), generate
 
 
+@extending.intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def on_stack(_context: Any, count: Any) -> Any:
+    """In compiled code, a pointer to room for a constant number of floats, and at least one."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.DoubleType(), max(count.literal_value, 1))
+        return builder.bitcast(room, cgutils.voidptr_t)
+
+    return numba.types.voidptr(count), generate
+
+
 def floats_of(cls: Any) -> Any:
     """The numba type of the named tuple `cls`, where every field is a float."""
     return numba.types.NamedUniTuple(numba.float64, len(cls._fields), cls)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from highline.algorithms.rules.compiled import compiled_with_reads
+from highline.algorithms.updates.base import without_equations
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.base.progress import Progress
@@ -36,9 +37,11 @@ class Equations(Method):
         raise NotImplementedError
 
     def obstacle(self, question: Question) -> str | None:
-        for update in question.training.updates:
-            if not update._has_equations():
-                return f"no equations are known for {type(update).__name__}"
+        training = question.training
+        if name := without_equations(training.updates):
+            return f"no equations are known for {name}"
+        if training.varying and not training.is_plain:
+            return f"no equations are known for it with {training.varying}"
         return None
 
     def request(self, question: Question) -> Request:
@@ -106,7 +109,7 @@ class Equations(Method):
             statistics=dict(zip(question.statistics, table[STATISTICS:], strict=False)),
             problem=training.problem,
             rule=question.rule,
-            batch_size=training.batch_size,
+            batch_size=training.batches,
             shuffle=training.shuffle,
             test_risk=table[-1] if len(table) > has_test else None,
             _counts_steps=training.counts_steps,

@@ -16,6 +16,7 @@ import numpy as np
 from highline.algorithms.rules.averaging import averaging_caution
 from highline.algorithms.rules.base import Quantities, Rule
 from highline.algorithms.updates.base import Course, Setting, factor_among
+from highline.algorithms.updates.own import OwnUpdate
 from highline.base.arrays import Floats, Integers
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Doubt, Question
 from highline.problem.random_features import RandomFeatures
@@ -142,6 +143,10 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
     training = path.request.training
     if not training.problem.dimension:
         return
+    # The estimates below take one batch size, and a direction of about the gradient's length.
+    if training.varying or any(isinstance(update, OwnUpdate) for update in training.updates):
+        reason = training.varying or "an update of your own"
+        yield Gap(f"their gap to real runs is not known for {reason}", 2 * PROMISED_GAP)
     setting, loss = setting_of(training, with_spread=True), training.problem.loss
     reads = path.request.reads - KNOWN_IN_ADVANCE
     scatter, rate_variance = _scatter(path, setting), np.zeros(len(path.times))

@@ -19,6 +19,7 @@ from highline.methods.runs import Runs, Tally, TooSlow, confirms, refutes
 from highline.methods.steps import Discrete, Exact
 from highline.problem.data import Data
 from highline.problem.problem import Problem
+from highline.results.batches import BatchSize
 from highline.results.curves import Prediction
 from highline.results.times import BYTES_PER_TIME, checked_statistics
 from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
@@ -42,7 +43,8 @@ def predict(
     t: ArrayLike | None = None,
     *,
     iterations: ArrayLike | None = None,
-    batch_size: int = 1,
+    samples: ArrayLike | None = None,
+    batch_size: BatchSize = 1,
     shuffle: bool = False,
     rtol: float = 1e-8,
     method: str = "auto",
@@ -59,7 +61,10 @@ def predict(
         rule: The learning-rate rule, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. t = steps / d.
         iterations: In place of `t`, a number of steps or a sequence of them, for a finite problem.
-        batch_size: How many samples each step averages.
+        samples: In place of `iterations`, a budget or a sequence of them. A run takes the steps
+            that fit within it.
+        batch_size: How many samples each step averages: a number, one for each step, or a function
+            of the step. On a law, it is a function of t.
         shuffle: On a data set, whether each epoch visits every row once, in a fresh order, and
             keeps a short last batch. By default, rows are drawn with replacement.
         rtol: A bound on the relative error in solving the equations. For losses other than least
@@ -81,7 +86,7 @@ def predict(
         ValidityWarning: A few runs carry their mean, so that it does not settle. Or else a
             condition fails of a method that was asked for by name.
     """
-    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     return answered(question_of(training, rule, rtol, method, statistics, progress))
 
 

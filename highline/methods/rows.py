@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from highline.algorithms.updates.own import OwnUpdate
 from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import KNOWN_IN_ADVANCE, WARNED_GAP, Gap, Path
@@ -22,6 +23,8 @@ class Rows(Equations):
         training = question.training
         if not isinstance(training.problem.spectrum, Data):
             return "it needs a data set"
+        if training.varying:
+            return f"no equations are known for {training.varying} on real rows"
         if not training.is_plain:
             return (
                 "no equations are known for it on real rows, since its step depends on each "
@@ -57,6 +60,8 @@ class Rows(Equations):
             f"residuals of the rows still to come by {gain:.0%}; lower the learning rate",
             gain * sensitivity * (5 if memory * batch > len(data.features) else 1),
         )
+        if any(isinstance(update, OwnUpdate) for update in training.updates):
+            yield Gap("their gaps were measured for the built-in updates", 2 * PROMISED_GAP)
         if path.request.reads - KNOWN_IN_ADVANCE:
             yield Gap("its rate follows the lengths of single rows", 2 * PROMISED_GAP)
         if "test_risk" in path.question.promised:

@@ -10,6 +10,7 @@ from highline.base.parallel import core_count
 from highline.base.progress import Progress
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Answer, Method, Question
 from highline.problem.data import Data
+from highline.results.batches import Batches
 from highline.results.curves import Prediction, Simulation
 from highline.results.times import steps_at
 from highline.simulator.costs import cost_of
@@ -130,7 +131,8 @@ class Tally:
                 needed = np.fmax(needed, (self._deviations[name] / sizes / SETTLED_ERROR) ** 2)
         if isinstance(data := training.problem.spectrum, Data):
             # One row may carry the mean of the first steps, so the runs must have met every row.
-            drawn = steps_at(self._times, data.dimension) * float(training.batch_size)
+            batches = Batches(training.batches, training.problem, training.shuffle)
+            drawn = batches.used(steps_at(self._times, data.dimension))
             meetings = np.divide(5 * len(data.features), drawn, where=drawn > 0, out=0 * drawn)
             needed = np.maximum(needed, np.minimum(meetings, 1024))
         is_asked = np.bincount(self._asked, minlength=len(needed)) > 0
@@ -175,7 +177,7 @@ class Tally:
             statistics={name: means[f"statistic:{name}"] for name in question.statistics},
             problem=training.problem,
             rule=question.rule,
-            batch_size=training.batch_size,
+            batch_size=training.batches,
             shuffle=training.shuffle,
             _counts_steps=training.counts_steps,
             method=Runs.name,

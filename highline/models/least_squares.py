@@ -24,5 +24,13 @@ class LeastSquares(Loss):
         return 3.0
 
 
+class MeanSquaredError(LeastSquares):
+    """`torch.nn.MSELoss()`, for `Problem.from_data`: the mean square over the rows and the outputs.
+
+    With C outputs, that is `LeastSquares` on the rows and the labels times √(2/C), which is how it
+    is run. So losses, rates and weight decay are PyTorch's, and K is the Hessian 2AᵀA/(nC).
+    """
+
+
 def is_least_squares(loss: object) -> bool:
-    return type(loss) is LeastSquares
+    return type(loss) is LeastSquares or type(loss) is MeanSquaredError

@@ -52,6 +52,7 @@ class Data(Finite):
     precision: float = EPSILON  # of the type that the features came in
     test_features: Floats | None = None
     test_labels: Floats | None = None
+    scale: float | None = None  # that the rows and the labels were given, for `MeanSquaredError`
 
     def __repr__(self) -> str:
         sizes = f"n = {len(self.features)}, d = {self.dimension}"
@@ -59,7 +60,9 @@ class Data(Finite):
             sizes += f", {len(self.labels)} outputs"
         if self.test_features is not None:
             sizes += f", {len(self.test_features)} test rows"
-        if classes := numbered_classes(self.labels):
+        if classes := numbered_classes(
+            (self.labels / self.scale).round(9) if self.scale else self.labels
+        ):
             sizes += f", labels {classes[0]} to {classes[-1]} fitted as numbers and not as classes"
         return f"<data with {sizes}>"
 
@@ -104,7 +107,9 @@ def numbered_classes(labels: Floats) -> range | None:
     return classes if np.array_equal(np.unique(labels), classes) else None
 
 
-def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test: Any) -> Data:
+def from_data(
+    features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test: Any, as_mean: bool = False
+) -> Data:
     shape: tuple[int, ...] = getattr(features, "shape", ())
     if len(shape) == 2:
         work, side = f"a data set with n = {shape[0]} and d = {shape[1]}", min(shape)
@@ -114,6 +119,10 @@ def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test
     n, d = rows.shape
     start = np.zeros((*y.shape[:-1], d)) if x0 is None else _start(x0, y.size // n, d)
     test_rows, test_y = (None, None) if test is None else _test(test, features, labels, rows, y)
+    if scale := math.sqrt(2 * n / y.size) if as_mean else None:
+        for array in rows, y, test_rows, test_y:
+            if array is not None:
+                array *= scale
 
     # Training can reach directions as weak as the rounding of half precision, so those are real.
     precision = min(checks.precision_of(features), SINGLE_PRECISION)
@@ -127,6 +136,7 @@ def from_data(features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test
         precision=precision,
         test_features=test_rows,
         test_labels=test_y,
+        scale=scale,
     )
     data._set(_fit=solved)
     return data

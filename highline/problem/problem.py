@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from highline.base import checks, limits
 from highline.base.frozen import Frozen
 from highline.models.base import Loss
-from highline.models.least_squares import LeastSquares, is_least_squares
+from highline.models.least_squares import LeastSquares, MeanSquaredError, is_least_squares
 from highline.problem import data, finite
 from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, FixedInstance, Instance
@@ -67,6 +67,12 @@ class Problem(Frozen):
         checks.instance("spectrum", self.spectrum, Spectrum, "PowerLaw(0.2)")
         checks.instance("loss", self.loss, Loss, "LeastSquares()")
         super().__post_init__()
+        is_scaled = isinstance(self.spectrum, data.Data) and self.spectrum.scale is not None
+        if isinstance(self.loss, MeanSquaredError) != is_scaled:
+            raise ValueError(
+                "MeanSquaredError is chosen only in Problem.from_data; elsewhere, use "
+                "LeastSquares, which is half of it"
+            )
         if self.noise_dof is not None and not is_least_squares(self.loss):
             raise ValueError(
                 f"noise_dof needs least squares, since the risk of {self.loss!r} is averaged "
@@ -82,7 +88,7 @@ class Problem(Frozen):
 
     def _check_instance(self, instance: Instance) -> None:
         fixed = set(_SIGNAL_FIELDS)
-        if isinstance(instance, data.Data | RandomFeatures):
+        if isinstance(instance, data.Data | RandomFeatures) and not is_least_squares(self.loss):
             fixed.add("loss")
         if isinstance(instance, data.Data):
             fixed.add("noise_dof")
@@ -126,6 +132,7 @@ class Problem(Frozen):
         labels: ArrayLike,
         x0: ArrayLike | None = None,
         *,
+        loss: Loss = LeastSquares(),  # noqa: B008 (immutable)
         test: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> "Problem":
         """Multi-pass least squares on a data set: the mean of ½‖Wa − y‖² over its rows.
@@ -140,10 +147,13 @@ class Problem(Frozen):
                 Numbered classes are fitted as numbers, and the printed problem says so.
             x0: X₀, which is 0 by default. For C outputs it is C × d, like the weight of a
                 `torch.nn.Linear`. Unless C = d, its transpose is understood too.
+            loss: `LeastSquares()`, or `MeanSquaredError()` for the units of `torch.nn.MSELoss()`.
             test: Held-out features and labels. Results then have a `.test_risk`.
         """
-        rows = data.from_data(features, labels, x0, test)
-        return cls(rows, noise_std=rows.residual_std)
+        if not is_least_squares(checks.instance("loss", loss, Loss, "MeanSquaredError()")):
+            raise ValueError(f"a data set needs LeastSquares or MeanSquaredError, not {loss!r}")
+        rows = data.from_data(features, labels, x0, test, isinstance(loss, MeanSquaredError))
+        return cls(rows, loss, noise_std=rows.residual_std)
 
     @classmethod
     def random_features(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
+from highline.algorithms.updates.optim import optimiser_in
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.numerics.lambert import lambert_gap
@@ -140,7 +141,11 @@ class Asymptotics(Result):
         title = f"Asymptotics of {self.rule!r} on {self.problem!r}"
         lines = [title, f"Phase: {self.phase}.", *self._sentences()]
         if self.stability_threshold is not None:
-            lines.append(f"A constant rate is stable below γ = {self.stability_threshold:.6g}.")
+            threshold = f"γ = {self.stability_threshold:.6g}"
+            if isinstance(self.rule, Rule) and (optimiser := optimiser_in(self.rule)):
+                lr = optimiser._lr_for(self.stability_threshold, self.problem.dimension or 1)
+                threshold = f"lr = {lr:.6g}, which is {threshold}"
+            lines.append(f"A constant rate is stable below {threshold}.")
         return "\n".join([*lines, self.note]).strip()
 
     def _table(self) -> dict[str, Array]:

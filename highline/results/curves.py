@@ -13,6 +13,7 @@ from highline.base.arrays import Array, Floats
 from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results import curve_plots, plotting, text
+from highline.results.batches import Batches, in_batches_of
 from highline.results.curve_plots import View
 from highline.results.times import whole_steps
 from highline.results.views import InTime
@@ -36,7 +37,7 @@ class Curves(InTime):
     statistics: dict[str, Floats]
     problem: Problem
     rule: Rule
-    batch_size: int = dataclasses.field(default=1, kw_only=True)
+    batch_size: Any = dataclasses.field(default=1, kw_only=True)
     _counts_steps: bool = dataclasses.field(default=False, kw_only=True)
     shuffle: bool = dataclasses.field(default=False, kw_only=True)
     test_risk: Floats | None = dataclasses.field(default=None, kw_only=True)
@@ -49,14 +50,23 @@ class Curves(InTime):
         steps = whole_steps(self.t, d)
         return steps.astype(np.int64) if steps.max() < 2**63 else steps
 
+    @property
+    def samples(self) -> Array | None:
+        """How many samples have been used up at each time, or `None` as for `iterations`."""
+        if (steps := self.iterations) is None:
+            return None
+        used = Batches(self.batch_size, self.problem, self.shuffle).used(steps)
+        return used.astype(np.int64) if used.max() < 2**63 else used
+
     def _clock(self) -> dict[str, Array]:
         """The columns that say when."""
         steps = self.iterations if self._counts_steps else None
-        return {"t": self.t} if steps is None else {"iterations": steps, "t": self.t}
+        samples = self.samples if isinstance(self.batch_size, np.ndarray) else None
+        clocks = {"iterations": steps, "samples": samples, "t": self.t}
+        return {name: values for name, values in clocks.items() if values is not None}
 
     def _title(self) -> str:
-        batches = f", in batches of {self.batch_size}" if self.batch_size > 1 else ""
-        order = ", shuffled" * self.shuffle
+        batches, order = in_batches_of(self.batch_size), ", shuffled" * self.shuffle
         return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}{order}"
 
     def _given(self) -> dict[str, Floats]:
@@ -108,7 +118,8 @@ class Prediction(Curves):
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The problem.
         rule: The rule.
-        batch_size: How many samples each step averages.
+        batch_size: How many samples each step averages. If that varies, it is an array with one
+            size for each step, or on a law the function of t.
         shuffle: Whether each epoch visits every row once.
         method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"` or `"runs"`, as in `predict`. It is
             `"given"` for `from_arrays`.
@@ -232,7 +243,7 @@ class Simulation(Curves):
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The finite problem that ran.
         rule: The rule.
-        batch_size: How many samples each step averages.
+        batch_size: As in `Prediction`.
         shuffle: Whether each epoch visits every row once.
         seed: The seed that repeats this result.
         diverged_at: For each run, the time from which its values are `inf`, or `inf` for never.

@@ -8,6 +8,7 @@ import numpy as np
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.results import curve_plots, plotting, text
+from highline.results.batches import in_batches_of
 from highline.results.curve_plots import View
 from highline.results.curves import Prediction
 from highline.results.views import InTime
@@ -69,7 +70,7 @@ class Fluctuations(InTime):
             columns[f"{name}_spread"] = self.spread[name]
             columns[f"{name}_shift"] = self.shift[name]
         about = f" of {curve.rule!r} on {curve.problem!r}" if curve.rule else ""
-        batches = f", in batches of {curve.batch_size}" * (curve.batch_size > 1)
+        batches = in_batches_of(curve.batch_size)
         how = "the quantiles of real runs" if self._quantiles else "theory, to first order in 1/d"
         return f"Fluctuations{about}{batches}\n{text.table(columns)}\nThe bands are from {how}."
 

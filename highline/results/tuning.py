@@ -7,12 +7,12 @@ import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
-from highline.algorithms.rules.schedules import Schedule
-from highline.algorithms.rules.spline import Spline
 from highline.algorithms.rules.timetable import Timetable
 from highline.base.arrays import Array, Floats
+from highline.base.frozen import brief
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
+from highline.results.batches import in_batches_of
 from highline.results.curves import Prediction
 from highline.results.times import whole_steps
 
@@ -148,18 +148,25 @@ class Tuning(Result):
         return "log" if self.bounds[name][0] > 0 else "linear"
 
 
-def spelled(settings: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.6g}" for name, value in settings.items())
+def shown(value: object, digits: int = 6) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return str(value) if isinstance(value, str | np.generic) else brief(value)
+
+
+def spelled(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {shown(value)}" for name, value in settings.items())
 
 
 class OptimalSchedule(Tuning):
-    """A `Tuning` whose `.rule` is the optimal `Schedule`. It has no bounds and no trials.
+    """A `Tuning` whose `.rule` is the optimal `Schedule`, in any `Momentum`. It has no trials.
 
     `plot` takes three Axes: for the excess risk, for the rate, and for the rate on linear axes.
-    A `.csv` holds the rate, at enough times to interpolate between.
+    A `.csv` holds the rate, at enough times to interpolate between. If the batch was chosen too,
+    it has a row for each step, and the sizes are in `.prediction.batch_size`.
 
     Attributes:
-        settings: `max_rate`, the cap that was applied.
+        settings: `max_rate`, the cap that was applied, and any `momentum`.
         rivals: The predictions for the best `"constant"`, `"cosine"` and `"WSD"` schedules under
             the same cap. Each has its peak rate tuned, and no warm-up. WSD cools down over the
             last fifth.
@@ -181,16 +188,21 @@ class OptimalSchedule(Tuning):
         batch, cap = self.prediction.batch_size, self.settings["max_rate"]
         title = (
             f"Optimal schedule to {self._when(self.t)} on {self.prediction.problem!r}"
-            + f", in batches of {batch}" * (batch > 1)
+            + in_batches_of(batch)
+            + f", with momentum {self.settings.get('momentum')}" * ("momentum" in self.settings)
             + f", with γ ≤ {cap:.6g}" * (cap < np.inf)
         )
         how = [self.prediction._how()] if self.prediction.runs else []
         return "\n".join([title, text.table(columns), *how])
 
     def _table(self) -> dict[str, Array]:
-        assert isinstance(self.rule, Schedule) and isinstance(self.rule.function, Spline)
-        t = np.union1d(self.rule.function.times, np.linspace(0, self.t, 101))
-        return {"t": t, "learning_rate": self.rule.function(t)}
+        spline, sizes = self.rule._schedules()[0].function, self.prediction.batch_size
+        if isinstance(sizes, np.ndarray):
+            steps = np.arange(len(sizes))
+            t = steps / (self.prediction.problem.dimension or 1)
+            return {"iterations": steps, "t": t, "learning_rate": spline(t), "batch_size": sizes}
+        t = np.union1d(spline.times, np.linspace(0, self.t, 101))
+        return {"t": t, "learning_rate": spline(t)}
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         looks = [(label or "optimal", self.prediction, style)]

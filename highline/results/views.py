@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from highline.base import checks
-from highline.base.arrays import Floats
-from highline.problem.data import Data
 from highline.results import plotting
 from highline.results.base import Result
+from highline.results.batches import Batches
 from highline.results.curve_plots import IN_T, Clock, View
 from highline.results.times import whole_steps
 
@@ -82,14 +81,7 @@ def _clock(x: str, run: Any, d: int | None) -> Clock:
         raise ValueError(
             f"x={x!r} needs a problem with a dimension, such as problem.at_dimension(1000)"
         )
-    size = run.batch_size if x == "samples" else 1
-    if x == "iterations" or not (run.shuffle and isinstance(data := run.problem.spectrum, Data)):
-        return Clock(x, lambda t: size * whole_steps(t, d))
-
-    def samples(t: Floats) -> Floats:
-        """The last batch of an epoch may be short."""
-        rows = len(data.features)
-        epochs, batches = np.divmod(whole_steps(t, d), -(-rows // size))
-        return np.asarray(epochs * rows + batches * size)
-
-    return Clock(x, samples)
+    if x == "iterations":
+        return Clock(x, lambda t: whole_steps(t, d))
+    batches = Batches(run.batch_size, run.problem, run.shuffle)
+    return Clock(x, lambda t: batches.used(whole_steps(t, d)))

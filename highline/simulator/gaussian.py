@@ -46,7 +46,7 @@ class Sample(NamedTuple):
     tails: Tails
 
     @inlined
-    def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
         spaces = self.laws.shape[1]
         size = len(self.roots) - spaces
         roots, z = self.roots[:size], self.stream.normals
@@ -79,12 +79,11 @@ class Batch(NamedTuple):
     stream: Stream
     spare: Stream
     tails: Tails
-    size: int
     table: Floats  # of the samples, as in `Samples`. It has no columns unless a rate reads them.
     plane: Floats  # the last batch's length, ratio and width
 
     @inlined
-    def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
         # The plane's axes are Y − X*, and the part of X* that is across it in the norm of K.
         error, across = run.query, run.direction
         length = math.sqrt(weighted_dot(run.values, error, error))
@@ -93,9 +92,9 @@ class Batch(NamedTuple):
             ratio, width = _split_star(run, length, loss.b22, across)
         self.plane[0], self.plane[1], self.plane[2] = length, ratio, width
         if loss.least_squares and not (self.tails.variance or self.table.shape[1]):
-            total, first = _least_squares_sums(self.stream, self.size, length, loss.noise_variance)
+            total, first = _least_squares_sums(self.stream, count, length, loss.noise_variance)
         else:
-            total, first, second = _sums(self, loss)
+            total, first, second = _sums(self, loss, count)
 
         spaces = self.laws.shape[1]
         size = len(self.roots) - spaces
@@ -108,7 +107,7 @@ class Batch(NamedTuple):
         if spaces:
             chi_squares(self.laws, z[size:], self.spare, run.direction[size:])
             squared_norm += _write_fresh(run.values[size:], run.direction[size:])
-        return Gradient(total / self.size, squared_norm, length)
+        return Gradient(total / count, squared_norm, length)
 
     @jit
     def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
@@ -122,12 +121,12 @@ class Batch(NamedTuple):
         rest = math.sqrt(
             max(weighted_dot(values, direction, direction) - first**2 - second**2, 0.0)
         )
-        for i in range(self.size):
+        for i in range(table.shape[1]):
             residual, move = table[RESIDUAL, i], rest * self.stream.normals[take(self.stream, 1)]
             move += first * residual / (length or math.inf)
             move += second * (table[TARGET, i] - ratio * residual) / (width or math.inf)
             table[MOVE, i] = h * move
-        size = float(self.size)
+        size = float(table.shape[1])
         return finish_moves(table, h * gradient.squared_norm, size * gradient.slope, size)
 
 
@@ -138,15 +137,13 @@ def gaussian_sources(
     stream, spare = empty_stream(len(layout.values) + 3 * len(layout.degrees) + 4), empty_stream(3)
     shared = isolated(np.sqrt(layout.values)), chi_square_laws(layout.degrees), stream, spare, tails
     is_single = batch_size == 1 and not table.size
-    sampler = (
-        Sample(*shared) if is_single else Batch(*shared, batch_size, table, isolated(np.zeros(3)))
-    )
+    sampler = Sample(*shared) if is_single else Batch(*shared, table, isolated(np.zeros(3)))
 
     def source(seeds: Seeds) -> Source:
         restart(stream, seeds(0))
         if len(layout.degrees) or tails.variance:
             restart(spare, seeds(1))
-        return lambda count: sampler
+        return lambda first, end: sampler
 
     return source
 
@@ -209,11 +206,11 @@ def _split_star(run: Coordinates, length: float, b22: float, across: Floats) -> 
 
 
 @jit
-def _sums(batch: Batch, loss: CompiledLoss) -> tuple[float, float, float]:
+def _sums(batch: Batch, loss: CompiledLoss, count: float) -> tuple[float, float, float]:
     """√Σf′² over a batch, and the two components of Σf′z in the plane, divided by it."""
     stream, length, ratio, width = batch.stream, batch.plane[0], batch.plane[1], batch.plane[2]
     squares = first = second = 0.0
-    for i in range(batch.size):
+    for i in range(int(count)):
         z = stream.normals[take(stream, 4) :]
         residual = length * z[0]
         target = ratio * residual + width * z[1]
@@ -228,10 +225,10 @@ def _sums(batch: Batch, loss: CompiledLoss) -> tuple[float, float, float]:
 
 @jit
 def _least_squares_sums(
-    stream: Stream, count: int, length: float, noise_variance: float
+    stream: Stream, count: float, length: float, noise_variance: float
 ) -> tuple[float, float]:
     """The first two of `_sums`, in O(1): here f′ is Gaussian, so Σf′² is a multiple of a χ²."""
     deviation = math.sqrt(length * length + noise_variance)
-    chi = math.sqrt(chi_square(float(count), stream))
+    chi = math.sqrt(chi_square(count, stream))
     noise = math.sqrt(noise_variance) * stream.normals[take(stream, 1)]
     return deviation * chi, (length * chi + noise) / deviation if deviation else 0.0

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.algorithms.rules.stepping import RuleState, next_rate, resting_rate
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR, MOMENTUM
 from highline.algorithms.updates.base import Coordinates, Instant
 from highline.algorithms.updates.compiled import Chain, Factor, apply, factor_for
 from highline.base import errors
@@ -37,7 +38,6 @@ class Run(NamedTuple):
 
     clock: Array  # one `CLOCK`
     dimension: float
-    batch_size: float
     start: Floats  # X₀ − X*
     spaces: int  # how many eigenspaces are folded
     reported: int  # the vector that results describe
@@ -59,6 +59,7 @@ class Frame(NamedTuple):
 
     eigenvectors: Floats  # one row each
     coordinates: Coordinates
+    averages: Chain  # Results read the eigenbasis, so these updates act there too.
 
 
 @kernel
@@ -72,25 +73,27 @@ def take_steps(
     factor: Factor | None,
     frame: Frame | None,
     record: Record,
-    factors: Floats,
+    timetable: Floats,
 ) -> None:
-    """Take a step for each of the schedule's `factors`. A fault stops it, and sets the status."""
+    """Take a step for each column of the `timetable`. A fault stops it, and sets the status."""
     clock, now, slots, h = run.clock[0], rule.now, rule.slots, 1 / run.dimension
     vectors, direction, query = coordinates.vectors, coordinates.direction, coordinates.query
+    factors = timetable[FACTOR]
     for k in range(len(factors)):
-        gradient = draw(sampler, coordinates, loss, k)
+        batch_size = timetable[BATCH_SIZE, k]
+        gradient = draw(sampler, coordinates, loss, k, batch_size)
         slope, squared_norm, residual = gradient
 
         now[slots.t] = t = clock.step / run.dimension
         now[slots.squared_gradient] = squared_gradient = slope * slope * (h * squared_norm)
-        now[slots.squared_sample] = h * squared_norm / run.batch_size
+        now[slots.squared_sample] = h * squared_norm / batch_size
         observation.show_distances(rule, query, run.start, record.omitted[0])
         due = record.steps[clock.recorded] == clock.step
         alarmed = not abs(residual) + abs(slope) < ALARMING
         squared_slope = math.nan
         if due or alarmed or run.needs_averages:
-            averages, variance = observation.show_averages(rule, coordinates, loss, run.batch_size)
-            squared_slope = averages.squared_slope / run.batch_size
+            averages, variance = observation.show_averages(rule, coordinates, loss, batch_size)
+            squared_slope = averages.squared_slope / batch_size
             clock.status = _status(averages.risk, variance, slope)
             if clock.status != RUNNING:
                 return
@@ -98,7 +101,7 @@ def take_steps(
         shown = factors[k]
         if factor is not None:
             move = squared_move(sampler, coordinates, k, gradient, h) if factor.reads_loss else 0.0
-            batch = Batch(squared_gradient, run.batch_size * slope * slope, move, factor.samples)
+            batch = Batch(squared_gradient, batch_size * slope * slope, move, factor.samples)
             size = factor_for(factor, batch)
             slope, shown = size * slope, shown * size if factor.is_rate else shown
 
@@ -122,11 +125,12 @@ def take_steps(
             if len(updates.chain.addresses):
                 multiply(direction, slope)
                 slope = 1.0
-            instant = Instant(t, h, rate, run.batch_size, squared_slope)
+            instant = Instant(t, h, rate, batch_size, squared_slope, timetable[MOMENTUM, k])
             if frame is None:
                 apply(updates.chain, instant, coordinates)
             if frame is not None:
-                _apply_in_frame(updates.chain, instant, frame, direction)
+                _apply_in_frame(updates, instant, frame, direction)
+                apply(frame.averages, instant, coordinates)
         add_multiple(vectors[0], -h * rate * slope, direction)
 
         if run.spaces:
@@ -144,13 +148,15 @@ def take_steps(
 
 
 @vectorised
-def _apply_in_frame(chain: Chain, now: Instant, frame: Frame, direction: Floats) -> None:
+def _apply_in_frame(updates: Updates, now: Instant, frame: Frame, direction: Floats) -> None:
     """Turn the direction into the user's coordinates, take the step there, and turn it back."""
     own, eigenvectors = frame.coordinates.direction, frame.eigenvectors
     multiply(own, 0.0)
     for i in range(len(direction)):
         add_multiple(own, direction[i], eigenvectors[i])
-    apply(chain, now, frame.coordinates)
+    if len(updates.query_shares):
+        _move_query(frame.coordinates.query, updates.query_shares, frame.coordinates.vectors)
+    apply(updates.chain, now, frame.coordinates)
     add_multiple(frame.coordinates.vectors[0], -now.h * now.rate, own)
     for i in range(len(direction) - 1, -1, -1):  # The last rows are still in the cache.
         total = 0.0

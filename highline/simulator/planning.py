@@ -20,6 +20,7 @@ from highline.models.preparation import prepare_loss, rounding_caution, warn_abo
 from highline.problem.data import Data
 from highline.problem.finite import Dense, FixedInstance
 from highline.problem.random_features import RandomFeatures
+from highline.results.batches import Batches
 from highline.simulator.costs import cost_of
 from highline.simulator.gaussian import Tails
 from highline.simulator.layout import (
@@ -59,7 +60,8 @@ class Plan(NamedTuple):
     stack: Stack
     homogeneous: bool  # whether all the updates are
     needs_averages: bool  # whether the rule or an update reads the loss's averages
-    batch_size: int
+    batch_size: int  # the largest
+    batches: Batches
     statistics: Statistics
     steps: Integers  # to record, sorted
     dimension: int
@@ -123,7 +125,7 @@ def make_plan(training: Training, statistics: Statistics, steps: Integers, seed:
             raise ValueError(f"{reason}; scale the signal down")
     else:
         loss, _ = prepare_loss(problem.loss, 0.0, problem.noise_std**2, [], 0.0)
-    timetable.between(0, 1)  # A user's function is tabulated here, once for all the runs.
+    timetable.rows_between(0, 1)  # A user's function is tabulated here, once for all the runs.
     return Plan(
         layout=layout,
         table=table,
@@ -140,6 +142,7 @@ def make_plan(training: Training, statistics: Statistics, steps: Integers, seed:
         homogeneous=homogeneous,
         needs_averages=needs_averages,
         batch_size=batch_size,
+        batches=Batches(training.batches, problem, training.shuffle),
         statistics=statistics,
         steps=steps,
         dimension=d,

@@ -10,14 +10,12 @@ from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.compiled import CompiledLoss
 from highline.problem.data import Data
+from highline.results.batches import Batches
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Seeds, Source
 from highline.simulator.vectors import multiply
 
 Four: TypeAlias = tuple[float, float, float, float]
-
-# Fills the rest of an epoch's last batch.
-NO_ROW = -1
 
 
 class Table(NamedTuple):
@@ -32,25 +30,25 @@ class Rows(NamedTuple):
 
     features: Floats
     noises: Floats
-    picks: Integers  # one batch a step
-    batch_size: float  # as it was asked for, although a batch may be short
+    picks: Integers  # one batch after another
+    starts: Integers  # of each batch among them, and then their end. A batch may be short.
 
     @inlined
-    def draw(self, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
-        batch = self.picks[k]
-        if self.batch_size > 1 or self.noises.shape[1] > 1:
-            return _batch_gradient(self, batch, run.query, run.direction)
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
+        batch = self.picks[self.starts[k] : self.starts[k + 1]]
+        if count > 1 or self.noises.shape[1] > 1:
+            return _batch_gradient(self, batch, count, run.query, run.direction)
         residual, squared_norm = _write_row(self.features[batch[0]], run.query, run.direction)
         return Gradient(residual - self.noises[batch[0], 0], squared_norm, residual)
 
     @jit
     def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
-        total, count, width = 0.0, 0, self.features.shape[1]
-        for pick in self.picks[k]:
-            count += pick != NO_ROW
-            for output in range(self.noises.shape[1] if pick != NO_ROW else 0):
+        total, batch = 0.0, self.picks[self.starts[k] : self.starts[k + 1]]
+        width = self.features.shape[1]
+        for pick in batch:
+            for output in range(self.noises.shape[1]):
                 total += _dot(self.features[pick], run.direction[output * width :]) ** 2
-        return (h * gradient.slope) ** 2 * total / count
+        return (h * gradient.slope) ** 2 * total / len(batch)
 
 
 def eigenbasis_table(data: Data, layout: Layout) -> Table:
@@ -72,37 +70,33 @@ def _read_only(array: Floats) -> Floats:
     return array
 
 
-def row_source(table: Table, batch_size: int, shuffle: bool, seeds: Seeds) -> Source:
+def row_source(table: Table, batches: Batches, shuffle: bool, seeds: Seeds) -> Source:
     """Rows drawn with replacement, or in a fresh order for each epoch."""
     generator, n = np.random.default_rng(seeds(0)), len(table.noises)
-    size = min(batch_size, n)
-    waiting = np.zeros((0, size), np.int64)
+    waiting = np.zeros(0, np.int64)
 
-    def replaced(count: int) -> Rows:
-        # Floats, unlike bounded integers, do not depend on how the steps are sliced.
-        picks = generator.random((count, batch_size)) * n
-        return Rows(*table, picks.astype(np.int64), float(batch_size))
-
-    def shuffled(count: int) -> Rows:
+    def source(first: int, end: int) -> Rows:
         nonlocal waiting
-        if (missing := count - len(waiting)) > 0:
-            steps = -(-n // size)
-            epochs = np.full((-(-missing // steps), steps * size), NO_ROW)
-            epochs[:, :n] = np.arange(n)
-            generator.permuted(epochs[:, :n], axis=1, out=epochs[:, :n])
-            waiting = np.concatenate([waiting, epochs.reshape(-1, size)])
-        picks, waiting = waiting[:count], waiting[count:]
-        return Rows(*table, picks, float(batch_size))
+        used = batches.used(np.arange(first, end + 1))
+        starts = (used - used[0]).astype(np.int64)
+        if not shuffle:
+            # Floats, unlike bounded integers, do not depend on how the steps are sliced.
+            return Rows(*table, (generator.random(starts[-1]) * n).astype(np.int64), starts)
+        if (missing := starts[-1] - len(waiting)) > 0:
+            epochs = np.tile(np.arange(n), (-(-missing // n), 1))
+            waiting = np.append(waiting, generator.permuted(epochs, axis=1, out=epochs))
+        picks, waiting = waiting[: starts[-1]], waiting[starts[-1] :]
+        return Rows(*table, picks, starts)
 
-    return shuffled if shuffle else replaced
+    return source
 
 
 @jit
-def _batch_gradient(rows: Rows, batch: Integers, query: Floats, direction: Floats) -> Gradient:
+def _batch_gradient(
+    rows: Rows, batch: Integers, asked: float, query: Floats, direction: Floats
+) -> Gradient:
     features, noises = rows.features, rows.noises
     count, width = len(batch), features.shape[1]
-    while batch[count - 1] == NO_ROW:
-        count -= 1
     for j in range(len(direction)):
         direction[j] = 0.0
     squares = largest = 0.0
@@ -123,7 +117,7 @@ def _batch_gradient(rows: Rows, batch: Integers, query: Floats, direction: Float
             for k in range(4):
                 squares, largest = squares + slopes[k] ** 2, max(largest, abs(residuals[k]))
     # For a short batch too, B·slope² is the mean of f′².
-    slope = math.sqrt(squares / (count * rows.batch_size))
+    slope = math.sqrt(squares / (count * asked))
     multiply(direction, 1 / (count * slope) if slope else 0.0)
     return Gradient(slope, _dot(direction, direction), largest)
 

@@ -81,19 +81,19 @@ class _Runner:
         self._plan, self._layout, self._factor = plan, layout, code.factor
         self._loss, self._frame = (
             loss._replace(scratch=isolated(loss.scratch)),
-            _frame(plan, layout),
+            _frame(plan, layout, code.chain),
         )
         self._run, self._coordinates, self._updates = _first_state(plan, layout, loss, code.chain)
         self._rule = rule_state(code.rule, code.named, layout.mean, layout.mean_square)
         self._ring = min(plan.examiner.ring_size, len(plan.steps)) if plan.examiner else 0
         self._record = empty_record(plan.steps, layout, self._ring)
         self._slice = SLICE_SECONDS / plan.seconds_per_step
-        self._factors = functools.lru_cache(1)(plan.timetable.between)
+        self._timetable = functools.lru_cache(1)(plan.timetable.rows_between)
         if plan.table is None:
             samples = code.factor.samples.table if code.factor else np.zeros((0, 0))
             self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
         else:
-            self._sources = functools.partial(row_source, plan.table, plan.batch_size, plan.shuffle)
+            self._sources = functools.partial(row_source, plan.table, plan.batches, plan.shuffle)
 
         small = [self._run.clock, self._run.rescalings, self._rule.now, self._rule.memory]
         small += [self._loss.scratch, self._record.table]
@@ -116,7 +116,7 @@ class _Runner:
             # A slice also ends where the ring of snapshots is full.
             stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
             count = min(int(min(max(self._slice, 1), plan.longest_slice)), stop - first)
-            self._take_steps(source(count), self._factors(first, first + count))
+            self._take_steps(source(first, first + count), self._timetable(first, first + count))
             report(count / end)
             if plan.examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
                 fresh = slice(examined, examined := int(clock["recorded"]))
@@ -135,7 +135,7 @@ class _Runner:
         b22 = plan.examiner.b22 if plan.examiner else self._loss.b22
         return Outcome(record.table.copy(), diverged_at, b22, self._loss.minimum, test_risk)
 
-    def _take_steps(self, sampler: Any, factors: Floats) -> None:
+    def _take_steps(self, sampler: Any, timetable: Floats) -> None:
         started = time.perf_counter()
         loop.take_steps(
             self._run,
@@ -147,10 +147,10 @@ class _Runner:
             self._factor,
             self._frame,
             self._record,
-            factors,
+            timetable,
         )
         growth = SLICE_SECONDS / (time.perf_counter() - started + 1e-9)
-        self._slice = len(factors) * min(growth, 4)
+        self._slice = timetable.shape[1] * min(growth, 4)
 
 
 def _drawn_problem(
@@ -161,15 +161,17 @@ def _drawn_problem(
     return layout, prepare_loss(plan.loss, b22_of(layout), loss.noise_variance + unfit, [], 0.0)[0]
 
 
-def _frame(plan: Plan, layout: Layout) -> loop.Frame | None:
+def _frame(plan: Plan, layout: Layout, chain: Chain) -> loop.Frame | None:
     if (eigenvectors := plan.eigenvectors) is None:
         return None
     vectors = isolated(np.outer(plan.stack.start, layout.start @ eigenvectors))
     direction, diagonal = np.zeros(len(layout.start)), layout.values @ eigenvectors**2
-    own = Coordinates(
-        vectors, isolated(direction), vectors[0], layout.star @ eigenvectors, diagonal
-    )
-    return loop.Frame(eigenvectors, own)
+    query = isolated(vectors[0].copy()) if plan.stack.query[1:].any() else vectors[0]
+    own = Coordinates(vectors, isolated(direction), query, layout.star @ eigenvectors, diagonal)
+    # An average comes last among the updates.
+    first = len(chain.addresses) - bool(plan.stack.reported)
+    averages = Chain(chain.addresses[first:], chain.first[first:], chain.settings[first:])
+    return loop.Frame(eigenvectors, own, averages)
 
 
 def _first_state(
@@ -187,7 +189,6 @@ def _first_state(
     run = loop.Run(
         clock=isolated(np.zeros(1, loop.CLOCK)),
         dimension=float(layout.dimension),
-        batch_size=float(plan.batch_size),
         start=layout.start,
         spaces=spaces,
         reported=stack.reported,

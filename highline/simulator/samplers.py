@@ -12,8 +12,8 @@ from highline.algorithms.updates.base import Coordinates
 from highline.jit.decorators import generic
 from highline.models.compiled import CompiledLoss
 
-# Gives a run's sampler, ready for a slice of this many steps.
-Source: TypeAlias = Callable[[int], Any]
+# Gives a run's sampler, ready for the slice of steps from the first number up to the second.
+Source: TypeAlias = Callable[[int, int], Any]
 # Gives one of a run's independent seeds, by its number.
 Seeds: TypeAlias = Callable[[int], np.random.SeedSequence]
 
@@ -27,8 +27,8 @@ class Gradient(NamedTuple):
 
 
 @generic
-def draw(sampler: Any, run: Coordinates, loss: CompiledLoss, k: int) -> Gradient:
-    """Fill `run.direction` for step `k` of a slice, with the gradient taken at `run.query`."""
+def draw(sampler: Any, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
+    """Fill `run.direction` for step `k` of a slice, from `count` samples at `run.query`."""
     raise NotImplementedError
 
 

@@ -13,6 +13,7 @@ from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
 from highline.base.parallel import Report, core_count, run_in_batches
 from highline.problem.problem import Problem
+from highline.results.batches import BatchSize, in_batches_of
 from highline.results.curves import Simulation, covariance_of, flushed
 from highline.results.times import checked_statistics, steps_at
 from highline.simulator.costs import cost_of
@@ -20,7 +21,7 @@ from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
 from highline.simulator.planning import Plan, make_plan, with_finer_averages
 from highline.simulator.runs import Outcome, run_share
-from highline.training import Training, checked_training
+from highline.training import Training, at_dimension, checked_training
 
 # Threads gain nothing on runs that are this brief, since those mostly hold the interpreter's lock.
 # Nor do they on a job that is this brief. Both are in seconds.
@@ -33,7 +34,8 @@ def simulate(
     t: ArrayLike | None = None,
     *,
     iterations: ArrayLike | None = None,
-    batch_size: int = 1,
+    samples: ArrayLike | None = None,
+    batch_size: BatchSize = 1,
     shuffle: bool = False,
     d: int | None = None,
     runs: int = 1,
@@ -49,7 +51,8 @@ def simulate(
         rule: The algorithm: a learning-rate rule with any wrappers, or an optimiser from `optim`.
         t: A horizon, which gets a grid from 0 to it, or a sequence of times. Time t is step ⌊t·d⌋.
         iterations: In place of `t`: a number of steps, which gets a grid, or a sequence of them.
-        batch_size: How many samples each step averages.
+        samples: As for `predict`.
+        batch_size: As for `predict`.
         shuffle: On a data set, whether to visit every row once an epoch, in a fresh order, and to
             keep a short last batch. By default, rows are drawn with replacement.
         d: The dimension, for a law. The runs share `problem.at_dimension(d)`.
@@ -63,19 +66,16 @@ def simulate(
     Warns:
         DivergenceWarning: A run blew up, and is `inf` from its `.diverged_at` on.
     """
-    checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))")
-    if d is None and problem.dimension is None:
-        raise ValueError(f"d must be given, such as d=1000, because {problem!r} is a law")
-    problem = problem if d is None else problem.at_dimension(d)
+    problem, batch_size = at_dimension(problem, d, batch_size)
     assert problem.dimension is not None
-    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+    training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     asked, functions = training.times, checked_statistics(statistics)
     runs, seed = checks.integer("runs", runs), checks.seed(seed)
     size = 8.0 * runs * len(asked) * (20 + 3 * len(functions)) + 500.0 * runs
     limits.require_memory(size, f"recording {runs} runs at {len(asked)} times")
     horizon, d = float(asked.max()), problem.dimension
     work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
-    work += f", in batches of {training.batch_size}," * (training.batch_size > 1)
+    work += f"{in_batches_of(training.batches)}," * (training.batch_size > 1)
     limits.require_time(runs * cost_of(training).of(horizon), work)
 
     done = Simulator(training, functions, seed).run(
@@ -134,7 +134,7 @@ class Simulator:
             statistics=dict(zip(self._plan.statistics, columns[READOUTS + 1 :], strict=True)),
             problem=training.problem,
             rule=training.rule,
-            batch_size=training.batch_size,
+            batch_size=training.batches,
             _counts_steps=training.counts_steps,
             shuffle=training.shuffle,
             test_risk=test_risk[:, places] if training.has_test_rows else None,

@@ -175,7 +175,7 @@ class Assembly:
             response=callbacks[0],
             reports_factor=bool(factor and factor._is_rate),
             schedule=callbacks[1],
-            factors=np.full((2, KEPT_FACTORS), np.nan),
+            factors=np.full((4, KEPT_FACTORS), np.nan),
             record=record._replace(outputs=layout.outputs),
             now=np.zeros(QUANTITY_COUNT),
             ahead=rule.start.copy(),

@@ -11,6 +11,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
+from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.base import limits
 from highline.base.errors import SolverError
 from highline.numerics.ode.control import CLOCK, Tolerances
@@ -71,12 +72,14 @@ class Solve:
         self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan))
         self._servers = (
             Server(response, len(factors.Query._fields)),
-            Server((lambda t: [timetable.at(t)]) if timetable else None, 1),
+            Server((lambda t, *_: timetable.rows_at(t)) if timetable else None, 3),
         )
         self._clocks, self._states = np.zeros(1, CLOCK), np.zeros(1, STATE)
         self._clock, self._state = clock, state = self._clocks[0], self._states[0]
         clock["longest"], clock["longest_share"] = math.inf, accuracy.longest_share
         state["share"], state["peak"] = -1.0, -math.inf
+        state["timetable"] = 1.0, request.training.batch_size, math.nan
+        state["batch_varies"] = timetable.varies(BATCH_SIZE)
         if not request.step_time:
             state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
         self._assemble(reference)
@@ -92,7 +95,8 @@ class Solve:
         if request.step_time:
             clock["shortest_stride"] = STRIDE_COST if is_cheap else SHORTEST_STRIDE
             self._plain_steps = max(PLAIN_WORK // size * is_cheap, 2 * clock["shortest_stride"])
-            self._plain_until = self._plain_steps
+            is_rough = any(update._is_rough for update in request.training.updates)
+            self._plain_until = math.inf if is_rough else self._plain_steps
         self.has_collocated = False
         self.failure: Exception | None = None
 
@@ -188,7 +192,7 @@ class Solve:
         return float(self._clock["shortest_stride"] if self.has_collocated else self._plain_steps)
 
     def _iterate(self, first: int, end: int) -> None:
-        steps = self._request.training.timetable.between(first, end)
+        steps = self._request.training.timetable.rows_between(first, end + 1)
         scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
         iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
 

@@ -21,6 +21,7 @@ from highline.algorithms.rules.compiled import (
     show,
     watched_by,
 )
+from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.algorithms.updates.base import Coefficients, Gains, Instant
 from highline.algorithms.updates.compiled import Chain, apply, fill_slopes
 from highline.base.arrays import EPSILON, Array, Floats, Integers
@@ -29,7 +30,7 @@ from highline.models.compiled import Averages, CompiledLoss, averages_about
 from highline.numerics.ode.rows import accumulate, assign, clear
 from highline.solver.callbacks import Callback, ask
 from highline.solver.moments import Moments, add_changes, add_squares, set_step
-from highline.solver.quantities import Facts, Sums, quantities_of
+from highline.solver.quantities import Facts, Sums, in_batches, quantities_of
 
 # The stepper's values are the sums, ℓ, the rule's memory, and then these probes.
 RATE, EXCESS, WATCHED = range(-3, 0)
@@ -52,7 +53,9 @@ STATE = np.dtype(
         ("recorded", np.int64),
         ("peak", float),  # the running maximum
         ("regime", np.int64),
+        ("batch_varies", np.bool_),
         # At the last evaluation:
+        ("timetable", float, 3),  # its rows
         ("risk", float),
         ("excess", float),
         ("rate", float),  # as results report it, but without the schedule
@@ -137,7 +140,7 @@ class Equations(NamedTuple):
     response: Callback  # to the averages that a batch's factor leaves, as in `factors.Query`
     reports_factor: bool  # whether the rate that is reported includes the batch's mean factor
     schedule: Callback
-    factors: Floats  # (2, ·): some recent times, and the schedule's values there
+    factors: Floats  # (4, ·): some recent times, and the timetable's rows there
     record: Record
     now: Floats  # what the rule last saw
     ahead: Floats  # scratch: the memory with this step's gradient in it
@@ -145,8 +148,9 @@ class Equations(NamedTuple):
 
     @outlined
     def couple(self, clock_time: float, values: Floats, out: Floats) -> None:
-        state, averages = self.states[0], observe(self, clock_time, values)
-        prepare_step(self, values, averages, _factor_at(self, clock_time), out)
+        look_up(self, clock_time)
+        state = self.states[0]
+        prepare_step(self, values, observe(self, clock_time, values), out)
         probes = out[1 + self.rule.memory_size :][:PROBES]
         probes[RATE], probes[EXCESS], probes[WATCHED] = state.rate, state.excess, state.watched
 
@@ -208,7 +212,8 @@ def observe(system: Equations, clock_time: float, values: Floats) -> tuple[Avera
         _seen(system, values, TRAVEL, root),
     )
     averages = averages_about(loss, reference, sums.variance, sums.cross)
-    show(now, quantities_of(clock_time / system.dimension, system.facts, sums, averages))
+    facts = in_batches(system.facts, state.timetable[BATCH_SIZE])
+    show(now, quantities_of(clock_time / system.dimension, facts, sums, averages))
     state.risk, state.excess = averages.risk, averages.excess_risk
     if system.places[SHOWN] != system.places[VARIANCE] and not loss.least_squares:
         variance, cross = (
@@ -231,12 +236,12 @@ def observe(system: Equations, clock_time: float, values: Floats) -> tuple[Avera
 
 @inlined
 def prepare_step(
-    system: Equations, values: Floats, observed: tuple[Averages, float], factor: float, out: Floats
+    system: Equations, values: Floats, observed: tuple[Averages, float], out: Floats
 ) -> None:
-    """Write the scalars' slopes and set the blocks' coefficients. `factor` is the schedule's."""
+    """Write the scalars' slopes and set the blocks' coefficients."""
     facts, rule, now, state = system.facts, system.rule, system.now, system.states[0]
     (averages, mean_factor), h, memory = observed, facts.step_time, values[len(system.terms) + 1 :]
-    own_rate = state.rate
+    own_rate, (factor, batch_size, momentum) = state.rate, state.timetable
     if h and rule.memory_size:
         own_rate = rate_of_real_step(system, memory)
     elif system.reports_factor:
@@ -248,8 +253,8 @@ def prepare_step(
         out[i] *= h or 1.0
         state.drift += out[i]
 
-    squared_slope = state.square = averages.squared_slope / facts.batch_size
-    instant = Instant(max(now[0], state.earliest), h, rate, facts.batch_size, squared_slope)
+    squared_slope = state.square = averages.squared_slope / batch_size
+    instant = Instant(max(now[0], state.earliest), h, rate, batch_size, squared_slope, momentum)
     _set_slopes(system, instant)
     out[0], root = 0.0, _seen_root(system, values)
     if system.steering.speed:
@@ -265,7 +270,7 @@ def prepare_step(
     state.noise[0] = squared_slope / root / root * system.dimension
     # On least squares, a real step's noise along a mode has a part from that mode's own error.
     is_known = h and system.loss.least_squares
-    state.noise[1] = averages.curvature**2 / facts.batch_size if is_known else 0.0
+    state.noise[1] = averages.curvature**2 / batch_size if is_known else 0.0
     if len(system.coordinatewise.squares):
         if system.coordinatewise.pooling:
             state.square += system.coordinatewise.pooling * now[RISK_GRADIENT]
@@ -278,14 +283,14 @@ def add_block_changes(system: Equations, y: Floats, out: Floats) -> None:
     """With the coefficients of the last `prepare_step`. For real steps, `out` may be `y`."""
     state, moments, nodes = system.states[0], system.moments, system.coordinatewise
     if len(nodes.squares):
-        t, h, rate, batch_size, squared_slope = state.instant
+        t, h, rate, batch_size, squared_slope, momentum = state.instant
         assign(nodes.squares, state.square, nodes.diagonal)
         if len(nodes.shares):
             add_squares(moments, y, h * h * state.noise[1], nodes.shares, nodes.squares)
         end = unknowns_in_blocks(system)
         first, gains = end - len(nodes.change), moments.gains
         modes = Gains(nodes.squares, gains[0], gains[1], y[first:end], nodes.change)
-        apply(nodes.updates, Instant(t, h, rate, batch_size, squared_slope), modes)
+        apply(nodes.updates, Instant(t, h, rate, batch_size, squared_slope, momentum), modes)
         accumulate(out[first:end], h or 1.0, nodes.change)
     add_changes(moments, y, out, (state.noise[0], state.noise[1]), system.facts.step_time > 0)
 
@@ -337,21 +342,23 @@ def rate_of_real_step(system: Equations, memory: Floats) -> float:
 
 
 @inlined
-def _factor_at(system: Equations, clock_time: float) -> float:
-    """The schedule. Each stage asks many times, and Python is slow, so values are kept."""
+def look_up(system: Equations, clock_time: float) -> None:
+    """Read the timetable. Each stage asks many times, and Python is slow, so values are kept."""
     if not system.schedule.address:
-        return 1.0
-    state, times, factors = system.states[0], system.factors[0], system.factors[1]
+        return
+    state, times, rows = system.states[0], system.factors[0], system.factors[1:]
     t = np.rint(clock_time) if system.facts.step_time else clock_time
-    t = min(max(t, state.first), state.last) / system.dimension
-    for slot in range(len(times)):
-        if times[slot] == t:
-            return float(factors[slot])
-    slot = state.next_slot = (state.next_slot + 1) % len(times)
-    times[slot] = system.schedule.values[0] = t
-    ask(system.schedule)
-    factors[slot] = system.schedule.values[0]
-    return float(factors[slot])
+    t, slot = min(max(t, state.first), state.last) / system.dimension, 0
+    while slot < len(times) and times[slot] != t:
+        slot += 1
+    if slot == len(times):
+        slot = state.next_slot = (state.next_slot + 1) % len(times)
+        times[slot] = system.schedule.values[0] = t
+        ask(system.schedule)
+        for row in range(len(rows)):
+            rows[row, slot] = system.schedule.values[row]
+    for row in range(len(rows)):
+        state.timetable[row] = rows[row, slot]
 
 
 @inlined

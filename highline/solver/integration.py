@@ -18,6 +18,7 @@ from highline.solver.equations import (
     RISING,
     Equations,
     add_block_changes,
+    look_up,
     observe,
     prepare_step,
     unknowns_in_blocks,
@@ -42,15 +43,17 @@ RECORDS_PER_TURN = 32
 
 @kernel
 def iterate(
-    system: Equations, shape: Shape, y: Floats, scratch: Floats, clocks: Array, factors: Floats
+    system: Equations, shape: Shape, y: Floats, scratch: Floats, clocks: Array, timetable: Floats
 ) -> None:
-    """Take a real step for each of the schedule's `factors`, recording the times that are due."""
+    """Take a real step for each column of the `timetable` but its last, and record what is due."""
     system, shape, clock = by_reference(system), by_reference(shape), clocks[0]
     state, values, changes, first = system.states[0], scratch[0], scratch[1], clock.t
     sum_count, scalars = len(shape.sums), y[unknowns_in_blocks(system) :]
     state.regime = EITHER
-    for taken in range(len(factors) + 1):
+    for taken in range(timetable.shape[1]):
         clock.t = first + taken
+        for row in range(len(timetable)):
+            state.timetable[row] = timetable[row, taken]
         is_due = system.record.times[state.recorded] <= clock.t
         if is_due:
             read_values(shape, y, values)
@@ -61,10 +64,10 @@ def iterate(
         if _is_sound(system, values) and is_due:
             _record(system, values, clock.t)
         _review(system, values)
-        if state.status != RUNNING or taken == len(factors):
+        if state.status != RUNNING or taken + 1 == timetable.shape[1]:
             break
 
-        prepare_step(system, values, observed, factors[taken], changes)
+        prepare_step(system, values, observed, changes)
         if not _is_sound(system, values):
             break
         add_block_changes(system, y, y)
@@ -176,6 +179,8 @@ def _take_share(system: Equations, work: Work, clock: Any) -> None:
 def _risk_at(system: Equations, work: Work, clock: Any, theta: float) -> float:
     """Observe the system a share θ into the accepted step."""
     values_at(work, clock, theta)
+    if system.states[0].batch_varies:
+        look_up(system, clock.t + theta * clock.h)
     observe(system, clock.t + theta * clock.h, work.values)
     return float(abs(system.states[0].risk))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from highline.algorithms.rules.timetable import MOMENTUM
 from highline.algorithms.updates.base import Instant, stack_of, step_matrix
 from highline.base.arrays import Array, Floats
 from highline.jit.decorators import jit
@@ -104,7 +105,9 @@ def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
     if training.timetable:
         steps = np.linspace(0, request.times[-1], 9)[:-1]
         rate *= training.timetable.over(steps.round() * h if h else steps).max()
-    slopes = step_matrix(training.updates, Instant(t or 1.0, h, rate, training.batch_size, 1.0))
+    momentum = training.timetable.rows_at(0.0)[MOMENTUM]
+    now = Instant(t or 1.0, h, rate, training.batch_size, 1.0, momentum)
+    slopes = step_matrix(training.updates, now)
     operator = slopes[:, :-1] + top * np.outer(slopes[:, -1], stack_of(training.updates).query)
     if not np.isfinite(operator).all():
         return 0.0

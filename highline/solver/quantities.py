@@ -33,6 +33,12 @@ class Sums(NamedTuple):
 
 
 @inlined
+def in_batches(facts: Facts, size: float) -> Facts:
+    mean, mean_square, h = facts.mean, facts.mean_square, facts.step_time
+    return Facts(mean, mean_square, size, h, facts.signal, facts.signal_gradient, facts.reference)
+
+
+@inlined
 def quantities_of(t: float, facts: Facts, sums: Sums, averages: Averages) -> Quantities:
     """The peak is left for the caller."""
     # ∇R = K·(curvature·E + mismatch·X*), and Y − X* = E + offset·X*.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR
 from highline.algorithms.updates.base import Instant, stack_of, step_matrix
 from highline.base.arrays import Floats
 from highline.base.errors import DIVERGED as DIVERGED_RISK
@@ -53,12 +54,11 @@ LEAST_VARIANCE = 1e-250
 
 
 class Steps(NamedTuple):
-    rates: Floats  # γ at each step
+    timetable: Floats  # with γ as its factor
     slopes: Floats  # the updates' (M, −b)
     unit_slopes: Floats  # its first row at γ = 1
     positions: Floats
     h: float
-    batch_size: float
     noise_variance: float
 
 
@@ -70,7 +70,8 @@ def can_recur(request: Request) -> bool:
         return False
     if request.reads or rule.memory_size or rule.watch or not training.is_plain:
         return False
-    is_steady = all(u._names_in("_matrices").isdisjoint(("t", "rate")) for u in training.updates)
+    changing = "t", "rate", "momentum"
+    is_steady = all(u._names_in("_matrices").isdisjoint(changing) for u in training.updates)
     return is_steady and stack_of(training.updates).start.tolist() in ([1], [1, 0])
 
 
@@ -80,10 +81,11 @@ def solve_by_recursion(request: Request) -> Answer | None:
     rate = training.rule._core().rate(None, None)  # type: ignore[arg-type]
     if not 0 <= rate < math.inf:
         return None
-    rates = rate * training.timetable.between(0, int(request.times[-1]))
+    timetable = training.timetable.rows_between(0, int(request.times[-1]))
+    timetable[FACTOR] *= rate
     for resolution in gauss_resolutions(request)[not request.confirms :]:
         modes = modes_of(request, resolution)
-        if (solution := _solution_on(request, modes, rates)) is None:
+        if (solution := _solution_on(request, modes, timetable)) is None:
             return None
         solution.table[RATE] += rate
         _, first, _, b22 = modes.weights.sum(axis=1).tolist()
@@ -102,7 +104,7 @@ def _agree(solution: Solution, earlier: Solution, b22: float, rtol: float) -> bo
     return solution.steps == earlier.steps and bool(is_close.all())
 
 
-def _solution_on(request: Request, modes: Modes, rates: Floats) -> Solution | None:
+def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution | None:
     training, h, (nodes, weights, _) = request.training, request.step_time, in_whole_packs(modes)
     updates, batch = training.updates, float(training.batch_size)
     stack, noise_variance = stack_of(updates), training.problem._noise_variance()
@@ -113,7 +115,7 @@ def _solution_on(request: Request, modes: Modes, rates: Floats) -> Solution | No
     steps, variance = _recur(
         moments_on(nodes, nodes * weights[EIGEN], constants, stack.query, k + 1, np.zeros(k, bool)),
         first_moments(tuple(stack.start.tolist())) @ weights,
-        Steps(rates, slopes, slopes[0].copy(), stack.start, h, batch, noise_variance),
+        Steps(timetable, slopes, slopes[0].copy(), stack.start, h, noise_variance),
         request.times,
         1 / nodes,
         table,
@@ -155,16 +157,17 @@ def _take_steps(task: Any, k: Any, inner: Any) -> int:
     """Go on to the step `end`, unless the risk leaves the range that this loop can follow."""
     moments, y, steps, done, end = task
     local = local_matrix(3), local_matrix(3), local_matrix(3)
-    per_batch, per_step = 1 / steps.batch_size, 1 / (steps.batch_size * steps.h)
+    rates, sizes, per_step = steps.timetable[FACTOR], steps.timetable[BATCH_SIZE], 1 / steps.h
     while done < end:
         variance = _sum_of(y[0])
         if not LEAST_VARIANCE <= variance <= 2 * DIVERGED_RISK:
             break
-        if not done or steps.rates[done] != steps.rates[done - 1]:
+        if not done or rates[done] != rates[done - 1]:
             for c in range(k + 1):
-                steps.slopes[0, c] = steps.rates[done] * steps.unit_slopes[c]
+                steps.slopes[0, c] = rates[done] * steps.unit_slopes[c]
             set_step(moments, steps.slopes, steps.positions, (1.0, 0.0), steps.h, (k, k, inner))
-        noise = (variance + steps.noise_variance) * per_step, per_batch
+        per_batch = 1 / sizes[done]
+        noise = (variance + steps.noise_variance) * (per_step * per_batch), per_batch
         step = moments, y, y, noise, np.bool_(True), np.int64(0), np.bool_(False)
         add_changes_of_size(step, k, inner, k + 1, local)
         done += 1

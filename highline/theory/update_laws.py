@@ -34,7 +34,8 @@ class Decay(NamedTuple):
 
 
 def has_laws(updates: Sequence[Update]) -> bool:
-    return all(type(update) in _KNOWN for update in updates)
+    momenta = sum(isinstance(update, Momentum | DANA) for update in updates)
+    return momenta <= 1 and all(type(update) in _KNOWN for update in updates)
 
 
 def laws_with_updates(

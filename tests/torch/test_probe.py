@@ -21,7 +21,7 @@ def test_tensors_are_read_as_their_values(kind):
     assert data.features.tolist() == data.test_features.tolist() == features.tolist()
 
 
-def test_mse_loss_is_ours_times_two_over_the_outputs():
+def test_mean_squared_error_is_mse_loss():
     """On full batches there is no noise, so both engines must give PyTorch's own losses."""
     torch.manual_seed(0)
     layer, train, test, loss = torch.nn.Linear(6, 3), examples(20), examples(9), torch.nn.MSELoss()
@@ -33,8 +33,8 @@ def test_mse_loss_is_ours_times_two_over_the_outputs():
         loss(layer(train[0]), train[1]).backward()
         sgd.step()
 
-    ours = hl.optim.SGD(0.3 * 2 / 3, 0.9, weight_decay=0.1 * 3 / 2)
+    ours = hl.optim.SGD(0.3, 0.9, weight_decay=0.1)
     for engine in hl.predict, hl.simulate:
         result = engine(problem, ours, iterations=range(15), batch_size=20, shuffle=True)
         found = torch.tensor([result.risk.ravel().tolist(), result.test_risk.ravel().tolist()])
-        assert_allclose(2 / 3 * found.T, history, rtol=1e-5)
+        assert_allclose(found.T, history, rtol=1e-5)

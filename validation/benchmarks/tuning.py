@@ -48,6 +48,12 @@ def run() -> Iterator[Row]:
         "a frontier of 20 sizes to d = 1e8, phase III": (lambda: frontier(1.4, 1.2), 10),
         "the same in phase Ia, whose runs are the longest": (lambda: frontier(2, 0.3), 10),
     }
+    problem = hl.Problem.scaling_law(
+        1000, eigenvalue_exponent=1.2, target_exponent=0.4, noise_std=0.5
+    )
+    grid = {"lr": np.geomspace(1e-3, 1, 50), "batch_size": 8 * 2 ** np.arange(6)}
+    sweep = functools.partial(hl.sweep, problem, hl.optim.SGD, grid=grid, samples=100_000)
+    works["a sweep of 50 rates by 6 batch sizes"] = sweep, 0.5
     baseline = functools.partial(scipy_curve, hl.predict(PROBLEM, RULE, HORIZON).t)
     for name, (work, most) in works.items():
         ours, curve = best_times(work, baseline, rounds=3)

@@ -75,7 +75,7 @@ def compile_rule(rule: Rule) -> CompiledRule:
 def compiled_with_reads(rule: Rule) -> tuple[CompiledRule, set[str]]:
     """Both of the above, for one look at a user's code."""
     core = rule._core()
-    code, memory = _code_of(core), _first_memory(core)
+    code, memory = _code_of(core), first_memory(core)
     settings, start = code.members.settings(core), np.array([*memory.values()] or [0.0])
     compiled = CompiledRule(code.rate, code.drift, code.watch, settings, start, len(memory))
     return compiled, code.members.words.intersection(Quantities._fields)
@@ -126,7 +126,7 @@ def _code_of(rule: Rule) -> _Code:
     if cls in _built_in:
         return _built_in[cls]
     methods = plugins.methods_of(rule, Rule, ("rate", "drift", "watch"))
-    members, memory = members_of(rule, methods.values()), _first_memory(rule)
+    members, memory = members_of(rule, methods.values()), first_memory(rule)
     if "rate" not in methods:
         raise TypeError(f"the rule {cls.__name__} must define rate(self, now, memory)")
     if bool(memory) != ("drift" in methods):
@@ -155,7 +155,7 @@ def _code_of(rule: Rule) -> _Code:
     return code
 
 
-def _first_memory(rule: Rule) -> dict[str, float]:
+def first_memory(rule: Rule) -> dict[str, float]:
     memory = rule.start()
     if isinstance(memory, Mapping):
         memory = {name: checks.plain(value) for name, value in memory.items()}

@@ -57,9 +57,12 @@ class Scaled(Wrapper):
 
 
 class InSteps(Frozen):
-    """A function of the number of steps taken, as a function of t."""
+    """A function of the number of steps taken, as a function of t.
 
-    function: Callable[[Any], float]
+    `Timetable` also reads an array, with a value for each step, in the place of the function.
+    """
+
+    function: Any
     dimension: int
 
     def __call__(self, t: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A rule's schedules over one run, in the form that the engines read."""
+"""All that is set in advance for each step of one run, in the form that the engines read."""
 
 import bisect
 import contextlib
@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,39 +27,78 @@ ROUNDING = 1e-15
 # Between whole steps, a function of the step is interpolated through this many of them.
 STENCIL = 6
 CHUNK = 2**16
+# The rows of a timetable.
+FACTOR, BATCH_SIZE, MOMENTUM = range(3)
+
+
+class _Kind(NamedTuple):
+    """What a user's function stands for, and the range of its values."""
+
+    name: str
+    least: float = 0.0
+    below: float = math.inf
+
+
+_SCHEDULE, _BATCH, _MOMENTUM = _Kind("schedule"), _Kind("batch_size", 1), _Kind("momentum", 0, 1)
 
 
 class Timetable:
-    """The product of all of a rule's schedules, from t = 0 to `horizon`.
+    """The product of a rule's schedules, the batch size and the momentum, from t = 0 to `horizon`.
 
     With a dimension `d`, the run takes real steps, and a user's function is read only at those.
+    The momentum is NaN unless an update reads it from here.
     """
 
-    def __init__(self, rule: Rule, horizon: float, d: int | None = None) -> None:
+    def __init__(
+        self, rule: Rule, horizon: float, d: int | None = None, batch_size: Any = 1
+    ) -> None:
         self._horizon, self._d, self._declared = horizon, d, declared_breaks(rule)
         self._shapes: list[Callable[[Any], Any]] = []
         self._users: list[_OfTime] = []
         for function in (schedule.function for schedule in rule._schedules()):
             if _phases_of(function) is not None:
                 self._shapes.append(function)
-            elif isinstance(function, InSteps):
-                self._users.append(_OfStep(function.function, horizon, function.dimension, True))
             else:
-                user = _OfStep(function, horizon, d, False) if d else _OfTime(function, horizon)
-                self._users.append(user)
+                self._users.append(self._reader(function, _SCHEDULE))
+
+        momenta = (update._momentum for update in rule._updates(1) if update._momentum is not None)
+        self._fixed, self._varying = [1.0, math.nan, math.nan], dict[int, _OfTime]()
+        for row, given, kind in (
+            (BATCH_SIZE, batch_size, _BATCH),
+            (MOMENTUM, next(momenta, math.nan), _MOMENTUM),
+        ):
+            if callable(given):
+                self._varying[row] = self._reader(given, kind)
+            else:
+                self._fixed[row] = float(given)
+
+    def _reader(self, function: Any, kind: _Kind) -> "_OfTime":
+        if isinstance(function, InSteps):
+            return _OfStep(function.function, kind, self._horizon, function.dimension, True)
+        if self._d:
+            return _OfStep(function, kind, self._horizon, self._d, False)
+        return _OfTime(function, kind, self._horizon)
 
     def __bool__(self) -> bool:
-        return bool(self._shapes or self._users)
+        return bool(self._shapes or self._users or self._varying)
+
+    def varies(self, row: int) -> bool:
+        """Whether the batch size does, or the momentum."""
+        return row in self._varying
+
+    @property
+    def _readers(self) -> list["_OfTime"]:
+        return [*self._users, *self._varying.values()]
 
     @property
     def is_sampled(self) -> bool:
         """Whether reading it calls a user's function again, since the run has no table of it."""
-        return not all(user.has_table for user in self._users)
+        return not all(user.has_table for user in self._readers)
 
     @functools.cached_property
     def breaks(self) -> list[float]:
         """Sorted times between which it is smooth, with no feature that a solver could skip."""
-        found = (t for user in self._users for t in user.breaks(self._declared).tolist())
+        found = (t for user in self._readers for t in user.breaks(self._declared).tolist())
         return sorted({*self._declared, *found})
 
     def at(self, t: float) -> float:
@@ -81,11 +120,27 @@ class Timetable:
 
     def between(self, first: int, end: int) -> Floats:
         """The factors of the real steps from `first` up to `end`."""
+        return self.over(self._times(first, end)) if self else np.ones(end - first)
+
+    def rows_at(self, t: float) -> list[float]:
+        rows = [self.at(t), *self._fixed[1:]]
+        for row, reader in self._varying.items():
+            rows[row] = reader.at(t)
+        return rows
+
+    def rows_between(self, first: int, end: int) -> Floats:
+        """With a column for each of those steps."""
+        rows = np.empty((len(self._fixed), end - first))
+        rows[FACTOR] = self.between(first, end)
+        rows[BATCH_SIZE], rows[MOMENTUM] = self._fixed[1:]
+        for row, reader in self._varying.items():
+            rows[row] = reader.over(self._times(first, end))
+        return rows
+
+    def _times(self, first: int, end: int) -> Floats:
         assert self._d
-        if not self:
-            return np.ones(end - first)
         # Rounding must not take a time past the horizon, where a schedule may end.
-        return self.over(np.minimum(np.arange(first, end) / self._d, self._horizon))
+        return np.minimum(np.arange(first, end) / self._d, self._horizon)
 
 
 def phases_of(rule: Rule) -> list[float]:
@@ -95,7 +150,8 @@ def phases_of(rule: Rule) -> list[float]:
 
 def declared_breaks(rule: Rule) -> list[float]:
     """Those, and the ones that the user listed. Finding them calls none of a user's code."""
-    return sorted({*phases_of(rule), *(t for each in rule._schedules() for t in each.breaks)})
+    listed = (t for each in rule._schedules() for t in each.breaks)
+    return sorted({*phases_of(rule), *listed, *(t for u in rule._updates(1) for t in u._breaks)})
 
 
 def _phases_of(function: object) -> Sequence[float] | None:
@@ -110,8 +166,11 @@ class _OfTime:
 
     has_table = False
 
-    def __init__(self, function: Callable[[Any], Any], horizon: float) -> None:
-        self._function, self._horizon = function, horizon
+    def __init__(self, function: Any, kind: _Kind, horizon: float) -> None:
+        self._function, self._kind, self._horizon = function, kind, horizon
+
+    def __str__(self) -> str:
+        return f"the {self._kind.name} {brief(self._function)}"
 
     def at(self, t: float) -> float:
         return self._checked(self._call([t])[0], t)
@@ -129,7 +188,7 @@ class _OfTime:
             return breaks_of_function(*arguments)
         except TooRough:
             raise ValueError(
-                f"the schedule {brief(self._function)} jumps too often for its jumps to be found; "
+                f"{self} jumps too often for its jumps to be found; "
                 "list their times in `breaks`, or make it smooth"
             ) from None
 
@@ -137,7 +196,10 @@ class _OfTime:
         returned = self._call(arguments)
         with contextlib.suppress(RuntimeError, TypeError, ValueError):
             values = np.array(returned).reshape(len(returned))
-            if values.dtype.kind in "biuf" and np.all((values >= -ROUNDING) & (values < math.inf)):
+            _, least, below = self._kind
+            if values.dtype.kind in "biuf" and np.all(
+                (values >= least - ROUNDING) & (values < below)
+            ):
                 return np.asarray(np.maximum(values, 0.0, dtype=float))
         return np.array(list(map(self._checked, returned, arguments)), float)
 
@@ -147,20 +209,21 @@ class _OfTime:
             returned.extend(map(self._function, arguments))
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             where = self._place(arguments[len(returned)])
-            raise ValueError(
-                f"the schedule {brief(self._function)} failed at {where}: {error}"
-            ) from error
+            raise ValueError(f"{self} failed at {where}: {error}") from error
         return returned
 
     def _checked(self, value: Any, argument: float) -> float:
+        _, least, below = self._kind
         with contextlib.suppress(TypeError, ValueError):
             number = checks.plain(value)
             number = number.item() if isinstance(number, np.ndarray | np.generic) else number
             number = float(number) if isinstance(number, bool) else number
-            return max(checks.number("", number, at_least=-ROUNDING), 0.0)
+            return max(checks.number("", number, at_least=least - ROUNDING, below=below), 0.0)
         raise ValueError(
-            f"the schedule {brief(self._function)} returned {value!r} at {self._place(argument)}, "
-            "but must return a finite number, at least 0"
+            f"{self} returned {value!r} at {self._place(argument)}, "
+            f"but must return a finite number, at least {least:g}"
+            + f" and below {below:g}"
+            * (below < math.inf)
         )
 
     def _place(self, argument: float) -> str:
@@ -168,16 +231,26 @@ class _OfTime:
 
 
 class _OfStep(_OfTime):
-    """A user's function that is called only at whole steps: with the step, or else with its t."""
+    """A user's function that is called only at whole steps: with the step, or else with its t.
+
+    An array with a value for each step can stand for the function.
+    """
 
     def __init__(
-        self, function: Callable[[Any], Any], horizon: float, d: int, takes_steps: bool
+        self, function: Any, kind: _Kind, horizon: float, d: int, takes_steps: bool
     ) -> None:
-        super().__init__(function, horizon)
+        super().__init__(function, kind, horizon)
         self._d, self._takes_steps = d, takes_steps
         self._count = max(math.floor(horizon * d * (1 + 1e-14)), 1)
         self.has_table = self._count <= LONGEST_TABLE
         self._stretches: list[float] | None = None
+        if isinstance(function, np.ndarray):
+            if len(function) < self._count:
+                raise ValueError(
+                    f"the {kind.name} has values for {len(function)} steps, but the run takes "
+                    f"{self._count}"
+                )
+            self._table, self.has_table = function[: self._count].astype(float), True
 
     @functools.cached_property
     def _table(self) -> Floats:
@@ -237,7 +310,7 @@ class _OfStep(_OfTime):
         nodes = np.arange(first, min(first + STENCIL, end))
         unit = np.eye(len(nodes))
         ratios = np.where(unit, 1.0, (steps - nodes) / (nodes[:, None] - nodes + unit))
-        return max(float(ratios.prod(axis=1) @ self._taken(nodes)), 0.0)
+        return max(float(ratios.prod(axis=1) @ self._taken(nodes)), self._kind.least)
 
     def _place(self, argument: float) -> str:
         if self._takes_steps:

@@ -103,8 +103,11 @@ class RunningAverages(RootMeanSquare):
     def _has_memory(self) -> bool:
         return not self.in_limit
 
+    def _beta1(self, now: Instant) -> float:
+        return self.beta1
+
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        beta1, beta2, eps = self.beta1, self.beta2, max(self.eps, LEAST_EPS)
+        beta1, beta2, eps = self._beta1(now), self.beta2, max(self.eps, LEAST_EPS)
         step = now.t / now.h + 1 if self.corrected else math.inf
         u_scale, v_scale = 1 / (1 - beta1**step), 1 / (1 - beta2**step)
         direction, u, v = run.direction, run.vectors[own], run.vectors[own + 1]

@@ -12,6 +12,9 @@ from highline.algorithms.updates.base import (
 )
 from highline.base import checks
 
+# In the limit, c has a pole at the start. So an average is born with an age of this share of t.
+LEAST_AGE = 1e-12
+
 
 class Average(UpdateWrapper):
     """X̄ ← X̄ + h·c·(X − X̄), after X has taken its step. Results report X̄."""
@@ -29,11 +32,14 @@ class Average(UpdateWrapper):
             average[j] += share * (error[j] - size * run.direction[j] - average[j])
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        forgetting = self._forgetting(now)
-        for c in range(len(rows.direction)):
-            rows.slopes[own, c] = -forgetting * now.h * now.rate * rows.direction[c]
-        rows.slopes[own, 0] += forgetting
-        rows.slopes[own, own] -= forgetting
+        _average_slopes(self._forgetting(now), now, rows, own)
+
+
+def _average_slopes(forgetting: float, now: Instant, rows: Coefficients, own: int) -> None:
+    for c in range(len(rows.direction)):
+        rows.slopes[own, c] = -forgetting * now.h * now.rate * rows.direction[c]
+    rows.slopes[own, 0] += forgetting
+    rows.slopes[own, own] -= forgetting
 
 
 class Averaged(Average):
@@ -44,11 +50,13 @@ class Averaged(Average):
         power: ρ. The iterate at time t has a weight of about t^ρ, so 0 is the uniform average.
         forgetting_rate: c, per unit of t, for an exponential moving average instead. Its decay for
             one step is 1 − c/d.
+        start: The time t from which steps count, for a tail average. Until then, X̄ is X.
     """
 
     _: dataclasses.KW_ONLY
     power: float = 0.0
     forgetting_rate: float | None = None
+    start: checks.NonNegative = 0.0  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         self._set(power=checks.number("power", self.power, at_least=0))
@@ -67,7 +75,20 @@ class Averaged(Average):
         return (Vector(position=True),)
 
     def _forgetting(self, now: Instant) -> float:
-        return self._fixed_rate or 1 / (now.h + now.t / (1 + self.power))
+        age = now.t - self.start
+        if age < 0:
+            return 1 / now.h if now.h else 0.0
+        return self._fixed_rate or 1 / ((now.h or LEAST_AGE * self.start) + age / (1 + self.power))
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        _average_slopes(self._forgetting(now), now, rows, own)
+        if self.start and not now.h and now.t <= self.start:  # X̄ moves as X does.
+            for c in range(len(rows.direction)):
+                rows.slopes[own, c] = -now.rate * rows.direction[c]
+
+    @property
+    def _breaks(self) -> tuple[float, ...]:
+        return (self.start,) if self.start else ()
 
     def _rates(self) -> dict[str, float]:
         return {"forgetting_rate": self._fixed_rate}

@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Instant(NamedTuple):
     rate: float  # γ
     batch_size: float
     squared_slope: float  # I/B. A run computes it only for an update that names it.
+    momentum: float = math.nan  # as in `Update._momentum`
 
 
 class Coordinates(NamedTuple):
@@ -140,6 +141,26 @@ class Update:
     _place: ClassVar[int] = ON_DIRECTION
     # Further vectors, which start at 0. Only the simulator has them.
     _buffers: ClassVar[int] = 0
+
+    @property
+    def _owner(self) -> object:
+        """The object whose settings it reads, and by whose class messages name it."""
+        return self
+
+    @property
+    def _momentum(self) -> Any:
+        """What the timetable is to show it as `now.momentum`: a number, or an `InSteps`."""
+        return None
+
+    @property
+    def _breaks(self) -> tuple[float, ...]:
+        """The times at which its matrices jump."""
+        return ()
+
+    @property
+    def _is_rough(self) -> bool:
+        """Whether its matrices may jump at any step, so that none can be skipped."""
+        return False
 
     def _within(self, setting: Setting) -> "Update":
         """This update as the solver needs it. With no equations for it, raise `ValueError`."""
@@ -274,19 +295,12 @@ class UpdateWrapper(Wrapper, Update):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        name = type(self).__name__
         for update in self.rule._updates(1):
-            # Its equations must see the gradient as the earlier updates leave it.
-            admits_earlier = "SQUARED" in update._names_in("_matrices")
-            if not (update._isotropic or (admits_earlier and self._place < ON_MOMENTUM)):
+            if update._place == self._place in (ON_BATCH, ON_AVERAGE):
+                what = "average" if self._vectors() else "factor from its batch"
                 raise ValueError(
-                    f"{name} needs a rule with a scalar rate, but {self.rule!r} gives each "
-                    "coordinate its own, and no equations are known for the two together"
-                )
-            if update._place == self._place and (self._vectors() or self._place == ON_BATCH):
-                raise ValueError(
-                    f"{name} cannot wrap {self.rule!r}: no equations are known for {name} together "
-                    f"with {type(update).__name__}; keep one of the two"
+                    f"{type(self).__name__} together with {type(update).__name__} has no meaning, "
+                    f"since a step has one {what}; keep one of the two"
                 )
 
     def _updates(self, batch_size: int) -> tuple[Update, ...]:
@@ -296,6 +310,20 @@ class UpdateWrapper(Wrapper, Update):
 def updates_of(rule: Rule, batch_size: int = 1) -> list[Update]:
     """The rule's updates, in the order in which they act."""
     return sorted(rule._updates(batch_size), key=lambda update: update._place)
+
+
+def without_equations(updates: Sequence[Update]) -> str | None:
+    """The update, or the pair of them, for which no equations are known."""
+    for update in updates:
+        name = type(update._owner).__name__
+        if not update._has_equations():
+            return name
+        # The equations of a coordinate-wise update must see the gradient as earlier ones leave it.
+        admitted = ON_MOMENTUM if "SQUARED" in update._names_in("_matrices") else ON_BATCH
+        for other in () if update._isotropic else updates:
+            if other is not update and other._place >= admitted:
+                return f"{type(other._owner).__name__} together with a rate for each coordinate"
+    return None
 
 
 def stack_of(updates: Sequence[Update], with_buffers: bool = False) -> Stack:

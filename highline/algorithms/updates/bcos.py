@@ -111,7 +111,7 @@ class IdealNormaliser(Normaliser):
     """The conceptual mode, where v is the exact E g²."""
 
     def _estimate(self, now: Instant, run: Coordinates, u: Floats, v: Floats) -> None:
-        error, direction = run.vectors[0], run.direction
+        error, direction = run.query, run.direction
         for j in range(len(error)):
             squared_mean = (1 + 1 / now.batch_size) * run.values[j] * error[j] ** 2
             u[j], v[j] = direction[j], run.values[j] * (now.squared_slope + squared_mean)

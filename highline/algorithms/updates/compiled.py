@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from highline.algorithms.updates.base import BatchFactor, Coefficients, Instant, Stack, Update
+from highline.algorithms.updates.own import OwnUpdate
 from highline.base.arrays import Floats, Integers
 from highline.jit import plugins
 from highline.jit.decorators import inlined
@@ -47,7 +48,7 @@ def compile_chain(updates: Sequence[Update], stack: Stack, method: str, arrays: 
     ]
     settings = np.zeros((len(found), max((len(m.numbers) + 1 for *_, m in found), default=1)))
     for row, (update, *_, members) in zip(settings, found, strict=True):
-        row[: len(members.numbers) + 1] = members.settings(update)
+        row[: len(members.numbers) + 1] = members.settings(update._owner)
     addresses = np.array([address for *_, address, _ in found], np.int64)
     return Chain(addresses, np.array([first for _, first, *_ in found], float), settings)
 
@@ -81,6 +82,8 @@ def factor_for(factor: Factor, batch: Batch) -> float:
 
 
 def _plugin(update: Update, name: str, template: Any, arrays: object) -> tuple[int, Members]:
+    if isinstance(update, OwnUpdate):
+        return update.plugin(name, arrays)
     if (key := (type(update), name)) not in _compiled:
         method = getattr(type(update), name)
         members = members_of(update, [method])

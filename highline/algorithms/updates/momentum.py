@@ -1,12 +1,16 @@
 """Heavy ball, Nesterov's momentum and DANA."""
 
 import dataclasses
+from typing import Any
 
 from highline.algorithms.updates.base import (
+    ON_DIRECTION,
     ON_MOMENTUM,
     Coefficients,
     Coordinates,
     Instant,
+    Setting,
+    Update,
     UpdateWrapper,
     Vector,
 )
@@ -69,6 +73,31 @@ class Momentum(Velocity):
 
     def _rates(self) -> dict[str, float]:
         return {"friction": self.friction}
+
+
+class Buffer(Velocity):
+    """PyTorch's momentum p, from the timetable: the direction is b, after b ← p·b + g."""
+
+    shares: Any  # p
+    nesterov: bool = False
+    comes_last: bool = False  # as in RMSprop, where it adds up the steps
+
+    @property
+    def _place(self) -> int:  # type: ignore[override]
+        return ON_DIRECTION if self.comes_last else ON_MOMENTUM
+
+    @property
+    def _momentum(self) -> Any:
+        return self.shares
+
+    def _weights(self, now: Instant) -> tuple[float, float, float]:
+        direct, carried = (1.0, now.momentum) if self.nesterov else (0.0, 1.0)
+        return (1 - now.momentum) / now.h, direct, carried / now.h
+
+    def _within(self, setting: Setting) -> Update:
+        if not setting.real_steps:
+            raise ValueError("a momentum that varies with the step needs the real steps")
+        return self
 
 
 class DANA(Velocity):

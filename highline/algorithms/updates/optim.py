@@ -5,28 +5,37 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from highline.algorithms.rules.base import Rule
+import numpy as np
+from numpy.typing import ArrayLike
+
+from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.schedules import InSteps, Scaled
 from highline.algorithms.rules.shapes import InverseTime
-from highline.algorithms.updates import adam
-from highline.algorithms.updates.momentum import Momentum
+from highline.algorithms.updates import adam, momentum
+from highline.algorithms.updates.base import Instant
+from highline.algorithms.updates.momentum import Buffer, Momentum
+from highline.algorithms.updates.own import Update
 from highline.algorithms.updates.weight_decay import WeightDecay
 from highline.base import checks
+
+# One value for each step, or a function of the number of steps taken.
+Stepwise = Callable[[Any], float] | ArrayLike
 
 
 class Optimiser(Rule):
     """A change of units, from PyTorch's to ours. It needs the problem's dimension."""
 
     lr: float = 1e-3
-    schedule: Callable[[Any], float] | None = dataclasses.field(default=None, kw_only=True)
+    schedule: Stepwise | None = dataclasses.field(default=None, kw_only=True)
 
     _shows_defaults = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_non_negative("lr")
-        if self.schedule is not None:
-            checks.function("schedule", self.schedule)
+        if not (self.schedule is None or callable(self.schedule)):
+            self._set(schedule=checks.array("schedule", self.schedule, at_least=0))
 
     def _require_non_negative(self, *names: str) -> None:
         self._set(**{name: checks.number(name, getattr(self, name), at_least=0) for name in names})
@@ -48,6 +57,11 @@ class Optimiser(Rule):
             )
         return self.rule(d)
 
+    def _lr_for(self, gamma: float, d: int) -> float:
+        """The `lr` at which results report this γ."""
+        unit: Any = dataclasses.replace(self, lr=1.0)._unscheduled(d)._core()
+        return float(gamma / unit.gamma)
+
     def __repr__(self) -> str:
         return f"optim.{super().__repr__()}"
 
@@ -57,13 +71,15 @@ class SGD(Optimiser):
 
     Args:
         lr: The step size.
-        momentum: The share of the last direction that a step keeps, in [0, 1).
+        momentum: The share of the last direction that a step keeps, in [0, 1). It may vary as
+            `schedule` does, and results then report γ = d·lr.
         nesterov: Whether to use Nesterov's momentum.
         weight_decay: The multiple of the weights that is added to the gradient.
-        schedule: A factor on `lr`, as a function of the number of steps taken, as in `LambdaLR`.
+        schedule: A factor on `lr`, as a function of the number of steps taken, as in `LambdaLR`,
+            or as an array with one for each step.
     """
 
-    momentum: float = 0.0
+    momentum: Stepwise = 0.0
     _: dataclasses.KW_ONLY
     nesterov: bool = False
     weight_decay: float = 0.0
@@ -71,14 +87,17 @@ class SGD(Optimiser):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(
-            momentum=checks.number("momentum", self.momentum, at_least=0, below=1),
+            momentum=_checked_momentum("momentum", self.momentum),
             nesterov=checks.flag("nesterov", self.nesterov),
             weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
         )
-        if self.nesterov and not self.momentum:
+        if self.nesterov and _is_zero(self.momentum):
             raise ValueError("nesterov needs a momentum above 0, as it does in PyTorch")
 
     def _unscheduled(self, d: int) -> Rule:
+        if not isinstance(self.momentum, float):
+            buffer = Buffer(Constant(d * self.lr), InSteps(self.momentum, d), self.nesterov)
+            return _with_decay(buffer, self.weight_decay)
         rule: Rule = Constant(d * self.lr / (1 - self.momentum))
         if self.momentum:
             rule = Momentum(rule, d * (1 - self.momentum), nesterov=self.nesterov)
@@ -90,24 +109,38 @@ class Adam(Optimiser):
 
     Args:
         lr: The step size.
-        betas: The shares of the running averages of g and of g² that a step keeps.
+        betas: The shares of the running averages of g and of g² that a step keeps. The first may
+            vary as `schedule` does.
         eps: What is added to the denominator.
         weight_decay: The multiple of the weights that is added to the gradient.
         schedule: As for `SGD`.
     """
 
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[Any, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(betas=adam.checked_betas(self.betas))
+        match self.betas:
+            case (first, second) if callable(first) or np.ndim(checks.plain(first)):
+                first, second = (
+                    _checked_momentum("betas[0]", first),
+                    _checked_share("betas[1]", second),
+                )
+                self._set(betas=(first, second))
+            case _:
+                self._set(betas=adam.checked_betas(self.betas))
         self._require_non_negative("eps", "weight_decay")
 
     def _unscheduled(self, d: int) -> Rule:
-        rule = adam.Adam(gamma=d * self.lr, betas=self.betas, eps=self.eps)
-        return _with_decay(rule, self.weight_decay)
+        return _with_decay(self._decoupled(d, 0.0), self.weight_decay)
+
+    def _decoupled(self, d: int, decay: float) -> Rule:
+        (first, second), gamma = self.betas, d * self.lr
+        if isinstance(first, float):
+            return adam.Adam(gamma=gamma, betas=self.betas, eps=self.eps, weight_decay=decay)
+        return VaryingAdam(Constant(gamma), InSteps(first, d), second, self.eps, decay)
 
 
 class AdamW(Adam):
@@ -116,19 +149,46 @@ class AdamW(Adam):
     weight_decay: float = 1e-2
 
     def _unscheduled(self, d: int) -> Rule:
-        return adam.Adam(
-            gamma=d * self.lr, betas=self.betas, eps=self.eps, weight_decay=self.weight_decay
-        )
+        return self._decoupled(d, self.weight_decay)
+
+
+class VaryingAdam(Wrapper):
+    """AdamW with a β₁ that varies."""
+
+    shares: InSteps
+    beta2: float
+    eps: float
+    weight_decay: float
+
+    def _updates(self, batch_size: int) -> tuple[Any, ...]:
+        numbers = math.nan, self.beta2, self.eps, self.weight_decay
+        return (AdamWithVaryingBeta(*numbers, corrected=True, shares=self.shares),)
+
+
+@dataclasses.dataclass(frozen=True)
+class AdamWithVaryingBeta(adam.RunningAverages):
+    shares: InSteps = dataclasses.field(kw_only=True)
+
+    @property
+    def _momentum(self) -> InSteps:
+        return self.shares
+
+    def _beta1(self, now: Instant) -> float:
+        return now.momentum
+
+    def _has_equations(self) -> bool:
+        return False
 
 
 class RMSprop(Optimiser):
-    """`torch.optim.RMSprop`, without momentum or centring. Results report γ = d·lr.
+    """`torch.optim.RMSprop`, without centring. Results report γ = d·lr.
 
     Args:
         lr: The step size.
         alpha: The share of the running average of g² that a step keeps, in [0, 1).
         eps: What is added to the denominator.
         weight_decay: The multiple of the weights that is added to the gradient.
+        momentum: As for `SGD`. With it, predictions come from real runs.
         schedule: As for `SGD`.
     """
 
@@ -136,14 +196,22 @@ class RMSprop(Optimiser):
     alpha: float = 0.99
     eps: float = 1e-8
     weight_decay: float = 0.0
+    momentum: Stepwise = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(alpha=checks.number("alpha", self.alpha, at_least=0, below=1))
+        self._set(
+            alpha=_checked_share("alpha", self.alpha),
+            momentum=_checked_momentum("momentum", self.momentum),
+        )
         self._require_non_negative("eps", "weight_decay")
 
     def _unscheduled(self, d: int) -> Rule:
-        rule = adam.RMSprop(gamma=d * self.lr, beta=self.alpha, eps=self.eps)
+        rule: Rule = adam.RMSprop(gamma=d * self.lr, beta=self.alpha, eps=self.eps)
+        if not _is_zero(shares := self.momentum):
+            rule = Buffer(
+                rule, shares if isinstance(shares, float) else InSteps(shares, d), comes_last=True
+            )
         return _with_decay(rule, self.weight_decay)
 
 
@@ -174,6 +242,93 @@ class Adagrad(Optimiser):
         plain = adam.AdaGrad(gamma=root * self.lr, b=b, eps=self.eps / root)
         rule = _with_decay(plain, self.weight_decay)
         return Scaled(rule, InverseTime(d * self.lr_decay)) if self.lr_decay else rule
+
+
+class Lion(Optimiser):
+    """Lion (arXiv 2302.06675): a step is lr·(sign(β₁m + (1 − β₁)g) + `weight_decay`·X).
+
+    Then m ← β₂m + (1 − β₂)g. Predictions come from real runs, and report γ = d·lr.
+
+    Args:
+        lr: The step size.
+        betas: β₁ and β₂.
+        weight_decay: It is decoupled, as in `AdamW`.
+        schedule: As for `SGD`.
+    """
+
+    lr: float = 1e-4
+    betas: tuple[float, float] = (0.9, 0.99)
+    weight_decay: checks.NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(betas=adam.checked_betas(self.betas))
+
+    def _unscheduled(self, d: int) -> Rule:
+        return LionUpdate(Constant(d * self.lr), *self.betas, self.weight_decay)
+
+
+class LionUpdate(Update):
+    beta1: float
+    beta2: float
+    weight_decay: float
+
+    def start(self) -> dict[str, float]:
+        return {"average": 0.0}
+
+    def step(self, now: Any, memory: Any, direction: float) -> float:
+        mixed = self.beta1 * memory.average + (1 - self.beta1) * direction
+        memory.average = self.beta2 * memory.average + (1 - self.beta2) * direction
+        return float(np.sign(mixed) + self.weight_decay * now.weight)
+
+
+class DANA(Optimiser):
+    """DANA (arXiv 2505.16098), in steps, whose scaling steepens a compute-optimal frontier.
+
+    At step k, y ← y·k/(k + δ) + g, and then X ← X − lr·(g + strength·(1 + k/δ)^(−κ)·y). So in the
+    paper's symbols γ₁ = 1 and γ₂ = lr, and γ₃ starts at strength·lr. Results report γ = d·lr.
+
+    Args:
+        lr: The step size.
+        kappa: κ₃. For DANA-decaying, it is 1 over the problem's `eigenvalue_exponent`, and any less
+            diverges at large d. For DANA-constant it is 0, and `strength` must be of order 1/d.
+        strength: The first γ₃/γ₂.
+        delta: δ, in steps.
+        schedule: As for `SGD`.
+    """
+
+    _: dataclasses.KW_ONLY
+    kappa: checks.NonNegative
+    strength: checks.NonNegative = 0.25
+    delta: checks.Positive = 8.0
+
+    def _unscheduled(self, d: int) -> Rule:
+        ours = {"theta": self.delta, "tau": self.delta / d, "decay": self.kappa}
+        return momentum.DANA(Constant(d * self.lr), d * self.strength, **ours)
+
+
+def optimiser_in(rule: Rule) -> Optimiser | None:
+    """The optimiser inside any wrappers."""
+    return core if isinstance(core := rule._core(), Optimiser) else None
+
+
+def _checked_share(name: str, value: object) -> float:
+    return checks.number(name, value, at_least=0, below=1)
+
+
+def _checked_momentum(name: str, value: Any) -> Any:
+    """A number, a function, or an array that is not constant."""
+    if callable(value):
+        return value
+    if not np.ndim(checks.plain(value)):
+        return _checked_share(name, value)
+    shares = checks.array(name, value, at_least=0)
+    largest = _checked_share(f"each of {name}", shares.max())
+    return shares if shares.min() < largest else largest
+
+
+def _is_zero(momentum: object) -> bool:
+    return isinstance(momentum, float) and not momentum
 
 
 def _with_decay(rule: Rule, strength: float) -> Rule:

@@ -12,7 +12,8 @@ from highline.algorithms.updates.optim import AdamW
 from highline.analysis.logs.equations import Strides, strides
 from highline.analysis.logs.forecast import BrokenLine, Forecast, name_axes
 from highline.analysis.search import Box, Settings
-from highline.analysis.tuning import _checked_bounds
+from highline.analysis.trials import Family
+from highline.analysis.tuning import checked_bounds
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.base.errors import ValidityWarning, warn
@@ -111,7 +112,8 @@ def tuned(
     stops: Floats,
 ) -> LogTuning:
     """The settings with the least loss at any of `stops`, and their forecast at `steps`."""
-    ranges, best_fit = _checked_bounds(bounds, family), fit._model(1)
+    ranges, best_fit = checked_bounds(bounds), fit._model(1)
+    Family(family, ranges, "bounds")  # This checks its keywords.
     values: dict[Settings, float] = {}
     refusals: dict[Settings, ValueError] = {}
 

@@ -135,7 +135,7 @@ def take_steps(
             return
         rate = factor * clock.rate
 
-        now = Instant(t, h, rate, float(model.batch_size), loss / model.batch_size)
+        now = Instant(t, h, rate, float(model.batch_size), loss / model.batch_size, math.nan)
         fill_slopes(updates, now, rows)
         _advance(model, state, rows, gain, size)
         clock.step += 1

@@ -31,6 +31,18 @@ LINES = {
         "hl.predict(problem, {planned}, {times}{batches})  # +long +small +gaussian +only_squares",
         *["hl.tune(problem, {search}, {end}{batches}{quantity})  # +small +brief"] * 3,
         "hl.optimal_schedule(problem, {horizon}{batches})  # +small +brief +gaussian +only_squares",
+        *["hl.predict(problem, {ramped}, {times}, batch_size={ramp}{order})"] * 3,
+        "hl.predict(problem, {ramped}, samples={samples}, batch_size={ramp}{order})",
+        "hl.sweep(problem, hl.optim.SGD, grid=dict(lr=[{lr} / 3, {lr}], batch_size=[{size}, "
+        "2 * {size}]), samples={samples}{order})  # +small +brief",
+        "hl.tune(problem, hl.optim.SGD, bounds=dict(lr=({edge} / 1000, 10 * {edge}), "
+        "batch_size=(1, 8 * {size})), samples={samples}, iterations={steps})  # +small +brief",
+        "hl.critical_batch_size(problem, hl.optim.SGD, bounds=dict(lr=({edge} / 1e5, 1000 * "
+        "{edge})), samples={steps})  # +small +brief +gaussian +only_squares",
+        "hl.optimal_schedule(problem, iterations={steps}, {freedom})"
+        "  # +small +brief +gaussian +only_squares",
+        "hl.largest_stable_lr(problem, hl.optim.SGD({lr}, {share}){batch_size})"
+        "  # +tiny +gaussian +only_squares +limits",
         "hl.fluctuations(problem, {banded}, {times}{batches})  # +gaussian +bands",
         "hl.fluctuations(problem, {banded}, {times}{batches})  # +gaussian +bands +gentle",
         "hl.compute_optimal({sizes}, {steady}, d=[{d}, 2 * {d}, 4 * {d}]{batches})"
@@ -45,6 +57,8 @@ LINES = {
         "hl.Problem.scaling_law({d}, {exponents}{noise})  # -frontier +squares",
         "{features}  # -gaussian -limits +squares +features",
         *["hl.Problem.from_data(**{rows})  # -gaussian -frontier +squares +dense +rows"] * 3,
+        "hl.Problem.from_data(**{rows}, loss=hl.MeanSquaredError())"
+        "  # -gaussian -frontier +squares +dense +rows",
     ],
     "arrays": [
         "inputs.gaussian({seed}, {eigenvalues}, {target_exponent}, {signal}{overlap}{scatter}"
@@ -132,6 +146,8 @@ LINES = {
         "hl.Averaged({inner}{average})",
         "hl.Averaged({sgd}{average})",
         "hl.ScheduleFree({inner}, {beta})",
+        "hl.Momentum({momentum}, {friction})",
+        "own.TwoMomenta({inner}, 0.5, {beta}, {early})",
         "hl.WeightDecay({inner}, {decay})",
         "hl.WeightDecay({momentum}, {decay}, decoupled={flag})",
     ],
@@ -146,16 +162,22 @@ LINES = {
         *["hl.Momentum({inner}, {friction}, nesterov={flag})"] * 2,
         "hl.DANA({inner}, {share} / 2, decay={share})",
     ],
-    "average": ["", ", power=2", ", forgetting_rate={friction}"],
+    "average": ["", ", power=2", ", forgetting_rate={friction}", ", start={early_t}"],
     "sgd": [
         "hl.optim.SGD({lr}{weight_decay}{schedule})",
         "hl.optim.SGD({lr} / 10, 0.9, nesterov={flag}{weight_decay}{schedule})",
         "hl.optim.SGD({lr} / 100, 0.99{schedule})",
+        "hl.optim.SGD({lr} / 20, {cycle}, nesterov={flag}{weight_decay}{schedule})",
+        "hl.optim.DANA({lr} / 3, kappa={share}{schedule})",
         "hl.Clipped(hl.optim.SGD({lr} / 10, 0.9{schedule}), {gradient})",
     ],
     "coordinatewise": [
         *["{adam}"] * 5,
         "hl.Clipped({adam}, {gradient})",
+        "hl.Averaged({adam}{average})",
+        "hl.optim.AdamW({sign_lr}, ({cycle}, 0.999){schedule})",
+        "hl.optim.Lion({sign_lr} / 3, weight_decay={adam_decay}{schedule})",
+        "hl.Momentum(hl.SignSGD({sign_gamma} / 3), {friction})  # squares",
         "hl.Scaled(hl.Adam(gamma={sign_gamma}), {in_t})",
         "hl.SignSGD({sign_gamma})  # squares",
         "hl.BCOS({sign_gamma}, '{mode}', {beta}, {adam_decay})  # squares",
@@ -192,7 +214,23 @@ LINES = {
         "lambda k: (1, 0.3, 0.1)[min(3 * k // {steps}, 2)]",
         "lambda k: 1.0 if {steps} - {early} <= k <= {steps} - {early} + {steps} // 300 else 0.1",
         "lambda k: min(1, k % ({steps} // 3) / 5)",
+        "np.linspace(1, 0, {steps}) ** 2",
     ],
+    "cycle": [
+        "0.85 + 0.1 * np.abs(np.linspace(-1, 1, {steps}))",
+        "lambda k: 0.95 - 0.4 * (k < {early})",
+    ],
+    # Batches.
+    "ramped": [
+        "{sgd}",
+        "{sgd}",
+        "hl.Averaged({sgd}{average})",
+        "{concentrating}",
+        "{adam}  # -features",
+    ],
+    "ramp": ["lambda k: {size} if k < {early} else 4 * {size}", "lambda k: {size} + k // {early}"],
+    "order": ["", ", shuffle=True  # rows"],
+    "freedom": ["momentum={beta}{batch_size}", "samples=2 * {samples}"],
     "in_t": [
         "hl.{shape}({t})",
         "hl.{shape}({t}, warmup={early_t})",
@@ -247,6 +285,8 @@ NUMBERS = {
     "dof": lambda call: call.random.choice([3, 5, 8]),
     "sizes": lambda call: call.sizes,
     "batch_size": lambda call: f", batch_size={call.batch_size}" * (call.batch_size > 1),
+    "size": lambda call: call.batch_size,
+    "samples": lambda call: call.batch_size * call.steps,
     "steps": lambda call: call.steps,
     "t": lambda call: call.steps / call.problem.d,
     "early": lambda call: call.early,

@@ -34,7 +34,9 @@ LONGEST_RUN = 20_000
 QUADRATURE_GAP = 1e-3
 
 
-def predict(curve, problem, rule, t=None, *, iterations=None, **options) -> Findings:
+def predict(curve, problem, rule, t=None, *, iterations=None, samples=None, **options) -> Findings:
+    if samples is not None:
+        iterations = Training(problem, rule, **options).steps_within(samples)
     if not _has_times(curve, problem, t, iterations):
         yield Finding(WRONG, f"it is for other steps than were asked for: {curve.iterations}")
     training = Training(problem, rule, **options)
@@ -50,7 +52,23 @@ def predict(curve, problem, rule, t=None, *, iterations=None, **options) -> Find
 def tune(
     best, problem, family, t=None, *, bounds, iterations=None, quantity="excess_risk", **options
 ) -> Findings:
-    curve, training = best.prediction, Training(problem, family(**best.settings), **options)
+    samples = options.pop("samples", None)
+
+    def run_with(settings):
+        """The training, and the steps at which it may stop."""
+        own = dict(settings)
+        size = round(own.pop("batch_size", options.get("batch_size", 1)))
+        run, stops = (
+            Training(problem, family(**own), **options | {"batch_size": size}),
+            _steps(problem, t, iterations),
+        )
+        return run, np.unique(
+            stops if samples is None else np.minimum(stops, run.steps_within(samples))
+        )
+
+    curve, (training, stops) = best.prediction, run_with(best.settings)
+    if best.iterations not in stops:
+        yield Finding(WRONG, f"it stops after {best.iterations} steps, and not at {stops}")
     stop = np.flatnonzero(curve.iterations == best.iterations)[:1]
     if not all(low <= best.settings[name] <= high for name, (low, high) in bounds.items()):
         yield Finding(WRONG, f"{best.settings} lie outside the bounds")
@@ -60,19 +78,66 @@ def tune(
 
     rounded = {name: float(f"{value:.3g}") for name, value in best.settings.items()}
     survives = claim._replace(gap=PROMISED_GAP, may_be_higher=True)
-    yield _about(rounded, weigh(training.with_rule(family(**rounded)), [survives], MOST_WORK / 2))
+    yield _about(rounded, weigh(run_with(rounded)[0], [survives], MOST_WORK / 2))
 
     points = 7 if len(bounds) == 1 else 4
     axes = [np.geomspace(low or high / 1e4, high, points) for low, high in bounds.values()]
-    stops = np.unique(_steps(problem, t, iterations))
     for point in itertools.product(*axes):
         rival = dict(zip(bounds, np.array(point).tolist(), strict=True))
-        yield _about(rival, _is_unbeaten(claim, training.with_rule(family(**rival)), stops))
+        yield _about(rival, _is_unbeaten(claim, *run_with(rival)))
 
 
-def optimal_schedule(best, problem, t=None, *, iterations=None, **options) -> Findings:
+def sweep(found, problem, family, *, grid, samples, **options) -> Findings:
+    """Its grid has `lr` and `batch_size`."""
+    for place, value in np.ndenumerate(found.values):
+        lr, size = (values[i] for values, i in zip(grid.values(), place, strict=True))
+        training = Training(problem, family(lr), size, **options)
+        steps = np.array([training.steps_within(samples)])
+        gap = 1e-4 if expectation.is_exact(training) else PROMISED_GAP
+        claim = Claim("excess_risk", steps, np.array([value]), gap)
+        yield _about((lr, size), weigh(training, [claim], MOST_WORK / found.values.size))
+
+
+def critical_batch_size(found, problem, family, *, bounds, samples, overhead=0.2) -> Findings:
+    """Its batch reaches the target, and none of a few rates takes one of twice the size there."""
+    size, allowed = found.batch_size, int((1 + overhead) * samples + 1e-9)
+    (place,) = np.flatnonzero(found.batch_sizes == size)
+    lr, steps = found.settings["lr"][place], found.iterations[place]
+
+    def value(lr, size, steps):
+        return expectation.means(Training(problem, family(lr), size), [steps])["excess_risk"][0]
+
+    if not np.isclose(value(found.settings["lr"][0], 1, samples), found.target, 1e-6, 0):
+        yield Finding(WRONG, f"batches of 1 do not end at the target {found.target:.4g}")
+    if size * steps > allowed or value(lr, size, steps) > (1 + 1e-6) * found.target:
+        yield Finding(WRONG, f"batches of {size} do not reach the target in time")
+    if any(
+        value(x, 2 * size, allowed // (2 * size)) < found.target
+        for x in lr * 1.3 ** np.arange(-1, 4)
+    ):
+        yield Finding(WRONG, f"batches of {2 * size} reach the target too")
+
+
+def largest_stable_lr(lr, problem, optimiser, batch_size=1) -> Findings:
+    for share in 0.999, 1.001:
+        rule = twins.optim.SGD(share * lr, optimiser.momentum)
+        if (expectation.limit(Training(problem, rule, batch_size)) < np.inf) != (share < 1):
+            yield Finding(WRONG, f"the mean's fate does not change at {share} times {lr:.6g}")
+
+
+def optimal_schedule(
+    best, problem, t=None, *, iterations=None, samples=None, momentum=0, **options
+) -> Findings:
+    def carried(rule):
+        return twins.Momentum(rule, problem.d * (1 - momentum)) if momentum else rule
+
+    if samples:
+        options["batch_size"] = sizes = best.prediction.batch_size
+        if (used := np.resize(sizes, best.iterations).sum()) > samples:
+            yield Finding(WRONG, f"it uses {used} samples")
+    spline = (best.rule.rule if momentum else best.rule).function
     training, end = (
-        Training(problem, twins.Schedule(best.rule.function), **options),
+        Training(problem, carried(twins.Schedule(spline)), **options),
         _steps(problem, t, iterations),
     )
     claim = _claim(best.prediction, training, "excess_risk", [-1])
@@ -86,7 +151,7 @@ def optimal_schedule(best, problem, t=None, *, iterations=None, **options) -> Fi
             "1/t": lambda t, peak=peak: 1 / (1 + peak * mean * t),
         }
         for name, shape in shapes.items():
-            rival = training.with_rule(twins.Scaled(twins.Constant(peak), shape))
+            rival = training.with_rule(carried(twins.Scaled(twins.Constant(peak), shape)))
             yield _about(
                 f"a {name} fall from {peak:.3g}", _is_unbeaten(claim, rival, end, PROMISED_GAP)
             )

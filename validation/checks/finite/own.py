@@ -1,4 +1,4 @@
-"""A user's own rule and loss. Their twins have the same names."""
+"""A user's own rule, update and loss. Their twins have the same names."""
 
 import math
 
@@ -23,6 +23,22 @@ class AMSGradNorm(hl.Rule):
 
     def rate(self, now, memory):
         return self.eta / math.sqrt(now.peak)
+
+
+class TwoMomenta(hl.Update):
+    """A linear update, with the two averages of AdEMAMix."""
+
+    fast: float
+    slow: float
+    ramp: float
+
+    def start(self):
+        return {"recent": 0.0, "old": 0.0}
+
+    def step(self, now, memory, direction):
+        memory.recent += (1 - self.fast) * (direction - memory.recent)
+        memory.old += (1 - self.slow) * (direction - memory.old)
+        return memory.recent + min(now.iteration / self.ramp, 1.0) * memory.old
 
 
 class Huber(hl.Loss):

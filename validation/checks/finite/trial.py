@@ -59,6 +59,8 @@ def due_warnings(answer: Any, settled: bool) -> int:
     if isinstance(answer, hl.Tuning):
         due += sum(answer.settings[name] in ends for name, ends in answer.bounds.items())
         due += answer.value < 1e-25  # Settings can no longer be told apart.
+    if isinstance(answer, hl.Sweep):  # Some of its means may not have settled.
+        due += bool((answer.standard_error > 0.0125 * answer.values).any())
     if isinstance(answer, hl.Frontier):
         due += (len(answer.d) < len(set(answer.curve_d))) + int(np.isnan(answer.risk_exponent))
     return due

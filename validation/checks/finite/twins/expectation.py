@@ -9,7 +9,7 @@ import numpy as np
 
 from validation.checks.finite.twins.losses import LeastSquares
 from validation.checks.finite.twins.problems import Batch, Gaussian
-from validation.checks.finite.twins.rules import RATE, Constant
+from validation.checks.finite.twins.rules import RATE, Constant, at_step
 from validation.checks.finite.twins.runs import Step
 
 # A number of steps by which every direction has relaxed.
@@ -42,7 +42,11 @@ class Recursion:
         return np.einsum("i,j,...ijd->...d", vector[:-1], vector[:-1], moments)
 
     def advance(self, k, moments, noise_variance):
-        values, size, memory = self.problem.values, self.training.batch_size, dict(self.units)
+        values, size, memory = (
+            self.problem.values,
+            at_step(self.training.sizes, k),
+            dict(self.units),
+        )
         batch = Batch(self.gradient, None, None)
         self.training.step(Step(k, self.problem, size, batch, self.query, self.star), memory)
         matrix = np.array([*memory.values(), self.star])

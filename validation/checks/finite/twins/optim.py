@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from validation.checks.finite.twins.rules import DIRECTION, Part, RunningAverages, WeightDecay
+from validation.checks.finite.twins.rules import (
+    DIRECTION,
+    MOMENTUM,
+    Part,
+    RunningAverages,
+    WeightDecay,
+    at_step,
+)
 
 
 @dataclass
@@ -17,7 +24,7 @@ class StepSize(Part):
     linear = True
 
     def rate(self, now, memory):
-        factor = self.schedule(now.k) if self.schedule else 1.0
+        factor = 1.0 if self.schedule is None else at_step(self.schedule, now.k)
         return now.d * self.lr * factor / (1 + now.k * self.lr_decay)
 
 
@@ -26,19 +33,54 @@ def _decayed(rule, weight_decay, decoupled=False):
 
 
 class SGD(Part):
-    stage, linear = DIRECTION, True
+    stage, linear = MOMENTUM, True
 
     def __init__(self, lr=1e-3, momentum=0.0, *, nesterov=False, weight_decay=0.0, schedule=None):
         self.rule = _decayed(StepSize(lr, schedule), weight_decay)
         self.momentum, self.nesterov = momentum, nesterov
 
     def start(self, error):
-        return {"buffer": 0 * error} if self.momentum else {}
+        return {"buffer": 0 * error} if np.any(self.momentum) else {}
 
     def step(self, now, memory):
-        if self.momentum:
-            memory["buffer"] = buffer = self.momentum * memory["buffer"] + now.direction
-            now.direction = now.direction + self.momentum * buffer if self.nesterov else buffer
+        if "buffer" in memory:
+            momentum = at_step(self.momentum, now.k)
+            memory["buffer"] = buffer = momentum * memory["buffer"] + now.direction
+            now.direction = now.direction + momentum * buffer if self.nesterov else buffer
+
+
+class DANA(Part):
+    stage, linear = MOMENTUM, True
+
+    def __init__(self, lr=1e-3, *, kappa, strength=0.25, delta=8.0, schedule=None):
+        self.rule, self.kappa, self.strength, self.delta = (
+            StepSize(lr, schedule),
+            kappa,
+            strength,
+            delta,
+        )
+
+    def start(self, error):
+        return {"total": 0 * error}
+
+    def step(self, now, memory):
+        memory["total"] = memory["total"] * now.k / (now.k + self.delta) + now.direction
+        weight = self.strength * (1 + now.k / self.delta) ** -self.kappa
+        now.direction = now.direction + weight * memory["total"]
+
+
+class Lion(Part):
+    stage = DIRECTION
+
+    def __init__(self, lr=1e-4, betas=(0.9, 0.99), weight_decay=0.0, *, schedule=None):
+        self.rule, self.betas = _decayed(StepSize(lr, schedule), weight_decay, True), betas
+
+    def start(self, error):
+        return {"mean": 0.0}
+
+    def step(self, now, memory):
+        mixed, memory["mean"] = (b * memory["mean"] + (1 - b) * now.direction for b in self.betas)
+        now.direction = np.sign(mixed)
 
 
 def Adam(lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0, *, schedule=None):

@@ -169,12 +169,20 @@ class RandomFeatures:
         return Gaussian(values, star, unfit=label @ label - dot(values * star, star), **self.noise)
 
 
+class MeanSquaredError:
+    """Only `Rows` reads it."""
+
+
 class Rows:
     """Least squares on real rows. One vector holds the weights, output after output."""
 
     loss, precision = LeastSquares(), 1e-6
 
-    def __init__(self, features, labels, x0=None, test=None):
+    def __init__(self, features, labels, x0=None, test=None, loss=None):
+        if isinstance(loss, MeanSquaredError):  # Σ r²/C is half the sum of (√(2/C)·r)².
+            root = (2 * len(labels) / labels.size) ** 0.5
+            features, labels = root * features, root * labels
+            test = test and (root * test[0], root * test[1])
         (self.n, self.d), self.features = features.shape, features
         labels = labels.reshape(self.n, -1)
         fit = np.linalg.lstsq(features, labels, rcond=1e-11)[0]
@@ -217,9 +225,9 @@ class Rows:
         return Population(gradient, 1.0, np.abs(dot(error, gradient)) + 2 * self.least)
 
     def sampler(self, training, generator):
-        size, waiting = training.batch_size, np.zeros((0, 0))
+        waiting = np.zeros((0, 0))
 
-        def draw(error):
+        def draw(error, size=training.batch_size):
             nonlocal waiting
             if not training.shuffle:
                 return self.batch(error, generator.integers(self.n, size=(len(error), size)))

@@ -13,7 +13,7 @@ import numpy as np
 from validation.checks.finite.twins.losses import ratio
 from validation.checks.finite.twins.problems import dot
 
-SCHEDULE, RATE, FACTOR, DECAY, DIRECTION, DECOUPLED_DECAY, MOVE, AVERAGE = range(8)
+SCHEDULE, RATE, FACTOR, DECAY, MOMENTUM, DIRECTION, DECOUPLED_DECAY, MOVE, AVERAGE = range(9)
 
 
 class Part:
@@ -29,6 +29,11 @@ class Part:
 
     def step(self, now, memory):
         now.rate = now.rate * self.rate(now, memory)
+
+
+def at_step(setting, k):
+    """A setting may be a number, a function of the step, or one value for each step."""
+    return setting(k) if callable(setting) else setting[k] if np.ndim(setting) else setting
 
 
 class Move(Part):
@@ -250,15 +255,17 @@ class WeightDecay(Part):
 
 
 class Velocity(Part):
-    stage, linear = DIRECTION, True
+    stage, linear = MOMENTUM, True
 
     def start(self, error):
-        return {"velocity": 0 * error}
+        return {id(self): 0 * error}
 
     def step(self, now, memory):
         friction, direct, carried = self.weights(now)  # Δ, a and μ
-        memory["velocity"] = (1 - friction / now.d) * memory["velocity"] + now.direction / now.d
-        now.direction = direct * now.direction + carried * memory["velocity"]
+        memory[id(self)] = velocity = (1 - friction / now.d) * memory[
+            id(self)
+        ] + now.direction / now.d
+        now.direction = direct * now.direction + carried * velocity
 
 
 @dataclass
@@ -286,20 +293,38 @@ class DANA(Velocity):
 
 
 @dataclass
-class Averaged(Part):
+class TwoMomenta(Part):
     rule: Part
-    power: float = 0.0
-    forgetting_rate: float | None = None
-    query_share: float = 0.0  # of the average, in the point at which the gradient is taken
+    fast: float
+    slow: float
+    ramp: float
+
+    stage, linear = DIRECTION, True
+
+    def start(self, error):
+        return {"fast": 0 * error, "slow": 0 * error}
+
+    def step(self, now, memory):
+        memory["fast"] = self.fast * memory["fast"] + (1 - self.fast) * now.direction
+        memory["slow"] = self.slow * memory["slow"] + (1 - self.slow) * now.direction
+        now.direction = memory["fast"] + min(now.k / self.ramp, 1) * memory["slow"]
+
+
+class Averaged(Part):
+    """`query_share` is that of the average in the point at which the gradient is taken."""
 
     stage, linear = AVERAGE, True
+
+    def __init__(self, rule, power=0.0, forgetting_rate=None, query_share=0.0, start=0.0):
+        self.rule, self.power, self.forgetting_rate = rule, power, forgetting_rate
+        self.query_share, self.first_time = query_share, start
 
     def start(self, error):
         return {"average": error}
 
     def step(self, now, memory):
-        share = 1 / (1 + now.k / (1 + self.power))
-        if self.forgetting_rate:
+        share = 1 / (1 + max(now.k - self.first_time * now.d, 0) / (1 + self.power))
+        if self.forgetting_rate and now.t >= self.first_time:
             share = self.forgetting_rate / now.d
         memory["average"] = (1 - share) * memory["average"] + share * memory["error"]
 
@@ -324,7 +349,8 @@ class RunningAverages(Part):
         return {"mean": 0.0, "square": 0.0}
 
     def step(self, now, memory):
-        (first, second), taken = self.betas, now.k + 1 if self.corrected else np.inf
+        first, second = at_step(self.betas[0], now.k), self.betas[1]
+        taken = now.k + 1 if self.corrected else np.inf
         memory["mean"] = first * memory["mean"] + (1 - first) * now.direction
         memory["square"] = second * memory["square"] + (1 - second) * now.direction**2
         root = np.sqrt(memory["square"] / (1 - second**taken))

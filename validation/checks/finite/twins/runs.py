@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from validation.checks.finite.twins.problems import dot
-from validation.checks.finite.twins.rules import Move
+from validation.checks.finite.twins.rules import Move, at_step
 
 # Runs are taken in blocks of about this much work a step, so that their arrays stay in the cache.
 BLOCK_WORK = 50_000
@@ -28,14 +28,21 @@ class Training:
     """One rule on one problem."""
 
     def __init__(self, problem, rule, batch_size=1, shuffle=False):
-        self.problem, self.rule, self.batch_size, self.shuffle = problem, rule, batch_size, shuffle
+        self.problem, self.rule, self.sizes, self.shuffle = problem, rule, batch_size, shuffle
+        self.batch_size = batch_size = at_step(batch_size, 0)
         self.parts = sorted([*rule.parts(), Move()], key=lambda part: part.stage)
         self.query_share = sum(getattr(part, "query_share", 0) for part in self.parts)
         self.needs_whole_batches = batch_size == 1 or any(p.needs_whole_batches for p in self.parts)
         self.work = problem.work(batch_size, self.needs_whole_batches)
 
     def with_rule(self, rule):
-        return Training(self.problem, rule, self.batch_size, self.shuffle)
+        return Training(self.problem, rule, self.sizes, self.shuffle)
+
+    def steps_within(self, samples):
+        steps, used, epoch = 0, 0, self.problem.n if self.shuffle else np.inf
+        while (used := used + min(at_step(self.sizes, steps), epoch - used % epoch)) <= samples:
+            steps += 1
+        return steps
 
     def start(self, error):
         memory = {"error": error}
@@ -71,10 +78,9 @@ class Training:
         draw = problem.sampler(self, generator)
         for stop in steps:
             for k in range(taken, stop):
-                query = self.query(memory)
-                self.step(
-                    Step(k, problem, self.batch_size, draw(query), query, problem.star), memory
-                )
+                query, size = self.query(memory), at_step(self.sizes, k)
+                batch = draw(query, size=size)
+                self.step(Step(k, problem, size, batch, query, problem.star), memory)
             records.append(problem.measure(self.reported(memory)))
             taken = stop
         found = {name: np.hstack([record[name] for record in records]) for name in records[0]}

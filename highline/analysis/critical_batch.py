@@ -1,0 +1,125 @@
+"""The largest batch that wastes few samples."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from highline.algorithms.rules.base import Rule
+from highline.analysis.search import LEAST_VALUE
+from highline.analysis.tuning import checked_bounds, tune
+from highline.base import checks
+from highline.base.errors import ValidityWarning, muted, warn
+from highline.base.progress import Progress
+from highline.problem.problem import Problem
+from highline.results.sweeps import CriticalBatchSize
+from highline.results.tuning import Tuning
+
+# Batches double until they need this many times the samples that are allowed.
+FURTHEST = 3.0
+# The steps that a batch needs are found to within this share.
+STEP_TOLERANCE = 0.01
+
+
+def critical_batch_size(
+    problem: Problem,
+    family: Callable[..., Rule],
+    *,
+    bounds: Mapping[str, tuple[float, float]],
+    samples: int,
+    overhead: float = 0.2,
+    quantity: str = "excess_risk",
+    method: str = "auto",
+    progress: bool | None = None,
+) -> CriticalBatchSize:
+    """Find the largest batch that does as well as batches of 1, with only a few more samples.
+
+    This is the definition of arXiv 2410.21676. Every run is tuned afresh by `tune`, whose
+    arguments the others are. The search takes a longer run, and a smaller batch, to be no worse.
+
+    Args:
+        problem: A finite problem.
+        family: A rule's class, or a function that may ask for `iterations` and `batch_size`.
+        bounds: The ranges of the settings. They must suit every batch size.
+        samples: The target is the least risk that batches of 1 reach with this many.
+        overhead: The share of further samples that a larger batch may take to reach it.
+
+    Warns:
+        ValidityWarning: As for `tune`, about a run that decides the answer.
+    """
+    from scipy.optimize import brentq
+
+    samples = checks.integer("samples", samples, at_most=checks.LARGEST_EXACT)
+    allowed = int((1 + checks.number("overhead", overhead, at_least=0)) * samples * (1 + 1e-15))
+    if "batch_size" in checked_bounds(bounds):
+        raise ValueError("critical_batch_size varies batch_size itself, so leave it out of bounds")
+    options = {"bounds": bounds, "quantity": quantity, "method": method}
+    remarks: dict[tuple[int, int], list[str]] = {}
+
+    @functools.cache
+    def tuned(batch: int, steps: int) -> Tuning:
+        bar.advance(0)
+        with muted() as remarks[batch, steps]:
+            run = {"iterations": steps, "batch_size": batch, "progress": False}
+            return tune(problem, family, **run, **options)  # type: ignore[arg-type]
+
+    def shortfall(batch: int, steps: float) -> float:
+        return math.log(max(tuned(batch, round(steps)).value, LEAST_VALUE) / target)
+
+    def least_steps(batch: int, guess: int) -> int | None:
+        low = high = guess
+        while shortfall(batch, high) > 0:
+            if (low := high) * batch > FURTHEST * allowed:
+                return None
+            high *= 2
+        while low > 1 and shortfall(batch, low) <= 0:
+            low, high = low // 2, low
+        if shortfall(batch, low) > 0:
+            brentq(functools.partial(shortfall, batch), low, high, xtol=0.5, rtol=STEP_TOLERANCE)
+        return min(n for size, n in remarks if size == batch and shortfall(batch, n) <= 0)
+
+    def filled(batch: int) -> tuple[int, int]:
+        """The largest batch that takes as many of the steps allowed, and their number."""
+        steps = max(allowed // batch, 1)
+        return allowed // steps, steps
+
+    def fits(batch: int) -> bool:
+        return batch <= allowed and shortfall(*filled(batch)) <= 0
+
+    with Progress(math.log2(samples) + 1, "critical batch size", progress) as bar:
+        first = tuned(1, samples).prediction
+        if not LEAST_VALUE < (target := tuned(1, samples).value) < getattr(first, quantity)[0]:
+            raise ValueError(
+                f"batches of 1 take the {quantity} from {getattr(first, quantity)[0]:.3g} to "
+                f"{target:.3g}, which is no target to compare runs by; change samples or bounds"
+            )
+        batch, needed = 1, {1: samples}
+        while needed[batch] > 1 and (steps := least_steps(2 * batch, -(-needed[batch] // 2))):
+            needed[batch := 2 * batch] = steps
+            bar.advance(1)
+        best = next((size for size in reversed(needed) if size > 1 and fits(size)), 1)
+        beyond = 2 * best
+        while beyond - best > 1:
+            middle = (best + beyond) // 2
+            best, beyond = (middle, beyond) if fits(middle) else (best, middle)
+        if best > 1:
+            best, steps = filled(best)
+            needed[best] = least_steps(best, steps) or steps
+
+    for run in dict.fromkeys([(1, samples), (best, needed[best]), filled(beyond)]):
+        for remark in remarks.get(run, ()):
+            warn(f"with batches of {run[0]}, {remark}", ValidityWarning)
+    sizes = sorted(needed)
+    found = [tuned(size, needed[size]) for size in sizes]
+    return CriticalBatchSize(
+        batch_size=best,
+        target=target,
+        overhead=float(overhead),
+        quantity=quantity,
+        batch_sizes=np.array(sizes),
+        iterations=np.array([needed[size] for size in sizes]),
+        settings={name: np.array([each.settings[name] for each in found]) for name in bounds},
+        methods=np.array([each.prediction.method for each in found]),
+        problem=problem,
+    )

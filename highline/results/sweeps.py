@@ -1,0 +1,162 @@
+"""Values over a grid of settings, and the steps that each batch size needs."""
+
+import itertools
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from highline.base.arrays import Array, Floats, Integers
+from highline.problem.problem import Problem
+from highline.results import plotting, text
+from highline.results.base import Result
+from highline.results.tuning import shown, spelled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A plot's scale ends at this many times the least value, so that a blow-up does not flatten it.
+PLOTTED_RANGE = 1e3
+MOST_TICKS = 7
+
+
+class Sweep(Result):
+    """What `sweep` found. It plots a curve, or a heat map of the first two keys.
+
+    With more keys, the map shows the least value over the others.
+
+    Attributes:
+        grid: The values of each keyword.
+        values: The quantity, with an axis for each key of `grid`. It is `inf` where the run
+            diverged, and NaN where it was refused.
+        standard_error: That of each value. It is 0 for equations.
+        methods: How each value was found, as in `Prediction.method`.
+        quantity: What the values are.
+        problem: The problem.
+        family: The name of the function that made the rules.
+    """
+
+    grid: dict[str, tuple[Any, ...]]
+    values: Floats
+    standard_error: Floats
+    methods: Array
+    quantity: str
+    problem: Problem
+    family: str
+
+    _panels = 1
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The settings of the least value, or none if no value is finite."""
+        if not np.isfinite(self.values).any():
+            return {}
+        place = np.unravel_index(np.nanargmin(self.values), self.values.shape)
+        return {name: self.grid[name][i] for name, i in zip(self.grid, place, strict=True)}
+
+    def _summary(self) -> str:
+        table = self._table()
+        order = np.argsort(self.values.ravel(), kind="stable")[:8]
+        counts = {"diverged": np.isinf(self.values), "were refused": np.isnan(self.values)}
+        counts["are means of real runs"] = self.methods == "runs"
+        parts = "".join(f", {mask.sum()} {word}" for word, mask in counts.items() if mask.any())
+        best = f"The least {self.quantity} is at {spelled(self.best)}." if self.best else ""
+        lines = [
+            f"Sweep of {self.family} on {self.problem!r}",
+            f"There are {self.values.size} cells{parts}. {best}".strip(),
+            text.table({name: column[order] for name, column in table.items()}),
+        ]
+        return "\n".join(lines)
+
+    def _table(self) -> dict[str, Array]:
+        axes = (_plain(values) for values in self.grid.values())
+        columns = zip(*itertools.product(*axes), strict=True)
+        table = {name: np.array(column) for name, column in zip(self.grid, columns, strict=True)}
+        table[self.quantity] = self.values.ravel()
+        if (self.methods == "runs").any():
+            table[f"{self.quantity}_standard_error"] = self.standard_error.ravel()
+        return table | {"method": self.methods.ravel()}
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        (panel,), name = axes, self.quantity.replace("_", " ")
+        values = np.fmin.reduce(self.values, axis=tuple(range(2, self.values.ndim)))
+        values = np.ma.masked_invalid(values)
+        positive = values[values > 0].compressed()
+        scale = "log" if len(positive) == values.count() > 0 else "linear"
+        top = min(positive.max(initial=0.0), PLOTTED_RANGE * positive.min(initial=np.inf)) or None
+        if values.ndim == 1:
+            style = {"label": label, "marker": "."} | style
+            panel.plot(np.ma.masked_greater(values, top or 0), **style)
+            panel.set(ylabel=name, yscale=scale)
+            plotting.legend(panel)
+        else:
+            image = panel.imshow(
+                values.T, "viridis_r", scale, aspect="auto", origin="lower", vmax=top
+            )
+            panel.figure.colorbar(image, panel.inset_axes((1.03, 0, 0.05, 1)), label=name)
+            if values.count():
+                panel.plot(*np.unravel_index(values.argmin(), values.shape), "k*", markersize=10)
+            panel.set_title(label or "")
+        for axis, (key, ticks) in zip((panel.xaxis, panel.yaxis), self.grid.items(), strict=False):
+            places = range(0, len(ticks), -(-len(ticks) // MOST_TICKS))
+            axis.set_ticks(places, [plotting.literal(shown(ticks[i], 3)) for i in places])
+            axis.set_label_text(plotting.literal(key))
+
+
+def _plain(values: tuple[Any, ...]) -> list[Any]:
+    """Numbers as they are, or else names."""
+    return [*values] if all(isinstance(x, numbers.Real) for x in values) else [*map(shown, values)]
+
+
+class CriticalBatchSize(Result):
+    """What `critical_batch_size` found. It plots the steps against the samples.
+
+    Attributes:
+        batch_size: The largest batch that reaches the target with the samples allowed.
+        target: The least value that batches of 1 reach.
+        overhead: The share of further samples that was allowed.
+        quantity: What the target is a value of.
+        batch_sizes: Powers of 2, and `batch_size`.
+        iterations: The steps that each needs to reach the target, to within 1%.
+        settings: The best value of each keyword, for each.
+        methods: How each one's value was found, as in `Prediction.method`.
+        problem: The problem.
+    """
+
+    batch_size: int
+    target: float
+    overhead: float
+    quantity: str
+    batch_sizes: Integers
+    iterations: Integers
+    settings: dict[str, Floats]
+    methods: Array
+    problem: Problem
+
+    _panels = 1
+
+    @property
+    def samples(self) -> Integers:
+        """The samples that each of `batch_sizes` needs."""
+        return self.batch_sizes * self.iterations
+
+    def _summary(self) -> str:
+        return (
+            f"The critical batch size on {self.problem!r} is {self.batch_size}.\nNo larger batch "
+            f"takes the {self.quantity} to {self.target:.6g} with {self.overhead:.0%} more samples "
+            f"than batches of 1 do.\n{text.table(self._table(), most_rows=20)}"
+        )
+
+    def _table(self) -> dict[str, Array]:
+        needs = {"iterations": self.iterations, "samples": self.samples}
+        return {"batch_size": self.batch_sizes, **needs, **self.settings, "method": self.methods}
+
+    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+        (panel,), chosen = axes, self.batch_sizes == self.batch_size
+        looks = {"label": label, "marker": "."} | style
+        (line,) = panel.loglog(self.samples, self.iterations, **looks)
+        point = self.samples[chosen][0], self.iterations[chosen][0]
+        panel.plot(*point, "*", color=line.get_color(), markersize=10)
+        panel.annotate(f"B = {self.batch_size}", point, (6, 4), textcoords="offset points")
+        panel.set(xlabel="samples to reach the target", ylabel="steps")
+        plotting.legend(panel)
