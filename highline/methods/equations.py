@@ -72,7 +72,9 @@ class Equations(Method):
         probes = probe_times(training) if is_judged else asked[:0]
         times = np.append(asked, probes) if is_judged else asked
         request = self.request(question.at(times) if is_judged else question)
-        if is_judged and training.problem.dimension:
+        # Only the gap to real runs needs what the rule saw, and the fast path does not keep that.
+        is_for_runs = self.takes_steps or question.method == "auto"
+        if is_judged and training.problem.dimension and is_for_runs:
             request = request._replace(observes=True)
 
         horizon = request.time_of(request.times[-1])
