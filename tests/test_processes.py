@@ -16,7 +16,7 @@ import pytest
 
 import highline as hl
 from highline.base import limits, parallel
-from highline.jit import backend
+from highline.jit import cache
 from highline.jit.decorators import kernel
 
 ROOT = Path(hl.__file__).parent.parent
@@ -69,14 +69,14 @@ def test_editing_a_callee_in_another_file_does_not_leave_a_stale_cache(tmp_path)
 
 def test_a_damaged_or_stale_cache_file_is_compiled_again(tmp_path, monkeypatch, capsys):
     def compiles():
-        backend._announce_compilation.cache_clear()
+        cache._announce_compilation.cache_clear()
         assert kernel(plain.twice)(3.0) == 6
         return "compiling" in capsys.readouterr().err
 
     (tmp_path / "plain.py").write_text("def twice(x): return 2 * x")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(backend, "is_watched", lambda: True)
+    monkeypatch.setattr(cache, "is_watched", lambda: True)
     plain = importlib.import_module("plain")
     assert [compiles(), compiles()] == [True, False]
     (path,) = tmp_path.rglob("*.nbc")

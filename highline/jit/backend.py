@@ -1,21 +1,12 @@
-"""How we make numba compile faster, and cache more safely. This uses its internals."""
+"""How we make numba compile faster. This uses its internals."""
 
-import contextlib
-import functools
 import gc
-import gzip
-import pickle
-import sys
 import types
-import zlib
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
-from numba.core import caching, codegen, compiler, typed_passes, untyped_passes
-from numba.core.runtime import rtsys
-
-from highline.base.progress import is_watched
+from numba.core import codegen, compiler, typed_passes, untyped_passes
 
 
 class _Unlinked(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -116,65 +107,9 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
                 gc.enable()
 
 
-class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """One file for each signature, which holds its own key. There is no index to go stale.
-
-    gzip adds a checksum, without which damaged machine code would be run.
-    """
-
-    def save(self, key: Any, code: Any) -> None:
-        content = self._dump((self._version, self._source_stamp, key, code))
-        with self._open_for_write(self._path(key)) as stream:
-            stream.write(gzip.compress(content, compresslevel=0))
-
-    def load(self, key: Any) -> Any:
-        with open(self._path(key), "rb") as stream:
-            *saved_for, code = pickle.loads(gzip.decompress(stream.read()))
-        return code if saved_for == [self._version, self._source_stamp, key] else None
-
-    def _path(self, key: Any) -> Any:
-        return self._data_path(self._data_name(zlib.crc32(repr((self._version, key)).encode())))
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """A disk cache in which a damaged or stale file is a miss, and a full disk is no error."""
-
-    def __init__(self, function: types.FunctionType) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, signature: Any, target: Any) -> Any:
-        # numba's own method first imports all that it can compile, which doubles a first call.
-        rtsys.initialize(target)
-        found = None
-        with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
-            found = self._load_overload(signature, target)
-        if found is None:
-            _announce_compilation()
-        return found
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, result)
-
-
-def cache_on_disk(compiled: Any, function: types.FunctionType) -> None:
-    """Give a numba dispatcher or C function a cache, if any folder for one is writable."""
-    with contextlib.suppress(RuntimeError):
-        compiled._cache = _Cache(function)
-
-
 def require_compiler() -> None:
     if numba.config.DISABLE_JIT:
         raise ValueError(
             "highline's engines run only compiled, but the environment variable NUMBA_DISABLE_JIT "
             "is set; unset it and start Python again"
         )
-
-
-@functools.cache
-def _announce_compilation() -> None:
-    if is_watched():
-        message = "highline: compiling for this machine, which takes some seconds and is done once"
-        print(message, file=sys.stderr, flush=True)

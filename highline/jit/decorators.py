@@ -13,9 +13,9 @@ from highline.jit.backend import (
     HelperCompiler,
     KernelCompiler,
     OutlinedCompiler,
-    cache_on_disk,
     require_compiler,
 )
+from highline.jit.cache import cache_on_disk
 from highline.jit.fingerprint import digest
 
 F = TypeVar("F", bound=Callable[..., Any])

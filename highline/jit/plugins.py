@@ -18,7 +18,8 @@ from numba import extending
 from numba.core import ccallback, cgutils
 
 from highline.jit import fingerprint
-from highline.jit.backend import KernelCompiler, cache_on_disk, require_compiler
+from highline.jit.backend import KernelCompiler, require_compiler
+from highline.jit.cache import cache_on_disk
 from highline.jit.decorators import copy_function
 from highline.jit.members import Members
 from highline.jit.references import Reference

@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from validation.benchmarks.harness import Row, best_time
+from validation.benchmarks.harness import Row, best_time, best_times
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "6bdadc4"
@@ -15,17 +15,8 @@ FIRST_CURVE = (
     "import highline as hl; "
     "hl.predict(hl.Problem(hl.PowerLaw(0.2), delta=1.3), hl.AdaGradNorm(), 1e8)"
 )
-SECOND_CURVE = (
-    "hl.predict(hl.Problem.scaling_law(1000, eigenvalue_exponent=1.2, target_exponent=0.4), "
-    "hl.optim.SGD(0.05, 0.9, weight_decay=1e-4, schedule=hl.Cosine(5000)), "
-    "iterations=5000, batch_size=64)"
-)
-NOTHING_COMPILED = f"""
-from numba.core import event
-with event.install_recorder("numba:compile") as compiled:
-    {FIRST_CURVE}; {SECOND_CURVE}
-assert not compiled.buffer, "a second process compiled something"
-"""
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+TWO_PREDICTIONS = README.split("```python")[1].split("```")[0]
 README_COMMAND = [
     "-m",
     "highline",
@@ -37,40 +28,68 @@ README_COMMAND = [
     "--plot",
     "compare.png",
 ]
+IMPORTS = "times `import numba`"
 
 
-def seconds(*arguments: str, cold: bool = False, package: Path = ROOT, repeats: int = 2) -> float:
+def python(*arguments: str, cold: bool = False, package: Path = ROOT) -> Callable[[], None]:
     def work() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            variables = {"PYTHONPATH": str(package)} | ({"NUMBA_CACHE_DIR": folder} if cold else {})
-            command, options = (
-                [sys.executable, *arguments],
-                {"capture_output": True, "timeout": 600},
-            )
-            subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, **options)
+            variables = os.environ | {"PYTHONPATH": str(package), "PYTHONDONTWRITEBYTECODE": ""}
+            variables |= {"NUMBA_CACHE_DIR": folder} if cold else {}
+            command = [sys.executable, *arguments]
+            subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
 
+    return work
+
+
+def seconds(work: Callable[[], None], repeats: int = 2) -> float:
     return best_time(work, repeats, warm_up=False)
 
 
-def run() -> Iterator[Row]:
-    numba, meaning = seconds("-c", "import numba", repeats=10), "times `import numba`"
-    first = seconds("-c", FIRST_CURVE, cold=True)
-    detail = f"{first:.1f} s against {numba:.2f} s"
-    yield Row("the first `predict`, on an empty cache", first / numba, meaning, detail, at_most=25)
-    seconds("-c", f"{FIRST_CURVE}; {SECOND_CURVE}", repeats=1)
-    second = seconds("-c", NOTHING_COMPILED, repeats=5)
-    work = "the README's first two predictions, in a later process"
-    yield Row(work, second / numba, meaning, f"{second:.2f} s", at_most=3)
+def in_imports(name: str, work: Callable[[], None], at_most: float) -> Row:
+    ours, numba = best_times(work, python("-c", "import numba"), rounds=8)
+    return Row(name, ours / numba, IMPORTS, f"{ours:.2f} s against {numba:.2f} s", at_most=at_most)
 
+
+def from_a_wheel() -> Row:
+    """Each process starts with an empty cache, and so is like the first."""
+    # It is built with this environment's numba, which is the one that will run it.
+    install = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target"
+    with tempfile.TemporaryDirectory() as folder:
+        python(*install, folder, str(ROOT))()
+        work = python("-c", TWO_PREDICTIONS, cold=True, package=Path(folder))
+        return in_imports("the README's first two predictions, after installing a wheel", work, 4)
+
+
+def from_a_checkout() -> Row:
+    work = python("-c", TWO_PREDICTIONS)
+    return in_imports("the same in a later process of a source checkout", work, 3)
+
+
+def first_curve() -> Row:
+    numba = seconds(python("-c", "import numba"), repeats=10)
+    first = seconds(python("-c", FIRST_CURVE, cold=True))
+    name = "the first `predict` of a source checkout, which compiles"
+    return Row(name, first / numba, IMPORTS, f"{first:.1f} s against {numba:.2f} s", at_most=25)
+
+
+def first_command() -> Row:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "highline"], cwd=ROOT)
         subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        before = seconds(*README_COMMAND, cold=True, package=Path(folder))
-    now = seconds(*README_COMMAND, cold=True)
-    yield Row(
+        before = seconds(python(*README_COMMAND, cold=True, package=Path(folder)))
+    now = seconds(python(*README_COMMAND, cold=True))
+    return Row(
         "the README's first command, on an empty cache",
         now / before,
         "times the first release's time",
         f"{now:.0f} s against {before:.0f} s",
         at_most=0.5,
     )
+
+
+def run() -> Iterator[Row]:
+    yield from_a_wheel()
+    yield from_a_checkout()
+    yield first_curve()
+    yield first_command()

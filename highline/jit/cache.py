@@ -1,0 +1,113 @@
+"""Compiled code on disk: what a wheel brought, and what was compiled here since.
+
+Both are numba's own format, and this uses its internals.
+"""
+
+import contextlib
+import functools
+import gzip
+import pickle
+import sys
+import types
+import zlib
+from typing import Any
+
+import numba
+from numba.core import caching
+from numba.core.runtime import rtsys
+
+from highline.base.progress import is_watched
+from highline.jit import prebuilt
+
+
+def cache_on_disk(compiled: Any, function: types.FunctionType) -> None:
+    """Make a numba dispatcher or C function look on disk before it compiles `function`."""
+    compiled._cache = _Caches(function)
+
+
+class _Caches(caching.NullCache):  # type: ignore[misc]
+    """A damaged or stale file is a miss, and a full disk is no error."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._shipped, self._local = caching.NullCache(), caching.NullCache()
+        # numba raises this if the function has no source file, or if no folder is writable.
+        with contextlib.suppress(RuntimeError):
+            self._local = _Cache(function)
+        with contextlib.suppress(RuntimeError):
+            if prebuilt.STORE.is_dir():
+                self._shipped = _ShippedCache(function)
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        rtsys.initialize(target)
+        for cache in self._shipped, self._local:
+            with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
+                if (found := cache.load_overload(signature, target)) is not None:
+                    return found
+        _announce_compilation()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            self._local.save_overload(signature, result)
+
+
+class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """One file for each signature, which holds its own key. There is no index to go stale.
+
+    gzip adds a checksum, without which damaged machine code would be run.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        content = self._dump((self._version, self._source_stamp, key, code))
+        with self._open_for_write(self._path(key)) as stream:
+            stream.write(gzip.compress(content, compresslevel=0))
+
+    def load(self, key: Any) -> Any:
+        with open(self._path(key), "rb") as stream:
+            *saved_for, code = pickle.loads(gzip.decompress(stream.read()))
+        return code if saved_for == [self._version, self._source_stamp, key] else None
+
+    def _path(self, key: Any) -> Any:
+        return self._data_path(self._data_name(zlib.crc32(repr((self._version, key)).encode())))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Its keys hold the versions of Python and numba, the system and the processor."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        # numba's own method first imports all that it can compile, which doubles a first call.
+        return self._load_overload(signature, target)
+
+
+class _ShippedLocator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    def get_cache_path(self) -> str:
+        return str(prebuilt.folder())
+
+    def ensure_cache_path(self) -> None:
+        """It is only read, so it need not be writable."""
+
+
+class _ShippedCache(_Cache):
+    """The cache that was filled when the wheel was built, perhaps on another processor."""
+
+    class _impl_class(caching.CompileResultCacheImpl):  # type: ignore[misc]
+        _locator_classes = (_ShippedLocator,)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        signature, (system, cpu, features), code = super()._index_key(signature, codegen)
+        # A user who names a processor gets code for that one.
+        if numba.config.CPU_NAME is None and prebuilt.runs_portable_code(features):
+            cpu, features = prebuilt.PORTABLE_CPU, prebuilt.PORTABLE_FEATURES
+        return signature, (system, cpu, features), code
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    if is_watched():
+        message = "highline: compiling for this machine, which takes some seconds and is done once"
+        print(message, file=sys.stderr, flush=True)

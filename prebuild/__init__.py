@@ -1,0 +1,1 @@
+"""Building a wheel that carries compiled kernels. This folder is not installed."""
