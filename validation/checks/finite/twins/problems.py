@@ -188,7 +188,7 @@ class Rows:
         fit = np.linalg.lstsq(features, labels, rcond=1e-11)[0]
         self.star = fit.T.ravel()
         self.start = (0 if x0 is None else x0.ravel()) - self.star
-        self.misfit = features @ fit - labels
+        self.labels, self.misfit = labels, features @ fit - labels
         self.least = np.sum(self.misfit**2) / (2 * self.n)
         self.values = np.maximum(np.linalg.eigvalsh(features.T @ features / self.n), 0)
         self.test = test and (test[0], test[0] @ fit - test[1].reshape(len(test[0]), -1))
@@ -240,7 +240,8 @@ class Rows:
 
     def batch(self, error, picks):
         rows = self.features[picks]
-        residuals = self.outputs(rows, error) + self.misfit[picks]
+        # From the weights themselves, since Adam would amplify the rounding of an exact 0.
+        residuals = self.outputs(rows, error + self.star) - self.labels[picks]
 
         def loss(move=None):
             return self.half_mean_square(
