@@ -4,9 +4,10 @@ import argparse
 
 from highline.bands.compare import compare
 from highline.cli import options, output
-from highline.cli.problems import add_problem, cases_from
+from highline.cli.problems import Case, add_problem, cases_from
 from highline.cli.simulate import simulate_all
 from highline.methods.predict import METHOD_NAMES, by_equations
+from highline.results.curves import Prediction
 from highline.training import checked_training
 
 
@@ -20,11 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cases, run = cases_from(arguments), {"t": None} | options.training_from(arguments)
-    curves = [
-        by_equations(checked_training(problem, rule, **run), rule, arguments.rtol, arguments.method)
-        for _, problem, rule in cases
-    ]
+    cases = cases_from(arguments)
+    curves = [_curve_of(case, arguments) for case in cases]
     verdicts = list(map(compare, curves, simulate_all(arguments, cases)))
     output.deliver(arguments, [(c.tags, each) for c, each in zip(cases, verdicts, strict=True)])
     return 0 if all(verdict.agrees for verdict in verdicts) else 1
+
+
+def _curve_of(case: Case, arguments: argparse.Namespace) -> Prediction:
+    """For plain SGD on a law, the claim under test is by default the limit of large d."""
+    run = {"t": None} | options.training_from(arguments)
+    training, method = checked_training(case.problem, case.rule, **run), arguments.method
+    is_plain = not (training.updates or training.counts_steps or training.batch_size > 1)
+    if method == "auto" and case.is_from_law and is_plain:
+        method = "eigen"
+    return by_equations(training, case.rule, arguments.rtol, method)

@@ -87,7 +87,10 @@ def add_problem(
 
 def problems_from(arguments: argparse.Namespace, rules: Iterable[Rule]) -> list[Problem]:
     """The problem at each dimension asked for."""
-    source = _problem(arguments, rules)
+    return _at_sizes(arguments, _problem(arguments, rules))
+
+
+def _at_sizes(arguments: argparse.Namespace, source: Source) -> list[Problem]:
     sizes = arguments.d or arguments.default_dimensions
     if isinstance(source, Problem) and (not sizes or (source.dimension and not arguments.d)):
         return [source]
@@ -100,14 +103,16 @@ class Case(NamedTuple):
     tags: dict[str, Any]  # what tells its result from those of the other cases
     problem: Problem
     rule: Rule
+    is_from_law: bool
 
 
 def cases_from(arguments: argparse.Namespace) -> list[Case]:
     """Each rule on each problem."""
     rules = options.rules_from(arguments)
-    problems = problems_from(arguments, rules.values())
+    problems = _at_sizes(arguments, source := _problem(arguments, rules.values()))
+    is_law = isinstance(source, Problem) and source.dimension is None
     return [
-        Case({"rule": name, "d": problem.dimension}, problem, rule)
+        Case({"rule": name, "d": problem.dimension}, problem, rule, is_law)
         for name, rule in rules.items()
         for problem in problems
     ]

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.largest_stable_lr:
         if arguments.out or arguments.plot:
             raise ValueError("--largest-stable-lr only prints, so leave out --out and --plot")
-        for tags, problem, rule in cases_from(arguments):
+        for tags, problem, rule, _ in cases_from(arguments):
             rate = largest_stable_lr(problem, rule, batch_size=arguments.batch_size)
             print(f"The largest stable rate of {tags['rule']} on {problem!r} is {rate:.6g}.")
         return 0
