@@ -25,7 +25,7 @@ def draw(quick):
     growth.set(xlabel="samples", ylabel="critical batch size", yticks=sizes, yticklabels=sizes)
     growth.minorticks_off()
     figure.suptitle(
-        "SGD with a linear decay, tuned at each point. d = 1000, λ_j = j^−1.2, ω = 0.5."
+        "SGD with a linear decay, tuned at each point. d = 1000, $λ_j = j^{-1.2}$, ω = 0.5."
     )
     return figure
 

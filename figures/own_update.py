@@ -26,13 +26,13 @@ def draw(quick):
         200, eigenvalue_exponent=1.2, target_exponent=0.4, noise_std=0.5
     )
     rules = {f"Lion, lr = {lr:g}": Lion(hl.optim.SGD(lr)) for lr in (1e-3, 3e-3, 1e-2)}
-    figure, panel = plt.subplots(figsize=(0.7 * WIDTH, 2.8))
+    figure, panel = plt.subplots(figsize=(WIDTH, 2.8))
     for name, rule in (rules | {"Adam, lr = 0.003": hl.optim.Adam(3e-3)}).items():
         curve = hl.predict(problem, rule, iterations=100 if quick else 1000, batch_size=32)
         how = f"mean of {curve.runs} runs" if curve.runs else "equations"
         panel.semilogy(curve.iterations, curve.excess_risk, label=f"{name} ({how})")
     panel.set(xlabel="steps", ylabel="excess risk")
-    panel.legend()
+    figure.legend(loc="outside right center")
     return figure
 
 

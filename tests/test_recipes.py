@@ -179,6 +179,13 @@ def test_a_users_heavy_ball_is_ours_at_a_finite_d_and_in_the_limit():
     assert_allclose(hl.predict(LAW, Decaying(hl.Constant(0.1)), 5).risk, limit, rtol=2e-8)
 
 
+@pytest.mark.parametrize("rule", [Decaying(SGD), own.TwoMomenta(SGD, 0.5, 0.9, 40)], ids=type)
+def test_a_users_linear_update_runs_on_folded_eigenspaces(rule):
+    problem, run = LAW.at_dimension(50), {"iterations": STEPS, "batch_size": 16}
+    runs = hl.simulate(problem, rule, runs=500, seed=0, **run)
+    assert_same_mean(runs.excess_risk, hl.predict(problem, rule, **run).excess_risk[None])
+
+
 @pytest.mark.parametrize(
     ("step", "is_linear"),
     [

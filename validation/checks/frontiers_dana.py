@@ -16,9 +16,7 @@ REFERENCES = {
 
 
 def dana(alpha: float, problem: hl.Problem) -> hl.Rule:
-    """At step k, m ← k·m/(k + 8) + g, and X moves along g + m·(1 + k/8)^(−1/2α)/4."""
-    d = problem.dimension
-    return hl.DANA(sgd(problem), d / 4, theta=8, tau=8 / d, decay=1 / (2 * alpha))
+    return hl.optim.DANA(sgd(problem).gamma / problem.dimension, kappa=1 / (2 * alpha))
 
 
 def run() -> Iterator[Check]:

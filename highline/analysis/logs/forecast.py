@@ -9,7 +9,7 @@ import numpy as np
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.shapes import Decay, Shape
 from highline.algorithms.rules.timetable import Timetable
-from highline.algorithms.updates.optim import SGD, AdamW, Optimiser
+from highline.algorithms.updates.optim import SGD, AdamW, Lion, Optimiser
 from highline.base import checks, limits
 from highline.base.arrays import Array, Floats, Integers
 from highline.results import plotting, text
@@ -53,7 +53,7 @@ class Recipe(NamedTuple):
         """Over the steps before `end`."""
         optimiser = checks.instance("the optimiser", optimiser, Optimiser, "optim.AdamW(1e-3)")
         decay = getattr(optimiser, "weight_decay", 0.0)
-        if decay and not isinstance(optimiser, AdamW | SGD):
+        if decay and not isinstance(optimiser, AdamW | Lion | SGD):
             raise ValueError(
                 f"the model of the logs has decoupled weight decay, but {optimiser!r} adds its "
                 "decay to the gradient; use optim.AdamW"
