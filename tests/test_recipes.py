@@ -139,6 +139,16 @@ def test_the_tail_average_of_a_law(start):
     assert_allclose(2 * curve.excess_risk, [variance(start / 2), variance(start), pairs / 9], 1e-8)
 
 
+def test_a_late_tail_average_is_reached_in_strides():
+    lr, d, count = 0.01, 20, 5e9
+    curve = hl.predict(
+        LAW.at_dimension(d), hl.Averaged(hl.optim.SGD(lr), start=count / d), iterations=[2 * count]
+    )
+    variance = lr * d * 0.25 / (2 - (d + 2) * lr)  # An error fades as (1 − lr)^k.
+    assert_allclose(2 * curve.excess_risk, variance * (2 / lr - 1) / count, rtol=1e-7)
+    assert curve.steps < 1e6
+
+
 def test_a_budget_takes_the_steps_that_fit():
     curve = hl.predict(PROBLEM, SGD, samples=[131, 99, 132], batch_size=ramp)
     assert (curve.iterations.tolist(), curve.samples.tolist()) == ([51, 49, 52], [116, 98, 132])

@@ -101,6 +101,7 @@ class Sweep(Result):
             places = range(0, len(ticks), -(-len(ticks) // MOST_TICKS))
             axis.set_ticks(places, [plotting.literal(shown(ticks[i], 3)) for i in places])
             axis.set_label_text(plotting.literal(key))
+        panel.tick_params("x", labelrotation=45)
 
 
 def _plain(values: tuple[Any, ...]) -> list[Any]:

@@ -178,8 +178,10 @@ class Solve:
         """Real steps go on one by one, unless a long stretch lies ahead and a stride may fit."""
         clock, shortest = self._clock, float(self._clock["shortest_stride"])
         if t > self._plain_until and clock["wanted_h"] < shortest:
-            # Strides are tried again later and later, so they waste only a share of the time.
-            self._plain_until = t + max(4 * shortest, t // 4)
+            # Strides are tried again later and later in a stretch, so they waste little of it.
+            place = bisect.bisect(self._breaks, t)
+            since = t - (self._breaks[place - 1] if place else 0.0)
+            self._plain_until = t + max(4 * shortest, since // 4)
         else:
             start = t
             while start < end and self._next_stop(start, end) - start < self._least_stretch(start):
