@@ -120,3 +120,20 @@ class Annotated(hl.Rule):
     scope = {"hl": hl, "__name__": __name__}
     exec(source.replace('"', "") if sys.version_info >= (3, 14) else source, scope)
     assert hl.predict(ISOTROPIC, scope["Annotated"](), 1).learning_rate[-1] == 0.5
+
+
+def test_a_tiny_excess_risk_is_not_biased_by_the_quadrature_of_the_signal():
+    j = np.arange(1, 201.0)
+    problem = hl.Problem.from_arrays(j**-0.3, j**-1.0 / 25, loss=hl.Logistic(), noise_std=1250)
+    rule = hl.Schedule(lambda t: 0.1 * min(t / 0.15, 1))
+    contour, exact = (
+        hl.predict(problem, rule, [0.02, 2], batch_size=6, method=method, rtol=rtol).excess_risk
+        for method, rtol in (("contour", 1e-4), ("eigen", 1e-8))
+    )
+    np.testing.assert_allclose(contour, exact, rtol=1e-4, atol=1e-13)
+
+
+def test_armijo_does_not_shrink_a_short_step_for_rounding():
+    problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=0.8, init_norm=1)
+    curve = hl.predict(problem, hl.Armijo(1e-5, 0.02), 1e4)
+    np.testing.assert_allclose(curve.learning_rate, 1e-5, rtol=1e-8)

@@ -60,6 +60,7 @@ STEP_SHARE_TIMES_DIGITS = 22.0
 BLOW_UP_MARGIN = 0.1
 # A statistic whose terms cancel is held to this share of a bound on them.
 CANCELLED = 1e-13
+ALL_DIGITS = 16.0
 # A loss's averages may use this share of rtol.
 AVERAGES_SHARE = 0.3
 # A start with less than this share of X* is near 0.
@@ -88,7 +89,9 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
     """A loss's averages may need a finer grid, wherever X has been."""
     problem, ladders = request.training.problem, _ladders(request)
     first = next(ladders)
-    weights = modes_of(request, first[1]).weights.sum(axis=1).real.tolist()
+    # Both solves share the loss, so they could not show an error in its E x*².
+    digits = first[1].digits if is_least_squares(problem.loss) else max(first[1].digits, ALL_DIGITS)
+    weights = modes_of(request, first[1]._replace(digits=digits)).weights.sum(axis=1).real.tolist()
     b22, states = weights[modes.SIGNAL], [(weights[modes.ERROR], weights[modes.CROSS])]
     loss, reference = _prepared_loss(request, b22, states), 1.0
     if not loss.least_squares:

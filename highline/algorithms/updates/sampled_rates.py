@@ -88,7 +88,7 @@ class Armijo(SampledRate):
     def _factor(self, batch: Batch) -> float:
         loss, rate = mean_loss(batch), self.max_rate
         # Past this, the wanted fall is lost in the loss's rounding, and no trial could show it.
-        least = 1e-17 * abs(loss) / batch.squared_gradient if batch.squared_gradient else rate
+        least = 1e-13 * abs(loss) / batch.squared_gradient if batch.squared_gradient else rate
         while (
             rate > least and not fall(batch, loss, rate) >= self.c * rate * batch.squared_gradient
         ):
