@@ -27,6 +27,8 @@ from highline.solver.quadratures import recentred
 from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, STATISTICS, Solution
 
 MOST_ATTEMPTS = 200_000
+# A rate that follows an oscillation may be chaotic, so it gets this many attempts times nodes.
+MOST_ADAPTIVE_WORK = 2e6
 # Slices start short, so that two solves which disagree are soon stopped, and grow to the second.
 FIRST_SLICE_SECONDS, SLICE_SECONDS = 0.005, 0.1
 # Rough costs for each unknown, which size the first slice: of a real step, and of an attempt.
@@ -229,6 +231,8 @@ class Solve:
         elif self.running and self.has_collocated and (share or not self._request.step_time):
             # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
             most = (300 + 40 / share**2 if share else MOST_ATTEMPTS) + 100 * len(self._breaks)
+            if self._request.reads - {"t"} and self._request.oscillates and not share:
+                most = min(most, MOST_ADAPTIVE_WORK / self.shape.blocks + 100 * len(self._breaks))
             if self.attempts > most:
                 state["status"], self.failure = (
                     STALLED,

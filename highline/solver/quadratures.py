@@ -59,7 +59,7 @@ def resolutions(request: Request) -> Iterator[Resolution]:
     if request.dephases:
         ladder = [rung for rung in DEPHASING_DIGITS if rung >= 10 * digits]
         yield from (Resolution(reach * 8.0**k, rung) for k, rung in enumerate(ladder))
-    elif any(update._oscillates for update in training.updates):
+    elif request.oscillates:
         rung = Resolution(reach, digits, _oscillation(request, fastest / 4, digits))
         while rung.finest_digits < MOST_DIGITS:
             yield rung
@@ -88,7 +88,7 @@ def gauss_resolutions(request: Request) -> list[Resolution]:
         sizes.append(max(LANES * math.ceil(growth * first / LANES), sizes[-1] + LANES))
     reach *= request.training.problem.dimension or 1
     ladder = [Resolution(reach, SPARE_DIGITS + digits, size=size) for size in sizes[1:]]
-    if any(update._oscillates for update in request.training.updates):
+    if request.oscillates:
         # Two rules cannot show an error in the compressed list that both start from. So where an
         # oscillation defeats the first pair, each later rule starts from a finer list.
         for k, growth in enumerate(GAUSS_GROWTH[2:], 2):

@@ -271,7 +271,7 @@ def _cause(request: Request) -> str:
         )
     if request.statistics:
         return "a statistic may not be smooth"
-    if any(update._oscillates for update in request.training.updates):
+    if request.oscillates:
         return (
             "the momentum oscillates for too many periods, or amplifies small errors as chaotic "
             "equations do, so raise its friction or end earlier"

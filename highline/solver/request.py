@@ -49,6 +49,10 @@ class Request(NamedTuple):
         return any(update._has_memory for update in self.training.updates)
 
     @property
+    def oscillates(self) -> bool:
+        return any(update._oscillates for update in self.training.updates)
+
+    @property
     def dephases(self) -> bool:
         return any(update._dephases for update in self.training.updates)
 
