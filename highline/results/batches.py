@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.timetable import LONGEST_TABLE
 from highline.base import checks
-from highline.base.arrays import Array, Floats
+from highline.base.arrays import Array, Floats, Integers
 from highline.base.frozen import brief
 from highline.problem.data import Data
 from highline.problem.problem import Problem
@@ -48,6 +48,13 @@ class Batches:
             return steps * float(self._sizes)
         epochs, rest = np.divmod(steps, math.ceil(self._epoch / self._sizes))
         return np.asarray(epochs * self._epoch + rest * float(self._sizes))
+
+    def starts(self, first: int, end: int) -> Integers:
+        """Where each of these steps' batches starts among their samples, and then their end."""
+        if self._epoch == math.inf and not np.ndim(self._sizes):
+            return np.arange(0, (end - first + 1) * self._sizes, self._sizes)
+        used = self.used(np.arange(first, end + 1))
+        return np.asarray(used - used[0], np.int64)
 
     def steps_within(self, budgets: Floats) -> Floats:
         if np.ndim(self._sizes):

@@ -1,6 +1,7 @@
 """The sampler of a data set's real rows, for least squares."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +11,6 @@ from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.compiled import CompiledLoss
 from highline.problem.data import Data
-from highline.results.batches import Batches
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Seeds, Source
 from highline.simulator.vectors import multiply
@@ -70,20 +70,23 @@ def _read_only(array: Floats) -> Floats:
     return array
 
 
-def row_source(table: Table, batches: Batches, shuffle: bool, seeds: Seeds) -> Source:
+def row_source(
+    table: Table, starts_of: Callable[[int, int], Integers], shuffle: bool, seeds: Seeds
+) -> Source:
     """Rows drawn with replacement, or in a fresh order for each epoch."""
     generator, n = np.random.default_rng(seeds(0)), len(table.noises)
     waiting = np.zeros(0, np.int64)
 
     def source(first: int, end: int) -> Rows:
         nonlocal waiting
-        used = batches.used(np.arange(first, end + 1))
-        starts = (used - used[0]).astype(np.int64)
+        starts = starts_of(first, end)
         if not shuffle:
             # Floats, unlike bounded integers, do not depend on how the steps are sliced.
-            return Rows(*table, (generator.random(starts[-1]) * n).astype(np.int64), starts)
+            floats = generator.random(starts[-1])
+            floats *= n
+            return Rows(*table, floats.astype(np.int64), starts)
         if (missing := starts[-1] - len(waiting)) > 0:
-            epochs = np.tile(np.arange(n), (-(-missing // n), 1))
+            epochs = np.arange(n)[None].repeat(-(-missing // n), axis=0)
             waiting = np.append(waiting, generator.permuted(epochs, axis=1, out=epochs))
         picks, waiting = waiting[: starts[-1]], waiting[starts[-1] :]
         return Rows(*table, picks, starts)

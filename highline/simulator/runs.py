@@ -93,7 +93,8 @@ class _Runner:
             samples = code.factor.samples.table if code.factor else np.zeros((0, 0))
             self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
         else:
-            self._sources = functools.partial(row_source, plan.table, plan.batches, plan.shuffle)
+            starts = functools.lru_cache(1)(plan.batches.starts)
+            self._sources = functools.partial(row_source, plan.table, starts, plan.shuffle)
 
         small = [self._run.clock, self._run.rescalings, self._rule.now, self._rule.memory]
         small += [self._loss.scratch, self._record.table]
@@ -116,7 +117,9 @@ class _Runner:
             # A slice also ends where the ring of snapshots is full.
             stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
             count = min(int(min(max(self._slice, 1), plan.longest_slice)), stop - first)
-            self._take_steps(source(first, first + count), self._timetable(first, first + count))
+            # Where all steps are alike, every slice can use the first one's tables.
+            steps = (first, first + count) if plan.timetable or plan.shuffle else (0, count)
+            self._take_steps(source(*steps), self._timetable(*steps))
             report(count / end)
             if plan.examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
                 fresh = slice(examined, examined := int(clock["recorded"]))

@@ -74,7 +74,7 @@ class Solve:
         self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan))
         self._servers = (
             Server(response, len(factors.Query._fields)),
-            Server((lambda t, *_: timetable.rows_at(t)) if timetable else None, 3),
+            Server(timetable.rows_at if timetable else None, 3),
         )
         self._clocks, self._states = np.zeros(1, CLOCK), np.zeros(1, STATE)
         self._clock, self._state = clock, state = self._clocks[0], self._states[0]

@@ -122,8 +122,9 @@ class Timetable:
         """The factors of the real steps from `first` up to `end`."""
         return self.over(self._times(first, end)) if self else np.ones(end - first)
 
-    def rows_at(self, t: float) -> list[float]:
-        rows = [self.at(t), *self._fixed[1:]]
+    def rows_at(self, t: float, *_: float) -> list[float]:
+        """A kernel's callback passes as many numbers as it gets back."""
+        rows = [self.at(t), self._fixed[BATCH_SIZE], self._fixed[MOMENTUM]]
         for row, reader in self._varying.items():
             rows[row] = reader.at(t)
         return rows
