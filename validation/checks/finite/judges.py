@@ -107,9 +107,9 @@ def critical_batch_size(found, problem, family, *, bounds, samples, overhead=0.2
     def value(lr, size, steps):
         return expectation.means(Training(problem, family(lr), size), [steps])["excess_risk"][0]
 
-    if not np.isclose(value(found.settings["lr"][0], 1, samples), found.target, 1e-6, 0):
+    if not np.isclose(value(found.settings["lr"][0], 1, samples), found.target, problem.precision, 0):
         yield Finding(WRONG, f"batches of 1 do not end at the target {found.target:.4g}")
-    if size * steps > allowed or value(lr, size, steps) > (1 + 1e-6) * found.target:
+    if size * steps > allowed or value(lr, size, steps) > (1 + problem.precision) * found.target:
         yield Finding(WRONG, f"batches of {size} do not reach the target in time")
     if any(
         value(x, 2 * size, allowed // (2 * size)) < found.target
