@@ -23,8 +23,8 @@ PROMISED_GAP, STANDARD_ERRORS = 0.05, 3.0
 NEGLIGIBLE = 1e-12
 
 
-def question(problem, rule, t=None, *, iterations=None, batch_size=1, shuffle=False):
-    training = checked_training(problem, rule, t, iterations, batch_size, shuffle)
+def question(problem, rule, t=None, **options):
+    training = checked_training(problem, rule, t, **options)
     return question_of(training, rule, rtol=1e-4)
 
 

@@ -107,7 +107,9 @@ def critical_batch_size(found, problem, family, *, bounds, samples, overhead=0.2
     def value(lr, size, steps):
         return expectation.means(Training(problem, family(lr), size), [steps])["excess_risk"][0]
 
-    if not np.isclose(value(found.settings["lr"][0], 1, samples), found.target, problem.precision, 0):
+    if not np.isclose(
+        value(found.settings["lr"][0], 1, samples), found.target, problem.precision, 0
+    ):
         yield Finding(WRONG, f"batches of 1 do not end at the target {found.target:.4g}")
     if size * steps > allowed or value(lr, size, steps) > (1 + problem.precision) * found.target:
         yield Finding(WRONG, f"batches of {size} do not reach the target in time")

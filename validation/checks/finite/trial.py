@@ -12,7 +12,7 @@ from numba.core import event
 import highline as hl
 from validation.checks.finite import judges
 from validation.checks.finite.calls import IMPORTS, twin_scope
-from validation.checks.finite.evidence import WRONG, worst
+from validation.checks.finite.evidence import PROMISED_ERROR, WRONG, worst
 
 REFUSED, FAILED = "refused", "failed"
 # Of processor time, with room for compiling and for a minute of runs on several cores.
@@ -63,6 +63,8 @@ def due_warnings(answer: Any, settled: bool) -> int:
         due += bool((answer.standard_error > 0.0125 * answer.values).any())
     if isinstance(answer, hl.Frontier):
         due += (len(answer.d) < len(set(answer.curve_d))) + int(np.isnan(answer.risk_exponent))
+        if answer.standard_error is not None:  # Each point that has not settled says so.
+            due += int(np.sum(answer.standard_error > PROMISED_ERROR * answer.risk))
     return due
 
 
