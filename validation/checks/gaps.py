@@ -32,14 +32,14 @@ def trusted(source: str):
     """The question and the curve, if approximate equations answer it with no doubt."""
     library = types.SimpleNamespace(**{name: getattr(hl, name) for name in hl.__all__})
     library.predict = question
-    exec(source, scope := {"np": np, "hl": library, "inputs": inputs, "own": own})
-    asked = scope["answer"]
-    if (method := method_for(asked)) is RUNS or method.is_exact(asked):
-        return None
     try:
+        exec(source, scope := {"np": np, "hl": library, "inputs": inputs, "own": own})
+        asked = scope["answer"]
+        if (method := method_for(asked)) is RUNS or method.is_exact(asked):
+            return None
         curve, doubt = method.solve(asked)
     except (hl.SolverError, ValueError):
-        return None  # The default takes runs.
+        return None  # The default takes runs, or refuses an invalid draw.
     return None if doubt else (asked, curve)
 
 
