@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import highline as hl
 from highline.methods import runs as runs_module
+from validation.checks.finite import own
 
 LAW = hl.Problem(hl.Eigenvalues([1.5, 0.5]), noise_std=0.5)
 J = np.arange(1.0, 21)
@@ -141,3 +142,13 @@ def test_saved_results_from_runs_open():
     assert np.all(np.abs(again.risk - mean.risk) <= 6 * mean.standard_error["risk"])
     low, high = bands.band("risk")
     assert np.all((low < mean.risk) & (mean.risk < high))
+
+
+def test_a_running_maximum_of_a_noisy_memory_is_doubted():
+    """The peak of an average of G lies well above the peak of its mean."""
+    rule, problem = own.AMSGradNorm(0.01, 0.1, 1.0), LAW.at_dimension(100)
+    with pytest.warns(hl.ValidityWarning, match="single samples move the learning rate"):
+        forced = hl.predict(problem, rule, [100], method="discrete")
+    real = hl.simulate(problem, rule, [100], runs=20, seed=0).excess_risk.mean()
+    assert forced.excess_risk[0] < 0.95 * real
+    assert hl.predict(problem, rule, [100]).excess_risk[0] == pytest.approx(real, rel=0.03)

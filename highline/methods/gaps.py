@@ -218,38 +218,40 @@ def _rate_noise(path: Path, setting: Setting) -> tuple[Floats, Floats]:
         tails = tails + 6 / max(setting.noise_dof - 4, 0.5)
     slopes = (tails - 1) / setting.batch_size * (1 + lengths)
     h = 1 / (training.problem.dimension or 1)
-    own, by_gradient, by_length = np.transpose([_responses(rule, x, h) for x in path.observed])
+    responses = [_responses(rule, x, h, "peak" in path.request.reads) for x in path.observed]
+    own, by_gradient, by_length, by_peak = np.transpose(responses)
     # Where G has no variance, a sum of its terms settles more slowly than 1/count.
     power = min(setting.noise_dof / 2 - 1, 1.0)
     bias = by_gradient**power * (slopes + lengths) + by_length * lengths
+    # A running maximum keeps the highest swing of what it watches, and so feels its deviation.
+    bias = bias + np.sqrt(by_peak * (slopes + lengths))
     # A memory forgets as it grows, and the rate falls as its root.
     return _fading(bias, path.elapsed), _fading(bias * (by_gradient > 0), own**-2)
 
 
-def _responses(rule: Rule, observed: Floats, h: float) -> tuple[float, float, float]:
-    """A step's rate, and its logarithmic derivatives by that step's G and by its ‖a‖²."""
+def _responses(rule: Rule, observed: Floats, h: float, watches: bool) -> tuple[float, ...]:
+    """A step's rate, and its logarithmic derivatives: by G, by ‖a‖², and by G through the peak."""
     count = len(Quantities._fields)
     now, memory = (
         Quantities(*observed[:count]),
         dict(zip(rule.start(), observed[count:], strict=False)),
     )
 
-    def rate(**changed: float) -> float:
+    def stepped(**changed: float) -> tuple[Quantities, types.SimpleNamespace]:
         state, change = now._replace(**changed), types.SimpleNamespace(**dict.fromkeys(memory, 0.0))
         rule.drift(state, types.SimpleNamespace(**memory), 0.0, change)
         ahead = {name: value + h * getattr(change, name) for name, value in memory.items()}
-        return float(rule.rate(state, types.SimpleNamespace(**ahead)))
+        return state, types.SimpleNamespace(**ahead)
 
     try:
-        own = rate()
-        nudged = (
-            rate(squared_gradient=now.squared_gradient * (1 + NUDGE)),
-            rate(squared_sample=now.squared_sample * (1 + NUDGE)),
-        )
+        usual, steeper = stepped(), stepped(squared_gradient=now.squared_gradient * (1 + NUDGE))
+        longer = stepped(squared_sample=now.squared_sample * (1 + NUDGE))
+        rise = abs(rule.watch(*steeper) - rule.watch(*usual)) if watches else 0.0
+        higher = now._replace(peak=now.peak + rise), usual[1]
+        own, *nudged = (float(rule.rate(*each)) for each in (usual, steeper, longer, higher))
     except (ArithmeticError, ValueError):
-        return math.nan, math.inf, math.inf
-    by_gradient, by_length = (abs(each - own) / (NUDGE * own or 1.0) for each in nudged)
-    return own, by_gradient, by_length
+        return math.nan, math.inf, math.inf, math.inf
+    return own, *(abs(each - own) / (NUDGE * own or 1.0) for each in nudged)
 
 
 @np.errstate(divide="ignore")
