@@ -149,6 +149,7 @@ def test_the_page_explains_trouble_and_goes_on(tab):
     shows(page, "#phase", "Infinite initial risk")
     choose(page, "rule", "Sign SGD")
     choose(page, "momentum", "DANA")
+    click_plane(page, 0.3, 0.6)
     shows(page, "#messages", "no equations are known")
     choose(page, "momentum", "No momentum")
     choose(page, "rule", "Polyak")
