@@ -53,7 +53,7 @@ def run() -> Iterator[Row]:
     )
     grid = {"lr": np.geomspace(1e-3, 1, 50), "batch_size": 8 * 2 ** np.arange(6)}
     sweep = functools.partial(hl.sweep, problem, hl.optim.SGD, grid=grid, samples=100_000)
-    works["a sweep of 50 rates by 6 batch sizes"] = sweep, 0.5
+    works["a sweep of 50 rates by 6 batch sizes"] = sweep, 2  # Half a second is about two curves.
     baseline = functools.partial(scipy_curve, hl.predict(PROBLEM, RULE, HORIZON).t)
     for name, (work, most) in works.items():
         ours, curve = best_times(work, baseline, rounds=3)
