@@ -39,8 +39,23 @@ def arrays(executor):
 
 
 @pytest.fixture(scope="module")
-def expected():
+def here():
     return arrays(None)
+
+
+@pytest.fixture(scope="module")
+def expected(here):
+    """From one new process. Like any worker, it runs the kernels that are cached on disk.
+
+    This process may have compiled its own while another wrote those, and the two can round apart.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return arrays(pool)
+
+
+def test_another_process_agrees_with_this_one(expected, here):
+    for name in "excess_risk_exponent", "learning_rate_exponent", "risk", "deviation":
+        np.testing.assert_allclose(expected[name], here[name], rtol=1e-8, atol=1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +68,9 @@ def client(expected):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_threads(expected, threads):
+def test_threads(here, threads):
     with ThreadPoolExecutor(threads) as pool:
-        np.testing.assert_equal(arrays(pool), expected)
+        np.testing.assert_equal(arrays(pool), here)
 
 
 def test_processes(expected):
@@ -86,8 +101,9 @@ def test_the_command_runs_on_a_scheduler(client, tmp_path):
     before, out = tasks_done(), tmp_path / "phases.npz"
     flags = ["--beta", "0.2", "--delta", "0:1:3", "--scheduler", client.scheduler.address]
     assert main(["phase", *flags, "--out", str(out)]) == 0
-    assert hl.load(out) == hl.phase_diagram(hl.AdaGradNorm(), beta=0.2, delta=[0, 0.5, 1])
     assert tasks_done() == before + 3
+    same = hl.phase_diagram(hl.AdaGradNorm(), beta=0.2, delta=[0, 0.5, 1], executor=client)
+    assert hl.load(out) == same
 
 
 def test_a_worker_that_dies_costs_no_cell(expected, client, tmp_path):
