@@ -10,6 +10,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
+from highline.analysis.search import LEAST_VALUE
 from highline.base import checks
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
@@ -46,7 +47,8 @@ class Verdict(NamedTuple):
 
     def bears_out(self, trial_value: float) -> bool:
         """Whether real runs reach the value that a trial gave."""
-        return abs(self.value - trial_value) + self.error <= PROMISED_GAP * self.value + 1e-280
+        gap = abs(self.value - trial_value) + self.error
+        return gap <= PROMISED_GAP * self.value + LEAST_VALUE
 
     def warn(self) -> None:
         for message in self.warnings:

@@ -133,6 +133,7 @@ class _Tuner:
         self._box = box
         self._failures: dict[Settings, Exception] = {}
         self._least_sturdy = math.inf
+        self._at_the_edge: dict[Settings, bool] = {}
         self.values: dict[Settings, float] = {}
 
     def named(self, settings: Settings) -> dict[str, float]:
@@ -185,11 +186,14 @@ class _Tuner:
         return survives and not self._is_at_the_edge(settings)
 
     def _is_at_the_edge(self, settings: Settings) -> bool:
+        if settings in self._at_the_edge:
+            return self._at_the_edge[settings]
         nearby = [settings]
         if self._trials.problem.dimension is None:
             nudges = FINITE_MARGIN * np.diag(settings)
             nearby += [tuple(x) for x in (settings + np.r_[nudges, -nudges]).tolist()]
-        return any(map(self._blows_up, nearby))
+        self._at_the_edge[settings] = any(map(self._blows_up, nearby))
+        return self._at_the_edge[settings]
 
     def _blows_up(self, settings: Settings) -> bool:
         """Whether the risk does so on its way, even if it comes down again before the stop."""

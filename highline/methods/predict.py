@@ -202,7 +202,7 @@ def _held_to_the_promise(method: Method, question: Question) -> Prediction:
         if not is_finite or RUNS.seconds(question, CHECKING_RUNS) > CHECKING_SECONDS:
             return curve
         tally = Tally(question)
-        return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve, question) else curve
+        return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve) else curve
 
     lead = f"the equations of {question.rule!r} may be far off here, since {doubt.reason}"
     if not is_finite:

@@ -22,6 +22,7 @@ SETTLED_ERROR = PROMISED_GAP / 4
 # The first round takes as many runs as fit in this time, within these bounds. Few runs can all
 # miss a rare large value, and then understate both their mean and its error.
 FIRST_SECONDS, LEAST_FIRST, MOST_FIRST = 0.5, 8, 128
+# Short runs that take this long show whether a slow first round is worth starting.
 PILOT_SECONDS = 0.5
 # A mean that needs more runs than this is carried by a small share of them. It still gets them if
 # they take no longer than the first of these times. If not, it is left after the second.
@@ -95,12 +96,12 @@ class Tally:
             )
             self._add(max(int(first - self._counts[0]), 1), len(self._times))
             while len(short := np.flatnonzero((needed := self._needed()) > self._counts)):
-                seconds = needed * (self._cost.setup + self._cost.step * steps)
-                is_worthwhile = (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
-                if self._seconds > UNSETTLED_SECONDS and not len(
-                    short := short[is_worthwhile[short]]
-                ):
-                    break
+                if self._seconds > UNSETTLED_SECONDS:
+                    seconds = needed * (self._cost.setup + self._cost.step * steps)
+                    is_worthwhile = (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
+                    short = short[is_worthwhile[short]]
+                    if not len(short):
+                        break
                 end, done = int(short[-1]) + 1, int(self._counts[short[-1]])
                 if needed[end - 1] <= MOST_RUNS:
                     self._require_time(int(needed[end - 1]) - done, end)
@@ -205,10 +206,10 @@ def require_time(question: Question, runs: int) -> None:
 def confirms(mean: Prediction, curve: Prediction, question: Question) -> bool:
     """Whether the runs show that what was promised is within its gap, and refute nothing else."""
     close = (_within(mean, curve, name, question.floor, 1.0) for name in question.promised)
-    return all(each.all() for each in close) and not refutes(mean, curve, question)
+    return all(each.all() for each in close) and not refutes(mean, curve)
 
 
-def refutes(mean: Prediction, curve: Prediction, question: Question) -> bool:
+def refutes(mean: Prediction, curve: Prediction) -> bool:
     """Whether any of the curves is clearly further from the mean than is promised."""
     names = [*curve._given(), *(f"statistic:{name}" for name in curve.statistics)]
     return not all(_within(mean, curve, name, 0.0, -1.0).all() for name in names)
