@@ -56,6 +56,7 @@ from .methods.predict import predict as predict
 from .models.base import Loss as Loss
 from .models.base import Moments as Moments
 from .models.base import Sample as Sample
+from .models.cross_entropy import CrossEntropy as CrossEntropy
 from .models.least_squares import LeastSquares as LeastSquares
 from .models.least_squares import MeanSquaredError as MeanSquaredError
 from .models.logistic import Logistic as Logistic

@@ -1,6 +1,7 @@
 """The mean of real runs, from a fixed seed, with as many runs as it takes to settle."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from highline.base.progress import Progress
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Answer, Method, Question
 from highline.problem.data import Data
 from highline.results.batches import Batches
-from highline.results.curves import Prediction, Simulation
+from highline.results.curves import ARRAYS, QUANTITIES, Prediction, Simulation
 from highline.results.times import steps_at
 from highline.simulator.costs import cost_of
 from highline.simulator.simulate import Simulator
@@ -161,21 +162,19 @@ class Tally:
 
     def _prediction(self) -> Prediction:
         question, training, asked = self._question, self._question.training, self._asked
-        means = {name: values[..., asked] for name, values in self._means.items()}
+        means: dict[str, Any] = dict.fromkeys(QUANTITIES + ARRAYS)
+        for name, values in self._means.items():
+            means[name] = np.moveaxis(values, -1, 0)[asked]
+        statistics = {name: means.pop(f"statistic:{name}") for name in question.statistics}
         errors = {
             name: (values / np.sqrt(self._counts - 1))[asked]
             for name, values in self._deviations.items()
-            if name != "covariance"
+            if name not in ARRAYS
         }
         return Prediction(
             t=training.times,
-            risk=means["risk"],
-            test_risk=means.get("test_risk"),
-            excess_risk=means["excess_risk"],
-            learning_rate=means["learning_rate"],
-            squared_distance=means["squared_distance"],
-            covariance=np.moveaxis(means["covariance"], -1, 0).copy(),
-            statistics={name: means[f"statistic:{name}"] for name in question.statistics},
+            **means,
+            statistics=statistics,
             problem=training.problem,
             rule=question.rule,
             batch_size=training.batches,
@@ -229,7 +228,8 @@ def _within(mean: Prediction, curve: Prediction, name: str, floor: float, side: 
 def _curves(done: Simulation) -> dict[str, Floats]:
     """Each with the runs on its first axis, and the times on its last."""
     statistics = {f"statistic:{name}": values for name, values in done.statistics.items()}
-    return done._given() | statistics | {"covariance": np.moveaxis(done.covariance, 1, -1)}
+    curves = done._given(QUANTITIES + ARRAYS) | statistics
+    return {name: np.moveaxis(values, 1, -1) for name, values in curves.items()}
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -248,6 +248,6 @@ def _merged(
     )
     finite = np.isfinite(unit)
     return (
-        np.where(finite, mean + share * jump * unit, np.inf),
-        np.where(finite, np.sqrt(variance) * unit, np.inf),
+        np.where(finite, mean + share * jump * unit, unit),
+        np.where(finite, np.sqrt(variance) * unit, unit),
     )

@@ -21,7 +21,10 @@ from highline.results.views import InTime
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-QUANTITIES = ("risk", "test_risk", "excess_risk", "learning_rate", "squared_distance")
+# The fields that hold one number at each time, and those that hold an array. Any may be `None`.
+ACCURACIES = ("accuracy", "test_accuracy")
+QUANTITIES = ("risk", "test_risk", *ACCURACIES, "excess_risk", "learning_rate", "squared_distance")
+ARRAYS = ("covariance",)
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
@@ -41,6 +44,8 @@ class Curves(InTime):
     _counts_steps: bool = dataclasses.field(default=False, kw_only=True)
     shuffle: bool = dataclasses.field(default=False, kw_only=True)
     test_risk: Floats | None = dataclasses.field(default=None, kw_only=True)
+    accuracy: Floats | None = dataclasses.field(default=None, kw_only=True)
+    test_accuracy: Floats | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def iterations(self) -> Array | None:
@@ -69,15 +74,16 @@ class Curves(InTime):
         batches, order = in_batches_of(self.batch_size), ", shuffled" * self.shuffle
         return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}{order}"
 
-    def _given(self) -> dict[str, Floats]:
-        """The quantities that this result has: a user's own prediction may lack some."""
-        return {name: getattr(self, name) for name in QUANTITIES if getattr(self, name) is not None}
+    def _given(self, names: Sequence[str] = QUANTITIES) -> dict[str, Floats]:
+        """Those of these fields that this result has."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def _columns(self) -> dict[str, Floats]:
         columns = self._given()
         if self.covariance is not None:
-            for i, j in (0, 0), (0, 1), (1, 1):
-                columns[f"b{i + 1}{j + 1}"] = self.covariance[..., i, j]
+            size = self.covariance.shape[-1]
+            for i, j in zip(*np.triu_indices(size), strict=True):
+                columns[f"b{i + 1}{'_' * (size > 9)}{j + 1}"] = self.covariance[..., i, j]
         return columns | {f"statistic:{name}": v for name, v in self.statistics.items()}
 
     def _usual_panels(self) -> tuple[str, ...]:
@@ -110,6 +116,9 @@ class Prediction(Curves):
         risk: R at each time. On a data set, it is the training loss.
         test_risk: The loss on a data set's test rows, or `None` if there are none, or if the
             method takes the rows for Gaussian.
+        accuracy: The share of samples whose class has the largest output, for `CrossEntropy`. A tie
+            goes to the first class. It is NaN once a run has diverged.
+        test_accuracy: The same on a data set's test rows.
         excess_risk: R minus its minimum.
         learning_rate: γ.
         squared_distance: ‖X − X*‖², which may be `inf`. It is NaN if equations are asked for by
@@ -159,7 +168,7 @@ class Prediction(Curves):
         """
         times = checks.array("t", t, at_least=0, bytes_each=40)
         offered = {"risk": risk, "excess_risk": excess_risk, "learning_rate": learning_rate}
-        fields: dict[str, Any] = dict.fromkeys((*QUANTITIES, "covariance", "problem", "rule"))
+        fields: dict[str, Any] = dict.fromkeys((*QUANTITIES, *ARRAYS, "problem", "rule"))
         for name, values in offered.items():
             if values is not None:
                 fields[name] = checks.array(name, values)
@@ -236,6 +245,8 @@ class Simulation(Curves):
         t: The times that were asked for. Time t is the state after ⌊t·d⌋ steps.
         risk: The population risk R of each run's X. On a data set, it is the training loss.
         test_risk: The loss on a data set's test rows, or `None` if there are none.
+        accuracy: As in `Prediction`.
+        test_accuracy: As in `Prediction`.
         excess_risk: R minus its minimum.
         learning_rate: The rule's rate in that state, before the next sample enters its memory.
         squared_distance: ‖X − X*‖².

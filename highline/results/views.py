@@ -45,9 +45,9 @@ class InTime(Result):
 
         Args:
             axes: One Axes for each panel. Pass `figure.axes` to lay one result over another.
-            quantities: One or several of `"risk"`, `"test_risk"`, `"excess_risk"`,
-                `"learning_rate"`, `"squared_distance"` and the names in `.statistics`. The default
-                is the risk and the learning rate, or the risk alone on a single Axes.
+            quantities: The names of one or several curves, such as `"excess_risk"` or
+                `"test_accuracy"`, or of `.statistics`. The default is the risk and the learning
+                rate, or the risk alone on a single Axes.
             x: `"t"`, or for a problem with a dimension, `"iterations"` or `"samples"`.
             label: The legend entry, shown exactly as written.
             latex: Whether to typeset the parts of `label` between dollar signs as mathematics.
