@@ -56,6 +56,30 @@ def test_a_planted_error_of_three_times_rtol_is_caught(monkeypatch, error, judge
     assert "wrong" in campaign.faults(verdict(CALL))
 
 
+@pytest.mark.parametrize(
+    ("rule", "named_time", "fault"),
+    [
+        ("hl.Momentum(hl.Polyak(), 2)", 2.0, "shortened"),
+        ("hl.Momentum(hl.Polyak(), 2)", 3.5, "failed"),
+        ("hl.Momentum(hl.Polyak(), 2)", 0.0, "failed"),
+        ("hl.Momentum(hl.Constant(0.5), 2)", 2.0, "failed"),
+        ("hl.Polyak()", 2.0, "failed"),
+    ],
+)
+def test_only_adaptive_momentum_may_be_refused_and_only_with_advice_that_works(
+    monkeypatch, rule, named_time, fault
+):
+    def refusing(problem, rule, t, **keywords):
+        if max(t) > 3:
+            raise hl.SolverError("end earlier", named_time)
+        return predict(problem, rule, t, **keywords)
+
+    predict = hl.predict
+    monkeypatch.setattr(hl, "predict", refusing)
+    found = campaign.faults(verdict(CALL.replace("hl.Constant(0.5)", rule)))
+    assert set(found) - {"slow"} == {fault}
+
+
 def test_a_call_that_raises_or_hangs_is_a_failure():
     assert "gamma must be" in verdict(CALL.replace("Constant(0.5)", "Constant(-1)")).failure
     with contextlib.closing(trial.Worker(limit=0.1)) as worker:

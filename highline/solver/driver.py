@@ -56,6 +56,7 @@ class Solve:
 
     Attributes:
         has_collocated: Whether it has any error beyond those of its nodes and of rounding.
+        is_exhausted: Whether its `failure` is only that it used up its allowance of steps.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Solve:
         response: Callable[..., Sequence[float]] | None = None,
     ) -> None:
         self._assembly, self.modes, self.accuracy = assembly, modes, accuracy
+        self.first_modes = modes  # `modes` is recentred once X leaves the origin.
         self._request = request = assembly.request
         times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
         self.table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
@@ -99,7 +101,7 @@ class Solve:
             self._plain_steps = max(PLAIN_WORK // size * is_cheap, 2 * clock["shortest_stride"])
             is_rough = any(update._is_rough for update in request.training.updates)
             self._plain_until = math.inf if is_rough else self._plain_steps
-        self.has_collocated = False
+        self.has_collocated = self.is_exhausted = False
         self.failure: Exception | None = None
 
     @property
@@ -234,10 +236,8 @@ class Solve:
             if self._request.reads - {"t"} and self._request.oscillates and not share:
                 most = min(most, MOST_ADAPTIVE_WORK / self.shape.blocks + 100 * len(self._breaks))
             if self.attempts > most:
-                state["status"], self.failure = (
-                    STALLED,
-                    self._stalled(f"it took over {most:.0f} steps"),
-                )
+                state["status"], self.is_exhausted = STALLED, True
+                self.failure = self._stalled(f"it took over {most:.0f} steps")
         elif self.running and (taken := self._time_taken()) > PATIENCE_SECONDS:
             work = f"taking {end:.3g} steps, which are too rough to skip,"
             limits.require_time(taken * end / (self.reached or 1), work)

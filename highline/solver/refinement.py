@@ -58,6 +58,8 @@ TIGHTENING, LATER_TIGHTENING = 100.0, 10.0
 STEP_SHARE_TIMES_DIGITS = 22.0
 # A blow-up amplifies errors without bound, so times within this share of one are not compared.
 BLOW_UP_MARGIN = 0.1
+# The end of a solve is far if it is this many times the time reached.
+FAR_END = 10.0
 # A statistic whose terms cancel is held to this share of a bound on them.
 CANCELLED = 1e-13
 ALL_DIGITS = 16.0
@@ -147,6 +149,20 @@ def _confirmed(
         rule = in_whole_packs(modes_of(request, resolution, reference))
         return Solve(assembly, rule, reference, _accuracy(request, resolution, rung), response)
 
+    def last_good_time(loose: Solve, tight: Solve, changes: Floats) -> float:
+        """If the times asked for are too sparse to tell, the pair runs again on denser ones."""
+        good, bad = _bracket(request, loose, tight, changes)
+        if bad > 2 * good:
+            times = _times_between(request, good, bad)
+            denser = Assembly(request._replace(times=times), assembly.loss)
+            loose, tight = (
+                Solve(denser, each.first_modes, reference, each.accuracy, response)
+                for each in (loose, tight)
+            )
+            changes = _race(denser.request, loose, tight, request.rtol, report)
+            good = max(good, _bracket(denser.request, loose, tight, changes)[0])
+        return request.time_of(good)
+
     for ladder in ladders:
         tight = solve_on(ladder[1], int(request.confirms))
         if not request.confirms and _suffices_alone(request, tight, report):
@@ -155,19 +171,47 @@ def _confirmed(
         for rung in range(1, len(ladder)):
             if rung > 1 or not request.confirms:
                 loose, tight = tight if rung > 1 else loose, solve_on(ladder[rung], rung)
-            if (
-                changes := _race(request, loose, tight, request.rtol, report)
-            ).max() <= request.rtol:
+            changes = _race(request, loose, tight, request.rtol, report)
+            if changes.max() <= request.rtol:
                 return tight
-            if _has_same_nodes(loose, tight) and loose.accuracy.tolerance <= TIGHTEST_STEP:
+            is_tightest = (
+                _has_same_nodes(loose, tight) and loose.accuracy.tolerance <= TIGHTEST_STEP
+            )
+            if is_tightest or _failed_alike(loose, tight):
                 break
+        if _failed_alike(loose, tight):
+            break
 
-    good = request.time_of(request.times[max(int((changes > request.rtol).argmax()) - 1, 0)])
-    raise tight.failure or SolverError(
+    if tight.failure and not (tight.is_exhausted and request.oscillates):
+        raise tight.failure
+    good = last_good_time(loose, tight, changes)
+    message = (
         f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}: {_cause(request)}"
-        + _attainable(_race(request, loose, tight, LOOSEST_RTOL, report).max()),
-        good,
     )
+    # An oscillation costs steps in proportion to t, so a refusal does not wait for a far end.
+    if not request.oscillates or request.times[-1] <= FAR_END * tight.reached:
+        message += _attainable(_race(request, loose, tight, LOOSEST_RTOL, report).max())
+    raise SolverError(message, good)
+
+
+def _failed_alike(loose: Solve, tight: Solve) -> bool:
+    """Whether both failed at about the same time, so that no quadrature is to blame."""
+    failed = bool(loose.failure and tight.failure)
+    return failed and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached
+
+
+def _bracket(request: Request, loose: Solve, tight: Solve, changes: Floats) -> tuple[float, float]:
+    """The last of the times up to which the two solves were seen to agree, and a later time."""
+    reached = min(loose.reached, tight.reached)
+    is_good = (changes <= request.rtol) & (request.times <= (1 - BLOW_UP_MARGIN) * reached)
+    count = int(np.argmin(np.append(is_good, False)))
+    good = request.times[count - 1] if count else 0.0
+    return float(good), float(request.times[count:].min(initial=reached))
+
+
+def _times_between(request: Request, low: float, high: float) -> Floats:
+    times = np.geomspace(max(low, 1e-6 * high), high, 61)
+    return np.unique(times.astype(int)).astype(float) if request.step_time else times
 
 
 def _accuracy(request: Request, resolution: Resolution, rung: int) -> Accuracy:
@@ -193,9 +237,6 @@ def _race(request: Request, loose: Solve, tight: Solve, allowed: float, report: 
 
     Returns:
         The largest relative change at each time, which is infinite past a failure.
-
-    Raises:
-        Exception: Both failed at about the same time, so no quadrature is to blame.
     """
     times, compared, same_nodes = request.times, 0, _has_same_nodes(loose, tight)
     changes = np.zeros(len(times))
@@ -203,12 +244,6 @@ def _race(request: Request, loose: Solve, tight: Solve, allowed: float, report: 
         if same_nodes and not (tight.running or tight.has_collocated or tight.failure):
             return changes  # Every step was taken, so the loose solve would be the same.
         failed_at = min(s.reached if s.failure else math.inf for s in (loose, tight))
-        if (
-            tight.failure
-            and loose.failure
-            and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached
-        ):
-            raise tight.failure
         if tight.failure or tight.reached > (1 + BLOW_UP_MARGIN) * failed_at:
             changes[min(np.searchsorted(times, failed_at), len(times) - 1) :] = math.inf
             return changes

@@ -17,6 +17,9 @@ from validation.checks.campaign.judges import JUDGES
 
 # The limit on the wall clock while a process starts or compiles.
 SETUP_SECONDS = 900.0
+# Chaotic equations have no curve that is within rtol, so the right answer is a refusal. It must
+# come this soon and name a time, and the call that ends there is judged like any other.
+REFUSAL_SECONDS = 10.0
 
 
 class Outcome(NamedTuple):
@@ -25,6 +28,13 @@ class Outcome(NamedTuple):
     judges: tuple[str, ...] = ()  # those that applied, and finished
     misses: tuple[str, ...] = ()
     excused: bool = False  # a warning said that the accuracy may be lost
+    shortened: str | None = None  # a refusal whose advice, to end earlier, was taken
+
+
+def may_be_chaotic(rule: hl.Rule) -> bool:
+    """Whether it is momentum with a rate that follows the run."""
+    has_momentum = isinstance(rule, hl.Momentum | hl.DANA | hl.ScheduleFree)
+    return has_momentum and not isinstance(rule._core(), hl.Constant | hl.Schedule)
 
 
 def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
@@ -32,11 +42,19 @@ def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
     scope, call = {}, ast.parse(source, mode="eval")
     exec(IMPORTS, scope)
     call.body.func = ast.parse("lambda *arguments, **keywords: (arguments, keywords)").body[0].value
-    started = clock()
+    started, failure, shortened = clock(), None, None
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             arguments, keywords = eval(compile(call, "<call>", "eval"), scope)
-            curve, failure = hl.predict(*arguments, **keywords), None
+            try:
+                curve = hl.predict(*arguments, **keywords)
+            except hl.SolverError as error:
+                is_prompt = clock() - started <= REFUSAL_SECONDS
+                if not (is_prompt and error.time > 0 and may_be_chaotic(arguments[1])):
+                    raise
+                shortened, arguments = str(error), (*arguments[:2], [error.time])
+                yield Outcome(f"no answer on taking the advice of: {error}")
+                curve = hl.predict(*arguments, **keywords)
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"
     ours = hl.ValidityWarning, hl.DivergenceWarning
@@ -45,6 +63,7 @@ def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
         failure or next(iter(stray), None),
         clock() - started,
         excused=any("rounding" in str(w.message) for w in caught),
+        shortened=shortened,
     )
     yield outcome
     if failure:
