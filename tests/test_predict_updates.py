@@ -294,6 +294,17 @@ def chaotic(t, rtol):
     return hl.predict(problem, rule, t, rtol=rtol)
 
 
+@pytest.mark.filterwarnings("ignore::highline.ValidityWarning")
+def test_a_refusal_names_a_time_that_can_be_reached_even_if_only_the_end_was_asked_for():
+    powers = {"eigenvalue_exponent": 1.26, "target_exponent": 0.282}
+    problem = hl.Problem.scaling_law(10**10, **powers, noise_std=0.3)
+    rule = hl.Momentum(hl.WeightDecay(hl.LineSearch(), 0.14), 0.24, nesterov=True)
+    with pytest.raises(hl.SolverError, match="end earlier") as caught:
+        hl.predict(problem, rule, [0.01], method="eigen")
+    assert 0 < caught.value.time < 0.01
+    assert np.isfinite(hl.predict(problem, rule, [caught.value.time], method="eigen").risk)
+
+
 def test_amplified_errors_are_not_passed_off_as_within_rtol():
     with pytest.raises(hl.SolverError, match=r"amplifies.*rtol=\S+ can be had") as caught:
         chaotic(3, 1e-8)

@@ -1,6 +1,7 @@
 """Eigenvalues and a target that are powers of their index, at any dimension."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -17,7 +18,6 @@ from highline.problem.modes import (
     Modes,
     Resolution,
     atoms_of,
-    shared_digits,
 )
 
 LARGEST_DIMENSION, LARGEST_EXPONENT = 1e15, 50.0
@@ -49,19 +49,25 @@ class ScalingLaw(FixedInstance):
     def _exponents(self) -> str:
         return f"eigenvalues j^{-self.eigenvalue_exponent:g}, target j^{-self.target_exponent:g}"
 
-    def _terms(self, digits: float, split: int | None = None) -> tuple[Floats, Floats, Floats]:
+    def _terms(
+        self, digits: float, split: int | None = None, oscillation: float = 0.0
+    ) -> tuple[Floats, Floats, Floats]:
         """A Gauss rule for sums over j: its nodes j, how many terms each stands for, and ΣX*².
 
         Blocks of indices grow geometrically. They shrink again toward j = d, which resolves the
-        end of an exponential decay, or else one of them ends at `split`.
+        end of an exponential decay, or else one of them ends at `split`. A block gets more nodes
+        the faster its modes oscillate, with `oscillation` as in a `Resolution`.
         """
         d, a, b = self.dimension, self.eigenvalue_exponent, self.target_exponent
         order = math.ceil(digits / (2 * DIGITS_PER_NODE)) + 1
         step = 1 / max(1, a, abs(2 * b) / SIGNAL_OCTAVES, abs(a + 2 * b) / SIGNAL_OCTAVES)
         rising = np.exp2(np.arange(math.log2(order), math.log2(d), step))
         falling = d - np.exp2(np.arange(math.log2(order), math.log2(d * step / 2)))
-        ends = np.r_[0, rising, falling if split is None else split, d]
-        j, counts = sum_rule(np.unique(ends.round()), order)
+        ends = np.unique(np.r_[0, rising, falling if split is None else split, d].round())
+        orders = np.ceil(order * (1 + oscillation / 4 * (ends[:-1] + 1) ** (-a / 2))).astype(int)
+        firsts = np.flatnonzero(np.diff(orders, prepend=0, append=0))
+        rules = [sum_rule(ends[i : k + 1], orders[i]) for i, k in itertools.pairwise(firsts)]
+        j, counts = np.hstack(rules)
         return j, counts, counts * j ** (-2 * b)
 
     @functools.cached_property
@@ -85,7 +91,8 @@ class ScalingLaw(FixedInstance):
     def _modes(self, delta: float, resolution: Resolution) -> Modes:
         if resolution.finest_digits <= MASTER_DIGITS:
             return super()._modes(delta, resolution)
-        terms = self._terms(shared_digits(resolution.finest_digits))
+        digits = max(resolution.digits, MASTER_DIGITS)
+        terms = self._terms(digits, oscillation=resolution.oscillation)
         return self._atoms_of(*terms).modes(resolution)
 
     def _coordinate_modes(self, resolution: Resolution) -> Modes:
