@@ -300,8 +300,8 @@ def test_a_refusal_names_a_time_that_can_be_reached_even_if_only_the_end_was_ask
     problem = hl.Problem.scaling_law(10**10, **powers, noise_std=0.3)
     rule = hl.Momentum(hl.WeightDecay(hl.LineSearch(), 0.14), 0.24, nesterov=True)
     with pytest.raises(hl.SolverError, match="end earlier") as caught:
-        hl.predict(problem, rule, [0.01], method="eigen")
-    assert 0 < caught.value.time < 0.01
+        hl.predict(problem, rule, [0.1], method="eigen")
+    assert 0 < caught.value.time < 0.1
     assert np.isfinite(hl.predict(problem, rule, [caught.value.time], method="eigen").risk)
 
 

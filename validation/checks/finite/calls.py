@@ -8,6 +8,7 @@ if each plain "tag" has been recorded, and no "-tag" has. The problem is drawn b
 arguments, so that rates and horizons can suit it.
 """
 
+import decimal
 import functools
 import math
 import random
@@ -273,6 +274,7 @@ LINES = {
     ],
 }
 
+DOWNWARD = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
 NUMBERS = {
     "seed": lambda call: call.random.randrange(10**6),
     "share": lambda call: call.random.uniform(0.1, 0.9),
@@ -288,7 +290,8 @@ NUMBERS = {
     "size": lambda call: call.batch_size,
     "samples": lambda call: call.batch_size * call.steps,
     "steps": lambda call: call.steps,
-    "t": lambda call: call.steps / call.problem.d,
+    # Rounded up, it would run past the end of a schedule's table.
+    "t": lambda call: float(DOWNWARD.divide(call.steps, int(call.problem.d))),
     "early": lambda call: call.early,
     "early_t": lambda call: call.early / call.problem.d,
     "edge": lambda call: call.edge,
