@@ -110,7 +110,7 @@ def test_problems_with_no_limit_of_large_d(run, flags, problem):
         (f"predict --spectrum scaling-law:{POWERS}", "give a size"),
         (f"predict --spectrum scaling-law:{POWERS} --d 9 --delta 1", "--delta has no meaning"),
         (f"predict --spectrum random-features:{POWERS},latent_ratio=2,latent_dimension=9", "both"),
-        ("predict --random-features", "without --spectrum FILE"),
+        ("predict --random-features", "without --x-star"),
         ("predict --spectrum power-law:beta=1.5", "scaling_law"),
     ],
 )

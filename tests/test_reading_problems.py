@@ -25,7 +25,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def problem_of(flags):
-    return problems.problems_from(main._parser().parse_args(["predict", *flags.split()]), [])[0]
+    return problems.problems_from(main.parse(["predict", *flags.split()])[1], [])[0]
 
 
 def start_of(problem):

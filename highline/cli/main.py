@@ -1,43 +1,27 @@
 """The entry point: it picks a command, and turns errors and warnings into single lines."""
 
 import argparse
+import contextlib
 import io
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from highline.base.errors import SolverError
-from highline.cli import (
-    compare,
-    explore,
-    fit,
-    forecast,
-    frontier,
-    phase,
-    predict,
-    simulate,
-    sweep,
-    tune,
-)
+from highline.cli import explore
+from highline.cli.curves import compare, predict, simulate
+from highline.cli.exponents import fit, frontier, phase
+from highline.cli.flags import Arguments, Command
+from highline.cli.forecast import forecast
 from highline.cli.output import check_paths, say
+from highline.cli.searches import sweep, tune
 from highline.version import __version__
 
-# Each has `add_arguments(parser)`, and `run(arguments)`, which returns the exit status.
-COMMANDS = {
-    "predict": predict,
-    "simulate": simulate,
-    "compare": compare,
-    "phase": phase,
-    "fit": fit,
-    "forecast": forecast,
-    "tune": tune,
-    "sweep": sweep,
-    "frontier": frontier,
-    "explore": explore,
-}
+COMMANDS = predict, simulate, compare, phase, fit, forecast, tune, sweep, frontier
+CONNECTION_SECONDS = 10
 BAD_INPUT, SOLVER_FAILED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 
 
@@ -51,13 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack Greek letters.
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.simplefilter("default", RuntimeWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            arguments = _parser().parse_args(argv)
-            if "out" in arguments:
-                check_paths(arguments)
-            status = int(COMMANDS[arguments.command].run(arguments))
+            command, arguments = parse(argv)
+            check_paths(arguments)
+            if arguments.executor is not None:
+                arguments.given["executor"] = stack.enter_context(_client(arguments.executor))
+            status = command.run(arguments) or 0
             sys.stdout.flush()
             return status
     except BrokenPipeError:
@@ -78,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return CRASHED
 
 
-def _parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> tuple[Command, Arguments]:
     # No abbreviations: a flag added later would make someone's script ambiguous.
     parser = _Parser(
         prog="highline",
@@ -87,9 +72,35 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"highline {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        text = module.__doc__
-        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        module.add_arguments(command)
-    return parser
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        text = command.run.__doc__
+        own = commands.add_parser(
+            command.run.__name__,
+            help=text,
+            description=text,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        own.set_defaults(command=command)
+        command.add_flags(own)
+    own = commands.add_parser("explore", help=explore.__doc__, allow_abbrev=False)
+    own.set_defaults(command=Command(explore.run, {}, {}, {}))  # type: ignore[arg-type]
+    explore.add_arguments(own)
+    given = vars(parser.parse_args(argv))
+    command = given.pop("command")
+    return command, command.checked(given)
+
+
+def _client(address: str) -> Any:
+    if not address.strip():
+        raise ValueError("--scheduler must be an address, such as tcp://127.0.0.1:8786")
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=CONNECTION_SECONDS, set_as_default=False)
+    except ImportError:
+        advice = "install the extra with: pip install '.[dask]'"
+        raise ValueError(f"--scheduler needs Dask; {advice}") from None
+    except (OSError, ValueError) as error:
+        raise ValueError(f"--scheduler {address!r} cannot be reached: {error}") from None

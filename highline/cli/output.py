@@ -1,16 +1,21 @@
 """Where results go: tables to standard output, remarks to standard error, and files."""
 
-import argparse
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from highline.cli.flags import KEYWORDS, Arguments, Flag
 from highline.results import files
 from highline.results.base import Result
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg")
+OUTPUT = {
+    "out": Flag("a .csv of the table, or a .npz of each result", "FILE", Path, heading="output"),
+    "plot": Flag(f"a figure: {', '.join(PLOT_SUFFIXES)}", "FILE", Path),
+    "progress": KEYWORDS["progress"],
+}
 _INPUTS = ("spectrum", "x_star", "x0", "data", "test")
 
 # A result, and what sets it apart from the others of its command, such as its rule and d.
@@ -21,26 +26,10 @@ def say(remark: str) -> None:
     print("highline:", *remark.splitlines(), file=sys.stderr)
 
 
-def add_output(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("output").add_argument
-    add(
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help="a .csv of the table, or a .npz of the whole result (numbered, if there are several)",
-    )
-    add("--plot", type=Path, metavar="FILE", help=f"a figure: {', '.join(PLOT_SUFFIXES)}")
-    add(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        help="show a progress bar (default: on a terminal)",
-    )
-
-
-def check_paths(arguments: argparse.Namespace) -> None:
+def check_paths(arguments: Arguments) -> None:
     """Refuse a path that cannot be written, before the work starts."""
-    inputs = (getattr(arguments, name, None) for name in _INPUTS)
-    read = {Path(p).resolve() for text in inputs if text for p in (text, text.rpartition(":")[0])}
+    inputs = arguments.among(_INPUTS).values()
+    read = {Path(p).resolve() for text in inputs for p in (text, text.rpartition(":")[0])}
     outputs = ("--out", arguments.out, (".csv", ".npz")), ("--plot", arguments.plot, PLOT_SUFFIXES)
     for flag, path, suffixes in outputs:
         if path is None:
@@ -57,7 +46,7 @@ def check_paths(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{flag} {path} cannot be written: {error.strerror}") from None
 
 
-def deliver(arguments: argparse.Namespace, entries: Sequence[Entry]) -> None:
+def deliver(arguments: Arguments, entries: Sequence[Entry]) -> None:
     """Write the files, and then print: a closed pipe must not cost the work."""
     varying = [key for key in entries[0][0] if len({tags[key] for tags, _ in entries}) > 1]
     entries = [({key: tags[key] for key in varying}, result) for tags, result in entries]

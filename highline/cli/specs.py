@@ -1,5 +1,7 @@
 """Objects spelled as text: `name:key=value,key=value`, or `file.py:Name:key=value`."""
 
+import argparse
+import bisect
 import functools
 import inspect
 import math
@@ -129,6 +131,27 @@ def build(flag: str, text: str, table: Table, *first: object) -> Any:
         raise ValueError(f"{flag} {text}: {error}") from None
     except Exception as error:
         raise ValueError(f"{flag} {text} raised {error!r}") from None
+
+
+def batch_size_of(text: str) -> Any:
+    if ".py:" in text:
+        return build("--batch-size", text, {})
+    try:
+        if ".." in text:
+            low, high = map(int, text.split(".."))
+            return slice(low, high)
+        first, *later = text.split(",")
+        changes = sorted((float(at), int(size)) for size, at in (x.split("@") for x in later))
+        starts, sizes = zip((0.0, int(first)), *changes, strict=True)
+    except ValueError:
+        advice = f"give a whole number, or a ramp such as 32,128@3000, but got {text!r}"
+        raise argparse.ArgumentTypeError(advice) from None
+
+    def ramp(when: float) -> Any:
+        return sizes[bisect.bisect(starts, when) - 1]
+
+    ramp.__name__ = text
+    return ramp if later else sizes[0]
 
 
 def _settings(flag: str, text: str, signature: inspect.Signature) -> dict[str, Any]:
