@@ -3,50 +3,34 @@ site_description: Exact risk and learning-rate curves of adaptive SGD in high di
 strict: true
 
 nav:
-  - Home: index.md
-  - Tutorial: tutorial.md
+  - Start here: index.md
   - Predict a run:
       - Predicting a curve: predicting.md
       - Coming from PyTorch: pytorch.md
-      - Batches, momentum and averaging: momentum.md
-      - Adam and its relatives: adam.md
-      - Clipping and sampled rates: clipping.md
       - Your own data: data.md
       - A linear probe in PyTorch: probe.md
       - Forecasts from training logs: logs.md
-  - Find the best settings:
-      - Tuning: tuning.md
-      - Compute-optimal frontiers: frontiers.md
-  - Map the phases:
-      - Exploring in the browser: explorer.md
-      - Phase diagrams: phases.md
-      - Long-time laws: laws.md
-      - Finite dimension: finite-dimension.md
-  - Check against SGD:
-      - Running real SGD: simulating.md
-      - Error bands and verdicts: comparing.md
-  - Go further:
-      - Your own rule, update or loss: extending.md
-      - More cores and machines: parallel.md
-      - Contours and random features: contours.md
-      - Optimisers on finite data sets: minibatch.md
-      - Mini-batch samplers: samplers.md
-  - Look up:
+  - Choose a problem and an algorithm:
       - Problems: problems.md
       - Rules and losses: rules-and-losses.md
-      - Translating exponents: exponents.md
+      - Batches, momentum and averaging: momentum.md
+      - Adam and clipping: adam.md
+      - Your own code, and more cores: extending.md
+  - Study it:
+      - Tuning and frontiers: tuning.md
+      - Phase diagrams and the explorer: phases.md
+      - Long-time laws: laws.md
+      - Checking against real SGD: comparing.md
+      - Optimisers and samplers on finite sums: minibatch.md
+  - Look up:
       - Command line: command-line.md
-      - Input files: files.md
-      - Saved results: saving.md
       - Equations and conventions: equations.md
       - Limits: limits.md
       - Reference: reference.md
-      - Reference for your own code: own-code.md
-  - See the evidence:
+  - The project:
       - Figures: figures.md
       - Validation: validation.md
       - Performance: performance.md
-  - Contribute:
       - Architecture: architecture.md
 
 # docs/figures is a link to the folder that also holds the scripts.

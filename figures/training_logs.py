@@ -37,7 +37,6 @@ def loss_of(model, rows):
     return nn.functional.cross_entropy(model(rows[:, :-1].long()), rows[:, -1].long())
 
 
-# --8<-- [start:train]
 def train(recipe, steps, data, path):
     """Follow an `hl.optim.AdamW` in PyTorch, and log the rate and the test loss to `path`."""
     torch.manual_seed(0)
@@ -54,7 +53,6 @@ def train(recipe, steps, data, path):
         scheduler.step()
     pd.DataFrame(log, columns=["step", "lr", "loss"]).to_csv(path, index=False)
     return path
-    # --8<-- [end:train]
 
 
 def adamw(lr, shape, steps, **settings):
@@ -62,7 +60,6 @@ def adamw(lr, shape, steps, **settings):
 
 
 def experiment(n, data, folder):
-    # --8<-- [start:forecast]
     short = {
         "constant": adamw(2e-3, hl.Linear, n, floor=1),
         "cosine": adamw(4e-3, hl.Cosine, n),
@@ -79,7 +76,6 @@ def experiment(n, data, folder):
     forecasts = {name: hl.predict(fit, recipe, iterations=4 * n) for name, recipe in long.items()}
     real = {name: train(r, 4 * n, data, folder / f"long {name}.csv") for name, r in long.items()}
     print(fit.check(real).to_string())
-    # --8<-- [end:forecast]
     return fit, forecasts, {name: pd.read_csv(path) for name, path in real.items()}
 
 

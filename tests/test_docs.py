@@ -53,3 +53,16 @@ def test_the_reference_lists_every_public_name():
     modules = "minibatch", "optim"
     inner = {f"{module}.{name}" for module in modules for name in getattr(hl, module).__all__}
     assert listed == {*hl.__all__, *inner} - {"__version__", *modules}
+
+
+def test_pages_that_are_named_outside_the_manual_exist():
+    """The manual's own build checks only the links within it."""
+    folders = "highline", "validation", "figures"
+    files = [*ROOT.glob("*.md"), *(path for f in folders for path in (ROOT / f).rglob("*.py"))]
+    text = "".join(path.read_text(encoding="utf-8") for path in files)
+    links = re.findall(r"\b(docs/[\w-]+\.md)(?:#([\w-]+))?", text)
+    assert links
+    for page, anchor in links:
+        headings = re.findall(r"^#+ (.+)", (ROOT / page).read_text(encoding="utf-8"), re.M)
+        anchors = ["-".join(re.findall(r"[\w-]+", heading.lower())) for heading in headings]
+        assert not anchor or anchor in anchors, (page, anchor)

@@ -187,8 +187,9 @@ def test_reduced_figures_do_not_replace_the_real_ones(monkeypatch, tmp_path):
     assert (tmp_path / "quick" / "figure5_two_eigenvalues.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_each_figure_is_committed_small_and_shown_in_the_gallery():
-    gallery = (planted_bugs.ROOT / "docs" / "figures.md").read_text(encoding="utf-8")
+def test_each_figure_is_committed_small_and_shown_in_the_manual():
+    pages = (planted_bugs.ROOT / "docs").glob("*.md")
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name in redraw.available():
         assert (common.FOLDER / f"{name}.png").stat().st_size < 300_000, name
-        assert f"figures/{name}.png" in gallery, name
+        assert f"figures/{name}.png" in manual, name
