@@ -81,7 +81,7 @@ def checked_training(
     resolved = checked_rule(rule, is_least_squares(problem.loss), d)
     sizes = checked_batch_size(batch_size)
     batch = sizes if isinstance(sizes, int) else 1
-    updates, phases = updates_of(resolved, batch), phases_of(resolved)
+    updates, phases = updates_of(resolved), phases_of(resolved)
     on_rows, shuffled = isinstance(problem.spectrum, Data), checks.flag("shuffle", shuffle)
     require_basis(resolved, problem._has_coordinates())
     if shuffled and not on_rows:
@@ -130,7 +130,6 @@ def _with_varying(training: Training, sizes: Any) -> Training:
             sizes = Batches(sizes, training.problem, training.shuffle).table(steps)
         if len(sizes := sizes[:steps]) == steps and sizes.min() == sizes.max():
             sizes = int(sizes[0])
-            training = training._replace(updates=updates_of(training.rule, sizes))
     return training.in_batches(sizes)
 
 
@@ -148,7 +147,7 @@ def at_dimension(problem: Problem, d: int | None, batch_size: Any) -> tuple[Prob
 
 def require_basis(rule: Rule, is_known: bool, advice: str = "use Problem.from_arrays") -> None:
     """Refuse a coordinate-wise rule, unless it is known how the coordinates lie."""
-    for update in () if is_known else rule._updates(1):
+    for update in () if is_known else rule._updates():
         if update._isotropic:
             continue
         owner = update._owner if isinstance(update._owner, Rule) else rule._core()

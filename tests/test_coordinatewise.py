@@ -27,8 +27,8 @@ TABLE = [
 
 @pytest.mark.parametrize(("rule", "c1", "c2", "risk"), TABLE, ids=[repr(row[0]) for row in TABLE])
 def test_problem_s(rule, c1, c2, risk):
-    (update,) = rule._updates(1)
-    assert_allclose((update.response, update.diffusion), (c1, c2), rtol=3e-3)
+    (update,) = rule._updates()
+    assert_allclose(response_constants(update.mode, update.beta), (c1, c2), rtol=3e-3)
     comparison = hl.compare(*both(PROBLEM_S, rule, 400, 30, TIMES))
     assert_allclose(comparison.prediction.risk, risk, rtol=1.5e-3)
     assert comparison.deviation["risk"] < 0.03

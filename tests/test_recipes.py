@@ -211,7 +211,7 @@ def test_a_users_linear_update_runs_on_folded_eigenspaces(rule):
 )
 def test_only_a_step_that_is_linear_on_every_branch_has_equations(step, is_linear):
     update = type("Tried", (hl.Update,), {"step": step, "__module__": __name__})(SGD)
-    assert update._updates(1)[0]._has_equations() == is_linear
+    assert update._updates()[0]._has_equations() == is_linear
 
 
 def test_mean_squared_error_is_the_mean_over_rows_and_outputs():

@@ -100,7 +100,7 @@ def _lacks_code(value: object) -> bool:
 
 
 def _model_error(rule: Rule) -> float:
-    return float(sum(update._model_error for update in rule._updates(1)))
+    return float(sum(update._model_error for update in rule._updates()))
 
 
 def readings_of(prediction: Prediction, theory: Theory) -> tuple[str, ...]:

@@ -62,16 +62,14 @@ def sum_rule(ends: Floats, order: int) -> tuple[Floats, Floats]:
     """
     sizes = np.diff(ends)
     long = sizes > order
-    listed = (ends[:-1, None] + np.arange(1, order + 1))[
-        ~long[:, None] & (np.arange(order) < sizes[:, None])
-    ]
+    terms = ends[:-1, None] + np.arange(1, order + 1)
+    listed = terms[~long[:, None] & (terms <= ends[1:, None])]
     size, k = sizes[long, None], np.arange(1, order)
     beside = k / 2 * np.sqrt((1 - (k / size) ** 2) / (4 * k**2 - 1))
     points, vectors = _tridiagonal_eigenpairs(np.zeros((len(size), order)), beside)
     nodes = ends[:-1][long, None] + 0.5 + size * (0.5 + points)
-    return np.r_[listed, nodes.ravel()], np.r_[
-        np.ones(len(listed)), (size * vectors[:, 0] ** 2).ravel()
-    ]
+    weights = size * vectors[:, 0] ** 2
+    return np.append(listed, nodes), np.append(np.ones(len(listed)), weights)
 
 
 def _tridiagonal_eigenpairs(diagonal: Floats, beside: Floats) -> tuple[Floats, Floats]:

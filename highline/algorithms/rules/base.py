@@ -91,7 +91,7 @@ class Rule(Frozen, protocol=True):
     def _schedules(self) -> tuple[Any, ...]:
         return ()
 
-    def _updates(self, batch_size: int) -> tuple[Any, ...]:
+    def _updates(self) -> tuple[Any, ...]:
         return ()
 
     def _limitation(self, now: Quantities) -> str | None:
@@ -121,5 +121,5 @@ class Wrapper(Rule):
         # A loaded result holds only the name of a user's rule.
         return self.rule._schedules() if isinstance(self.rule, Rule) else ()
 
-    def _updates(self, batch_size: int) -> tuple[Any, ...]:
-        return self.rule._updates(batch_size) if isinstance(self.rule, Rule) else ()
+    def _updates(self) -> tuple[Any, ...]:
+        return self.rule._updates() if isinstance(self.rule, Rule) else ()

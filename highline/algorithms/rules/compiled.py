@@ -31,15 +31,8 @@ class CompiledRule(NamedTuple):
     memory_size: int
 
 
-class _Code(NamedTuple):
-    """What does not depend on the values of a rule's numbers."""
-
-    rate: int
-    drift: int
-    watch: int
-    members: Members
-
-
+# The addresses of a rule's three methods, and what they read. No value of its numbers matters here.
+_Code = tuple[list[int], Members]
 _built_in: dict[type, _Code] = {}
 
 
@@ -49,7 +42,7 @@ def checked_rule(rule: object, least_squares: bool, d: int | None = None) -> Rul
         rule()
     checked = checks.instance("rule", rule, Rule, "AdaGradNorm()")._at_dimension(d)
     core = checked._core()
-    for update in checked._updates(1):
+    for update in checked._updates():
         for name, rate in update._rates().items():
             if d and rate > d * (1 + 1e-12):
                 raise ValueError(
@@ -75,10 +68,10 @@ def compile_rule(rule: Rule) -> CompiledRule:
 def compiled_with_reads(rule: Rule) -> tuple[CompiledRule, set[str]]:
     """Both of the above, for one look at a user's code."""
     core = rule._core()
-    code, memory = _code_of(core), first_memory(core)
-    settings, start = code.members.settings(core), np.array([*memory.values()] or [0.0])
-    compiled = CompiledRule(code.rate, code.drift, code.watch, settings, start, len(memory))
-    return compiled, code.members.words.intersection(Quantities._fields)
+    ((rate, drift, watch), members), memory = _code_of(core), first_memory(core)
+    settings, start = members.settings(core), np.array([*memory.values()] or [0.0])
+    compiled = CompiledRule(rate, drift, watch, settings, start, len(memory))
+    return compiled, members.words.intersection(Quantities._fields)
 
 
 def invalid_rate(rule: Rule, rate: float, now: Floats) -> ValueError:
@@ -125,7 +118,7 @@ def _code_of(rule: Rule) -> _Code:
     cls = type(rule)
     if cls in _built_in:
         return _built_in[cls]
-    methods = plugins.methods_of(rule, Rule, ("rate", "drift", "watch"))
+    methods = plugins.methods_of(rule, Rule, _TEMPLATES)
     members, memory = members_of(rule, methods.values()), first_memory(rule)
     if "rate" not in methods:
         raise TypeError(f"the rule {cls.__name__} must define rate(self, now, memory)")
@@ -144,12 +137,7 @@ def _code_of(rule: Rule) -> _Code:
         bindings = types | {"NOW": now, "MEMORY_SIZE": len(memory)}
         return plugins.compile_plugin(template, members, {"METHOD": methods[method]}, **bindings)
 
-    code = _Code(
-        address("rate", _value_template),
-        address("drift", _drift_template),
-        address("watch", _value_template),
-        members,
-    )
+    code = [address(*entry) for entry in _TEMPLATES.items()], members
     if cls.__module__.startswith("highline."):
         _built_in[cls] = code
     return code
@@ -190,15 +178,13 @@ def _drift_template(settings: Any, now: Any, memory: Any, change: Any, rate: flo
     slopes = carray(change, MEMORY_SIZE, np.float64)
     for i in range(MEMORY_SIZE):
         slopes[i] = 0.0
+    by_name = carray(change, 1, CHANGE)[0]
     try:
-        METHOD(
-            read(SELF, settings),
-            read(NOW, now),
-            read(MEMORY, memory),
-            rate,
-            carray(change, 1, CHANGE)[0],
-        )
+        METHOD(read(SELF, settings), read(NOW, now), read(MEMORY, memory), rate, by_name)
     except Exception:
         for i in range(MEMORY_SIZE):
             slopes[i] = math.nan
     return 0.0
+
+
+_TEMPLATES = {"rate": _value_template, "drift": _drift_template, "watch": _value_template}

@@ -1,7 +1,7 @@
 """Rates that follow a Python function of time. The function is never compiled."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -9,6 +9,12 @@ from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.constant import Constant
 from highline.base import checks
 from highline.base.frozen import Frozen
+
+
+def _checked_breaks(name: str, breaks: Sequence[float]) -> tuple[float, ...]:
+    if np.size(checks.plain(breaks)) == 0:
+        return ()
+    return tuple(np.unique(checks.array(name, breaks, ndim=(0, 1), at_least=0)).tolist())
 
 
 class Schedule(Rule):
@@ -21,12 +27,8 @@ class Schedule(Rule):
             steps, and then only if a pulse could fall between the solver's samples.
     """
 
-    function: Callable[[float], float]
-    breaks: Sequence[float] = ()
-
-    def __post_init__(self) -> None:
-        checks.function("function", self.function)
-        self._set(breaks=_checked_breaks(self.breaks))
+    function: checks.Function
+    breaks: Annotated[Sequence[float], _checked_breaks] = ()
 
     def _core(self) -> Rule:
         return Constant(1.0)
@@ -44,13 +46,8 @@ class Scaled(Wrapper):
         breaks: As for `Schedule`. Our own schedules know theirs.
     """
 
-    function: Callable[[float], float]
-    breaks: Sequence[float] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.function("function", self.function)
-        self._set(breaks=_checked_breaks(self.breaks))
+    function: checks.Function
+    breaks: Annotated[Sequence[float], _checked_breaks] = ()
 
     def _schedules(self) -> tuple[Any, ...]:
         return (*super()._schedules(), self)
@@ -67,9 +64,3 @@ class InSteps(Frozen):
 
     def __call__(self, t: Any) -> Any:
         return self.function(t * self.dimension)
-
-
-def _checked_breaks(breaks: Sequence[float]) -> tuple[float, ...]:
-    if np.size(checks.plain(breaks)) == 0:
-        return ()
-    return tuple(np.unique(checks.array("breaks", breaks, ndim=(0, 1), at_least=0)).tolist())

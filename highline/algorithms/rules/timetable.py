@@ -3,10 +3,9 @@
 import bisect
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,17 +28,8 @@ STENCIL = 6
 CHUNK = 2**16
 # The rows of a timetable.
 FACTOR, BATCH_SIZE, MOMENTUM = range(3)
-
-
-class _Kind(NamedTuple):
-    """What a user's function stands for, and the range of its values."""
-
-    name: str
-    least: float = 0.0
-    below: float = math.inf
-
-
-_SCHEDULE, _BATCH, _MOMENTUM = _Kind("schedule"), _Kind("batch_size", 1), _Kind("momentum", 0, 1)
+# For each row: its name, its least value, and a bound above its values.
+_RANGES = ("schedule", 0, math.inf), ("batch_size", 1, math.inf), ("momentum", 0, 1)
 
 
 class Timetable:
@@ -53,95 +43,64 @@ class Timetable:
         self, rule: Rule, horizon: float, d: int | None = None, batch_size: Any = 1
     ) -> None:
         self._horizon, self._d, self._declared = horizon, d, declared_breaks(rule)
-        self._shapes: list[Callable[[Any], Any]] = []
-        self._users: list[_OfTime] = []
-        for function in (schedule.function for schedule in rule._schedules()):
-            if _phases_of(function) is not None:
-                self._shapes.append(function)
+        momenta = (update._momentum for update in rule._updates() if update._momentum is not None)
+        given = [(FACTOR, schedule.function) for schedule in rule._schedules()]
+        given += [(BATCH_SIZE, batch_size), (MOMENTUM, next(momenta, math.nan))]
+        # Each row is a constant times some functions, which take one t or an array of them.
+        self._constants, self._functions = [1.0] * 3, list[tuple[int, Callable[[Any], Any]]]()
+        for row, value in given:
+            if callable(value):
+                self._functions.append((row, self._of_time(value, row)))
             else:
-                self._users.append(self._reader(function, _SCHEDULE))
+                self._constants[row] = float(value)
+        self._users = [function for _, function in self._functions if isinstance(function, _OfTime)]
 
-        momenta = (update._momentum for update in rule._updates(1) if update._momentum is not None)
-        self._fixed, self._varying = [1.0, math.nan, math.nan], dict[int, _OfTime]()
-        for row, given, kind in (
-            (BATCH_SIZE, batch_size, _BATCH),
-            (MOMENTUM, next(momenta, math.nan), _MOMENTUM),
-        ):
-            if callable(given):
-                self._varying[row] = self._reader(given, kind)
-            else:
-                self._fixed[row] = float(given)
-
-    def _reader(self, function: Any, kind: _Kind) -> "_OfTime":
+    def _of_time(self, function: Callable[[Any], Any], row: int) -> Callable[[Any], Any]:
+        if row == FACTOR and _phases_of(function) is not None:
+            return function
         if isinstance(function, InSteps):
-            return _OfStep(function.function, kind, self._horizon, function.dimension, True)
+            return _OfStep(function.function, row, self._horizon, function.dimension, True)
         if self._d:
-            return _OfStep(function, kind, self._horizon, self._d, False)
-        return _OfTime(function, kind, self._horizon)
+            return _OfStep(function, row, self._horizon, self._d, False)
+        return _OfTime(function, row, self._horizon)
 
     def __bool__(self) -> bool:
-        return bool(self._shapes or self._users or self._varying)
+        return bool(self._functions)
 
     def varies(self, row: int) -> bool:
-        """Whether the batch size does, or the momentum."""
-        return row in self._varying
-
-    @property
-    def _readers(self) -> list["_OfTime"]:
-        return [*self._users, *self._varying.values()]
+        return any(place == row for place, _ in self._functions)
 
     @property
     def is_sampled(self) -> bool:
         """Whether reading it calls a user's function again, since the run has no table of it."""
-        return not all(user.has_table for user in self._readers)
+        return not all(user.has_table for user in self._users)
 
     @functools.cached_property
     def breaks(self) -> list[float]:
         """Sorted times between which it is smooth, with no feature that a solver could skip."""
-        found = (t for user in self._readers for t in user.breaks(self._declared).tolist())
+        found = (t for user in self._users for t in user.breaks(self._declared).tolist())
         return sorted({*self._declared, *found})
 
-    def at(self, t: float) -> float:
-        """The solver calls this thousands of times, and NumPy is slow on single numbers."""
-        factor = 1.0
-        for shape in self._shapes:
-            factor *= shape(t)
-        for user in self._users:
-            factor *= user.at(t)
-        return factor
-
     def over(self, times: Floats) -> Floats:
-        factors = np.ones(len(times))
-        for shape in self._shapes:
-            factors *= shape(times)
-        for user in self._users:
-            factors *= user.over(times)
-        return factors
-
-    def between(self, first: int, end: int) -> Floats:
-        """The factors of the real steps from `first` up to `end`."""
-        return self.over(self._times(first, end)) if self else np.ones(end - first)
+        """The product of the schedules."""
+        factors = (function(times) for row, function in self._functions if row == FACTOR)
+        return np.asarray(math.prod(factors, start=np.ones(len(times))))
 
     def rows_at(self, t: float, *_: float) -> list[float]:
-        """A kernel's callback passes as many numbers as it gets back."""
-        rows = [self.at(t), self._fixed[BATCH_SIZE], self._fixed[MOMENTUM]]
-        for row, reader in self._varying.items():
-            rows[row] = reader.at(t)
+        """For the solver's callback, which passes as many numbers as it gets back."""
+        rows = self._constants.copy()
+        for row, function in self._functions:
+            rows[row] *= function(t)
         return rows
 
     def rows_between(self, first: int, end: int) -> Floats:
-        """With a column for each of those steps."""
-        rows = np.empty((len(self._fixed), end - first))
-        rows[FACTOR] = self.between(first, end)
-        rows[BATCH_SIZE], rows[MOMENTUM] = self._fixed[1:]
-        for row, reader in self._varying.items():
-            rows[row] = reader.over(self._times(first, end))
-        return rows
-
-    def _times(self, first: int, end: int) -> Floats:
+        """With a column for each of the real steps from `first` up to `end`."""
         assert self._d
-        # Rounding must not take a time past the horizon, where a schedule may end.
-        return np.minimum(np.arange(first, end) / self._d, self._horizon)
+        rows = np.repeat(np.array(self._constants)[:, None], end - first, axis=1)
+        for row, function in self._functions:
+            # Rounding must not take a time past the horizon, where a schedule may end.
+            rows[row] *= function(np.minimum(np.arange(first, end) / self._d, self._horizon))
+        return rows
 
 
 def phases_of(rule: Rule) -> list[float]:
@@ -152,7 +111,7 @@ def phases_of(rule: Rule) -> list[float]:
 def declared_breaks(rule: Rule) -> list[float]:
     """Those, and the ones that the user listed. Finding them calls none of a user's code."""
     listed = (t for each in rule._schedules() for t in each.breaks)
-    return sorted({*phases_of(rule), *listed, *(t for u in rule._updates(1) for t in u._breaks)})
+    return sorted({*phases_of(rule), *listed, *(t for u in rule._updates() for t in u._breaks)})
 
 
 def _phases_of(function: object) -> Sequence[float] | None:
@@ -167,22 +126,23 @@ class _OfTime:
 
     has_table = False
 
-    def __init__(self, function: Any, kind: _Kind, horizon: float) -> None:
-        self._function, self._kind, self._horizon = function, kind, horizon
+    def __init__(self, function: Any, row: int, horizon: float) -> None:
+        self._function, self._horizon = function, horizon
+        self._name, self._least, self._below = _RANGES[row]
 
     def __str__(self) -> str:
-        return f"the {self._kind.name} {brief(self._function)}"
+        return f"the {self._name} {brief(self._function)}"
 
-    def at(self, t: float) -> float:
+    def __call__(self, t: Any) -> Any:
+        # The solver asks for one time after another, and NumPy is slow on single numbers.
+        if isinstance(t, np.ndarray):
+            return self._values(t.tolist())
         return self._checked(self._call([t])[0], t)
-
-    def over(self, times: Floats) -> Floats:
-        return self._values(times.tolist())
 
     def breaks(self, declared: Sequence[float]) -> Floats:
         if not self._horizon:
             return np.zeros(0)
-        return self._search(self.over, self._horizon, SAMPLED_TIMES, declared)
+        return self._search(self, self._horizon, SAMPLED_TIMES, declared)
 
     def _search(self, *arguments: Any) -> Floats:
         try:
@@ -197,10 +157,8 @@ class _OfTime:
         returned = self._call(arguments)
         with contextlib.suppress(RuntimeError, TypeError, ValueError):
             values = np.array(returned).reshape(len(returned))
-            _, least, below = self._kind
-            if values.dtype.kind in "biuf" and np.all(
-                (values >= least - ROUNDING) & (values < below)
-            ):
+            is_number = values.dtype.kind in "biuf"
+            if is_number and self._least - ROUNDING <= values.min() <= values.max() < self._below:
                 return np.asarray(np.maximum(values, 0.0, dtype=float))
         return np.array(list(map(self._checked, returned, arguments)), float)
 
@@ -214,17 +172,16 @@ class _OfTime:
         return returned
 
     def _checked(self, value: Any, argument: float) -> float:
-        _, least, below = self._kind
+        least, below = self._least, self._below
         with contextlib.suppress(TypeError, ValueError):
             number = checks.plain(value)
             number = number.item() if isinstance(number, np.ndarray | np.generic) else number
             number = float(number) if isinstance(number, bool) else number
             return max(checks.number("", number, at_least=least - ROUNDING, below=below), 0.0)
+        bound = f" and below {below:g}" if below < math.inf else ""
         raise ValueError(
             f"{self} returned {value!r} at {self._place(argument)}, "
-            f"but must return a finite number, at least {least:g}"
-            + f" and below {below:g}"
-            * (below < math.inf)
+            f"but must return a finite number, at least {least:g}{bound}"
         )
 
     def _place(self, argument: float) -> str:
@@ -237,10 +194,8 @@ class _OfStep(_OfTime):
     An array with a value for each step can stand for the function.
     """
 
-    def __init__(
-        self, function: Any, kind: _Kind, horizon: float, d: int, takes_steps: bool
-    ) -> None:
-        super().__init__(function, kind, horizon)
+    def __init__(self, function: Any, row: int, horizon: float, d: int, takes_steps: bool) -> None:
+        super().__init__(function, row, horizon)
         self._d, self._takes_steps = d, takes_steps
         self._count = max(math.floor(horizon * d * (1 + 1e-14)), 1)
         self.has_table = self._count <= LONGEST_TABLE
@@ -248,16 +203,15 @@ class _OfStep(_OfTime):
         if isinstance(function, np.ndarray):
             if len(function) < self._count:
                 raise ValueError(
-                    f"the {kind.name} has values for {len(function)} steps, but the run takes "
+                    f"the {self._name} has values for {len(function)} steps, but the run takes "
                     f"{self._count}"
                 )
             self._table, self.has_table = function[: self._count].astype(float), True
 
     @functools.cached_property
     def _table(self) -> Floats:
-        ends = [*range(0, self._count, CHUNK), self._count]
-        chunks = [self._evaluated(np.arange(*pair)) for pair in itertools.pairwise(ends)]
-        return np.asarray(np.concatenate(chunks))
+        chunks = np.split(np.arange(self._count), range(CHUNK, self._count, CHUNK))
+        return np.concatenate([self._evaluated(steps) for steps in chunks])
 
     @functools.cached_property
     def _after_last(self) -> float:
@@ -275,21 +229,20 @@ class _OfStep(_OfTime):
     def _taken(self, steps: Floats) -> Floats:
         return self._table[steps.astype(np.int64)] if self.has_table else self._evaluated(steps)
 
-    def at(self, t: float) -> float:
+    def __call__(self, t: Any) -> Any:
+        if isinstance(t, np.ndarray):
+            steps = (t * self._d).round()
+            taken = (np.abs(t * self._d - steps) <= 1e-14 * steps) & (steps < self._count)
+            values = np.empty(len(t))
+            values[taken] = self._taken(steps[taken])
+            values[~taken] = [self(each) for each in t[~taken].tolist()]
+            return values
         steps = t * self._d
         if not abs(steps - (step := round(steps))) <= 1e-14 * steps:
             return self._interpolated(steps)
         if step >= self._count:
             return self._after_last
         return self._table.item(step) if self.has_table else self._evaluated(np.r_[step]).item()
-
-    def over(self, times: Floats) -> Floats:
-        steps = (times * self._d).round()
-        taken = (np.abs(times * self._d - steps) <= 1e-14 * steps) & (steps < self._count)
-        values = np.empty(len(times))
-        values[taken] = self._taken(steps[taken])
-        values[~taken] = [self.at(t) for t in times[~taken].tolist()]
-        return values
 
     def breaks(self, declared: Sequence[float]) -> Floats:
         known = [float(math.ceil(t * self._d * (1 - 1e-14))) for t in declared]
@@ -311,7 +264,7 @@ class _OfStep(_OfTime):
         nodes = np.arange(first, min(first + STENCIL, end))
         unit = np.eye(len(nodes))
         ratios = np.where(unit, 1.0, (steps - nodes) / (nodes[:, None] - nodes + unit))
-        return max(float(ratios.prod(axis=1) @ self._taken(nodes)), self._kind.least)
+        return max(float(ratios.prod(axis=1) @ self._taken(nodes)), self._least)
 
     def _place(self, argument: float) -> str:
         if self._takes_steps:

@@ -6,11 +6,13 @@ limit of large d, the running averages forget at once: momentum does nothing, an
 
 import dataclasses
 import math
-from typing import Any, Self
+from functools import partial
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.rules.constant import FixedRate
+from highline.algorithms.rules.schedules import InSteps
 from highline.algorithms.updates.adam_response import adam_constants
 from highline.algorithms.updates.base import (
     BYPASS,
@@ -87,6 +89,7 @@ class RunningAverages(RootMeanSquare):
     eps: float
     weight_decay: float
     corrected: bool  # for the bias of starting at 0
+    _momentum: InSteps | None = None  # a β₁ that varies, which has no equations
     # For the equations: c₁, c₂, and whether the averages forget at once.
     response: float = 1.0
     diffusion: float = 1.0
@@ -103,11 +106,12 @@ class RunningAverages(RootMeanSquare):
     def _has_memory(self) -> bool:
         return not self.in_limit
 
-    def _beta1(self, now: Instant) -> float:
-        return self.beta1
+    def _has_equations(self) -> bool:
+        return self._momentum is None
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        beta1, beta2, eps = self._beta1(now), self.beta2, max(self.eps, LEAST_EPS)
+        beta1 = now.momentum if math.isnan(self.beta1) else self.beta1
+        beta2, eps = self.beta2, max(self.eps, LEAST_EPS)
         step = now.t / now.h + 1 if self.corrected else math.inf
         u_scale, v_scale = 1 / (1 - beta1**step), 1 / (1 - beta2**step)
         direction, u, v = run.direction, run.vectors[own], run.vectors[own + 1]
@@ -116,9 +120,9 @@ class RunningAverages(RootMeanSquare):
             u[j] = beta1 * u[j] + (1 - beta1) * g
             v[j] = beta2 * v[j] + (1 - beta2) * g * g
             direction[j] = u_scale * u[j] / (math.sqrt(v_scale * v[j]) + eps)
-        error = run.vectors[0]
-        for j in range(len(direction) if self.weight_decay else 0):
-            direction[j] += self.weight_decay * (error[j] + run.star[j])
+        if self.weight_decay:
+            for j in range(len(direction)):
+                direction[j] += self.weight_decay * (run.vectors[0, j] + run.star[j])
 
     def _within(self, setting: Setting) -> Update:
         if self.beta1**2 > self.beta2:
@@ -147,13 +151,7 @@ class RunningAverages(RootMeanSquare):
         return float(1 / (1 - beta**count)) if is_felt else 1.0
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        squares, memory, change, gain, noise = (
-            modes.squares,
-            modes.memory,
-            modes.change,
-            modes.gain,
-            modes.noise,
-        )
+        squares, gain, noise, memory, change = modes
         if now.h:
             correction, forgetting = self._correction(self.beta2, now), (1 - self.beta2) / now.h
             for j in range(len(squares)):
@@ -198,14 +196,23 @@ class RunningTotal(RootMeanSquare):
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         for j, square in enumerate(modes.squares):
-            denominator = (
-                math.sqrt(abs(self.b * self.b + modes.memory[j] + now.h * square)) + self.eps
-            )
+            total = self.b * self.b + modes.memory[j] + now.h * square
+            denominator = math.sqrt(abs(total)) + self.eps
             modes.change[j], modes.noise[j] = square, 1.0
             modes.gain[j] = 1 / denominator if denominator else 0.0
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
+
+
+def checked_betas(name: str, betas: Any) -> tuple[Any, ...]:
+    """The first may be an `InSteps`, which the timetable checks."""
+    if isinstance(betas, tuple) and betas and isinstance(betas[0], InSteps):
+        return betas
+    pair = checks.array(name, betas, ndim=(0, 1)).ravel().tolist()
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be two numbers, such as (0.9, 0.999), but got {betas!r}")
+    return tuple(checks.number(f"each of {name}", beta, at_least=0, below=1) for beta in pair)
 
 
 def coordinate_gaps(
@@ -231,11 +238,11 @@ def coordinate_gaps(
     )
 
 
-class InOurUnits(Rule):
+class InOurUnits(FixedRate):
     """A rule that PyTorch has too. It takes keywords only, so that γ is not mistaken for `lr`."""
 
     _: dataclasses.KW_ONLY
-    gamma: float
+    gamma: checks.NonNegative
 
     _shows_defaults = False
 
@@ -247,12 +254,6 @@ class InOurUnits(Rule):
                 f"for PyTorch's units, use hl.optim.{name.replace('Grad', 'grad')}(lr=...)"
             )
         return super().__new__(cls)
-
-    def __post_init__(self) -> None:
-        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
-
-    def rate(self, now: Quantities, memory: Any) -> float:
-        return self.gamma
 
 
 class Adam(InOurUnits):
@@ -269,20 +270,14 @@ class Adam(InOurUnits):
     """
 
     _: dataclasses.KW_ONLY
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.0
+    betas: Annotated[tuple[Any, float], checked_betas] = (0.9, 0.999)
+    eps: checks.NonNegative = 1e-8
+    weight_decay: checks.NonNegative = 0.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            betas=checked_betas(self.betas),
-            eps=checks.number("eps", self.eps, at_least=0),
-            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
-        )
-
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
-        return (RunningAverages(*self.betas, self.eps, self.weight_decay, corrected=True),)
+    def _updates(self) -> tuple[Update, ...]:
+        first, second = self.betas
+        beta1, varying = (math.nan, first) if callable(first) else (first, None)
+        return (RunningAverages(beta1, second, self.eps, self.weight_decay, True, varying),)
 
 
 class RMSprop(InOurUnits):
@@ -297,17 +292,10 @@ class RMSprop(InOurUnits):
     """
 
     _: dataclasses.KW_ONLY
-    beta: float = 0.99
-    eps: float = 1e-8
+    beta: checks.BelowOne = 0.99
+    eps: checks.NonNegative = 1e-8
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            beta=checks.number("beta", self.beta, at_least=0, below=1),
-            eps=checks.number("eps", self.eps, at_least=0),
-        )
-
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+    def _updates(self) -> tuple[Update, ...]:
         return (RunningAverages(0.0, self.beta, self.eps, 0.0, corrected=False),)
 
 
@@ -323,22 +311,8 @@ class AdaGrad(InOurUnits):
     """
 
     _: dataclasses.KW_ONLY
-    b: float = 1.0
-    eps: float = 0.0
+    b: Annotated[float, partial(checks.number, at_least=0, at_most=1e150)] = 1.0
+    eps: checks.NonNegative = 0.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            b=checks.number("b", self.b, at_least=0, at_most=1e150),
-            eps=checks.number("eps", self.eps, at_least=0),
-        )
-
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+    def _updates(self) -> tuple[Update, ...]:
         return (RunningTotal(self.b, self.eps),)
-
-
-def checked_betas(betas: object) -> tuple[float, ...]:
-    pair = checks.array("betas", betas, ndim=(0, 1)).ravel().tolist()
-    if len(pair) != 2:
-        raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), but got {betas!r}")
-    return tuple(checks.number("each of betas", beta, at_least=0, below=1) for beta in pair)

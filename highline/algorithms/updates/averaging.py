@@ -1,12 +1,13 @@
 """Averages of the iterates, and Schedule-Free SGD."""
 
 import dataclasses
+from typing import Any
 
 from highline.algorithms.updates.base import (
     ON_AVERAGE,
-    Coefficients,
-    Coordinates,
+    Entry,
     Instant,
+    Linear,
     UpdateWrapper,
     Vector,
 )
@@ -16,30 +17,17 @@ from highline.base import checks
 LEAST_AGE = 1e-12
 
 
-class Average(UpdateWrapper):
-    """X̄ ← X̄ + h·c·(X − X̄), after X has taken its step. Results report X̄."""
+class Average(UpdateWrapper, Linear):
+    """X̄ ← X̄ + h·c·(X − X̄), after X has taken its step. Results report X̄.
+
+    The weights are c, and the share h·c of that step which X̄ takes too.
+    """
 
     _place = ON_AVERAGE
 
-    def _forgetting(self, now: Instant) -> float:
-        """c."""
-        raise NotImplementedError
-
-    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        share, size = now.h * self._forgetting(now), now.h * now.rate
-        error, average = run.vectors[0], run.vectors[own]
-        for j in range(len(error)):
-            average[j] += share * (error[j] - size * run.direction[j] - average[j])
-
-    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        _average_slopes(self._forgetting(now), now, rows, own)
-
-
-def _average_slopes(forgetting: float, now: Instant, rows: Coefficients, own: int) -> None:
-    for c in range(len(rows.direction)):
-        rows.slopes[own, c] = -forgetting * now.h * now.rate * rows.direction[c]
-    rows.slopes[own, 0] += forgetting
-    rows.slopes[own, own] -= forgetting
+    def _transform(self, now: Instant, weights: Any, at: Entry) -> tuple[float, float]:
+        forgetting, share = weights
+        return at.direction, forgetting * (at.error - at.own) - share * now.rate * at.direction
 
 
 class Averaged(Average):
@@ -54,18 +42,14 @@ class Averaged(Average):
     """
 
     _: dataclasses.KW_ONLY
-    power: float = 0.0
-    forgetting_rate: float | None = None
+    power: checks.NonNegative = 0.0
+    forgetting_rate: checks.Positive | None = None
     start: checks.NonNegative = 0.0  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        self._set(power=checks.number("power", self.power, at_least=0))
-        if self.forgetting_rate is not None:
-            rate = checks.number("forgetting_rate", self.forgetting_rate, above=0)
-            self._set(forgetting_rate=rate)
-            if self.power:
-                raise ValueError("give power or forgetting_rate, since each makes its own average")
         super().__post_init__()
+        if self.forgetting_rate and self.power:
+            raise ValueError("give power or forgetting_rate, since each makes its own average")
 
     @property
     def _fixed_rate(self) -> float:
@@ -74,17 +58,13 @@ class Averaged(Average):
     def _vectors(self) -> tuple[Vector, ...]:
         return (Vector(position=True),)
 
-    def _forgetting(self, now: Instant) -> float:
+    def _weights(self, now: Instant) -> tuple[float, float]:
         age = now.t - self.start
-        if age < 0:
-            return 1 / now.h if now.h else 0.0
-        return self._fixed_rate or 1 / ((now.h or LEAST_AGE * self.start) + age / (1 + self.power))
-
-    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        _average_slopes(self._forgetting(now), now, rows, own)
-        if self.start and not now.h and now.t <= self.start:  # X̄ moves as X does.
-            for c in range(len(rows.direction)):
-                rows.slopes[own, c] = -now.rate * rows.direction[c]
+        if self.start and (age < 0 or age == now.h == 0):  # X̄ moves as X does.
+            return 1 / now.h if now.h else 0.0, 1.0
+        span = (now.h or LEAST_AGE * self.start) + age / (1 + self.power)
+        forgetting = self._fixed_rate or 1 / span
+        return forgetting, now.h * forgetting
 
     @property
     def _breaks(self) -> tuple[float, ...]:
@@ -105,18 +85,12 @@ class ScheduleFree(Average):
         power: As for `Averaged`.
     """
 
-    beta: float = 0.9
-    power: float = dataclasses.field(default=0.0, kw_only=True)
-
-    def __post_init__(self) -> None:
-        self._set(
-            beta=checks.number("beta", self.beta, at_least=0, below=1),
-            power=checks.number("power", self.power, at_least=0),
-        )
-        super().__post_init__()
+    beta: checks.BelowOne = 0.9
+    power: checks.NonNegative = dataclasses.field(default=0.0, kw_only=True)
 
     def _vectors(self) -> tuple[Vector, ...]:
         return (Vector(position=True, query_share=self.beta),)
 
-    def _forgetting(self, now: Instant) -> float:
-        return 1 / (now.h + now.t / (1 + self.power))
+    def _weights(self, now: Instant) -> tuple[float, float]:
+        span = now.h + now.t / (1 + self.power)
+        return 1 / span, now.h / span

@@ -3,8 +3,8 @@
 A step starts with the batch's mean gradient as its direction. Each update of the rule transforms
 that direction in turn, and then X ← X − (γ/d)·direction. So plain SGD is the rule with no updates.
 
-An update says what it does twice, so that each version checks the other: `_step` acts on the real
-coordinates, for the simulator, and `_matrices` acts on coefficients, for the solver.
+The simulator runs an update's `_step` on the real coordinates, and the solver runs its `_matrices`
+on their coefficients. A `Linear` update is written once, and both follow from that.
 """
 
 import functools
@@ -49,6 +49,16 @@ class Coordinates(NamedTuple):
     query: Floats  # Y − X*, where Y is the point at which the gradient was taken
     star: Floats  # X*
     values: Floats  # the diagonal of K
+
+
+class Entry(NamedTuple):
+    """One coordinate of a run, as a `Linear` update sees it."""
+
+    direction: float
+    own: float  # of the update's vector, if it keeps one. A position is less X*.
+    error: float  # X − X*
+    query: float  # Y − X*
+    star: float  # X*
 
 
 class Coefficients(NamedTuple):
@@ -207,9 +217,8 @@ class Update:
     @functools.cached_property
     def _isotropic(self) -> bool:
         """Whether it treats all directions alike, so that eigenspaces fold."""
-        return bool(
-            self._names_in("_matrices") or self._names_in("_factor")
-        ) and not self._names_in("_gains")
+        is_solved = self._names_in("_matrices") or self._names_in("_factor")
+        return bool(is_solved) and not self._names_in("_gains")
 
     @functools.cached_property
     def _homogeneous(self) -> bool:
@@ -251,6 +260,43 @@ class Update:
 
 
 _names: dict[tuple[type, str], set[str]] = {}
+
+
+class Linear(Update):
+    """A linear update that keeps at most one vector. Its matrices are its step on unit vectors."""
+
+    def _weights(self, now: Instant) -> Any:
+        """What `_transform` needs that is the same for every coordinate."""
+        return 0.0
+
+    def _transform(self, now: Instant, weights: Any, at: Entry) -> tuple[float, float]:
+        """The new direction, and the slope of its own vector, which moves by h times that."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _homogeneous(self) -> bool:
+        return "star" not in self._names_in("_transform")
+
+    @property
+    def _keeps_vector(self) -> bool:
+        return bool(self._vectors())
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        error, kept = run.vectors[0], run.vectors[own if self._keeps_vector else 0]
+        weights = self._weights(now)
+        for j in range(len(error)):
+            at = Entry(run.direction[j], kept[j], error[j], run.query[j], run.star[j])
+            run.direction[j], slope = self._transform(now, weights, at)
+            if self._keeps_vector:
+                kept[j] += now.h * slope
+
+    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        weights = self._weights(now)
+        for c in range(len(rows.direction)):
+            at = Entry(rows.direction[c], 1.0 * (c == own), 1.0 * (c == 0), rows.query[c], 0.0)
+            rows.direction[c], slope = self._transform(now, weights, at)
+            if self._keeps_vector:
+                rows.slopes[own, c] = slope
 
 
 class BatchFactor(Update):
@@ -295,7 +341,7 @@ class UpdateWrapper(Wrapper, Update):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for update in self.rule._updates(1):
+        for update in self.rule._updates():
             if update._place == self._place in (ON_BATCH, ON_AVERAGE):
                 what = "average" if self._vectors() else "factor from its batch"
                 raise ValueError(
@@ -303,13 +349,13 @@ class UpdateWrapper(Wrapper, Update):
                     f"since a step has one {what}; keep one of the two"
                 )
 
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
-        return (*super()._updates(batch_size), self)
+    def _updates(self) -> tuple[Update, ...]:
+        return (*super()._updates(), self)
 
 
-def updates_of(rule: Rule, batch_size: int = 1) -> list[Update]:
+def updates_of(rule: Rule) -> list[Update]:
     """The rule's updates, in the order in which they act."""
-    return sorted(rule._updates(batch_size), key=lambda update: update._place)
+    return sorted(rule._updates(), key=lambda update: update._place)
 
 
 def without_equations(updates: Sequence[Update]) -> str | None:
@@ -320,8 +366,8 @@ def without_equations(updates: Sequence[Update]) -> str | None:
             return name
         # The equations of a coordinate-wise update must see the gradient as earlier ones leave it.
         admitted = ON_MOMENTUM if "SQUARED" in update._names_in("_matrices") else ON_BATCH
-        for other in () if update._isotropic else updates:
-            if other is not update and other._place >= admitted:
+        for other in updates:
+            if not update._isotropic and other is not update and other._place >= admitted:
                 return f"{type(other._owner).__name__} together with a rate for each coordinate"
     return None
 

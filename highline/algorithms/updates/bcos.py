@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 
-from highline.algorithms.rules.base import Quantities, Rule
-from highline.algorithms.updates.adam import coordinate_gaps
+from highline.algorithms.rules.constant import FixedRate
+from highline.algorithms.updates.adam import RootMeanSquare, coordinate_gaps
 from highline.algorithms.updates.base import (
     BYPASS,
     Coefficients,
@@ -32,13 +33,15 @@ from highline.base.arrays import Floats
 
 
 @dataclasses.dataclass(frozen=True)
-class Normaliser(Update):
+class Normaliser(RootMeanSquare):
     """The direction is u/(√v + ε) + w·X, with u and v as in `bcos_update`."""
 
     mode: int
     beta: float
     weight_decay: float
-    batch_size: int
+    # For the equations: c₁ and c₂.
+    response: float = 1.0
+    diffusion: float = 1.0
 
     _buffers = 2
 
@@ -65,28 +68,17 @@ class Normaliser(Update):
             )
         if setting.noise_dof < math.inf and self.mode != MODE_CONCEPTUAL:
             raise ValueError("they need Gaussian label noise")
-        return self
+        response, diffusion = response_constants(self.mode, self.beta, setting.batch_size)
+        return dataclasses.replace(self, response=response, diffusion=diffusion)
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
-
-    @property
-    def response(self) -> float:
-        return response_constants(self.mode, self.beta, self.batch_size)[0]
-
-    @property
-    def diffusion(self) -> float:
-        return response_constants(self.mode, self.beta, self.batch_size)[1]
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         for j, square in enumerate(modes.squares):
             # An exact optimum has no gradient to normalise.
             modes.gain[j] = self.response / math.sqrt(square) if square > 0 else 0.0
             modes.noise[j] = self.diffusion / self.response**2
-
-    def _reach(self, elapsed: float, rtol: float) -> float:
-        # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
-        return (elapsed / rtol) ** 2
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         gradients = np.sqrt(setting.mean * course.squared_slopes)
@@ -117,21 +109,7 @@ class IdealNormaliser(Normaliser):
             u[j], v[j] = direction[j], run.values[j] * (now.squared_slope + squared_mean)
 
 
-class Coordinatewise(Rule):
-    """A constant rate, which multiplies a direction other than the gradient."""
-
-    gamma: float
-
-    _least_squares_only = "its high-dimensional equations are known for no other loss"
-
-    def __post_init__(self) -> None:
-        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
-
-    def rate(self, now: Quantities, memory: Any) -> float:
-        return self.gamma
-
-
-class BCOS(Coordinatewise):
+class BCOS(FixedRate):
     """X ← (1 − αw)X − αu/(√v + ε) in each coordinate, with α = γ/d and ε = 1e-6.
 
     The rule is from arXiv 2507.08963: u is the gradient or its momentum, and v estimates E u².
@@ -145,29 +123,25 @@ class BCOS(Coordinatewise):
         weight_decay: w, at least 0.
     """
 
-    mode: str = "c"
-    beta: float = 0.9
-    weight_decay: float = 0.0
+    mode: Annotated[str, partial(checks.choice, options=MODES)] = "c"
+    beta: checks.BelowOne = 0.9
+    weight_decay: checks.NonNegative = 0.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("mode", self.mode, MODES)
-        self._set(
-            beta=checks.number("beta", self.beta, at_least=0, below=1),
-            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
-        )
+    _least_squares_only = "its high-dimensional equations are known for no other loss"
 
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+    def _updates(self) -> tuple[Update, ...]:
         kind = IdealNormaliser if self.mode == MODES[MODE_CONCEPTUAL] else Normaliser
-        return (kind(MODES.index(self.mode), self.beta, self.weight_decay, batch_size),)
+        return (kind(MODES.index(self.mode), self.beta, self.weight_decay),)
 
 
-class SignSGD(Coordinatewise):
+class SignSGD(FixedRate):
     """X ← X − (γ/d)·sign(∇f): `BCOS` in mode `"g"` with β = 0, and under the same limits.
 
     Args:
         gamma: The rate γ, at least 0.
     """
 
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
-        return (Normaliser(MODE_G, 0.0, 0.0, batch_size),)
+    _least_squares_only = BCOS._least_squares_only
+
+    def _updates(self) -> tuple[Update, ...]:
+        return (Normaliser(MODE_G, 0.0, 0.0),)

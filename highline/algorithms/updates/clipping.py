@@ -5,11 +5,12 @@ Their equations extend those of arXiv 2406.11733 to batches. On least squares, a
 """
 
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 
-from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.rules.constant import FixedRate
 from highline.algorithms.updates.base import BatchFactor, Response, Setting, Update, UpdateWrapper
 from highline.base import checks
 from highline.base.arrays import Floats
@@ -28,11 +29,7 @@ class Clipped(UpdateWrapper, BatchFactor):
         threshold: c, above 0.
     """
 
-    threshold: float
-
-    def __post_init__(self) -> None:
-        self._set(threshold=checks.number("threshold", self.threshold, at_least=1e-50))
-        super().__post_init__()
+    threshold: Annotated[float, partial(checks.number, at_least=1e-50)]
 
     def _factor(self, batch: Batch) -> float:
         length = math.sqrt(batch.squared_gradient)
@@ -49,24 +46,16 @@ class Clipped(UpdateWrapper, BatchFactor):
         return Response(curvature, variance * (kept + z * z / size * chdtrc(size, z * z)))
 
 
-class Normalised(Rule, BatchFactor):
+class Normalised(FixedRate, BatchFactor):
     """X ← X − (γ/d)·g/√G, where G = ‖g‖²/d. So every step has the length γ/√d.
 
     Args:
         gamma: The rate γ, at least 0.
     """
 
-    gamma: float
-
     _homogeneous = False  # Its steps do not shrink with the gradient.
 
-    def __post_init__(self) -> None:
-        self._set(gamma=checks.number("gamma", self.gamma, at_least=0))
-
-    def rate(self, now: Quantities, memory: Any) -> float:
-        return self.gamma
-
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+    def _updates(self) -> tuple[Update, ...]:
         return (self,)
 
     def _factor(self, batch: Batch) -> float:

@@ -6,9 +6,9 @@ from typing import Any
 from highline.algorithms.updates.base import (
     ON_DIRECTION,
     ON_MOMENTUM,
-    Coefficients,
-    Coordinates,
+    Entry,
     Instant,
+    Linear,
     Setting,
     Update,
     UpdateWrapper,
@@ -17,32 +17,18 @@ from highline.algorithms.updates.base import (
 from highline.base import checks
 
 
-class Velocity(UpdateWrapper):
-    """y ← y + h·(g − Δy), and then the direction is a·g + μ·y."""
+class Velocity(UpdateWrapper, Linear):
+    """y ← y + h·(g − Δy), and then the direction is a·g + μ·y. The weights are Δ, a and μ."""
 
     _place = ON_MOMENTUM
-
-    def _weights(self, now: Instant) -> tuple[float, float, float]:
-        """Δ, a and μ."""
-        raise NotImplementedError
 
     def _vectors(self) -> tuple[Vector, ...]:
         return (Vector(),)
 
-    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        friction, direct, carried = self._weights(now)
-        velocity, direction = run.vectors[own], run.direction
-        for j in range(len(direction)):
-            velocity[j] += now.h * (direction[j] - friction * velocity[j])
-            direction[j] = direct * direction[j] + carried * velocity[j]
-
-    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        friction, direct, carried = self._weights(now)
-        for c in range(len(rows.direction)):
-            rows.slopes[own, c] = rows.direction[c]
-            rows.direction[c] *= direct + carried * now.h
-        rows.slopes[own, own] -= friction
-        rows.direction[own] += carried * (1 - now.h * friction)
+    def _transform(self, now: Instant, weights: Any, at: Entry) -> tuple[float, float]:
+        friction, direct, carried = weights
+        slope = at.direction - friction * at.own
+        return direct * at.direction + carried * (at.own + now.h * slope), slope
 
 
 class Momentum(Velocity):
@@ -57,15 +43,8 @@ class Momentum(Velocity):
         nesterov: Whether to take Nesterov's step. It differs from heavy ball only at finite d.
     """
 
-    friction: float = 1.0
-    nesterov: bool = dataclasses.field(default=False, kw_only=True)
-
-    def __post_init__(self) -> None:
-        self._set(
-            friction=checks.number("friction", self.friction, above=0),
-            nesterov=checks.flag("nesterov", self.nesterov),
-        )
-        super().__post_init__()
+    friction: checks.Positive = 1.0
+    nesterov: checks.Flag = dataclasses.field(default=False, kw_only=True)
 
     def _weights(self, now: Instant) -> tuple[float, float, float]:
         direct = now.h * self.friction if self.nesterov else 0.0
@@ -114,20 +93,11 @@ class DANA(Velocity):
         decay: κ₃. With 0 this is DANA-constant, and otherwise DANA-decaying.
     """
 
-    strength: float = 0.5
+    strength: checks.NonNegative = 0.5
     _: dataclasses.KW_ONLY
-    theta: float = 4.0
-    tau: float = 1.0
-    decay: float = 0.0
-
-    def __post_init__(self) -> None:
-        self._set(
-            strength=checks.number("strength", self.strength, at_least=0),
-            theta=checks.number("theta", self.theta, above=0),
-            tau=checks.number("tau", self.tau, above=0),
-            decay=checks.number("decay", self.decay, at_least=0),
-        )
-        super().__post_init__()
+    theta: checks.Positive = 4.0
+    tau: checks.Positive = 1.0
+    decay: checks.NonNegative = 0.0
 
     def _weights(self, now: Instant) -> tuple[float, float, float]:
         age = 1 + now.t / self.tau

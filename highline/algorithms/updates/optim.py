@@ -3,17 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from highline.algorithms.rules.base import Rule, Wrapper
+from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.schedules import InSteps, Scaled
 from highline.algorithms.rules.shapes import InverseTime
 from highline.algorithms.updates import adam, momentum
-from highline.algorithms.updates.base import Instant
 from highline.algorithms.updates.momentum import Buffer, Momentum
 from highline.algorithms.updates.own import Update
 from highline.algorithms.updates.weight_decay import WeightDecay
@@ -23,22 +22,37 @@ from highline.base import checks
 Stepwise = Callable[[Any], float] | ArrayLike
 
 
+def _checked_schedule(name: str, value: object) -> Any:
+    return value if callable(value) else checks.array(name, value, at_least=0)
+
+
+def _checked_momentum(name: str, value: Any) -> Any:
+    """A number, a function, or an array that is not constant."""
+    if callable(value):
+        return value
+    if not np.ndim(checks.plain(value)):
+        return checks.number(name, value, at_least=0, below=1)
+    shares = checks.array(name, value, at_least=0)
+    largest = checks.number(f"each of {name}", shares.max(), at_least=0, below=1)
+    return shares if shares.min() < largest else largest
+
+
+def _checked_betas(name: str, betas: Any) -> tuple[Any, ...]:
+    match betas:
+        case (first, second) if callable(first) or np.ndim(checks.plain(first)):
+            second = checks.number(f"{name}[1]", second, at_least=0, below=1)
+            return _checked_momentum(f"{name}[0]", first), second
+    return adam.checked_betas(name, betas)
+
+
 class Optimiser(Rule):
     """A change of units, from PyTorch's to ours. It needs the problem's dimension."""
 
-    lr: float = 1e-3
-    schedule: Stepwise | None = dataclasses.field(default=None, kw_only=True)
+    lr: checks.NonNegative = 1e-3
+    _: dataclasses.KW_ONLY
+    schedule: Annotated[Stepwise, _checked_schedule] | None = None
 
     _shows_defaults = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_non_negative("lr")
-        if not (self.schedule is None or callable(self.schedule)):
-            self._set(schedule=checks.array("schedule", self.schedule, at_least=0))
-
-    def _require_non_negative(self, *names: str) -> None:
-        self._set(**{name: checks.number(name, getattr(self, name), at_least=0) for name in names})
 
     def rule(self, d: int) -> Rule:
         """The same algorithm at dimension d, in units where a step is γ/d and t = steps/d."""
@@ -79,18 +93,13 @@ class SGD(Optimiser):
             or as an array with one for each step.
     """
 
-    momentum: Stepwise = 0.0
+    momentum: Annotated[Stepwise, _checked_momentum] = 0.0
     _: dataclasses.KW_ONLY
-    nesterov: bool = False
-    weight_decay: float = 0.0
+    nesterov: checks.Flag = False
+    weight_decay: checks.NonNegative = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            momentum=_checked_momentum("momentum", self.momentum),
-            nesterov=checks.flag("nesterov", self.nesterov),
-            weight_decay=checks.number("weight_decay", self.weight_decay, at_least=0),
-        )
         if self.nesterov and _is_zero(self.momentum):
             raise ValueError("nesterov needs a momentum above 0, as it does in PyTorch")
 
@@ -116,31 +125,16 @@ class Adam(Optimiser):
         schedule: As for `SGD`.
     """
 
-    betas: tuple[Any, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        match self.betas:
-            case (first, second) if callable(first) or np.ndim(checks.plain(first)):
-                first, second = (
-                    _checked_momentum("betas[0]", first),
-                    _checked_share("betas[1]", second),
-                )
-                self._set(betas=(first, second))
-            case _:
-                self._set(betas=adam.checked_betas(self.betas))
-        self._require_non_negative("eps", "weight_decay")
+    betas: Annotated[tuple[Any, float], _checked_betas] = (0.9, 0.999)
+    eps: checks.NonNegative = 1e-8
+    weight_decay: checks.NonNegative = 0.0
 
     def _unscheduled(self, d: int) -> Rule:
         return _with_decay(self._decoupled(d, 0.0), self.weight_decay)
 
     def _decoupled(self, d: int, decay: float) -> Rule:
-        (first, second), gamma = self.betas, d * self.lr
-        if isinstance(first, float):
-            return adam.Adam(gamma=gamma, betas=self.betas, eps=self.eps, weight_decay=decay)
-        return VaryingAdam(Constant(gamma), InSteps(first, d), second, self.eps, decay)
+        betas = _per_step(self.betas[0], d), self.betas[1]
+        return adam.Adam(gamma=d * self.lr, betas=betas, eps=self.eps, weight_decay=decay)
 
 
 class AdamW(Adam):
@@ -150,34 +144,6 @@ class AdamW(Adam):
 
     def _unscheduled(self, d: int) -> Rule:
         return self._decoupled(d, self.weight_decay)
-
-
-class VaryingAdam(Wrapper):
-    """AdamW with a β₁ that varies."""
-
-    shares: InSteps
-    beta2: float
-    eps: float
-    weight_decay: float
-
-    def _updates(self, batch_size: int) -> tuple[Any, ...]:
-        numbers = math.nan, self.beta2, self.eps, self.weight_decay
-        return (AdamWithVaryingBeta(*numbers, corrected=True, shares=self.shares),)
-
-
-@dataclasses.dataclass(frozen=True)
-class AdamWithVaryingBeta(adam.RunningAverages):
-    shares: InSteps = dataclasses.field(kw_only=True)
-
-    @property
-    def _momentum(self) -> InSteps:
-        return self.shares
-
-    def _beta1(self, now: Instant) -> float:
-        return now.momentum
-
-    def _has_equations(self) -> bool:
-        return False
 
 
 class RMSprop(Optimiser):
@@ -193,25 +159,15 @@ class RMSprop(Optimiser):
     """
 
     lr: float = 1e-2
-    alpha: float = 0.99
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-    momentum: Stepwise = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            alpha=_checked_share("alpha", self.alpha),
-            momentum=_checked_momentum("momentum", self.momentum),
-        )
-        self._require_non_negative("eps", "weight_decay")
+    alpha: checks.BelowOne = 0.99
+    eps: checks.NonNegative = 1e-8
+    weight_decay: checks.NonNegative = 0.0
+    momentum: Annotated[Stepwise, _checked_momentum] = 0.0
 
     def _unscheduled(self, d: int) -> Rule:
         rule: Rule = adam.RMSprop(gamma=d * self.lr, beta=self.alpha, eps=self.eps)
-        if not _is_zero(shares := self.momentum):
-            rule = Buffer(
-                rule, shares if isinstance(shares, float) else InSteps(shares, d), comes_last=True
-            )
+        if not _is_zero(self.momentum):
+            rule = Buffer(rule, _per_step(self.momentum, d), comes_last=True)
         return _with_decay(rule, self.weight_decay)
 
 
@@ -228,14 +184,10 @@ class Adagrad(Optimiser):
     """
 
     lr: float = 1e-2
-    lr_decay: float = 0.0
-    weight_decay: float = 0.0
-    initial_accumulator_value: float = 0.0
-    eps: float = 1e-10
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_non_negative("lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+    lr_decay: checks.NonNegative = 0.0
+    weight_decay: checks.NonNegative = 0.0
+    initial_accumulator_value: checks.NonNegative = 0.0
+    eps: checks.NonNegative = 1e-10
 
     def _unscheduled(self, d: int) -> Rule:
         root, b = math.sqrt(d), math.sqrt(self.initial_accumulator_value / d)
@@ -257,12 +209,8 @@ class Lion(Optimiser):
     """
 
     lr: float = 1e-4
-    betas: tuple[float, float] = (0.9, 0.99)
+    betas: Annotated[tuple[float, float], adam.checked_betas] = (0.9, 0.99)
     weight_decay: checks.NonNegative = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(betas=adam.checked_betas(self.betas))
 
     def _unscheduled(self, d: int) -> Rule:
         return LionUpdate(Constant(d * self.lr), *self.betas, self.weight_decay)
@@ -312,19 +260,8 @@ def optimiser_in(rule: Rule) -> Optimiser | None:
     return core if isinstance(core := rule._core(), Optimiser) else None
 
 
-def _checked_share(name: str, value: object) -> float:
-    return checks.number(name, value, at_least=0, below=1)
-
-
-def _checked_momentum(name: str, value: Any) -> Any:
-    """A number, a function, or an array that is not constant."""
-    if callable(value):
-        return value
-    if not np.ndim(checks.plain(value)):
-        return _checked_share(name, value)
-    shares = checks.array(name, value, at_least=0)
-    largest = _checked_share(f"each of {name}", shares.max())
-    return shares if shares.min() < largest else largest
+def _per_step(momentum: object, d: int) -> float | InSteps:
+    return momentum if isinstance(momentum, float) else InSteps(momentum, d)
 
 
 def _is_zero(momentum: object) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from highline.algorithms.rules.base import Wrapper
 from highline.algorithms.rules.compiled import first_memory
 from highline.algorithms.updates import base
-from highline.algorithms.updates.base import Coefficients, Instant, Setting, Vector
+from highline.algorithms.updates.base import Coefficients, Entry, Instant, Setting, Vector
 from highline.algorithms.updates.linearity import is_linear
 from highline.base.arrays import Floats
 from highline.jit import plugins
@@ -46,8 +46,8 @@ class Update(Wrapper):
         """
         raise NotImplementedError
 
-    def _updates(self, batch_size: int) -> tuple[Any, ...]:
-        return (*super()._updates(batch_size), OwnUpdate(self))
+    def _updates(self) -> tuple[Any, ...]:
+        return (*super()._updates(), OwnUpdate(self))
 
 
 class Now(NamedTuple):
@@ -141,21 +141,20 @@ class OwnUpdate(base.Update):
         )
 
     def plugin(self, method: str, arrays: object) -> tuple[int, Members]:
-        members = members_of(self._written, [self._method])
-        address = plugins.compile_plugin(
-            _step_template if method == "_step" else _matrices_template,
-            members,
-            {"METHOD": self._method},
-            ARRAYS=numba.typeof(arrays),
-            MEMORY=np.dtype([(name, float) for name in self._first] or [("__spare", float)]),
-            FIRST=(*self._first.values(), 0.0),
-            SIZE=len(self._first),
-        )
-        return address, members
+        members, first = members_of(self._written, [self._method]), self._first
+        bindings = {
+            "IS_STEP": method == "_step",
+            "ARRAYS": numba.typeof(arrays),
+            "SIZE": len(first),
+        }
+        bindings["MEMORY"] = np.dtype([(name, float) for name in first or ["__spare"]])
+        bindings["FIRST"] = *first.values(), 0.0
+        code = {"METHOD": self._method}
+        return plugins.compile_plugin(_template, members, code, **bindings), members
 
 
 @dataclasses.dataclass(frozen=True)
-class Settled(base.Update):
+class Settled(base.Linear):
     """A linear update in the limit of large d, where a memory of some steps takes no time."""
 
     gain: float
@@ -165,61 +164,40 @@ class Settled(base.Update):
     def _homogeneous(self) -> bool:
         return not self.pull
 
-    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        for c in range(len(rows.direction)):
-            rows.direction[c] *= self.gain
-        rows.direction[0] += self.pull
+    def _transform(self, now: Instant, _: float, at: Entry) -> tuple[float, float]:
+        return self.gain * at.direction + self.pull * (at.error + at.star), 0.0
 
 
 INSTANT = plugins.floats_of(Instant)
-# `compile_plugin` binds these names afresh in each copy of a template.
+# `compile_plugin` binds these names afresh in each copy of the template.
 METHOD: Any = None
 SELF: Any = None
 ARRAYS: Any = None
 MEMORY: Any = None
 FIRST: Any = None
-SIZE = 0
+SIZE, IS_STEP = 0, True
 
 
-def _step_template(settings: Any, instant: Any, arrays: Any, _: Any, own: float) -> float:
-    owner, now, run, space = (
-        read(SELF, settings),
-        read(INSTANT, instant),
-        read(ARRAYS, arrays),
-        on_stack(SIZE),
-    )
+def _template(settings: Any, instant: Any, arrays: Any, _: Any, own: float) -> float:
+    """Call the user's step on each coordinate of a run, or else on each unit vector."""
+    owner, now, run = read(SELF, settings), read(INSTANT, instant), read(ARRAYS, arrays)
+    space, iteration, row = on_stack(SIZE), round(now.t / now.h), int(own)
     numbers, memory = carray(space, SIZE, np.float64), carray(space, 1, MEMORY)[0]
-    iteration, memories = round(now.t / now.h), run.vectors[int(own) :]
     try:
         for j in range(len(run.direction)):
+            weight = run.vectors[0, j] + run.star[j] if IS_STEP else 1.0 * (j == 0)
             for i in range(SIZE):
-                numbers[i] = memories[i, j] if iteration else FIRST[i]
-            seen = Now(iteration, run.vectors[0, j] + run.star[j], now.h * now.rate)
+                if IS_STEP:
+                    numbers[i] = run.vectors[row + i, j] if iteration else FIRST[i]
+                else:
+                    numbers[i] = j == row + i
+            seen = Now(iteration, weight, now.h * now.rate)
             run.direction[j] = METHOD(owner, seen, memory, run.direction[j])
             for i in range(SIZE):
-                memories[i, j] = numbers[i]
+                if IS_STEP:
+                    run.vectors[row + i, j] = numbers[i]
+                else:
+                    run.slopes[row + i, j] = (numbers[i] - (j == row + i)) / now.h
     except Exception:  # It could not cross the C call, and would be lost.
         run.direction[0] = math.nan
-    return 0.0
-
-
-def _matrices_template(settings: Any, instant: Any, arrays: Any, _: Any, own: float) -> float:
-    """As `_matrices`, one column at a time."""
-    owner, now, rows, space = (
-        read(SELF, settings),
-        read(INSTANT, instant),
-        read(ARRAYS, arrays),
-        on_stack(SIZE),
-    )
-    numbers, memory = carray(space, SIZE, np.float64), carray(space, 1, MEMORY)[0]
-    try:
-        for c in range(len(rows.direction)):
-            for i in range(SIZE):
-                numbers[i] = c == own + i
-            seen = Now(round(now.t / now.h), 1.0 * (c == 0), now.h * now.rate)
-            rows.direction[c] = METHOD(owner, seen, memory, rows.direction[c])
-            for i in range(SIZE):
-                rows.slopes[int(own) + i, c] = (numbers[i] - (c == own + i)) / now.h
-    except Exception:
-        rows.direction[0] = math.nan
     return 0.0

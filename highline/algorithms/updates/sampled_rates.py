@@ -5,7 +5,8 @@ high dimensions, both are constant rates.
 """
 
 import math
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class SampledRate(Rule, BatchFactor):
     def rate(self, now: Quantities, memory: Any) -> float:
         return 1.0
 
-    def _updates(self, batch_size: int) -> tuple[Update, ...]:
+    def _updates(self) -> tuple[Update, ...]:
         return (self,)
 
 
@@ -44,11 +45,12 @@ class StochasticPolyak(SampledRate):
         max_rate: The largest γ. In the usual units, that is a step size of γ/d.
     """
 
-    c: float = 0.5
+    c: checks.Positive = 0.5
     max_rate: float = math.inf
 
     def __post_init__(self) -> None:
-        self._set(c=checks.number("c", self.c, above=0), max_rate=checks.plain(self.max_rate))
+        super().__post_init__()
+        self._set(max_rate=checks.plain(self.max_rate))
         if not (isinstance(self.max_rate, float) and self.max_rate == math.inf):
             self._set(max_rate=checks.number("max_rate", self.max_rate, above=0))
 
@@ -74,24 +76,16 @@ class Armijo(SampledRate):
         shrink: ρ, above 0 and at most 0.99.
     """
 
-    max_rate: float
-    c: float = 0.5
-    shrink: float = 0.5
-
-    def __post_init__(self) -> None:
-        self._set(
-            max_rate=checks.number("max_rate", self.max_rate, above=0),
-            c=checks.number("c", self.c, above=0, below=1),
-            shrink=checks.number("shrink", self.shrink, above=0, at_most=LARGEST_SHRINK),
-        )
+    max_rate: checks.Positive
+    c: Annotated[float, partial(checks.number, above=0, below=1)] = 0.5
+    shrink: Annotated[float, partial(checks.number, above=0, at_most=LARGEST_SHRINK)] = 0.5
 
     def _factor(self, batch: Batch) -> float:
         loss, rate = mean_loss(batch), self.max_rate
         # Past this, the wanted fall is lost in the loss's rounding, and no trial could show it.
         least = 1e-13 * abs(loss) / batch.squared_gradient if batch.squared_gradient else rate
-        while (
-            rate > least and not fall(batch, loss, rate) >= self.c * rate * batch.squared_gradient
-        ):
+        wanted = self.c * batch.squared_gradient
+        while rate > least and not fall(batch, loss, rate) >= wanted * rate:
             rate *= self.shrink
         return rate
 

@@ -5,15 +5,15 @@ import dataclasses
 from highline.algorithms.updates.base import (
     ON_DIRECTION,
     ON_GRADIENT,
-    Coefficients,
-    Coordinates,
+    Entry,
     Instant,
+    Linear,
     UpdateWrapper,
 )
 from highline.base import checks
 
 
-class WeightDecay(UpdateWrapper):
+class WeightDecay(UpdateWrapper, Linear):
     """Pulls X toward 0, by adding w·X to the gradient. It is PyTorch's `weight_decay`.
 
     The reported risk leaves the penalty out, and so do the quantities that the rule reads.
@@ -25,28 +25,13 @@ class WeightDecay(UpdateWrapper):
             1 − γw/d.
     """
 
-    strength: float
-    decoupled: bool = dataclasses.field(default=False, kw_only=True)
-
-    def __post_init__(self) -> None:
-        self._set(
-            strength=checks.number("strength", self.strength, at_least=0),
-            decoupled=checks.flag("decoupled", self.decoupled),
-        )
-        super().__post_init__()
+    strength: checks.NonNegative
+    decoupled: checks.Flag = dataclasses.field(default=False, kw_only=True)
 
     @property
     def _place(self) -> int:  # type: ignore[override]
         return ON_DIRECTION if self.decoupled else ON_GRADIENT
 
-    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        error = run.vectors[0] if self.decoupled else run.query
-        for j in range(len(error)):
-            run.direction[j] += self.strength * (error[j] + run.star[j])
-
-    def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        if self.decoupled:
-            rows.direction[0] += self.strength
-            return
-        for c in range(len(rows.direction)):
-            rows.direction[c] += self.strength * rows.query[c]
+    def _transform(self, now: Instant, _: float, at: Entry) -> tuple[float, float]:
+        weight = (at.error if self.decoupled else at.query) + at.star
+        return at.direction + self.strength * weight, 0.0

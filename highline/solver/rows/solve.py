@@ -64,7 +64,7 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     clock, done = state.clock[0], 0
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
-        factors = training.timetable.between(first, min(first + SLICE_STEPS, due[-1] + 1))
+        factors = training.timetable.rows_between(first, min(first + SLICE_STEPS, due[-1] + 1))[0]
         record = Record(due, np.empty((len(due), len(state.seen))), np.empty(len(due)))
         clock["recorded"] = 0
         take_steps(model, state, rule, chain, rows, record, factors)
