@@ -29,7 +29,7 @@ CHUNK = 2**16
 # The rows of a timetable.
 FACTOR, BATCH_SIZE, MOMENTUM = range(3)
 # For each row: its name, its least value, and a bound above its values.
-_RANGES = ("schedule", 0, math.inf), ("batch_size", 1, math.inf), ("momentum", 0, 1)
+_RANGES = [("schedule", 0, math.inf), ("batch_size", 1, math.inf), ("momentum", 0, 1.0)]
 
 
 class Timetable:
