@@ -54,7 +54,7 @@ def predict(
     x0: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Prediction:
-    """The exact E‖x − x*‖² of `optimise` with the same arguments, averaged over batch orders.
+    """For a finite sum, the exact E‖x − x*‖² of `optimise`, averaged over the batch orders.
 
     The cost grows with the logarithm of the epochs, except for `SSA2`, whose map changes at every
     step. Reshuffled and symmetric orders allow at most 8 batches. The method's state may hold 40

@@ -136,7 +136,7 @@ class LinearModel(Frozen):
 
 
 class LeastSquares(LinearModel):
-    """Each row's loss is (⟨a, x⟩ − y)²/2 + ridge·‖x‖²/2.
+    """A finite sum, in which each row's loss is (⟨a, x⟩ − y)²/2 + ridge·‖x‖²/2.
 
     Attributes:
         features: The rows a, as an n × d array.
@@ -155,7 +155,7 @@ class LeastSquares(LinearModel):
 
 
 class Logistic(LinearModel):
-    """Each row's loss is log(1 + exp⟨a, x⟩) − y⟨a, x⟩ + ridge·‖x‖²/2.
+    """A finite sum, in which each row's loss is log(1 + exp⟨a, x⟩) − y⟨a, x⟩ + ridge·‖x‖²/2.
 
     Attributes:
         features: The rows a, as an n × d array.

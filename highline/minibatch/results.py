@@ -97,7 +97,7 @@ class Optimisation(Result):
 
 
 class Prediction(Result):
-    """An optimiser's exact error. The fields before `epochs` repeat the call's arguments.
+    """The result of `minibatch.predict`. The fields before `epochs` repeat the call's arguments.
 
     Attributes:
         epochs: The epochs asked for.

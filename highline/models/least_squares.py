@@ -6,7 +6,7 @@ from highline.models.base import Loss, Moments, Sample
 
 
 class LeastSquares(Loss):
-    """f = (x − x* − ε)²/2. Mind the factor ½: the least risk is ω²/2."""
+    """The loss of a `Problem`, f = (x − x* − ε)²/2. Mind the factor ½: the least risk is ω²/2."""
 
     _roughness, _is_convex = 2.0, True
 

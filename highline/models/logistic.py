@@ -39,7 +39,7 @@ PAIR_WEIGHTS = np.where(_FIRST == _SECOND, 1, 2) * WEIGHTS[_FIRST] * WEIGHTS[_SE
 
 
 class Logistic(Loss):
-    """f = log(1 + eˣ) − x·y, with the sigmoid σ and the label y = σ(x* + ε).
+    """The loss of a `Problem`, f = log(1 + eˣ) − x·y, with the label y = σ(x* + ε).
 
     With noise, the risk is least at a multiple of X* below 1. `Polyak` and `squared_distance`
     still refer to X*.

@@ -7,7 +7,7 @@ from highline.base import checks
 
 
 class Implicit(Rule):
-    """The backward-Euler step X⁺ = X − (γ/d)∇f(X⁺), which is stable for every γ.
+    """The implicit rule for a `Problem`: X⁺ = X − (γ/d)∇f(X⁺), which is stable for every γ.
 
     On least squares it is an ordinary step at the rate γ / (1 + γ‖a‖²/d), and that effective rate
     is the one reported. This is the library's own formulation of a stochastic proximal step.

@@ -257,10 +257,10 @@ class InOurUnits(FixedRate):
 
 
 class Adam(InOurUnits):
-    """X ← (1 − γw/d)·X − (γ/d)·û/(√v̂ + ε), in each coordinate (arXiv 1412.6980 and 1711.05101).
+    """Adam with the rate γ, which serves every large d. For PyTorch's `lr`, use `optim.Adam`.
 
-    û and v̂ are running averages of g and g², corrected for starting at 0. This is PyTorch's
-    `AdamW` with lr = γ/d.
+    X ← (1 − γw/d)·X − (γ/d)·û/(√v̂ + ε) in each coordinate (arXiv 1412.6980 and 1711.05101), where
+    û and v̂ are running averages of g and g², corrected for starting at 0.
 
     Args:
         gamma: The rate γ, at least 0.
@@ -281,9 +281,9 @@ class Adam(InOurUnits):
 
 
 class RMSprop(InOurUnits):
-    """X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v is a running average of g², from 0.
+    """RMSprop with the rate γ, which serves every large d. For PyTorch's, use `optim.RMSprop`.
 
-    This is PyTorch's `RMSprop` with lr = γ/d and alpha = β.
+    X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v is a running average of g², from 0.
 
     Args:
         gamma: The rate γ, at least 0.
@@ -300,9 +300,10 @@ class RMSprop(InOurUnits):
 
 
 class AdaGrad(InOurUnits):
-    """X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v starts at b² and each step adds g²/d.
+    """AdaGrad with the rate γ, which serves every large d. For PyTorch's, use `optim.Adagrad`.
 
-    This is PyTorch's `Adagrad` with lr = γ/√d, initial_accumulator_value = b²d and eps = ε√d.
+    X ← X − (γ/d)·g/(√v + ε) in each coordinate, where v starts at b² and each step adds g²/d.
+    That is PyTorch's `Adagrad` with lr = γ/√d, initial_accumulator_value = b²d and eps = ε√d.
 
     Args:
         gamma: The rate γ, at least 0.

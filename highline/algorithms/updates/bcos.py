@@ -110,7 +110,7 @@ class IdealNormaliser(Normaliser):
 
 
 class BCOS(FixedRate):
-    """X ← (1 − αw)X − αu/(√v + ε) in each coordinate, with α = γ/d and ε = 1e-6.
+    """BCOS for a `Problem`: X ← (1 − αw)X − αu/(√v + ε) in each coordinate, α = γ/d, ε = 1e-6.
 
     The rule is from arXiv 2507.08963: u is the gradient or its momentum, and v estimates E u².
     `simulate` runs the real update. The prediction is heuristic, and `rtol` does not cover its two

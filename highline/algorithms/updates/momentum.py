@@ -80,9 +80,10 @@ class Buffer(Velocity):
 
 
 class DANA(Velocity):
-    """SGD plus a momentum whose friction fades, which steepens a power law (arXiv 2505.16098).
+    """DANA in the clock t, as a wrapper of a rule. To count in steps, use `optim.DANA`.
 
-    The direction is g + μ·y, where y′ = g − Δy, Δ = θ/(τ + t) and μ = μ₀·(1 + t/τ)^(−κ₃). In the
+    It adds a momentum whose friction fades, which steepens a power law (arXiv 2505.16098). The
+    direction is g + μ·y, where y′ = g − Δy, Δ = θ/(τ + t) and μ = μ₀·(1 + t/τ)^(−κ₃). In the
     paper's symbols, γ₁ = 1, γ₂ = γ/d and γ₃ = γμ/d².
 
     Args:

@@ -48,7 +48,7 @@ def _checked_lengths(name: str, value: object) -> tuple[int, ...]:
 
 
 class BCOS(Optimiser):
-    """Block-coordinate optimal steps (arXiv 2507.08963): x ← (1 − αw)x − αu/(√v + ε).
+    """BCOS on a finite sum (arXiv 2507.08963): x ← (1 − αw)x − αu/(√v + ε).
 
     The direction u is the gradient or its momentum, and v estimates E[u²]. Both start from the
     first gradient, without bias correction.

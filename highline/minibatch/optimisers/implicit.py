@@ -93,7 +93,7 @@ def _move(run: Run, i: int, length: float) -> float:
 
 
 class Implicit(Optimiser):
-    """The implicit substep x⁺ = x − h∇f_i(x⁺), or stochastic proximal point.
+    """The implicit step on a finite sum, x⁺ = x − h∇f_i(x⁺), or stochastic proximal point.
 
     It is stable at every step on convex losses. For one row a of least squares with residual r, it
     is x⁺ = x − hra/(1 + h‖a‖²). This is the library's own formulation of the splitting view of

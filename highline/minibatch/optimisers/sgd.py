@@ -14,7 +14,7 @@ def sgd_step(run: Run, i: int, count: float) -> None:
 
 
 class SGD(Optimiser):
-    """Plain splitting: x ← x − h∇f_i(x).
+    """SGD on a finite sum, or plain splitting: x ← x − h∇f_i(x).
 
     Attributes:
         step: h. It is not divided by the dimension, as the streaming rules' rates are.
