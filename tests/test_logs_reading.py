@@ -15,8 +15,7 @@ from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 import highline as hl
-from highline.analysis.logs.metrics import Options
-from highline.analysis.logs.runs import read_runs
+from highline.analysis.logs.metrics import Options, read_runs
 from highline.cli.main import main
 
 LOGS = {name: log_of(recipe) for name, recipe in SEEN.items()}

@@ -340,6 +340,12 @@ def test_refused_data(saved, text, label, cause):
     assert cause in refusal(read_data, saved(text), label)
 
 
+def test_only_a_list_is_called_one(saved):
+    scalars = 'x,y\n"[np.float32(0.5), np.float32(2.0)]",1\n'
+    assert "whole list" in refusal(read_data, saved(scalars), "y")
+    assert "whole list" not in refusal(read_data, saved("x,y\n1.5,2\n(70.25),3\n"), "y")
+
+
 def test_what_is_set_aside_is_reported(saved):
     notes = []
     path = saved("My results\nvalue\n2.5\n\n#1.75\n1.5\n\n")

@@ -9,7 +9,6 @@ therefore part of the format: to change one, see `migrations`. Since release 3, 
 
 import dataclasses
 import json
-import math
 import os
 import zipfile
 import zlib
@@ -25,19 +24,6 @@ from highline.results.migrations import MIGRATIONS, RENAMED
 
 FORMAT_VERSION = 1
 
-_DAMAGE = (
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
-
 
 def write(stream: BinaryIO, value: Frozen) -> None:
     arrays: dict[str, Any] = {}
@@ -50,23 +36,23 @@ def read(path: str | os.PathLike[str]) -> object:
     name = os.fspath(path)
     with open(name, "rb") as stream:
         try:
-            archive = zipfile.ZipFile(stream)
-        except _DAMAGE:
+            archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+        except Exception:  # Damage raises exceptions of a dozen types.
             raise ValueError(
                 f"{name} is not a .npz archive, or is truncated; only a .npz written by .save() "
                 "can be loaded"
             ) from None
         # NumPy writes no other compression, and zipfile would unpack those without bound.
-        plain = all(e.compress_type <= zipfile.ZIP_DEFLATED for e in archive.infolist())
-        if not (plain and {"format_version.npy", "contents.npy"} <= set(archive.namelist())):
+        parts = archive.zip.infolist()
+        plain = all(part.compress_type <= zipfile.ZIP_DEFLATED for part in parts)
+        if not (plain and {"format_version", "contents"} <= archive.keys()):
             raise ValueError(f"{name} is a .npz archive, but not a result saved by highline")
-        limits.require_memory(sum(e.file_size for e in archive.infolist()), f"loading {name}")
+        limits.require_memory(sum(part.file_size for part in parts), f"loading {name}")
         try:
-            version = int(_entry(archive, "format_version").item())
-            if version <= FORMAT_VERSION:
-                entries = _entries(archive)
+            if (version := int(archive["format_version"].item())) <= FORMAT_VERSION:
+                entries = _verified(dict(archive))
                 return _decode(json.loads(entries["contents"].item()), entries)
-        except _DAMAGE as error:
+        except Exception as error:
             raise ValueError(f"{name} is damaged: {error}") from None
     raise ValueError(
         f"{name} has format version {version}, but this highline reads up to version "
@@ -74,10 +60,7 @@ def read(path: str | os.PathLike[str]) -> object:
     )
 
 
-def _entries(archive: zipfile.ZipFile) -> dict[str, Array]:
-    """Every entry, as it was saved."""
-    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    entries = {key: _entry(archive, key) for key in keys}
+def _verified(entries: dict[str, Array]) -> dict[str, Array]:
     checksums = json.loads(entries["checksums"].item()) if "checksums" in entries else {}
     for key, checksum in checksums.items():
         if key not in entries or _checksum(entries[key]) != checksum:
@@ -88,16 +71,6 @@ def _entries(archive: zipfile.ZipFile) -> dict[str, Array]:
 def _checksum(array: Array) -> int:
     layout = f"{array.dtype.str} {array.shape}".encode()
     return zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(layout))
-
-
-def _entry(archive: zipfile.ZipFile, key: str) -> Array:
-    with archive.open(f"{key}.npy") as stream:
-        np.lib.format.read_magic(stream)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-        if math.prod(shape) * dtype.itemsize > archive.getinfo(f"{key}.npy").file_size:
-            raise ValueError(f"the entry {key!r} is shorter than its header says")
-        stream.seek(0)
-        return np.lib.format.read_array(stream, allow_pickle=False)
 
 
 def _encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:

@@ -40,7 +40,7 @@ _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^\W\d][^"]*$')
 _PAIR = re.compile(r"(?:[^\W\d][^,;\t|]* )?[-−]?\d+,\d+(?:[eE][-+]?\d+)?")
 # The start of a list in one cell: [0.5 1.5, or (np.float32(0.5), np…, or "0.5,1.5,2.5.
 _LIST = re.compile(
-    r'[\[(] *(?:np\.\w+\()?-?\d[-+.\de]*\)?[, ]+(?:np\.|-?\d)|"(?:-?\d+\.[-+\de]+[, ]+){2}'
+    r'[\[(] *(?:np\.\w+\([-+.\de]+\), np|-?\d[-+.\de]*[, ]+-?\d)|"(?:-?\d+\.[-+\de]+[, ]+){2}'
 )
 # Since version 3.1, pandas rounds correctly without being asked.
 _OLD_PANDAS = [int(part) for part in pd.__version__.split(".")[:2]] < [3, 1]

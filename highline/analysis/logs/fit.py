@@ -12,8 +12,7 @@ from highline.analysis.logs import choices
 from highline.analysis.logs.equations import PARAMETERS, Model, model, strides
 from highline.analysis.logs.estimation import NUDGE, estimate
 from highline.analysis.logs.forecast import Forecast, Recipe, name_axes
-from highline.analysis.logs.metrics import Options
-from highline.analysis.logs.runs import Run, read_runs, scatter
+from highline.analysis.logs.runs import Run, scatter
 from highline.analysis.logs.support import HIGHER, LONGER, Support
 from highline.base import checks
 from highline.base.arrays import Array, Floats, Integers
@@ -69,10 +68,11 @@ def fit_logs(
         ValueError: A column is missing or ambiguous, a log lacks its early rates, or there are too
             few losses, or the model cannot follow them.
     """
-    options = _options(step, lr, loss, decimal)
+    from highline.analysis.logs.metrics import Options, read_runs
+
     if first_step is not None:
         first_step = checks.number("first_step", first_step, at_least=0)
-    logged = read_runs(logs, options)
+    logged = read_runs(logs, Options(step, lr, loss, decimal))
     all_decays = _decays(weight_decay, logged)
     if first_step is None:
         first_step = TRANSIENT * float(np.median([run.steps.max(initial=0) for run in logged]))
@@ -159,7 +159,7 @@ class LogFit(Result):
     _sets: Floats  # `Estimate.parameters`
     _clock: Floats
     _support: Support
-    _columns: tuple[str | None, ...]
+    _columns: tuple[str | None, str | None, str | None]
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -196,8 +196,9 @@ class LogFit(Result):
         """
         import pandas as pd
 
-        options = _options(step, lr, loss, decimal)._replace(fitted=_options(*self._columns))
-        runs = read_runs(logs, options)
+        from highline.analysis.logs.metrics import Options, read_runs
+
+        runs = read_runs(logs, Options(step, lr, loss, decimal, Options(*self._columns)))
         if weight_decay is None and np.ptp(self.weight_decays):
             raise ValueError("the fitted runs differ in their weight decay, so give weight_decay")
         decays = _decays(self.weight_decay if weight_decay is None else weight_decay, runs)
@@ -349,17 +350,6 @@ class LogFit(Result):
             axes[0].plot(steps, self.losses[own], ".", color=colour, markersize=3, alpha=0.4)
             axes[1].plot(steps, self.rates[own], color=colour, linewidth=1)
         name_axes(axes)
-
-
-def _options(
-    step: str | None, lr: str | None, loss: str | None, decimal: str | None = None
-) -> Options:
-    for name, column in ("step", step), ("lr", lr), ("loss", loss):
-        if column is not None:
-            checks.instance(name, column, str, "the name of a column")
-    if decimal is not None:
-        checks.choice("decimal", decimal, ("point", "comma"))
-    return Options(step, lr, loss, decimal)
 
 
 def _decays(weight_decay: object, runs: list[Run]) -> list[float]:

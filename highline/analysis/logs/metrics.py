@@ -1,4 +1,4 @@
-"""From logs, as trainers and dashboards write them, to each run's metrics by name."""
+"""From logs, as trainers and dashboards write them, to runs. Importing this imports pandas."""
 
 import json
 import os
@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from highline.base import limits
+from highline.analysis.logs.runs import Run, checked_run
+from highline.base import checks, limits
+from highline.base.arrays import Floats
+from highline.tables import read_table
+from highline.tables.cells import MISSING
+from highline.tables.source import read_as
 
 # The usual names, in lower case with `_` between words. Of each kind, the first that matches wins.
 _PART = r"(?:(?:train|trainer|training|val|valid|validation|eval|test|optim|optimizer|metrics)_)*"
@@ -55,29 +61,25 @@ class Options(NamedTuple):
                 return found
         wanted = f"no column {given!r}" if given else f"no column with a usual name for the {kind}"
         raise ValueError(
-            f"{where} has {wanted}; name one of {listed(words)} with {kind}= or "
+            f"{where} has {wanted}; name one of {_listed(words)} with {kind}= or "
             f"--{kind}-column, or give the files of one run together, as a tuple"
         )
 
 
-def listed(names: Iterable[str]) -> str:
+def _listed(names: Iterable[str]) -> str:
     names = [repr(name) for name in names]
     return ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
 
 
-def ambiguity(kind: str, names: Iterable[str], where: str) -> ValueError:
+def _ambiguity(kind: str, names: Iterable[str], where: str) -> ValueError:
     return ValueError(
-        f"in {where}, the {kind} could be any of {listed(names)}; name one with {kind}= or "
+        f"in {where}, the {kind} could be any of {_listed(names)}; name one with {kind}= or "
         f"--{kind}-column"
     )
 
 
-def numbers(cells: Any, where: str) -> Any:
+def _numbers(cells: Any, where: str) -> Any:
     """A Series of cells as floats, with NaN for the missing. Other text is refused."""
-    import pandas as pd
-
-    from highline.tables.cells import MISSING
-
     values = pd.to_numeric(cells, errors="coerce").astype(float)
     for cell in cells[values.isna() & cells.notna()].astype(str).unique():
         if not MISSING.match(cell.strip()):
@@ -85,10 +87,36 @@ def numbers(cells: Any, where: str) -> Any:
     return values
 
 
-def read_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
-    """The name and the metrics of each run, in the order of `logs`."""
-    import pandas as pd
+def read_runs(logs: Any, options: Options) -> list[Run]:
+    """Each run, in the order of `logs`."""
+    for kind in USUAL:
+        if (column := getattr(options, kind)) is not None:
+            checks.instance(kind, column, str, "the name of a column")
+    if options.decimal is not None:
+        checks.choice("decimal", options.decimal, ("point", "comma"))
+    runs = []
+    for name, metrics in _named_metrics(logs, options):
+        rates, losses = (_metric(kind, name, metrics, options) for kind in ("lr", "loss"))
+        runs.append(checked_run(name, *rates, *losses))
+    return runs
 
+
+def _metric(kind: str, name: str, metrics: Metrics, options: Options) -> tuple[Floats, Floats]:
+    """Increasing steps, and the last finite value that was logged for each."""
+    found = {}
+    for column in options.choose(kind, metrics, name):
+        values = _numbers(metrics[column], name)
+        values = values[np.isfinite(values) & np.isfinite(values.index)]
+        found[column] = values[~values.index.duplicated(keep="last")].sort_index()
+    # A lone value is a summary, as is the `train_loss` that ends a Hugging Face log.
+    curves = {column: values for column, values in found.items() if len(values) > 1} or found
+    first, *others = curves.values()
+    if not all(map(first.equals, others)):
+        raise _ambiguity(kind, curves, name)
+    return first.index.to_numpy(float), first.to_numpy()
+
+
+def _named_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
     is_one = isinstance(logs, str | os.PathLike | pd.DataFrame) or not isinstance(logs, Iterable)
     logs = [logs] if is_one or _are_rows(logs) else logs
     items = logs.items() if isinstance(logs, dict) else enumerate(logs, 1)
@@ -114,8 +142,6 @@ def read_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
 
 def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, Metrics]]:
     """For each run in `log`: what its other pieces have in common with it, a name, and metrics."""
-    import pandas as pd
-
     if isinstance(log, pd.DataFrame):
         yield from _split(log, name, name, options)
     elif _are_rows(log):
@@ -161,8 +187,6 @@ def _folder(path: Path, options: Options) -> Iterator[tuple[str, str, Metrics]]:
 
 
 def _joined(pieces: Iterable[Metrics]) -> Metrics:
-    import pandas as pd
-
     parts = defaultdict(list)
     for name, cells in (item for metrics in pieces for item in metrics.items()):
         parts[name].append(cells)
@@ -196,8 +220,8 @@ def _split(table: Any, key: str, name: str, options: Options) -> Iterator[tuple[
 def _by_step(table: Any, name: str, options: Options) -> Metrics:
     found = options.choose("step", table.columns, name)
     if not all(table[column].equals(table[found[0]]) for column in found):
-        raise ambiguity("step", found, name)
-    table = table.set_axis(numbers(table[found[0]], name).to_numpy())
+        raise _ambiguity("step", found, name)
+    table = table.set_axis(_numbers(table[found[0]], name).to_numpy())
     if {"tag", "value"} <= set(table):  # Each row holds one metric.
         return {str(tag): rows["value"] for tag, rows in table.groupby("tag", sort=False)}
     clocks = re.compile("|".join(USUAL["step"]))
@@ -205,10 +229,6 @@ def _by_step(table: Any, name: str, options: Options) -> Metrics:
 
 
 def _table(path: Path, options: Options) -> Any:
-    import pandas as pd
-
-    from highline.tables import read_table
-
     if path.suffix.lower() not in _JSON_SUFFIXES:
         return read_table(path, label=options.step or "step", decimal=options.decimal)
     limits.require_memory(20 * path.stat().st_size, f"reading {path}")
@@ -235,10 +255,6 @@ def _table(path: Path, options: Options) -> Any:
 
 def _events(path: Path) -> Metrics:
     """TensorBoard's loader turns old and new summaries alike into tensors, and keeps them all."""
-    import pandas as pd
-
-    from highline.tables.source import read_as
-
     path.stat()  # A missing file gets the usual message.
     found: dict[str, dict[int, float]] = defaultdict(dict)
     with read_as(f"the event file {path}", needs="tensorboard"):

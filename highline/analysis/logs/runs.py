@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.analysis.logs.metrics import Metrics, Options, ambiguity, numbers, read_metrics
 from highline.base.arrays import Floats
 
 # A first rate comes early if it is within this share of the run, as at the end of a warm-up.
@@ -59,14 +58,7 @@ def scatter(curves: list[Floats]) -> float:
     return float(np.median(np.abs(bends))) / (MAD * math.sqrt(6))
 
 
-def read_runs(logs: Any, options: Options) -> list[Run]:
-
-    return [_run(name, metrics, options) for name, metrics in read_metrics(logs, options)]
-
-
-def _run(name: str, metrics: Metrics, options: Options) -> Run:
-    corners, rates = _metric("lr", name, metrics, options)
-    steps, losses = _metric("loss", name, metrics, options)
+def checked_run(name: str, corners: Floats, rates: Floats, steps: Floats, losses: Floats) -> Run:
     for kind, values, at in ("rate", rates, corners), ("loss", losses, steps):
         if (bad := (at < 0) | (values < 0 if kind == "rate" else values <= 0)).any():
             raise ValueError(
@@ -90,18 +82,3 @@ def _run(name: str, metrics: Metrics, options: Options) -> Run:
     if corners[0] > 0:
         corners, rates = np.r_[0, corners], np.r_[0, rates]
     return Run(name, corners, rates, steps, losses)
-
-
-def _metric(kind: str, name: str, metrics: Metrics, options: Options) -> tuple[Floats, Floats]:
-    """Increasing steps, and the last finite value that was logged for each."""
-    found = {}
-    for column in options.choose(kind, metrics, name):
-        values = numbers(metrics[column], name)
-        values = values[np.isfinite(values) & np.isfinite(values.index)]
-        found[column] = values[~values.index.duplicated(keep="last")].sort_index()
-    # A lone value is a summary, as is the `train_loss` that ends a Hugging Face log.
-    curves = {column: values for column, values in found.items() if len(values) > 1} or found
-    first, *others = curves.values()
-    if not all(map(first.equals, others)):
-        raise ambiguity(kind, curves, name)
-    return first.index.to_numpy(float), first.to_numpy()
