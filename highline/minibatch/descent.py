@@ -12,13 +12,13 @@ from highline.base import checks, limits
 from highline.base.arrays import Floats, Integers
 from highline.base.errors import DIVERGED, SolverError
 from highline.base.parallel import Report
-from highline.minibatch import runs as repeats
 from highline.minibatch.batches import Batches, batch, cut, recorded_epochs, visits
 from highline.minibatch.loop import Log, loop_of
 from highline.minibatch.objectives import FiniteSum, LinearModel, finite_sum, point
 from highline.minibatch.optimisers.base import Optimiser, Run, new_run
 from highline.minibatch.oracle import Rows, oracle_of, seconds_per_batch
 from highline.minibatch.results import Optimisation
+from highline.minibatch.runs import repeat, steps_per_slice
 
 
 def optimise(
@@ -72,23 +72,19 @@ def optimise(
 
     per_step = seconds_per_batch(objective, batches.size, x0) * method._cost
     start = new_run(oracle_of(objective), batches, tuning, method._start(objective, batches, x0))
-    job = (start, method, order, distinct)
-    logs, ends = zip(
-        *repeats.repeat(
-            functools.partial(_run, *job, repeats.steps_per_slice(per_step)),
-            runs=runs,
-            seed=seed,
-            seconds=per_step * batches.number * float(distinct[-1] + len(distinct)),
-            thread_safe=isinstance(objective, LinearModel),
-            executor=executor,
-            progress=progress,
-            title="optimise",
-        ),
-        strict=True,
+    diverged_at, *records = repeat(
+        functools.partial(_run, start, method, order, distinct, steps_per_slice(per_step)),
+        runs=runs,
+        seed=seed,
+        seconds=per_step * batches.number * float(distinct[-1] + len(distinct)),
+        thread_safe=isinstance(objective, LinearModel),
+        unit="epoch",
+        title="optimise",
+        executor=executor,
+        progress=progress,
     )
-    x = np.array([log.x[places] for log in logs])
-    has_loss = isinstance(objective, LinearModel) or objective.loss is not None
-    result = Optimisation(
+    x, loss, squared_gradient = (record.take(places, axis=1) for record in records)
+    return Optimisation(
         objective=objective,
         method=method,
         batch_size=batches.size,
@@ -97,12 +93,10 @@ def optimise(
         seed=seed,
         epochs=asked,
         x=x,
-        loss=np.array([log.loss[places] for log in logs]) if has_loss else None,
-        squared_gradient=np.array([log.squared_gradient[places] for log in logs]),
-        diverged_at=np.array(ends),
+        loss=None if objective.loss is None else loss,
+        squared_gradient=squared_gradient,
+        diverged_at=diverged_at,
     )
-    repeats.warn_of_divergence(result.diverged_at, "epoch")
-    return result
 
 
 def _require_finite_start(objective: FiniteSum, batches: Batches, x0: Floats) -> None:
@@ -133,8 +127,8 @@ def _run(
     index: int,
     seed: np.random.SeedSequence,
     report: Report,
-) -> tuple[Log, float]:
-    """One run's records, and the epoch at which it diverged."""
+) -> tuple[Any, ...]:
+    """The epoch at which one run diverged, and its records."""
     run = start._replace(state=start.state.copy(), work=start.work.copy())
     batches, dimension = run.batches, run.state.shape[1]
     blank = functools.partial(np.full, fill_value=np.inf)
@@ -155,6 +149,6 @@ def _run(
                     done / batches.number,
                 ) from None
             if not sound:
-                return log, done / batches.number
+                return done / batches.number, *log[1:]
             report(len(piece) / max(1, horizon * batches.number))
-    return log, math.inf
+    return math.inf, *log[1:]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from highline.base import checks, limits
 from highline.base.arrays import Floats, Integers
 from highline.base.frozen import Frozen
+from highline.jit.decorators import jit
 
 # Above this dimension, finding the minimiser could cost more than the run that it measures.
 LARGEST_SOLVED = 2000
@@ -51,6 +52,18 @@ class Objective(Frozen):
             self._set(minimiser=point("minimiser", self.minimiser, self.dimension))
 
 
+@jit
+def row_loss(logistic: bool, score: Any, label: Any) -> Any:
+    """Of one row in compiled code, or of arrays of them in Python. So is `row_slope`."""
+    return np.logaddexp(0.0, (1 - 2 * label) * score) if logistic else (score - label) ** 2 / 2
+
+
+@jit
+def row_slope(logistic: bool, score: Any, label: Any) -> Any:
+    sign = 1 - 2 * label
+    return sign / (1 + np.exp(-sign * score)) if logistic else score - label
+
+
 class LinearModel(Frozen):
     """A finite sum whose loss on a row depends on x through the score ⟨features[row], x⟩."""
 
@@ -60,6 +73,7 @@ class LinearModel(Frozen):
     ridge: checks.NonNegative = 0.0
 
     _namespace = "minibatch."
+    _is_logistic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,12 +96,13 @@ class LinearModel(Frozen):
     def gradient(self, x: Floats, rows: Integers | slice = slice(None)) -> Floats:
         """The gradient of the mean loss over `rows`."""
         features = self.features[rows]
-        slopes = self._slopes(features @ x, self.labels[rows])
-        return slopes @ features / len(features) + self.ridge * np.asarray(x)
+        with np.errstate(over="ignore"):
+            slopes = row_slope(self._is_logistic, features @ x, self.labels[rows])
+        return np.asarray(slopes @ features / len(features) + self.ridge * np.asarray(x))
 
     def loss(self, x: Floats, rows: Integers | slice = slice(None)) -> float:
         """The mean loss over `rows`."""
-        losses = self._losses(self.features[rows] @ x, self.labels[rows])
+        losses = row_loss(self._is_logistic, self.features[rows] @ x, self.labels[rows])
         return float(losses.mean() + self.ridge * np.dot(x, x) / 2)
 
     @functools.cached_property
@@ -125,14 +140,8 @@ class LinearModel(Frozen):
         """Whether x shows that the loss falls for ever along some ray."""
         return False
 
-    def _losses(self, scores: Floats, labels: Floats) -> Floats:
-        raise NotImplementedError
-
-    def _slopes(self, scores: Floats, labels: Floats) -> Floats:
-        raise NotImplementedError
-
     def _curvatures(self, scores: Floats) -> Floats:
-        raise NotImplementedError
+        return np.ones_like(scores)
 
 
 class LeastSquares(LinearModel):
@@ -144,15 +153,6 @@ class LeastSquares(LinearModel):
         ridge: The weight of the penalty.
     """
 
-    def _losses(self, scores: Floats, labels: Floats) -> Floats:
-        return (scores - labels) ** 2 / 2
-
-    def _slopes(self, scores: Floats, labels: Floats) -> Floats:
-        return scores - labels
-
-    def _curvatures(self, scores: Floats) -> Floats:
-        return np.ones_like(scores)
-
 
 class Logistic(LinearModel):
     """A finite sum, in which each row's loss is log(1 + exp⟨a, x⟩) − y⟨a, x⟩ + ridge·‖x‖²/2.
@@ -163,6 +163,8 @@ class Logistic(LinearModel):
         ridge: The weight of the penalty.
     """
 
+    _is_logistic = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if (others := np.flatnonzero((self.labels != 0) & (self.labels != 1))).size:
@@ -172,13 +174,6 @@ class Logistic(LinearModel):
 
     def _separated_by(self, x: Floats) -> bool:
         return not self.ridge and bool(((2 * self.labels - 1) * (self.features @ x) > 0).all())
-
-    def _losses(self, scores: Floats, labels: Floats) -> Floats:
-        return np.asarray(np.logaddexp(0.0, (1 - 2 * labels) * scores))
-
-    def _slopes(self, scores: Floats, labels: Floats) -> Floats:
-        signs = 1 - 2 * labels
-        return np.asarray(signs * np.exp(-np.logaddexp(0.0, -signs * scores)))
 
     def _curvatures(self, scores: Floats) -> Floats:
         odds = np.exp(-np.abs(scores))

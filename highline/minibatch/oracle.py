@@ -14,7 +14,7 @@ import numpy as np
 from highline.base import checks
 from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import in_python, jit, vectorised
-from highline.minibatch.objectives import FiniteSum, Logistic, Objective
+from highline.minibatch.objectives import FiniteSum, Objective, row_loss, row_slope
 from highline.minibatch.twins import dot
 
 Oracle: TypeAlias = Any
@@ -32,10 +32,10 @@ class Rows(NamedTuple):
     logistic: bool
 
 
-class UserOracle:
-    """Calls a user's functions on private copies, and checks what they return."""
+class PythonOracle:
+    """Calls an objective's functions on private copies, and checks what they return."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: FiniteSum) -> None:
         self._objective = objective
 
     def gradient(self, rows: Integers, weight: float, x: Floats, out: Floats) -> None:
@@ -68,9 +68,8 @@ def _returned(name: str, value: object, shape: tuple[int, ...]) -> Floats:
 
 def oracle_of(objective: FiniteSum) -> Oracle:
     if isinstance(objective, Objective):
-        return UserOracle(objective)
-    logistic = isinstance(objective, Logistic)
-    return Rows(objective.features, objective.labels, objective.ridge, logistic)
+        return PythonOracle(objective)
+    return Rows(objective.features, objective.labels, objective.ridge, objective._is_logistic)
 
 
 def seconds_per_batch(objective: FiniteSum, batch_size: int, x: Floats) -> float:
@@ -94,10 +93,7 @@ def compiled_seconds(batch_size: int, dimension: int) -> float:
 
 @jit
 def _slope(data: Rows, row: int, score: float) -> float:
-    if not data.logistic:
-        return float(score - data.labels[row])
-    sign = 1 - 2 * data.labels[row]
-    return float(sign / (1 + math.exp(-sign * score)))
+    return float(row_slope(data.logistic, score, data.labels[row]))
 
 
 @in_python(lambda oracle, *arguments: oracle.gradient(*arguments))
@@ -135,10 +131,5 @@ def mean_loss(data: Oracle, rows: Integers, x: Floats) -> float:
     """The mean loss over `rows`."""
     total = 0.0
     for k in range(len(rows)):
-        score, label = dot(data.features[rows[k]], x), data.labels[rows[k]]
-        if data.logistic:
-            against = (1 - 2 * label) * score
-            total += max(against, 0.0) + math.log1p(math.exp(-abs(against)))
-        else:
-            total += (score - label) ** 2 / 2
+        total += row_loss(data.logistic, dot(data.features[rows[k]], x), data.labels[rows[k]])
     return float(total / len(rows) + (data.ridge * dot(x, x) / 2 if data.ridge else 0.0))

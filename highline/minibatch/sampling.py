@@ -1,6 +1,7 @@
 """Running a sampler."""
 
 import functools
+import inspect
 import math
 from typing import Any, NamedTuple
 
@@ -11,12 +12,12 @@ from highline.base import checks, limits
 from highline.base.arrays import Floats, Integers
 from highline.base.errors import DIVERGED
 from highline.base.parallel import Report
-from highline.jit.decorators import jit, kernel
-from highline.minibatch import runs as repeats
+from highline.jit.decorators import kernel
 from highline.minibatch.batches import checked_batch_size
 from highline.minibatch.objectives import Objective, finite_sum, point
 from highline.minibatch.oracle import Oracle, Rows, compiled_seconds, seconds_per_batch
 from highline.minibatch.results import Chains
+from highline.minibatch.runs import repeat, steps_per_slice
 from highline.minibatch.samplers import (
     LANGEVIN,
     Proposal,
@@ -50,14 +51,6 @@ class Chain(NamedTuple):
     candidate: Site
     work: Floats
     kept: Floats  # the draws
-
-
-class Randomness(NamedTuple):
-    """A row for each step: its batch, its Z, and uniforms for its coin and its acceptance."""
-
-    rows: Integers
-    normals: Floats
-    uniforms: Floats
 
 
 def sample(
@@ -127,19 +120,17 @@ def sample(
         per_step = 2 * seconds_per_batch(target, size, np.atleast_2d(x0)[0])
     per_step += SECONDS_PER_NORMAL * (fresh + dimension)
     longest = max(1, SLICE_NUMBERS // (fresh + size + dimension))
-    slice_steps = min(longest, repeats.steps_per_slice(per_step))
-    kept, rates, ends = zip(
-        *repeats.repeat(
-            functools.partial(_run, target, proposal, size, plan, x0, slice_steps),
-            runs=runs,
-            seed=seed,
-            seconds=per_step * (plan.burn_in + plan.draws * plan.thin),
-            thread_safe=not isinstance(target, Objective),
-            executor=executor,
-            progress=progress,
-            title="sample",
-        ),
-        strict=True,
+    slice_steps = min(longest, steps_per_slice(per_step))
+    diverged_at, kept, rates = repeat(
+        functools.partial(_run, target, proposal, size, plan, x0, slice_steps),
+        runs=runs,
+        seed=seed,
+        seconds=per_step * (plan.burn_in + plan.draws * plan.thin),
+        thread_safe=not isinstance(target, Objective),
+        unit="step",
+        title="sample",
+        executor=executor,
+        progress=progress,
     )
     result = Chains(
         target=target,
@@ -149,12 +140,11 @@ def sample(
         thin=plan.thin,
         x0=x0,
         seed=seed,
-        draws=np.array(kept),
-        acceptance_rate=np.array(rates),
+        draws=kept,
+        acceptance_rate=rates,
         temperature=rows / sampler.effective_size,
-        diverged_at=np.array(ends),
+        diverged_at=diverged_at,
     )
-    repeats.warn_of_divergence(result.diverged_at, "step")
     warn_of_width(result)
     return result
 
@@ -181,8 +171,8 @@ def _run(
     index: int,
     seed: np.random.SeedSequence,
     report: Report,
-) -> tuple[Floats, float, float]:
-    """One chain's draws, its acceptance rate, and the step at which it diverged."""
+) -> tuple[float, Floats, float]:
+    """The step at which one chain diverged, its draws, and its acceptance rate."""
     # A stream for each kind of number, so that the chain does not depend on the slices' length.
     for_batches, for_normals, for_uniforms = map(np.random.default_rng, seed.spawn(3))
     source, d = batch_source(target, batch_size, for_batches), target.dimension
@@ -190,7 +180,7 @@ def _run(
     current.theta[:] = x0 if x0.ndim == 1 else x0[index]
     oracle, rows = source(1)
     compiled = isinstance(oracle, Rows)
-    (_compiled_begin if compiled else _begin)(oracle, proposal, rows[0], current)
+    (_compiled_evaluate if compiled else evaluate)(oracle, proposal, rows[0], current)
     for name, values in (("loss", -current.likelihood), ("gradient", -current.slope)):
         if not np.isfinite(values).all():
             raise ValueError(
@@ -204,36 +194,34 @@ def _run(
     while done < steps:
         count = min(slice_steps, steps - done)
         oracle, rows = source(count)
-        luck = Randomness(
-            rows, for_normals.standard_normal((count, d)), for_uniforms.random((count, 2))
-        )
-        sound, done, accepted = advance(oracle, chain, luck, done, accepted)
+        normals, uniforms = for_normals.standard_normal((count, d)), for_uniforms.random((count, 2))
+        sound, done, accepted = advance(oracle, chain, (rows, normals, uniforms), done, accepted)
         if not sound:
-            return kept, accepted / max(1, done - plan.burn_in), float(done)
+            return float(done), kept, accepted / max(1, done - plan.burn_in)
         report(count / steps)
-    return kept, accepted / (steps - plan.burn_in), math.inf
-
-
-def _begin(oracle: Oracle, proposal: Proposal, rows: Integers, site: Site) -> None:
-    evaluate(oracle, proposal, rows, site)
+    return math.inf, kept, accepted / (steps - plan.burn_in)
 
 
 def _advance(
-    oracle: Oracle, chain: Chain, luck: Randomness, done: int, accepted: int
+    oracle: Oracle, chain: Chain, luck: tuple[Integers, Floats, Floats], done: int, accepted: int
 ) -> tuple[bool, int, int]:
     """Take a step for each row of `luck`. Return whether all were sound, and the new counts."""
+    rows, normals, uniforms = luck  # a step's batch, its Z, and its coin and acceptance
     proposal, plan, current, candidate, work, kept = chain
-    for k in range(len(luck.rows)):
+    for k in range(len(rows)):
         done += 1
-        propose(proposal, current, luck.normals[k], luck.uniforms[k, 0], candidate.theta)
+        propose(proposal, current, normals[k], uniforms[k, 0], candidate.theta)
         if not dot(candidate.theta, candidate.theta) <= DIVERGED:
             return False, done, accepted
-        evaluate(oracle, proposal, luck.rows[k], candidate)
+        evaluate(oracle, proposal, rows[k], candidate)
         ratio = log_acceptance(proposal, current, candidate, work)
         if not ratio < math.inf:
             return False, done, accepted
-        if ratio >= 0 or luck.uniforms[k, 1] < math.exp(ratio):
-            _accept(current, candidate)
+        if ratio >= 0 or uniforms[k, 1] < math.exp(ratio):
+            # The batch is accepted with the point. After a rejection, the old batch's values stand.
+            assign(current.theta, candidate.theta)
+            assign(current.slope, candidate.slope)
+            current.likelihood[0] = candidate.likelihood[0]
             accepted += done > plan.burn_in
         draw, skipped = divmod(done - plan.burn_in, plan.thin)
         if draw > 0 and skipped == 0:
@@ -241,12 +229,4 @@ def _advance(
     return True, done, accepted
 
 
-@jit
-def _accept(current: Site, candidate: Site) -> None:
-    """The batch is accepted with the point. After a rejection, the old batch's values stand."""
-    assign(current.theta, candidate.theta)
-    assign(current.slope, candidate.slope)
-    current.likelihood[0] = candidate.likelihood[0]
-
-
-_compiled_begin, _compiled_advance = kernel(_begin), kernel(_advance)
+_compiled_evaluate, _compiled_advance = kernel(inspect.unwrap(evaluate)), kernel(_advance)

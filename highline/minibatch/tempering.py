@@ -9,7 +9,7 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.base.errors import ValidityWarning, warn
-from highline.minibatch.objectives import LinearModel, Objective
+from highline.minibatch.objectives import LinearModel, Objective, row_slope
 from highline.minibatch.results import Chains
 from highline.minibatch.samplers import SGLD
 from highline.minibatch.targets import GaussianStream
@@ -52,7 +52,7 @@ def _traces(target: LinearModel | GaussianStream, x: Floats) -> tuple[float, flo
         trace = float(np.sum(target._root() ** 2))
         return trace, trace * target.noise_std**2
     scores, lengths = target.features @ x, np.einsum("ij,ij->i", target.features, target.features)
-    slopes = target._slopes(scores, target.labels)
+    slopes = row_slope(target._is_logistic, scores, target.labels)
     mean = slopes @ target.features / target.size
     curvature = np.mean(target._curvatures(scores) * lengths) + target.ridge * len(x)
     return float(curvature), float(np.mean(slopes**2 * lengths) - mean @ mean)

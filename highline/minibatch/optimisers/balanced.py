@@ -8,15 +8,13 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Annotated, NamedTuple
 
-import numpy as np
-
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.jit.decorators import jit
 from highline.minibatch.batches import Batches, batch
-from highline.minibatch.objectives import FiniteSum, Objective
+from highline.minibatch.objectives import FiniteSum
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
-from highline.minibatch.oracle import UserOracle
+from highline.minibatch.oracle import PythonOracle
 from highline.minibatch.twins import assign, coordinates
 
 TIMINGS = ("rebalanced", "running", "anchored")
@@ -98,9 +96,5 @@ class Balanced(Optimiser):
         """The state at x, with the gradients there in the table that the next epoch will use."""
         state = super()._start(objective, batches, x)
         for i, entry in enumerate(state[-batches.number :]):
-            rows, weight = batch(batches, i)
-            if isinstance(objective, Objective):
-                UserOracle(objective).gradient(rows, weight, x, entry)
-            else:
-                np.multiply(weight, objective.gradient(x, rows), out=entry)
+            PythonOracle(objective).gradient(*batch(batches, i), x, entry)
         return state

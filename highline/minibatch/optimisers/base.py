@@ -1,8 +1,7 @@
 """What the optimisers share.
 
-An optimiser's file holds its frozen settings, a named tuple of them for compiled code (its tuning),
-and its step, `step(run, i, count)`. The step visits batch `i` and updates `run.state` in place.
-`count` numbers the run's steps from 1.
+An optimiser's file holds its frozen settings, and its step, `step(run, i, count)`. The step visits
+batch `i` and updates `run.state` in place. `count` numbers the run's steps from 1.
 """
 
 from collections.abc import Callable
@@ -65,8 +64,8 @@ class Optimiser(Frozen):
     _autonomous: ClassVar[bool] = True
 
     def _tuning(self, dimension: int) -> Any:
-        """A method with no other setting is tuned by its step alone."""
-        return self.step
+        """The settings, as the step reads them from `run.tuning`."""
+        return tuple(self._fields().values())
 
     def _state_rows(self, batches: Batches) -> int:
         return self._vectors

@@ -1,17 +1,11 @@
 """Heavy ball, in the form of a damped particle."""
 
 import math
-from typing import NamedTuple
 
 from highline.base import checks
 from highline.jit.decorators import jit
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
-
-
-class Tuning(NamedTuple):
-    step: float
-    decay: float
 
 
 @jit
@@ -38,5 +32,5 @@ class HeavyBall(Optimiser):
     _visit = heavy_ball_step
     _vectors = 2  # x and v
 
-    def _tuning(self, dimension: int) -> Tuning:
-        return Tuning(self.step, math.exp(-self.friction * self.step))
+    def _tuning(self, dimension: int) -> tuple[float, float]:
+        return self.step, math.exp(-self.friction * self.step)

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
@@ -17,18 +17,10 @@ from highline.minibatch.twins import coordinates
 SCHEMES = ("euler", "trapezoidal")
 
 
-class Tuning(NamedTuple):
-    step: float
-    trapezoidal: bool
-    a: float  # hA
-    b: float  # hB
-    epsilon: float
-
-
 @jit
 def imex_adam_step(run: Run, i: int, count: float) -> None:
     x, m, v, g = run.state[0], run.state[1], run.state[2], run.work[0]
-    h, trapezoidal, a, b, epsilon = run.tuning
+    h, trapezoidal, a, b, epsilon = run.tuning  # a = hA, and b = hB
     # Euler's step is the whole of one scheme, and the predictor of the other.
     euler = run.work[1:] if trapezoidal else run.state
     x1, m1, v1 = euler[0], euler[1], euler[2]
@@ -78,15 +70,10 @@ class IMEXAdam(Optimiser):
             if (rate := getattr(self, name)) is not None:
                 self._set(**{name: checks.number(name, rate, above=0, at_most=1 / self.step)})
 
-    def _tuning(self, dimension: int) -> Tuning:
-        a, b = self.momentum_rate, self.variance_rate
-        return Tuning(
-            self.step,
-            trapezoidal=self.scheme == "trapezoidal",
-            a=0.1 if a is None else self.step * a,
-            b=0.001 if b is None else self.step * b,
-            epsilon=self.epsilon,
-        )
+    def _tuning(self, dimension: int) -> tuple[float, bool, float, float, float]:
+        a = 0.1 if self.momentum_rate is None else self.step * self.momentum_rate
+        b = 0.001 if self.variance_rate is None else self.step * self.variance_rate
+        return self.step, self.scheme == "trapezoidal", a, b, self.epsilon
 
     def _start(self, objective: FiniteSum, batches: Batches, x0: Floats) -> Floats:
         state = super()._start(objective, batches, x0)

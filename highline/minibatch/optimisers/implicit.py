@@ -82,7 +82,7 @@ def _line_search(run: Run, i: int, floor: float) -> bool:
 def _move(run: Run, i: int, length: float) -> float:
     """Put y at `length` along the line searched, update its residual, and return the slope."""
     y, x, direction = run.state[0], run.work[START], run.work[DIRECTION]
-    residual, origin, h = run.work[RESIDUAL], run.work[ORIGIN], run.tuning
+    residual, origin, (h,) = run.work[RESIDUAL], run.work[ORIGIN], run.tuning
     if length != 0:
         for j in coordinates(x):
             y[j] = origin[j] + length * direction[j]

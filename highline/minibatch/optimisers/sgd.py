@@ -7,7 +7,7 @@ from highline.minibatch.twins import coordinates
 
 @jit
 def sgd_step(run: Run, i: int, count: float) -> None:
-    x, g, h = run.state[0], run.work[0], run.tuning
+    x, g, (h,) = run.state[0], run.work[0], run.tuning
     batch_gradient(run, i, x, g)
     for j in coordinates(x):
         x[j] -= h * g[j]

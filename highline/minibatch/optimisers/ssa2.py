@@ -1,16 +1,9 @@
 """Sequential splitting of an inertial flow, after Alecsa et al., arXiv 1904.12952."""
 
-from typing import NamedTuple
-
 from highline.base import checks
 from highline.jit.decorators import jit
 from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
 from highline.minibatch.twins import coordinates
-
-
-class Tuning(NamedTuple):
-    step: float
-    power: float
 
 
 @jit
@@ -45,6 +38,3 @@ class SSA2(Optimiser):
     _visit = ssa2_step
     _vectors = 2  # x and v
     _autonomous = False
-
-    def _tuning(self, dimension: int) -> Tuning:
-        return Tuning(self.step, self.power)
