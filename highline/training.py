@@ -13,7 +13,7 @@ from highline.algorithms.updates.base import Update, factor_among, updates_of
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.models.least_squares import is_least_squares
-from highline.problem.data import Data
+from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
 from highline.results.batches import Batches, checked_batch_size
 from highline.results.times import checked_iterations, checked_times, whole_steps
@@ -82,7 +82,7 @@ def checked_training(
     sizes = checked_batch_size(batch_size)
     batch = sizes if isinstance(sizes, int) else 1
     updates, phases = updates_of(resolved), phases_of(resolved)
-    on_rows, shuffled = isinstance(problem.spectrum, Data), checks.flag("shuffle", shuffle)
+    on_rows, shuffled = isinstance(problem.spectrum, RealRows), checks.flag("shuffle", shuffle)
     require_basis(resolved, problem._has_coordinates())
     if shuffled and not on_rows:
         raise ValueError(

@@ -8,11 +8,13 @@ import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.analysis.search import LEAST_VALUE
+from highline.analysis.trials import checked_quantity
 from highline.analysis.tuning import checked_bounds, tune
 from highline.base import checks
 from highline.base.errors import ValidityWarning, muted, warn
 from highline.base.progress import Progress
 from highline.problem.problem import Problem
+from highline.results.curves import ACCURACIES
 from highline.results.sweeps import CriticalBatchSize
 from highline.results.tuning import Tuning
 
@@ -29,7 +31,7 @@ def critical_batch_size(
     bounds: Mapping[str, tuple[float, float]],
     samples: int,
     overhead: float = 0.2,
-    quantity: str = "excess_risk",
+    quantity: str | None = None,
     method: str = "auto",
     progress: bool | None = None,
 ) -> CriticalBatchSize:
@@ -54,6 +56,8 @@ def critical_batch_size(
     allowed = int((1 + checks.number("overhead", overhead, at_least=0)) * samples * (1 + 1e-15))
     if "batch_size" in checked_bounds(bounds):
         raise ValueError("critical_batch_size varies batch_size itself, so leave it out of bounds")
+    if (quantity := checked_quantity(quantity, problem)) in ACCURACIES:
+        raise ValueError(f"critical_batch_size compares runs by a loss, and not by the {quantity}")
     options = {"bounds": bounds, "quantity": quantity, "method": method}
     remarks: dict[tuple[int, int], list[str]] = {}
 

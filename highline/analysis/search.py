@@ -12,6 +12,8 @@ from highline.base.arrays import Floats
 Point = tuple[float, ...]  # in the unit cube
 Settings = tuple[float, ...]
 Ranges = dict[str, tuple[float, float]]
+# It is shown the settings whose values are about to be asked for, so that it can find them at once.
+Prepare = Callable[[list[Settings]], None]
 
 # The points of the first grid along each axis, for one setting, for two, and so on.
 GRID_POINTS = (25, 7, 5, 4, 3, 3)
@@ -33,6 +35,8 @@ SLICE_POINTS = 17
 ROUGH_SHARE = 0.2
 # A whole setting has a first grid of this many points, and takes about the second number in all.
 WHOLE_POINTS, WHOLE_TRIALS = 7, 20
+# A search by grids ends once a grid's costs are within this of each other, or after this many.
+FLAT, MOST_GRIDS = 0.005, 24
 
 
 class Box:
@@ -46,13 +50,21 @@ class Box:
         descents = (DESCENT_TRIALS + SLICE_POINTS) * axes if axes > 1 else 0
         return int(GRID_POINTS[axes - 1] ** axes + descents + 10)
 
-    def least(self, value: Callable[[Settings], float], rounds: bool = False) -> Settings:
-        """Where `value`, which is `inf` or NaN at bad settings, is least."""
-        best = self._least(value, rounds)
+    def least(
+        self,
+        value: Callable[[Settings], float],
+        rounds: bool = False,
+        prepare: Prepare | None = None,
+    ) -> Settings:
+        """Where `value`, which is `inf` or NaN at bad settings, is least.
+
+        With `prepare`, finer grids take the place of descents.
+        """
+        best = self._least(value, rounds, prepare)
         # An even grid cannot resolve a setting that belongs on a logarithmic scale.
         ranges = [self._beside_zero(x, *ends) for x, ends in zip(best, self._ranges, strict=True)]
         if ranges != list(self._ranges):
-            other = Box(ranges)._least(value, rounds)
+            other = Box(ranges)._least(value, rounds, prepare)
             if value(other) < math.inf and not value(best) <= (1 + CLEAR_GAIN) * value(other):
                 return other
         return best
@@ -61,6 +73,14 @@ class Box:
         """To three digits, as far as the ranges allow."""
         pairs = zip(settings, self._ranges, strict=True)
         return tuple(min(max(float(f"{x:.3g}"), low), high) for x, (low, high) in pairs)
+
+    def slices(self, settings: Settings) -> list[Settings]:
+        """The first grid's values of one setting at a time, with the others as they are."""
+        return [
+            self.rounded((*settings[:axis], between(*ends, share), *settings[axis + 1 :]))
+            for axis, ends in enumerate(self._ranges)
+            for share in np.linspace(0, 1, self._points).tolist()
+        ]
 
     def are_neighbours(self, first: Settings, second: Settings) -> bool:
         """Whether they are within one spacing of the first grid."""
@@ -76,7 +96,9 @@ class Box:
             return LEAST_SHARE * high, min(2 * spacing, high)
         return low, high
 
-    def _least(self, value: Callable[[Settings], float], rounds: bool) -> Settings:
+    def _least(
+        self, value: Callable[[Settings], float], rounds: bool, prepare: Prepare | None
+    ) -> Settings:
         def settings_at(point: Point) -> Settings:
             pairs = zip(self._ranges, point, strict=True)
             settings = tuple(between(low, high, share) for (low, high), share in pairs)
@@ -91,6 +113,9 @@ class Box:
         axes = len(self._ranges)
         tolerance = LINE_TOLERANCE if axes == 1 else CUBE_TOLERANCE
         tolerance = ROUNDED_TOLERANCE if rounds else tolerance
+        if prepare:
+            search = GridSearch(cost, lambda points: prepare(list(map(settings_at, points))))
+            return settings_at(search.over_cube(axes, self._points, tolerance))
         return settings_at(Search(cost).over_cube(axes, self._points, tolerance))
 
 
@@ -117,9 +142,14 @@ class BoxWithWhole(Box):
 
     def rounded(self, settings: Settings) -> Settings:
         rounded, place = super().rounded(settings), self._place
-        return *rounded[:place], settings[place], *rounded[place + 1 :]
+        return *rounded[:place], round(settings[place]), *rounded[place + 1 :]
 
-    def least(self, value: Callable[[Settings], float], rounds: bool = False) -> Settings:
+    def least(
+        self,
+        value: Callable[[Settings], float],
+        rounds: bool = False,
+        prepare: Prepare | None = None,
+    ) -> Settings:
         (low, high), place = self._ranges[self._place], self._place
 
         @functools.cache
@@ -127,9 +157,10 @@ class BoxWithWhole(Box):
             def joined(others: Settings) -> Settings:
                 return *others[:place], whole, *others[place:]
 
-            return joined(
-                self._others.least(lambda x: value(joined(x)), rounds) if self._others else ()
-            )
+            if not self._others:
+                return joined(())
+            show = prepare and (lambda many: prepare(list(map(joined, many))))
+            return joined(self._others.least(lambda x: value(joined(x)), rounds, show))
 
         def best_at(share: float) -> Settings:
             return best_with(min(self._preferred(round(between(low, high, share))), high))
@@ -223,3 +254,32 @@ class Search:
         simplex = np.vstack([start, start + steps])
         options = {"initial_simplex": simplex, "xatol": tolerance, "fatol": math.inf}
         minimize(mirrored, start, method="Nelder-Mead", options=options)
+
+
+class GridSearch(Search):
+    """For a cost that is rough, and cheaper to find at many points at once, as that of runs is."""
+
+    def __init__(
+        self, cost: Callable[[Point], float], prepare: Callable[[list[Point]], None]
+    ) -> None:
+        super().__init__(cost)
+        self._prepare = prepare
+
+    def over_cube(self, axes: int, points: int, tolerance: float) -> Point:
+        """One grid covers the cube. Smaller ones follow the best point, and shrink about it."""
+        self._costs_at(itertools.product(np.linspace(0, 1, points), repeat=axes))
+        moves = np.array(list(itertools.product((-1, 0, 1), repeat=axes)))
+        moves, spacing = moves[np.abs(moves).sum(axis=1) <= 2], 0.5 / (points - 1)
+        for _ in range(MOST_GRIDS):
+            centre = self._best()
+            costs = self._costs_at(np.clip(centre + spacing * moves, 0, 1))
+            if self(centre) - min(costs) < FLAT:
+                spacing /= 2
+            if max(costs) - min(costs) < FLAT or spacing < tolerance:
+                break
+        return self._best()
+
+    def _costs_at(self, points: Iterable[Iterable[float]]) -> list[float]:
+        grid = [tuple(map(float, point)) for point in points]
+        self._prepare(grid)
+        return list(map(self, grid))

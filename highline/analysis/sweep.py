@@ -1,7 +1,6 @@
 """A value for each point of a grid of settings."""
 
 import functools
-import itertools
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
@@ -11,14 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.analysis.trials import Family, Trials
+from highline.analysis.trials import Family, Trials, checked_quantity
 from highline.base import checks, limits
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
-from highline.base.parallel import Report, core_count, run_in_batches
-from highline.methods.predict import RUNS, curve_for, method_for
-from highline.methods.runs import LEAST_FIRST, TooSlow, require_time
+from highline.base.parallel import Report, run_in_batches
+from highline.methods.base import Question
+from highline.methods.predict import RUNS, MeanOf, curve_for, method_for
+from highline.methods.runs import LEAST_FIRST, means_of, needing_runs, require_time
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize
+from highline.results.curves import Prediction
 from highline.results.sweeps import Sweep
 from highline.results.tuning import spelled
 
@@ -42,9 +43,10 @@ def sweep(
     samples: ArrayLike | None = None,
     batch_size: BatchSize = 1,
     shuffle: bool = False,
-    quantity: str = "excess_risk",
+    quantity: str | None = None,
     rtol: float = 1e-4,
     method: str = "auto",
+    runs: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
 ) -> Sweep:
@@ -56,6 +58,8 @@ def sweep(
         problem: A law, or a finite problem.
         family: A rule's class, or any function from keywords to a rule.
         grid: The values of each keyword. One may be `batch_size`.
+        runs: Give every cell the mean of just this many real runs, on shared samples. By default,
+            a cell that needs runs takes at least 8, and more until its mean has settled.
         executor: As for `simulate`.
 
     Raises:
@@ -64,21 +68,33 @@ def sweep(
     Warns:
         ValidityWarning: Some cells were refused, and are NaN, or `predict` warned about them.
     """
+    quantity = checked_quantity(quantity, problem)
     trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method, samples)
     axes = _checked_grid(grid)
     builder, shape = Family(family, axes, "grid"), [len(values) for values in axes.values()]
     trials.checked()
+    if runs is not None:
+        runs = checks.integer("runs", runs)
+        if method not in ("auto", RUNS.name):
+            raise ValueError(f"runs={runs} asks for real runs, so leave method={method!r} out")
+        trials = trials._replace(method=RUNS.name)
     count = math.prod(shape)
     limits.require_memory(CELL_BYTES * count, f"a sweep of {count} cells")
     limits.require_time(CELL_SECONDS * count, f"a sweep of {count} cells")
+    table = _Table(trials, builder, axes, runs)
     if executor is None:
-        _require_time(trials, builder, {name: x[len(x) // 2] for name, x in axes.items()}, count)
+        table.require_time(count)
 
-    work = functools.partial(_cells, trials, builder, axes)
-    batches = max(8 * core_count(), 64 if executor else 0)
-    cells = run_in_batches(
-        work, count, batches, executor=executor, progress=progress, title="sweep"
-    )
+    how = {"executor": executor, "progress": progress, "title": "sweep"}
+    cells = run_in_batches(table.alone, count, **how)
+    if waiting := [number for number, cell in enumerate(cells) if cell is None]:
+        # Cells with one batch size can be stacked. The simulator spreads them over the cores.
+        waiting.sort(key=lambda number: str(table.settings(number).get("batch_size")))
+        groups = [waiting[i : i + trials.together] for i in range(0, len(waiting), trials.together)]
+        work = functools.partial(table.stacked, groups)
+        stacked = run_in_batches(work, len(groups), None if executor else 1, **how)
+        for number, cell in zip(waiting, stacked, strict=True):
+            cells[number] = cell
     remarked = [cell.remarks[0] for cell in cells if cell.remarks]
     if not any(cell.method for cell in cells):
         raise ValueError(f"no cell of the sweep has an answer. {remarked[0]}")
@@ -89,42 +105,87 @@ def sweep(
     return Sweep(axes, values, errors, methods, quantity, problem, str(builder))
 
 
-def _cells(
-    trials: Trials, family: Family, axes: dict[str, Any], numbers: range, report: Report
-) -> list[Cell]:
-    cells = []
-    for point in itertools.islice(itertools.product(*axes.values()), numbers.start, numbers.stop):
-        settings = dict(zip(axes, point, strict=True))
+class _Waiting(Exception):
+    """A cell needs runs on real rows, which are cheaper together with those of other cells."""
+
+
+class _Table(NamedTuple):
+    """Finds cells by their numbers, in any thread or process."""
+
+    trials: Trials
+    family: Family
+    axes: dict[str, tuple[Any, ...]]
+    runs: int | None
+
+    def settings(self, number: int) -> dict[str, Any]:
+        place = np.unravel_index(number, [len(values) for values in self.axes.values()])
+        return {name: values[i] for (name, values), i in zip(self.axes.items(), place, strict=True)}
+
+    def require_time(self, count: int) -> None:
+        typical = {name: values[len(values) // 2] for name, values in self.axes.items()}
+        try:
+            question = Trials.question(*self.family.case(self.trials, typical))
+            needs_runs = method_for(question) is RUNS
+        except (ArithmeticError, ValueError):
+            return  # That cell will say why.
+        reason = f"no equations are known for {self.family} on this problem"
+        with needing_runs(reason, "ask for fewer cells or steps, or for runs=1"):
+            if needs_runs:
+                require_time(question, (self.runs or LEAST_FIRST) * count)
+
+    def alone(self, numbers: range, report: Report) -> list[Any]:
+        """These cells, with `None` for each that is to be `stacked`."""
+
+        def mean_of(question: Question) -> Prediction:
+            if self.trials.together > 1:
+                raise _Waiting
+            return _unless_refused(self._means([question])[0])
+
+        cells: list[Cell | None] = []
+        for number in numbers:
+            try:
+                cells.append(self._cell(number, report, mean_of))
+            except _Waiting:
+                cells.append(None)
+            report(1 / len(numbers))
+        return cells
+
+    def stacked(self, groups: list[list[int]], share: range, report: Report) -> list[Cell]:
+        cells = []
+        for group in groups[share.start : share.stop]:
+            with muted():
+                means = self._means([self._question(number, report) for number in group])
+            for number, mean in zip(group, means, strict=True):
+                cells.append(self._cell(number, report, functools.partial(_unless_refused, mean)))
+            report(1 / len(share))
+        return cells
+
+    def _question(self, number: int, report: Report) -> Question:
+        question = Trials.question(*self.family.case(self.trials, self.settings(number)))
+        return question._replace(heartbeat=lambda: report(0.0))
+
+    def _means(self, questions: list[Question]) -> list[Prediction | ValueError]:
+        return means_of(questions, [self.runs] * len(questions) if self.runs else None)
+
+    def _cell(self, number: int, report: Report, mean_of: MeanOf) -> Cell:
         with muted() as said:
             try:
-                question = Trials.question(*family.case(trials, settings))
-                curve = curve_for(question._replace(heartbeat=lambda: report(0.0)))
-            except (ArithmeticError, SolverError, ValueError) as error:
-                cell = Cell(math.nan, math.nan, "", [str(error)])
+                curve = curve_for(self._question(number, report), mean_of)
+            except (ArithmeticError, SolverError, ValueError) as failure:
+                cell = Cell(math.nan, math.nan, "", [str(failure)])
             else:
-                verdict, unsettled = trials.judged(curve), [] if curve.settled else [curve._how()]
-                cell = Cell(verdict.value, verdict.error, curve.method, said + unsettled)
-        cells.append(
-            cell._replace(remarks=[f"With {spelled(settings)}: {x}" for x in cell.remarks])
-        )
-        report(1 / len(numbers))
-    return cells
+                verdict = self.trials.judged(curve)
+                unsettled = [] if curve.settled or self.runs else [curve._how()]
+                error = math.nan if curve.runs == 1 else verdict.error
+                cell = Cell(verdict.value, error, curve.method, said + unsettled)
+        where = f"With {spelled(self.settings(number))}" if cell.remarks else ""
+        return cell._replace(remarks=[f"{where}: {x}" for x in cell.remarks])
 
 
-def _require_time(trials: Trials, family: Family, typical: dict[str, Any], count: int) -> None:
-    try:
-        question = Trials.question(*family.case(trials, typical))
-        needs_runs = method_for(question) is RUNS
-    except (ArithmeticError, ValueError):
-        return  # That cell will say why.
-    try:
-        if needs_runs:
-            require_time(question, LEAST_FIRST * count)
-    except TooSlow as error:
-        raise ValueError(
-            f"no equations are known for {family} on this problem, and {error}; ask for fewer "
-            "cells or steps, or wait for them with method='runs'"
-        ) from None
+def _unless_refused(mean: Prediction | ValueError, *_: object) -> Prediction:
+    if isinstance(mean, ValueError):
+        raise mean
+    return mean
 
 
 def _checked_grid(grid: object) -> dict[str, tuple[Any, ...]]:

@@ -12,23 +12,39 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.analysis.search import LEAST_VALUE
 from highline.base import checks
+from highline.base.arrays import Floats
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.methods.base import PROMISED_GAP, Question
-from highline.methods.predict import RUNS, curve_for, equations_for, question_of, warn_about
-from highline.methods.runs import SEED, Tally, require_time
+from highline.methods.predict import by_equations, curve_for, question_of, warn_about
+from highline.problem.classes import Classification, RealRows
 from highline.problem.problem import Problem
-from highline.results.curves import Prediction
+from highline.results.curves import ACCURACIES, Prediction
 from highline.results.times import whole_steps
-from highline.training import checked_training
+from highline.training import Training, checked_training
 
-QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk")
+QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk", *ACCURACIES)
 TRIAL_RTOL = 1e-4
-# A round of trials by real runs takes about this long, unless that leaves each too few runs.
-ROUND_SECONDS, LEAST_RUNS = 2.0, 2
-# The trials of one round share their samples, so that they differ only by their settings. The next
-# round and the winner's own runs have other seeds, so that luck gains nothing.
-FIRST_ROUND, FINAL_ROUND = SEED + 1, SEED + 2
+# The loss breaks a tie between accuracies, by adding less than this to the share of errors.
+TIE = 1e-11
+# This many settings at most have their runs on real rows planned together, to be stacked.
+MOST_TOGETHER = 64
+
+
+def checked_quantity(quantity: object, problem: Problem) -> str:
+    """What a search is about, which by default depends on the problem."""
+    data = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").spectrum
+    usual, offered = "excess_risk", ("excess_risk", "risk", "squared_distance", "test_risk")
+    if is_classifier := isinstance(data, Classification):
+        usual, offered = "test_risk", ("risk", "test_risk", *ACCURACIES)
+        usual = "risk" if data.test_features is None else usual
+    name = checks.choice("quantity", usual if quantity is None else quantity, QUANTITIES)
+    if name not in offered:
+        why = (
+            "a classifier has no X*" if is_classifier else "only a classifier on real rows has one"
+        )
+        raise ValueError(f"quantity cannot be {name!r}, since {why}; choose among {offered}")
+    return name
 
 
 class Verdict(NamedTuple):
@@ -39,11 +55,6 @@ class Verdict(NamedTuple):
     stop: int  # where `value` stands in the curve
     error: float  # its standard error
     warnings: Sequence[str]
-
-    @property
-    def cautious_value(self) -> float:
-        """A mean that a few runs carry is likely to be too low."""
-        return self.value + 2 * self.error
 
     def bears_out(self, trial_value: float) -> bool:
         """Whether real runs reach the value that a trial gave."""
@@ -78,14 +89,17 @@ class Trials(NamedTuple):
         given = next((x for x in (self.samples, self.iterations) if x is not None), self.t)
         return np.ndim(checks.plain(given)) == 0
 
+    @property
+    def together(self) -> int:
+        """How many settings to run at once."""
+        return MOST_TOGETHER if isinstance(self.problem.spectrum, RealRows) else 1
+
     def checked(self) -> Question:
         """Check every argument, on a rule that stands still."""
-        checks.instance("problem", self.problem, Problem, "Problem(PowerLaw(0.2))")
-        checks.choice("quantity", self.quantity, QUANTITIES)
         question = self.question(Constant(0.0))
-        if self.quantity == "test_risk" and not question.training.has_test_rows:
+        if self.quantity.startswith("test_") and not question.training.has_test_rows:
             raise ValueError(
-                "quantity='test_risk' needs test rows, as in "
+                f"quantity={self.quantity!r} needs test rows, as in "
                 "Problem.from_data(features, labels, test=(test_features, test_labels))"
             )
         return question
@@ -102,38 +116,45 @@ class Trials(NamedTuple):
             steps = np.minimum(steps, checks.integer("with samples, iterations", self.iterations))
         return self._replace(iterations=int(steps[0]) if self.is_horizon else steps, samples=None)
 
-    def question(self, rule: Rule, whole: bool = False) -> Question:
-        """About the stopping times, or about the `whole` curve."""
+    def training(self, rule: Rule, whole: bool = False) -> Training:
+        """With the stopping times, or with those of the `whole` curve."""
         times = self.t, self.in_steps().iterations
         if self.is_horizon and not whole:
             times = tuple(None if x is None else [x] for x in times)  # type: ignore[assignment]
-        training = checked_training(self.problem, rule, *times, self.batch_size, self.shuffle)
-        question = question_of(training, rule, self.rtol, self.method)
-        return question._replace(promised=tuple({*question.promised, self.quantity}))
+        return checked_training(self.problem, rule, *times, self.batch_size, self.shuffle)
+
+    def question(self, rule: Rule, whole: bool = False) -> Question:
+        question = question_of(self.training(rule, whole), rule, self.rtol, self.method)
+        # A classifier's training loss scatters far more than the rest, and would cost many runs.
+        usual = () if isinstance(self.problem.spectrum, Classification) else question.promised
+        return question._replace(promised=tuple({*usual, self.quantity}))
 
     def by_equations(self, rule: Rule, whole: bool = False, rtol: float = TRIAL_RTOL) -> Prediction:
-        """Whether or not they hold."""
-        question = self.question(rule, whole)
-        question = question._replace(rtol=max(self.rtol, rtol), is_judged=False)
-        return equations_for(question).solve(question).curve
+        return by_equations(self.training(rule, whole), rule, max(self.rtol, rtol), self.method)
 
-    def by_runs(self, rule: Rule, seed: int, trials: int, most: int) -> Prediction:
-        """With as many runs as let this many `trials` fit in a round's time, up to `most`."""
-        question = self.question(rule)
-        require_time(question, trials * LEAST_RUNS)
-        runs = ROUND_SECONDS / RUNS.seconds(question, trials)
-        return Tally(question, seed).add(int(min(max(runs, LEAST_RUNS), most)))
+    def costs_of(self, curve: Prediction) -> Floats:
+        """What a search makes small: the quantity, or for an accuracy the share of errors."""
+        values: Floats = getattr(curve, self.quantity)
+        if self.quantity not in ACCURACIES:
+            return values
+        losses = getattr(curve, self.quantity.replace("accuracy", "risk"))
+        return np.where(np.isnan(values), np.inf, 1 - values + TIE * (1 - 1 / (1 + losses)))
+
+    def values_from(self, costs: Any) -> Any:
+        """The inverse of `costs_of`. So the accuracy of a run that diverged is −∞."""
+        return np.round(1 - costs, 10) if self.quantity in ACCURACIES else costs
 
     def stop_of(self, curve: Prediction) -> int:
-        values = getattr(curve, self.quantity)
-        return len(values) - 1 if self.is_horizon else int(np.argmin(values))
+        return len(curve.t) - 1 if self.is_horizon else int(np.argmin(self.costs_of(curve)))
 
-    def value_of(self, curve: Prediction) -> float:
-        return float(getattr(curve, self.quantity)[self.stop_of(curve)])
+    def cost_of(self, curve: Prediction) -> float:
+        return float(self.costs_of(curve)[self.stop_of(curve)])
 
     def verdict(self, rule: Rule) -> Verdict:
         """If `rtol` cannot be had, the search is not lost."""
         question = self.question(rule, whole=True)
+        if self.is_horizon and isinstance(self.problem.spectrum, Classification):
+            question = question._replace(settles_from=float(question.training.times.max()))
         with muted() as said:
             try:
                 curve = curve_for(question)
@@ -145,7 +166,7 @@ class Trials(NamedTuple):
     def judged(self, curve: Prediction, said: Sequence[str] = ()) -> Verdict:
         stop, errors = self.stop_of(curve), curve.standard_error
         error = float(np.nan_to_num(errors[self.quantity][stop], nan=math.inf)) if errors else 0.0
-        return Verdict(curve, self.value_of(curve), stop, error, said)
+        return Verdict(curve, float(self.values_from(self.cost_of(curve))), stop, error, said)
 
 
 class Family:

@@ -4,23 +4,25 @@ import functools
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
+from highline.analysis.rounds import Rounds
 from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, BoxWithWhole, Ranges, Settings
-from highline.analysis.trials import FINAL_ROUND, FIRST_ROUND, Family, Trials, Verdict
+from highline.analysis.trials import Family, Trials, Verdict, checked_quantity
 from highline.base import checks
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.progress import Progress
 from highline.methods.predict import RUNS, method_for
-from highline.methods.runs import TooSlow
+from highline.methods.runs import Tally, TooSlow, needing_runs
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize
-from highline.results.curves import Prediction
+from highline.results.curves import ACCURACIES, Prediction
 from highline.results.tuning import Tuning, spelled
 
 # A risk that gets this many times higher than it started is on its way to infinity.
@@ -29,10 +31,6 @@ BLOWN_UP = 100.0
 ROUNDING_LOSS = 0.02
 # At d of a few hundred, SGD loses stability at a rate about this much below that of its limit.
 FINITE_MARGIN = 0.01
-# In a search by runs, a trial has this many at most. So has each of the best few, in a final round.
-TRIAL_RUNS, FINAL_RUNS = 64, 1024
-# There are this many finalists at most. They differ by this share in some setting.
-MOST_FINALISTS, FINALISTS_APART = 5, 0.15
 
 
 @delegating
@@ -46,19 +44,19 @@ def tune(
     samples: ArrayLike | None = None,
     batch_size: BatchSize = 1,
     shuffle: bool = False,
-    quantity: str = "excess_risk",
+    quantity: str | None = None,
     rtol: float = 1e-8,
     method: str = "auto",
     progress: bool | None = None,
 ) -> Tuning:
-    """Search for the settings that give the least predicted risk.
+    """Search for the settings that give the least predicted risk, or the greatest accuracy.
 
     A grid covers the ranges, and a descent starts from each of its lowest valleys. A trial that
     diverges, or that `family` or the solver refuses, counts as a bad value.
 
     The best value is one that real runs reach, even with the settings rounded to three digits.
     Trials solve the equations. If real runs do not bear out their winner, the search is repeated
-    with real runs.
+    with real runs: on finer and finer grids, and then for the best few on fresh seeds.
 
     Args:
         problem: A law, a finite problem, or a fit from `fit_logs`.
@@ -73,7 +71,9 @@ def tune(
         samples: In place of `t`, a budget or a sequence of them. `iterations` then caps the steps.
         batch_size: As for `predict`.
         shuffle: As for `predict`.
-        quantity: `"excess_risk"`, `"risk"`, `"squared_distance"` or `"test_risk"`.
+        quantity: `"excess_risk"`, `"risk"`, `"squared_distance"` or `"test_risk"`. The first is
+            the default. A classifier has `"accuracy"` and `"test_accuracy"`, whose ties the loss
+            breaks, and its default is `"test_risk"`, or `"risk"` if it has no test rows.
         rtol: That of the best settings' prediction. The trials use 1e-4, if that is looser.
         method: As for `predict`.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
@@ -85,6 +85,7 @@ def tune(
         ValidityWarning: The best settings lie on a bound, or next to some that could not be
             solved. Of the warnings of `predict`, only those for the best settings are shown.
     """
+    quantity = checked_quantity(quantity, problem)
     trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method, samples)
     ranges = checked_bounds(bounds)
     builder, still = Family(family, ranges, "bounds"), trials.checked()
@@ -106,7 +107,7 @@ def tune(
         prediction=verdict.curve,
         bounds=ranges,
         trials=dict(zip(ranges, np.transpose(list(tuner.values)).copy(), strict=True)),
-        trial_values=np.array(list(tuner.values.values())),
+        trial_values=trials.values_from(np.array(list(tuner.values.values()))),
     )
 
 
@@ -134,7 +135,7 @@ class _Tuner:
         self._failures: dict[Settings, Exception] = {}
         self._least_sturdy = math.inf
         self._at_the_edge: dict[Settings, bool] = {}
-        self.values: dict[Settings, float] = {}
+        self.values: dict[Settings, float] = {}  # as in `Trials.costs_of`
 
     def named(self, settings: Settings) -> dict[str, float]:
         pairs = zip(self._ranges, settings, strict=True)
@@ -157,19 +158,15 @@ class _Tuner:
     def _case(self, settings: Settings) -> tuple[Trials, Rule]:
         return self._family.case(self._trials, self.named(settings))
 
-    def _tried(self, settings: Settings, curve_of: Callable[[Trials, Rule], Prediction]) -> float:
+    def _solved(self, settings: Settings) -> float:
         if settings not in self.values:
             self._bar.advance(1)
             try:
-                self.values[settings] = self._trials.value_of(curve_of(*self._case(settings)))
-            except TooSlow:
-                raise
+                curve = Trials.by_equations(*self._case(settings))
+                self.values[settings] = self._trials.cost_of(curve)
             except (ArithmeticError, SolverError, ValueError) as error:
                 self._failures[settings], self.values[settings] = error, math.nan
         return self.values[settings]
-
-    def _solved(self, settings: Settings) -> float:
-        return self._tried(settings, Trials.by_equations)
 
     def _sturdy_value(self, settings: Settings) -> float:
         """Only a trial that would take the lead is worth the test."""
@@ -209,6 +206,8 @@ class _Tuner:
         at_once = self._trials._replace(
             t=[0], iterations=None, samples=None, batch_size=1, method="auto"
         )
+        if method_for(question := at_once.question(Constant(0.0))) is RUNS:
+            return Tally(question).add(1)
         return at_once.by_equations(Constant(0.0))
 
     def _is_exact(self, settings: Settings) -> bool:
@@ -219,44 +218,25 @@ class _Tuner:
         return method_for(question).is_exact(question)
 
     def _best_by_runs(self) -> tuple[Settings, Verdict]:
-        self.values, self._failures = {}, {}
+        rounds = Rounds(self._trials, self._case, self._box.usual_trials(), self._bar)
+        self.values, self._failures = rounds.costs, rounds.failures
+        with needing_runs(f"the equations cannot tune {self._family} on this problem"):
+            best = self._box.least(rounds.cost, True, rounds.prepare)
+            if not (winner := rounds.winner()):
+                self._refuse(best)
+            best, mean = winner
+            rounds.prepare(self._box.slices(best))  # They show how forgiving each setting is.
         try:
-            best = self._box.least(self._run, rounds=True)
+            verdict = Trials.verdict(*self._case(best))
         except TooSlow as error:
-            raise ValueError(
-                f"the equations cannot tune {self._family} on this problem, and {error}; "
-                "ask for fewer steps, or wait for them with method='runs'"
-            ) from None
-        finalists: dict[Settings, float] = {}
-        for settings in sorted(filter(self._is_finite, self.values), key=self.values.__getitem__):
-            # A few runs seldom overstate a mean, so no later trial would do better than this.
-            least = min(finalists.values(), default=math.inf)
-            if len(finalists) >= MOST_FINALISTS * (1 + (least == math.inf)):
-                break
-            if self.values[settings] >= (1 - 2 * ROUNDING_LOSS) * least:
-                break
-            if not any(np.allclose(settings, x, FINALISTS_APART, 0) for x in finalists):
-                trials, rule = self._case(settings)
-                mean = trials.by_runs(rule, FINAL_ROUND, MOST_FINALISTS, FINAL_RUNS)
-                finalists[settings] = self._trials.judged(mean).cautious_value
-        best = min(finalists, key=finalists.__getitem__, default=best)
-        if not finalists or not finalists[best] < math.inf:
-            self._refuse(best)
-        verdict = Trials.verdict(*self._case(best))
-        if verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]:
+            remark = f"the best curve has only the {mean.runs} runs that chose it, since {error}"
+            verdict = self._trials.judged(mean, [remark])
+        is_blown_up = verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]
+        if is_blown_up and self._trials.quantity not in ACCURACIES:
             self._refuse(best)
         return best, verdict
 
-    def _is_finite(self, settings: Settings) -> bool:
-        return self.values[settings] < math.inf
-
-    def _run(self, settings: Settings) -> float:
-        count = self._box.usual_trials()
-        return self._tried(
-            settings, lambda trials, rule: trials.by_runs(rule, FIRST_ROUND, count, TRIAL_RUNS)
-        )
-
-    def _refuse(self, best: Settings) -> None:
+    def _refuse(self, best: Settings) -> NoReturn:
         if len(self._failures) == len(self.values):
             raise self._failures[best]
         if getattr(self._start, quantity := self._trials.quantity)[0] == math.inf:

@@ -29,13 +29,16 @@ def require_memory(size: float, work: str) -> None:
     """Refuse `work` if its estimated size in bytes passes HIGHLINE_MAX_BYTES."""
     if size <= SMALL_BYTES and "HIGHLINE_MAX_BYTES" not in os.environ:
         return
-    limit = _limit("HIGHLINE_MAX_BYTES", min(_half_of_memory(), _room_under_ulimit() / 2))
-    if size > limit:
+    if size > (limit := most_bytes()):
         raise ValueError(
             f"{work} would need about {size / 1e9:.3g} GB of memory, past the limit of "
             f"{limit / 1e9:.3g} GB; ask for less, or raise the environment variable "
             "HIGHLINE_MAX_BYTES"
         )
+
+
+def most_bytes() -> float:
+    return _limit("HIGHLINE_MAX_BYTES", min(_half_of_memory(), _room_under_ulimit() / 2))
 
 
 @functools.cache

@@ -70,18 +70,50 @@ def run_tasks(
 def run_in_batches(
     work: Callable[[range, Report], list[T]],
     runs: int,
-    batches: int,
+    batches: int | None = None,
     *,
     executor: Any,
     progress: bool | None,
     title: str,
 ) -> list[T]:
-    """Split the run numbers evenly among at most `batches` tasks, and join their results."""
-    count = min(runs, batches)
+    """Split the run numbers evenly among at most `batches` tasks, and join their results.
+
+    By default there are enough tasks to keep the cores, or an executor's workers, evenly busy.
+    """
+    count = min(runs, batches or max(8 * core_count(), 64 if executor else 0))
     shares = (range(runs * k // count, runs * (k + 1) // count) for k in range(count))
     tasks = [functools.partial(work, numbers) for numbers in shares]
     done = run_tasks(tasks, executor=executor, progress=progress, title=title)
     return [outcome for batch in done for outcome in batch]
+
+
+class _OneBlasThread:
+    """While any thread is inside this, BLAS starts none of its own, which would only compete."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        import scipy.linalg  # noqa: F401 (Compiled code calls SciPy's own copy of BLAS.)
+        import threadpoolctl
+
+        return threadpoolctl.ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()
 
 
 @contextlib.contextmanager

@@ -26,6 +26,7 @@ class Question(NamedTuple):
     progress: bool | None = False
     heartbeat: Callable[[], None] = lambda: None  # It is called now and then, and may raise.
     floor: float = 0.0  # The promised quantities are measured from this.
+    settles_from: float = 0.0  # Before this time, a mean of runs may keep a larger error.
     is_judged: bool = True  # whether equations must say how far they can be trusted
 
     def at(self, times: Floats) -> "Question":
@@ -58,10 +59,6 @@ class Method:
     def is_exact(self, question: Question) -> bool:
         """Whether its answer is the very thing that was asked for, to within `rtol`."""
         return False
-
-    def seconds(self, question: Question) -> float:
-        """About the least processor time that it needs. Equations take next to none."""
-        return 0.0
 
     def solve(self, question: Question) -> Answer:
         """The curves, and how far they can be trusted."""

@@ -14,6 +14,7 @@ from highline.base.progress import Progress
 from highline.methods.base import Answer, Method, Question
 from highline.methods.gaps import Gap, Path, doubt_of, path_of, probe_times
 from highline.models.grids import EXCESS_FLOOR
+from highline.problem.classes import NO_EQUATIONS, Classification
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction, covariance_of
 from highline.results.times import whole_steps
@@ -38,6 +39,8 @@ class Equations(Method):
 
     def obstacle(self, question: Question) -> str | None:
         training = question.training
+        if isinstance(training.problem.spectrum, Classification):
+            return NO_EQUATIONS
         if name := without_equations(training.updates):
             return f"no equations are known for {name}"
         if training.varying and not training.is_plain:

@@ -1,7 +1,7 @@
 """`predict`, and its choice of a method."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,23 @@ from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.delegation import delegating
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, muted, warn
-from highline.methods.base import Answer, Method, Question
+from highline.methods.base import Method, Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import WARNED_GAP
 from highline.methods.limit import Contour, Eigen
 from highline.methods.rows import Rows
-from highline.methods.runs import Runs, Tally, TooSlow, confirms, refutes
+from highline.methods.runs import (
+    Runs,
+    Tally,
+    TooSlow,
+    confirms,
+    needing_runs,
+    refutes,
+    seconds_of,
+    settled_mean,
+)
 from highline.methods.steps import Discrete, Exact
+from highline.problem.classes import RealRows
 from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize
@@ -34,6 +44,8 @@ BYTES_PER_STATISTIC = 24
 CHECKING_RUNS, CHECKING_SECONDS = 32, 0.1
 # If the first steps leave a gap, runs that are this many times as long may show that it closes.
 LENGTHENING = 4.0
+
+MeanOf: TypeAlias = Callable[[Question], Prediction]
 
 
 @delegating
@@ -104,7 +116,7 @@ def question_of(
     rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)
     method = checks.choice("method", method, METHOD_NAMES)
     promised: tuple[str, ...] = ("excess_risk",)
-    if isinstance(training.problem.spectrum, Data):
+    if isinstance(training.problem.spectrum, RealRows):
         promised = ("risk", "test_risk") if training.has_test_rows else ("risk",)
     return Question(training, rule, method, rtol, functions, promised, progress)
 
@@ -115,16 +127,21 @@ def answered(question: Question) -> Prediction:
     return curve
 
 
-def curve_for(question: Question) -> Prediction:
-    """The answer, with only those warnings that the curve itself does not show."""
-    method = method_for(question)
-    if question.method == "auto" and not (method is RUNS or method.is_exact(question)):
+def curve_for(question: Question, mean_of: MeanOf = settled_mean) -> Prediction:
+    """The answer, with only those warnings that the curve itself does not show.
+
+    `mean_of` is asked for the mean of real runs, if that is needed.
+    """
+    if (method := method_for(question)) is RUNS:
+        with needing_runs(f"no equations are known for {question.rule!r} on this problem"):
+            return mean_of(question)
+    if question.method == "auto" and not method.is_exact(question):
         with muted() as said:  # Both engines may say the same about a loss.
-            curve = _held_to_the_promise(method, question)
+            curve = _held_to_the_promise(method, question, mean_of)
         for message in dict.fromkeys(said):
             warn(message, ValidityWarning)
     else:
-        curve, doubt = _solved(method, question)
+        curve, doubt = method.solve(question)
         if doubt and doubt.gap > WARNED_GAP:
             message = f"the prediction for {question.rule!r} may be far off: {doubt.reason}"
             warn(message, ValidityWarning)
@@ -176,17 +193,7 @@ def by_equations(
     return equations_for(question).solve(question).curve
 
 
-def _solved(method: Method, question: Question) -> Answer:
-    try:
-        return method.solve(question)
-    except TooSlow as error:
-        raise ValueError(
-            f"no equations are known for {question.rule!r} on this problem, and {error}; "
-            "ask for fewer steps, or wait for them with method='runs'"
-        ) from None
-
-
-def _held_to_the_promise(method: Method, question: Question) -> Prediction:
+def _held_to_the_promise(method: Method, question: Question, mean_of: MeanOf) -> Prediction:
     """The curves of approximate equations where they hold, and otherwise the mean of real runs."""
     is_finite = RUNS.obstacle(question) is None
     try:
@@ -195,11 +202,11 @@ def _held_to_the_promise(method: Method, question: Question) -> Prediction:
         if not is_finite:
             raise
         try:
-            return Tally(question).settle()
+            return mean_of(question)
         except TooSlow:
             raise failure from None
     if doubt is None:
-        if not is_finite or RUNS.seconds(question, CHECKING_RUNS) > CHECKING_SECONDS:
+        if not is_finite or seconds_of(question, CHECKING_RUNS) > CHECKING_SECONDS:
             return curve
         tally = Tally(question)
         return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve) else curve
@@ -210,15 +217,10 @@ def _held_to_the_promise(method: Method, question: Question) -> Prediction:
             f"{lead}. Solve them anyway with method={method.name!r}, or predict real runs on "
             "problem.at_dimension(d)"
         )
-    try:
+    with needing_runs(lead, f"solve the equations anyway with method={method.name!r}"):
         if _first_steps_hold(method, question, doubt.until):
             return curve
-        mean = Tally(question).settle()
-    except TooSlow as error:
-        raise ValueError(
-            f"{lead}. To check, {error}. Wait for those with method='runs', or solve the equations "
-            f"anyway with method={method.name!r}"
-        ) from None
+        mean = mean_of(question)
     return curve if confirms(mean, curve, question) else mean
 
 

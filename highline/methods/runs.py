@@ -1,7 +1,9 @@
 """The mean of real runs, from a fixed seed, with as many runs as it takes to settle."""
 
+import contextlib
 import math
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +12,12 @@ from highline.base.arrays import Booleans, Floats
 from highline.base.parallel import core_count
 from highline.base.progress import Progress
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Answer, Method, Question
-from highline.problem.data import Data
+from highline.problem.classes import RealRows
 from highline.results.batches import Batches
 from highline.results.curves import ARRAYS, QUANTITIES, Prediction, Simulation
 from highline.results.times import steps_at
 from highline.simulator.costs import cost_of
-from highline.simulator.simulate import Simulator
+from highline.simulator.simulate import Order, Simulator, run_together
 
 SEED = 20240529
 # A mean has settled once its standard error is below this share of it.
@@ -40,6 +42,17 @@ class TooSlow(ValueError):
     """The runs would take longer than a default call may."""
 
 
+@contextlib.contextmanager
+def needing_runs(reason: str, other: str = "ask for fewer steps") -> Iterator[None]:
+    """Say why, and what `other` thing the user can do, if the runs in this block are refused."""
+    try:
+        yield
+    except TooSlow as error:
+        cause = error.__cause__ or error  # An outer block knows better than an inner one.
+        message = f"{reason}, and {cause}; wait for them with method='runs', or {other}"
+        raise TooSlow(message) from cause
+
+
 class Runs(Method):
     name = "runs"
 
@@ -48,18 +61,85 @@ class Runs(Method):
             return f"it needs one finite problem, such as problem.at_dimension(d), not {problem!r}"
         return None
 
-    def seconds(self, question: Question, runs: int = LEAST_FIRST) -> float:
-        return runs * cost_of(question.training).of(float(question.training.times.max()))
-
     def solve(self, question: Question) -> Answer:
-        return Answer(Tally(question).settle())
+        return Answer(settled_mean(question))
+
+
+def seconds_of(question: Question, runs: int) -> float:
+    """About the processor time that this many runs take."""
+    return runs * cost_of(question.training).of(float(question.training.times.max()))
+
+
+def settled_mean(question: Question) -> Prediction:
+    return Tally(question).settle()
+
+
+def means_of(
+    questions: Sequence[Question], runs: Sequence[int] | None = None, seed: int = SEED
+) -> list[Prediction | ValueError]:
+    """The mean for each question, or its refusal. Their runs are stacked where they can be.
+
+    Each has its number of `runs`, or by default the runs that `settled_mean` would give it.
+    """
+    found: dict[int, Prediction | ValueError] = {}
+    tallies: dict[int, Tally] = {}
+    for place, question in enumerate(questions):
+        try:
+            tallies[place] = Tally(question, seed)
+        except ValueError as error:
+            found[place] = error
+    try:
+        if runs is None:
+            _settle(list(tallies.values()))
+        elif tallies:
+            _add(list(tallies.values()), [Round(runs[place], None) for place in tallies])
+    except ValueError as error:  # A rule failed in a run, so find out which.
+        if len(questions) == 1:
+            return [error]
+        halves = slice(len(questions) // 2), slice(len(questions) // 2, None)
+        return [x for half in halves for x in means_of(questions[half], runs and runs[half], seed)]
+    found |= {place: tally.refusal or tally.prediction() for place, tally in tallies.items()}
+    return [found[place] for place in range(len(questions))]
+
+
+class Round(NamedTuple):
+    """More runs, which go as far as the first `end` times."""
+
+    runs: int
+    end: int | None
+
+
+def _add(tallies: Sequence["Tally"], rounds: Sequence[Round]) -> list[Simulation]:
+    orders = [tally.order(*each) for tally, each in zip(tallies, rounds, strict=True)]
+    results = run_together(orders, heartbeat=tallies[0].question.heartbeat)
+    for tally, done in zip(tallies, results, strict=True):
+        tally.enter(done)
+    return results
+
+
+def _settle(tallies: Sequence["Tally"]) -> None:
+    def rounds_of(choose: Callable[[Tally], Round | None], among: Iterable[Tally]) -> Any:
+        for tally in among:
+            try:
+                if more := choose(tally):
+                    yield tally, more
+            except ValueError as error:
+                tally.refusal = error
+
+    if not (rounds := dict(rounds_of(Tally.first_round, tallies))):
+        return
+    with Progress(1.0, "runs", tallies[0].question.progress) as bar:
+        while rounds:
+            _add(list(rounds), list(rounds.values()))
+            bar.reach(min(tally.share_done() for tally in rounds))
+            rounds = dict(rounds_of(Tally.next_round, rounds))
 
 
 class Tally:
     """The running mean and variance of each curve. Later runs stop where the rest has settled."""
 
     def __init__(self, question: Question, seed: int = SEED) -> None:
-        self._question, self._cost = question, cost_of(question.training)
+        self.question, self._cost = question, cost_of(question.training)
         # The start comes first, since it says which values are negligible.
         self._times, places = np.unique(
             np.append(0.0, question.training.times), return_inverse=True
@@ -71,11 +151,12 @@ class Tally:
         self._means: dict[str, Floats] = {}
         self._deviations: dict[str, Floats] = {}
         self._diverged_at = math.inf
+        self.refusal: ValueError | None = None  # of the runs that it would take to settle
 
     def add(self, runs: int) -> Prediction:
         """The mean after this many more whole runs."""
-        self._add(runs, len(self._times))
-        return self._prediction()
+        _add([self], [Round(runs, None)])
+        return self.prediction()
 
     def sample(self, least: int, most: int) -> dict[str, Floats]:
         """The curves of the first runs, at the times asked for: as many as take a moment."""
@@ -84,36 +165,44 @@ class Tally:
         )
         runs = int(min(max(runs, least), most))
         self._require_time(runs, len(self._times))
-        done = self._add(runs, len(self._times))
+        (done,) = _add([self], [Round(runs, None)])
         return {name: values[:, self._asked] for name, values in done._given().items()}
 
     def settle(self) -> Prediction:
+        _settle([self])
+        if self.refusal:
+            raise self.refusal
+        return self.prediction()
+
+    def first_round(self) -> Round:
         self._require_time(LEAST_FIRST, len(self._times))
         self._foresee()
-        steps = self._times * self._cost.dimension
-        with Progress(1.0, "runs", self._question.progress) as bar:
-            first = min(
-                max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST
-            )
-            self._add(max(int(first - self._counts[0]), 1), len(self._times))
-            while len(short := np.flatnonzero((needed := self._needed()) > self._counts)):
-                if self._seconds > UNSETTLED_SECONDS:
-                    seconds = needed * (self._cost.setup + self._cost.step * steps)
-                    is_worthwhile = (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
-                    short = short[is_worthwhile[short]]
-                    if not len(short):
-                        break
-                end, done = int(short[-1]) + 1, int(self._counts[short[-1]])
-                if needed[end - 1] <= MOST_RUNS:
-                    self._require_time(int(needed[end - 1]) - done, end)
-                wanted = min(max(1.1 * needed[end - 1] - done, done / 4), 3 * done)
-                self._add(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
-                bar.reach(float(np.mean(np.minimum(self._counts / np.maximum(needed, 1), 1))))
-        return self._prediction()
+        runs = min(max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST)
+        return Round(max(int(runs - self._counts[0]), 1), None)
+
+    def next_round(self) -> Round | None:
+        """`None` if the mean has settled, or if it never will."""
+        needed = self._needed()
+        is_short = needed > self._counts
+        if self._seconds > UNSETTLED_SECONDS:
+            steps = self._times * self._cost.dimension
+            seconds = needed * (self._cost.setup + self._cost.step * steps)
+            is_short &= (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
+        if not is_short.any():
+            return None
+        end = int(np.flatnonzero(is_short)[-1]) + 1
+        done = int(self._counts[end - 1])
+        if needed[end - 1] <= MOST_RUNS:
+            self._require_time(int(needed[end - 1]) - done, end)
+        wanted = min(max(1.1 * needed[end - 1] - done, done / 4), 3 * done)
+        return Round(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
+
+    def share_done(self) -> float:
+        return float(np.mean(np.minimum(self._counts / np.maximum(self._needed(), 1), 1)))
 
     def _foresee(self) -> None:
         """If even the first round is slow, let short runs show whether the rest would be too."""
-        horizon, question = self._times[-1], self._question
+        horizon, question = self._times[-1], self.question
         share = PILOT_SECONDS / (LEAST_FIRST * self._cost.of(horizon))
         is_mostly_steps = LEAST_FIRST * self._cost.setup < PILOT_SECONDS
         if question.method == "auto" and share < 1 / 8 and is_mostly_steps and not self._counts[0]:
@@ -124,30 +213,31 @@ class Tally:
 
     def _needed(self) -> Floats:
         """At each time, how many runs the mean needs."""
-        question, training = self._question, self._question.training
+        question, training = self.question, self.question.training
         needed = np.zeros(len(self._times))
         for name in question.promised:
             sizes = np.abs(self._means[name] - question.floor)
             sizes = np.maximum(sizes, NEGLIGIBLE * sizes[0] + 1e-300)
             with np.errstate(invalid="ignore", over="ignore"):
                 needed = np.fmax(needed, (self._deviations[name] / sizes / SETTLED_ERROR) ** 2)
-        if isinstance(data := training.problem.spectrum, Data):
+        if isinstance(data := training.problem.spectrum, RealRows) and data._has_rare_rows:
             # One row may carry the mean of the first steps, so the runs must have met every row.
             batches = Batches(training.batches, training.problem, training.shuffle)
             drawn = batches.used(steps_at(self._times, data.dimension))
             meetings = np.divide(5 * len(data.features), drawn, where=drawn > 0, out=0 * drawn)
             needed = np.maximum(needed, np.minimum(meetings, 1024))
         is_asked = np.bincount(self._asked, minlength=len(needed)) > 0
-        return np.asarray(np.ceil(needed) * is_asked)
+        return np.asarray(np.ceil(needed) * (is_asked & (self._times >= question.settles_from)))
 
     def _require_time(self, runs: int, end: int) -> None:
-        require_time(self._question.at(self._times[:end]), runs)
+        require_time(self.question.at(self._times[:end]), runs)
 
-    def _add(self, runs: int, end: int) -> Simulation:
-        """Take more runs, which go as far as the first `end` times."""
+    def order(self, runs: int, end: int | None) -> Order:
         first = int(self._counts[0])
-        numbers = range(first, first + runs)
-        done = self._simulator.run(numbers, end, heartbeat=self._question.heartbeat)
+        return Order(self._simulator, range(first, first + runs), end)
+
+    def enter(self, done: Simulation) -> None:
+        runs, end = done.runs, len(done.t)
         before = self._counts[:end]
         for name, values in _curves(done).items():
             means = self._means.setdefault(name, np.zeros((*values.shape[1:-1], len(self._times))))
@@ -158,10 +248,10 @@ class Tally:
         self._counts[:end] += runs
         self._seconds += runs * self._cost.of(self._times[end - 1])
         self._diverged_at = min(self._diverged_at, float(done.diverged_at.min()))
-        return done
 
-    def _prediction(self) -> Prediction:
-        question, training, asked = self._question, self._question.training, self._asked
+    @np.errstate(invalid="ignore")  # One run has no standard error.
+    def prediction(self) -> Prediction:
+        question, training, asked = self.question, self.question.training, self._asked
         means: dict[str, Any] = dict.fromkeys(QUANTITIES + ARRAYS)
         for name, values in self._means.items():
             means[name] = np.moveaxis(values, -1, 0)[asked]
@@ -193,7 +283,7 @@ class Tally:
 
 def require_time(question: Question, runs: int) -> None:
     """Refuse this many runs, if they would take longer than the call may."""
-    seconds, training = Runs().seconds(question, runs), question.training
+    seconds, training = seconds_of(question, runs), question.training
     work = (
         f"{runs} real runs of {training.times.max() * (training.problem.dimension or 1):.3g} steps"
     )

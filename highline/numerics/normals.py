@@ -26,6 +26,9 @@ _LOG = tuple(_f32(-4 / k) for k in (9, 7, 5, 3, 1))
 _SINE = tuple(_f32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
 _COSINE = tuple(_f32((-1) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))
 _ROOT_HALF_BITS = _f32(math.sqrt(0.5)).view(_i32)
+# The multipliers with which a SeedSequence hashes its pool of four words (O'Neill's seed_seq_fe).
+_HASHES = np.cumprod([0x8B51F9DD] + [0x58F38DED] * 6 * LANES, dtype=np.uint32)
+_POOL_PLACES = np.arange(6 * LANES) % 4
 
 
 class Stream(NamedTuple):
@@ -51,7 +54,10 @@ def make_stream(seed: np.random.SeedSequence, most_at_once: int) -> Stream:
 
 
 def restart(stream: Stream, seed: np.random.SeedSequence) -> None:
-    stream.lanes[:3] = seed.generate_state(3 * LANES, _u64).reshape(LANES, 3).T
+    """The lanes get `seed.generate_state(3 * LANES, uint64)`, which NumPy is slow to find."""
+    halves = (seed.pool[_POOL_PLACES] ^ _HASHES[:-1]) * _HASHES[1:]
+    halves ^= halves >> 16
+    stream.lanes[:3] = halves.view(_u64).reshape(LANES, 3).T
     stream.lanes[3], stream.used[:] = 1, 0
 
 
@@ -102,8 +108,10 @@ def _refill(stream: Stream, count: np.int64) -> None:
     for i in range(drawn):
         normals[i] = unspent[i]
     while drawn < count:
-        for k in range(-DISCARDED if stream.lanes[3, 0] == 1 else 0, ROUNDS):
-            next_words(stream.lanes, stream.words[k * LANES if k > 0 else 0 :])
+        while stream.lanes[3, 0] <= DISCARDED:  # The counter starts at 1.
+            next_words(stream.lanes, stream.words)
+        for k in range(ROUNDS):
+            next_words(stream.lanes, stream.words[k * LANES :])
         box_muller(stream.halves, normals[drawn:])
         drawn += BATCH
     stream.used[0], stream.used[1] = 0, drawn
@@ -140,7 +148,9 @@ def chi_squares(laws: Floats, normals: Array, spare: Stream, out: Floats) -> Non
         sure = 108 * shape * min(root, 1.0) * exponential > (x * x) * (x * x)
         out[j] = 2 * shape * root * root * root if sure else -1.0
         doubtful += not sure
-    for j in range(count if doubtful else 0):
+    if not doubtful:
+        return
+    for j in range(count):
         if out[j] < 0:
             out[j] = _tested(laws[0, j], normals[j], second[j], third[j])
         if out[j] < 0:

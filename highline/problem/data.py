@@ -3,13 +3,14 @@
 import functools
 import math
 import reprlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.base import checks, limits
-from highline.base.arrays import EPSILON, Floats
+from highline.base.arrays import EPSILON, Array, Floats
 from highline.problem.finite import EIGH_COST, Finite, checked_size, checked_vector
 from highline.problem.fit import Fit, fit
 from highline.problem.spectra.eigenvalues import LARGEST_SCALE
@@ -54,6 +55,9 @@ class Data(Finite):
     test_labels: Floats | None = None
     scale: float | None = None  # that the rows and the labels were given, for `MeanSquaredError`
 
+    # Whether one row may carry the mean of the first steps.
+    _has_rare_rows = True
+
     def __repr__(self) -> str:
         sizes = f"n = {len(self.features)}, d = {self.dimension}"
         if self.labels.ndim > 1:
@@ -93,6 +97,11 @@ class Data(Finite):
         return {}
 
     @functools.cached_property
+    def _turned_rows(self) -> dict[int, Floats]:
+        """Where the simulator keeps the rows in the eigenbasis, by its number of modes."""
+        return {}
+
+    @functools.cached_property
     def _squared_lengths(self) -> Floats:
         return np.asarray(np.einsum("ij,ij->i", self.features, self.features))
 
@@ -108,17 +117,26 @@ def numbered_classes(labels: Floats) -> range | None:
 
 
 def from_data(
-    features: ArrayLike, labels: ArrayLike, x0: ArrayLike | None, test: Any, as_mean: bool = False
+    features: ArrayLike,
+    labels: ArrayLike,
+    x0: ArrayLike | None,
+    test: Any,
+    bias: bool = False,
+    as_mean: bool = False,
 ) -> Data:
     shape: tuple[int, ...] = getattr(features, "shape", ())
     if len(shape) == 2:
         work, side = f"a data set with n = {shape[0]} and d = {shape[1]}", min(shape)
         limits.require_memory(8 * (2 * math.prod(shape) + 4 * side**2), work)
         limits.require_time(EIGH_COST * side**2 * (side + max(shape) / 5), work)
-    rows, y = _examples(features, labels)
+    rows, y, test_rows, test_y = checked_examples(features, labels, test, _targets)
+    if bias:
+        rows, test_rows = with_ones(rows), None if test_rows is None else with_ones(test_rows)
     n, d = rows.shape
-    start = np.zeros((*y.shape[:-1], d)) if x0 is None else _start(x0, y.size // n, d)
-    test_rows, test_y = (None, None) if test is None else _test(test, features, labels, rows, y)
+    start = checked_start(x0, y.size // n, d, bias)
+    if test_rows is not None:
+        size = 24.0 * d * min(d, len(test_rows))
+        limits.require_memory(size, f"{len(test_rows)} test rows with d = {d}")
     if scale := math.sqrt(2 * n / y.size) if as_mean else None:
         for array in rows, y, test_rows, test_y:
             if array is not None:
@@ -142,43 +160,68 @@ def from_data(
     return data
 
 
-def _examples(features: Any, labels: Any, prefix: str = "") -> tuple[Floats, Floats]:
-    """The rows, and their labels as `Data` keeps them. `prefix` goes before names in messages."""
+def with_ones(rows: Floats, kind: type = float) -> Array:
+    """The rows with a last column of ones, whose weight is a bias."""
+    return np.concatenate([rows, np.ones((len(rows), 1))], axis=1, dtype=kind)
+
+
+def _targets(name: str, labels: Any) -> Floats:
+    try:
+        return checked_size(name, _numbers(name, labels, ndim=(1, 2)))
+    except TypeError as error:
+        raise TypeError(
+            f"{error}; for classes, give loss=CrossEntropy(), or pass pandas.get_dummies(labels)"
+        ) from None
+
+
+def _examples(
+    features: Any, labels: Any, read: Callable[[str, Any], Array], prefix: str = ""
+) -> tuple[Floats, Array]:
+    """`prefix` goes before names in messages."""
     rows = _numbers(f"{prefix}features", features, ndim=(2,))
     if (largest := max(rows.max(), -rows.min())) > LARGEST_SCALE:
         raise ValueError(
             f"{prefix}features must be far below {LARGEST_SCALE:g}, but reach {largest:g}"
         )
-    try:
-        y, n = _numbers(f"{prefix}labels", labels, ndim=(1, 2)), len(rows)
-    except TypeError as error:
-        raise TypeError(f"{error}; for classes, pass pandas.get_dummies(labels)") from None
+    y, n = read(f"{prefix}labels", labels), len(rows)
     if len(y) != n:
         raise ValueError(
             f"{prefix}labels must have {n} entries, one a row, but has shape {y.shape}"
         )
     _require_aligned(features, labels, prefix)
-    return rows, checked_size(f"{prefix}labels", y.ravel() if y.size == n else y.T.copy())
+    return rows, y.ravel() if y.size == n else y.T.copy()
 
 
-def _start(x0: Any, outputs: int, d: int) -> Floats:
+def checked_start(x0: Any, outputs: int, d: int, bias: bool) -> Floats:
+    if x0 is None:
+        return np.zeros((outputs, d) if outputs > 1 else d)
     start = _numbers("x0", x0, ndim=(1, 2))
+    if bias and start.size == outputs * (d - 1):
+        raise ValueError(f"with bias=True, x0 must have {d} columns, of which the last is the bias")
     if outputs == 1 and start.shape in ((len(start),), (1, d), (d, 1)):
         return checked_vector("x0", start.ravel(), d)
     if start.shape not in ((outputs, d), (d, outputs)):
         raise ValueError(
-            f"x0 must have shape {(outputs, d)}, with one row for each column of the labels, but "
-            f"has shape {start.shape}"
+            f"x0 must have shape {(outputs, d)}, with one row for each class or column of the "
+            f"labels, but has shape {start.shape}"
         )
     return checked_size("x0", start if start.shape == (outputs, d) else start.T.copy())
 
 
-def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """The test rows and their labels, which must have the columns of the training ones."""
+def checked_examples(
+    features: Any, labels: Any, test: Any, read: Callable[[str, Any], Array]
+) -> tuple[Floats, Array, Floats | None, Array | None]:
+    """The rows, their labels with one row an output, and the same for any test rows.
+
+    `read` checks one set of labels, given its name.
+    """
+    rows, y = _examples(features, labels, read)
+    if test is None:
+        return rows, y, None, None
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise TypeError(f"test must be a pair (features, labels), but got {reprlib.repr(test)}")
     test_features, test_labels = test
-    test_rows, test_y = _examples(test_features, test_labels, "test ")
+    test_rows, test_y = _examples(test_features, test_labels, read, "test ")
     for name, ours, theirs, wanted, got in (
         ("features", features, test_features, rows.shape[1], test_rows.shape[1]),
         ("labels", labels, test_labels, y.size // len(rows), test_y.size // len(test_rows)),
@@ -197,10 +240,7 @@ def _test(test: Any, features: Any, labels: Any, rows: Floats, y: Floats) -> tup
                 f"test {name} must have {wanted} column{'s' * (wanted > 1)}, as the training "
                 f"{name} do, but have {got}"
             )
-    d = rows.shape[1]
-    size = 24.0 * d * min(d, len(test_rows))
-    limits.require_memory(size, f"{len(test_rows)} test rows with d = {d}")
-    return test_rows, test_y
+    return rows, y, test_rows, test_y
 
 
 def _numbers(name: str, table: Any, ndim: tuple[int, ...]) -> Floats:

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from highline.base import checks, limits
 from highline.base.frozen import Frozen
 from highline.models.base import Loss
+from highline.models.cross_entropy import CrossEntropy
 from highline.models.least_squares import LeastSquares, MeanSquaredError, is_least_squares
-from highline.problem import data, finite
+from highline.problem import classes, data, finite
 from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, FixedInstance, Instance
 from highline.problem.modes import Modes, Resolution
@@ -92,7 +93,11 @@ class Problem(Frozen):
             fixed.add("loss")
         if isinstance(instance, data.Data):
             fixed.add("noise_dof")
+        if is_classifier := isinstance(instance, classes.Classification):
+            fixed.add("noise_std")
         changed = fixed & self._changed().keys()
+        if is_classifier and not isinstance(self.loss, CrossEntropy):
+            changed.add("loss")
         if isinstance(instance, data.Data) and self.noise_std != instance.residual_std:
             changed.add("noise_std")
         if changed:
@@ -134,25 +139,40 @@ class Problem(Frozen):
         *,
         loss: Loss = LeastSquares(),  # noqa: B008 (immutable)
         test: tuple[ArrayLike, ArrayLike] | None = None,
+        bias: bool = False,
     ) -> "Problem":
-        """Multi-pass least squares on a data set: the mean of ½‖Wa − y‖² over its rows.
+        """Multi-pass training on a data set, by default of the mean of ½‖Wa − y‖² over its rows.
 
         `simulate` runs on the real rows, and `predict` follows them with `method="discrete"`. Its
         other methods treat them as Gaussian, with K = AᵀA/n, the least-norm solution as X*, and
-        its mean squared residual as ω². Arrays, pandas frames and PyTorch tensors are accepted.
+        its mean squared residual as ω². A classifier has no equations and no X*, so its answers
+        come from real runs. Arrays, pandas frames and PyTorch tensors are accepted.
 
         Args:
             features: A, with one row a sample. It is neither centred nor scaled.
             labels: One number a row, or one column for each of C outputs, such as one-hot classes.
-                Numbered classes are fitted as numbers, and the printed problem says so.
+                The squared error fits numbered classes as numbers, and the printed problem says
+                so. `CrossEntropy` takes whole numbers or text, and has an output for each class,
+                in sorted order.
             x0: X₀, which is 0 by default. For C outputs it is C × d, like the weight of a
                 `torch.nn.Linear`. Unless C = d, its transpose is understood too.
-            loss: `LeastSquares()`, or `MeanSquaredError()` for the units of `torch.nn.MSELoss()`.
-            test: Held-out features and labels. Results then have a `.test_risk`.
+            loss: `LeastSquares()`, `MeanSquaredError()` for the units of `torch.nn.MSELoss()`, or
+                `CrossEntropy()` for a classifier.
+            test: Held-out features and labels. Results then have a `.test_risk`, and those of a
+                classifier a `.test_accuracy`.
+            bias: Whether to append a column of ones. Its weight is decayed like any other, is the
+                last column of `x0`, and counts in d.
         """
-        if not is_least_squares(checks.instance("loss", loss, Loss, "MeanSquaredError()")):
-            raise ValueError(f"a data set needs LeastSquares or MeanSquaredError, not {loss!r}")
-        rows = data.from_data(features, labels, x0, test, isinstance(loss, MeanSquaredError))
+        checks.instance("loss", loss, Loss, "MeanSquaredError()")
+        given = features, labels, x0, test, checks.flag("bias", bias)
+        if type(loss) is CrossEntropy and loss.labels == "hard":
+            return cls(classes.from_data(*given, loss.classes), loss)
+        if not is_least_squares(loss):
+            raise ValueError(
+                "a data set needs LeastSquares or MeanSquaredError, or CrossEntropy with hard "
+                f"labels, not {loss!r}"
+            )
+        rows = data.from_data(*given, isinstance(loss, MeanSquaredError))
         return cls(rows, loss, noise_std=rows.residual_std)
 
     @classmethod

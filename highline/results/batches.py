@@ -13,7 +13,7 @@ from highline.algorithms.rules.timetable import LONGEST_TABLE
 from highline.base import checks
 from highline.base.arrays import Array, Floats, Integers
 from highline.base.frozen import brief
-from highline.problem.data import Data
+from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
 
 # One size, one for each step, or a function: of the step, or on a law of t.
@@ -27,7 +27,7 @@ class Batches:
 
     def __init__(self, sizes: Any, problem: Problem, shuffle: bool) -> None:
         data, self._sizes = problem.spectrum, sizes
-        self._epoch = len(data.features) if shuffle and isinstance(data, Data) else math.inf
+        self._epoch = len(data.features) if shuffle and isinstance(data, RealRows) else math.inf
 
     def _after(self, used: float, size: float) -> float:
         return used + min(size, self._epoch - used % self._epoch)

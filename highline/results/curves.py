@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks
 from highline.base.arrays import Array, Floats
-from highline.problem.data import Data
+from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
 from highline.results import curve_plots, plotting, text
 from highline.results.batches import Batches, in_batches_of
@@ -87,7 +87,8 @@ class Curves(InTime):
         return columns | {f"statistic:{name}": v for name, v in self.statistics.items()}
 
     def _usual_panels(self) -> tuple[str, ...]:
-        return "risk" if self.risk is not None else "excess_risk", "learning_rate"
+        second = "learning_rate" if self.accuracy is None else "accuracy"
+        return "risk" if self.risk is not None else "excess_risk", second
 
     def _in(self, view: View) -> dict[str, Floats | None]:
         curves = self.statistics | self._given()
@@ -105,7 +106,8 @@ class Curves(InTime):
         train, test = (", ".join(filter(None, [label, part])) for part in ("train", "test"))
         curve_plots.draw(axes, self.t, self._in(view), train, style, view.clock)
         dashed = style | {"color": axes[0].lines[-1].get_color(), "linestyle": "--"}
-        curve_plots.draw(axes[:1], self.t, {"risk": self.test_risk}, test, dashed, view.clock)
+        held_out = {name: getattr(self, f"test_{name}", None) for name in view.names}
+        curve_plots.draw(axes, self.t, held_out, test, dashed, view.clock)
 
 
 class Prediction(Curves):
@@ -222,7 +224,7 @@ class Prediction(Curves):
             if self._is_exact:
                 return f"{lead} the exact mean of real runs, {solved}."
             return f"{lead} equations that approximate the mean of real runs."
-        name = "risk" if isinstance(self.problem.spectrum, Data) else "excess_risk"
+        name = "risk" if isinstance(self.problem.spectrum, RealRows) else "excess_risk"
         with np.errstate(all="ignore"):
             shares = self.standard_error[name] / getattr(self, name)
         worst = f"{np.nanmax(shares, initial=0.0):.1%}"

@@ -10,7 +10,8 @@ from highline.base.arrays import Array, Floats, Integers
 from highline.problem.problem import Problem
 from highline.results import plotting, text
 from highline.results.base import Result
-from highline.results.tuning import shown, spelled
+from highline.results.curves import ACCURACIES
+from highline.results.tuning import best_of, costs_of, shown, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,13 +24,13 @@ MOST_TICKS = 7
 class Sweep(Result):
     """What `sweep` found. It plots a curve, or a heat map of the first two keys.
 
-    With more keys, the map shows the least value over the others.
+    With more keys, the map shows the best value over the others.
 
     Attributes:
         grid: The values of each keyword.
         values: The quantity, with an axis for each key of `grid`. It is `inf` where the run
-            diverged, and NaN where it was refused.
-        standard_error: That of each value. It is 0 for equations.
+            diverged, or `-inf` for an accuracy, and NaN where it was refused.
+        standard_error: That of each value. It is 0 for equations, and NaN for one run.
         methods: How each value was found, as in `Prediction.method`.
         quantity: What the values are.
         problem: The problem.
@@ -48,22 +49,26 @@ class Sweep(Result):
 
     @property
     def best(self) -> dict[str, Any]:
-        """The settings of the least value, or none if no value is finite."""
+        """The settings of the least value or the greatest accuracy, if any value is finite."""
         if not np.isfinite(self.values).any():
             return {}
-        place = np.unravel_index(np.nanargmin(self.values), self.values.shape)
+        place = np.unravel_index(np.nanargmin(self._costs), self.values.shape)
         return {name: self.grid[name][i] for name, i in zip(self.grid, place, strict=True)}
+
+    @property
+    def _costs(self) -> Floats:
+        return costs_of(self.quantity, self.values)
 
     def _summary(self) -> str:
         table = self._table()
-        order = np.argsort(self.values.ravel(), kind="stable")[:8]
+        order = np.argsort(self._costs.ravel(), kind="stable")[:8]
         counts = {"diverged": np.isinf(self.values), "were refused": np.isnan(self.values)}
         counts["are means of real runs"] = self.methods == "runs"
         parts = "".join(f", {mask.sum()} {word}" for word, mask in counts.items() if mask.any())
-        best = f"The least {self.quantity} is at {spelled(self.best)}." if self.best else ""
+        best = f"The {best_of(self.quantity)} {self.quantity} is at {spelled(self.best)}."
         lines = [
             f"Sweep of {self.family} on {self.problem!r}",
-            f"There are {self.values.size} cells{parts}. {best}".strip(),
+            f"There are {self.values.size} cells{parts}. {best if self.best else ''}".strip(),
             text.table({name: column[order] for name, column in table.items()}),
         ]
         return "\n".join(lines)
@@ -79,10 +84,11 @@ class Sweep(Result):
 
     def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
         (panel,), name = axes, self.quantity.replace("_", " ")
-        values = np.fmin.reduce(self.values, axis=tuple(range(2, self.values.ndim)))
-        values = np.ma.masked_invalid(values)
+        costs = np.fmin.reduce(self._costs, axis=tuple(range(2, self.values.ndim)))
+        values = np.ma.masked_invalid(costs_of(self.quantity, costs))
         positive = values[values > 0].compressed()
-        scale = "log" if len(positive) == values.count() > 0 else "linear"
+        is_log = len(positive) == values.count() > 0 and self.quantity not in ACCURACIES
+        scale = "log" if is_log else "linear"
         top = min(positive.max(initial=0.0), PLOTTED_RANGE * positive.min(initial=np.inf)) or None
         if values.ndim == 1:
             style = {"label": label, "marker": "."} | style
@@ -95,7 +101,7 @@ class Sweep(Result):
             )
             panel.figure.colorbar(image, panel.inset_axes((1.03, 0, 0.05, 1)), label=name)
             if values.count():
-                panel.plot(*np.unravel_index(values.argmin(), values.shape), "k*", markersize=10)
+                panel.plot(*np.unravel_index(np.nanargmin(costs), costs.shape), "k*", markersize=10)
             panel.set_title(label or "")
         for axis, (key, ticks) in zip((panel.xaxis, panel.yaxis), self.grid.items(), strict=False):
             places = range(0, len(ticks), -(-len(ticks) // MOST_TICKS))

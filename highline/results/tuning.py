@@ -13,7 +13,7 @@ from highline.base.frozen import brief
 from highline.results import curve_plots, plotting, text
 from highline.results.base import Result
 from highline.results.batches import in_batches_of
-from highline.results.curves import Prediction
+from highline.results.curves import ACCURACIES, Prediction
 from highline.results.times import whole_steps
 
 if TYPE_CHECKING:
@@ -38,11 +38,12 @@ class Tuning(Result):
         rule: The rule with those settings.
         value: The quantity at `t`, from `prediction`.
         t: The horizon, or the best of the stopping times that were offered.
-        quantity: What was minimised.
+        quantity: What was minimised, or the accuracy that was maximised.
         prediction: The curves of the best rule.
         bounds: The range of each keyword.
         trials: The value of each keyword in each trial.
-        trial_values: The quantity in each trial: `inf` if it diverged, and NaN if it failed.
+        trial_values: The quantity in each trial: `inf` if it diverged, or `-inf` for an accuracy,
+            and NaN if it failed.
     """
 
     settings: dict[str, float]
@@ -81,16 +82,19 @@ class Tuning(Result):
         names = np.array(list(self.settings))
         lines = [
             self.prediction._title().replace("Prediction", "Tuning", 1),
-            f"The least {self._name} is {self.value:.6g}, at {self._when(self.t)}.",
+            f"The {best_of(self.quantity)} {self._name} is {self.value:.6g}, at "
+            f"{self._when(self.t)}.",
             text.table({"setting": names, "best": best, "low": low, "high": high}),
             f"There were {len(self.trial_values)} trials{bad}.",
         ]
         if self.prediction.runs:
             lines.append(self.prediction._how())
+        if self.quantity in ACCURACIES:
+            return "\n".join(lines)
         if (self.trial_values < (1 - PASSED_OVER) * self.value).any():
             lines.append(
                 "Some trials were lower, but they lie at the edge of stability, and would not "
-                "survive rounding or real runs."
+                "survive rounding or real runs, or they had lucky runs."
             )
         values = getattr(self.prediction, self.quantity)
         if values.min() < (1 - NOTABLE_GAIN) * self.value:
@@ -102,7 +106,7 @@ class Tuning(Result):
         return "\n".join(lines)
 
     def _table(self) -> dict[str, Array]:
-        order = np.argsort(self.trial_values, kind="stable")
+        order = np.argsort(costs_of(self.quantity, self.trial_values), kind="stable")
         columns = self.trials | {self.quantity: self.trial_values}
         return {name: values[order] for name, values in columns.items()}
 
@@ -111,7 +115,8 @@ class Tuning(Result):
         # A trial on its way to infinity would flatten the valley.
         fair = self.trial_values[self.trial_values <= max(curve[self.prediction.t.argmin()], 0)]
         ceiling = HEADROOM * fair.max(initial=10 * self.value)
-        shown = np.where(self.trial_values <= ceiling, self.trial_values, np.nan)
+        ceiling = 1.0 if self.quantity in ACCURACIES else ceiling
+        shown = np.where(np.abs(self.trial_values) <= ceiling, self.trial_values, np.nan)
         for panel, name in zip(axes, self.settings, strict=False):
             self._draw_slice(panel, name, shown, {"label": label, "marker": "."} | style)
         if len(self.settings) == 2:
@@ -129,14 +134,15 @@ class Tuning(Result):
         top, colour = np.full(len(off_scale), 0.98), line.get_color()
         panel.plot(off_scale, top, "x", color=colour, transform=panel.get_xaxis_transform())
         panel.set(xlabel=plotting.literal(name), xscale=self._scale(name), ylabel=self._name)
-        panel.set_yscale("log" if self.value > 0 else "linear")
+        panel.set_yscale(self._value_scale)
         plotting.legend(panel)
 
     def _draw_map(self, panel: "Axes", shown: Floats) -> None:
         across, up = self.settings
         x, y, bad = self.trials[across], self.trials[up], np.isnan(shown)
-        norm = "log" if self.value > 0 else "linear"
-        dots = panel.scatter(x[~bad], y[~bad], c=shown[~bad], norm=norm, cmap="viridis_r")
+        dots = panel.scatter(
+            x[~bad], y[~bad], c=shown[~bad], norm=self._value_scale, cmap="viridis_r"
+        )
         panel.plot(x[bad], y[bad], "x", color="0.6")
         panel.plot(*self.settings.values(), "k*", markersize=10)
         # An inset, so that the figure's Axes are still its panels.
@@ -144,8 +150,21 @@ class Tuning(Result):
         panel.set(xlabel=plotting.literal(across), xscale=self._scale(across))
         panel.set(ylabel=plotting.literal(up), yscale=self._scale(up))
 
+    @property
+    def _value_scale(self) -> str:
+        return "log" if self.value > 0 and self.quantity not in ACCURACIES else "linear"
+
     def _scale(self, name: str) -> str:
         return "log" if self.bounds[name][0] > 0 else "linear"
+
+
+def best_of(quantity: str) -> str:
+    return "greatest" if quantity in ACCURACIES else "least"
+
+
+def costs_of(quantity: str, values: Floats) -> Floats:
+    """The values, or their negatives if larger ones are better. It is its own inverse."""
+    return -values if quantity in ACCURACIES else values
 
 
 def shown(value: object, digits: int = 6) -> str:

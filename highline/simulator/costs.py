@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from highline.algorithms.updates.base import factor_among, stack_of
 from highline.models.least_squares import is_least_squares
+from highline.problem.classes import Classification
 from highline.problem.data import Data
 from highline.problem.finite import Dense, Finite
 from highline.problem.random_features import RandomFeatures
@@ -15,6 +18,7 @@ RUN, STEP, SCHEDULE = 2e-4, 6e-8, 3e-7
 COORDINATE = 1e-9  # for each coordinate of each vector
 SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a real row
 FIT, DRAW, PRODUCT = 1e-3, 2e-8, 1e-10  # for each W, each of its entries, each product in WᵀCW
+LOGIT, SINGLE_PRODUCT = 1e-8, 2.5e-11  # for each logit of a classifier, and each product in it
 AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
 
 
@@ -33,8 +37,14 @@ def cost_of(training: Training) -> Cost:
     problem, instance, batch = training.problem, training.problem.spectrum, training.batch_size
     d, vectors = problem.dimension or 1, len(stack_of(training.updates, with_buffers=True).start)
     setup, step = RUN, STEP + SCHEDULE * training.timetable.is_sampled
-    if isinstance(instance, Data):
+    if isinstance(instance, Data | Classification):
         rows = min(batch, len(instance.features)) if training.shuffle else batch
+    if isinstance(instance, Classification):
+        per_row = len(instance.x0) * (LOGIT + SINGLE_PRODUCT * d)
+        scored = len(instance.labels) + np.size(instance.test_labels)  # type: ignore[arg-type]
+        step += (2 * per_row + SAMPLE + ENTRY * d) * rows + COORDINATE * instance.x0.size * vectors
+        return Cost(setup + len(training.times) * scored * per_row, step, d)
+    if isinstance(instance, Data):
         setup += PRODUCT * 2 * len(training.times) * instance.x0.size * min(instance.features.shape)
         return Cost(setup, step + (SAMPLE + ENTRY * instance.x0.size) * (rows + vectors), d)
 

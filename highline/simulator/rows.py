@@ -1,4 +1,4 @@
-"""The sampler of a data set's real rows, for least squares."""
+"""The sampler of a data set's real rows. Its own gradients are those of least squares."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from highline.algorithms.updates.base import Coordinates
 from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.compiled import CompiledLoss
+from highline.problem.classes import Classification
 from highline.problem.data import Data
 from highline.simulator.layout import Layout
 from highline.simulator.samplers import Gradient, Seeds, Source
@@ -22,31 +23,33 @@ class Table(NamedTuple):
     """A data set in a run's coordinates."""
 
     features: Floats
-    noises: Floats  # (rows, outputs). Each label is ⟨a, X*⟩ plus its noise.
+    # (rows, outputs): each label less ⟨a, X*⟩. Or else one column, with each row's class.
+    targets: Floats
+    has_classes: bool = False
 
 
 class Rows(NamedTuple):
     """Rows that were picked ahead, for one slice."""
 
     features: Floats
-    noises: Floats
+    targets: Floats
     picks: Integers  # one batch after another
     starts: Integers  # of each batch among them, and then their end. A batch may be short.
 
     @inlined
     def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
         batch = self.picks[self.starts[k] : self.starts[k + 1]]
-        if count > 1 or self.noises.shape[1] > 1:
+        if count > 1 or self.targets.shape[1] > 1:
             return _batch_gradient(self, batch, count, run.query, run.direction)
         residual, squared_norm = _write_row(self.features[batch[0]], run.query, run.direction)
-        return Gradient(residual - self.noises[batch[0], 0], squared_norm, residual)
+        return Gradient(residual - self.targets[batch[0], 0], squared_norm, residual)
 
     @jit
     def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
         total, batch = 0.0, self.picks[self.starts[k] : self.starts[k + 1]]
         width = self.features.shape[1]
         for pick in batch:
-            for output in range(self.noises.shape[1]):
+            for output in range(self.targets.shape[1]):
                 total += _dot(self.features[pick], run.direction[output * width :]) ** 2
         return (h * gradient.slope) ** 2 * total / len(batch)
 
@@ -55,12 +58,16 @@ def eigenbasis_table(data: Data, layout: Layout) -> Table:
     """In the eigenbasis of K, population quantities cost O(d) and not O(d²)."""
     fit = data._fit
     modes = len(layout.values) // len(fit.star)
-    # The rows are exactly 0 in the null space.
-    basis = fit.basis[:, :modes] * (fit.values[:modes] > 0)
-    return Table(_read_only(data.features @ basis), _read_only(fit.residuals.T.copy()))
+    if modes not in data._turned_rows:
+        # The rows are exactly 0 in the null space.
+        basis = fit.basis[:, :modes] * (fit.values[:modes] > 0)
+        data._turned_rows[modes] = data.features @ basis
+    return Table(_read_only(data._turned_rows[modes]), _read_only(fit.residuals.T.copy()))
 
 
-def raw_table(data: Data) -> Table:
+def raw_table(data: Data | Classification) -> Table:
+    if isinstance(data, Classification):
+        return Table(_read_only(data.features), _read_only(data.labels[:, None] * 1.0), True)
     return Table(_read_only(data.features), _read_only(np.atleast_2d(data.labels).T.copy()))
 
 
@@ -74,7 +81,7 @@ def row_source(
     table: Table, starts_of: Callable[[int, int], Integers], shuffle: bool, seeds: Seeds
 ) -> Source:
     """Rows drawn with replacement, or in a fresh order for each epoch."""
-    generator, n = np.random.default_rng(seeds(0)), len(table.noises)
+    generator, n = np.random.default_rng(seeds(0)), len(table.targets)
     waiting = np.zeros(0, np.int64)
 
     def source(first: int, end: int) -> Rows:
@@ -84,12 +91,12 @@ def row_source(
             # Floats, unlike bounded integers, do not depend on how the steps are sliced.
             floats = generator.random(starts[-1])
             floats *= n
-            return Rows(*table, floats.astype(np.int64), starts)
+            return Rows(table.features, table.targets, floats.astype(np.int64), starts)
         if (missing := starts[-1] - len(waiting)) > 0:
             epochs = np.arange(n)[None].repeat(-(-missing // n), axis=0)
             waiting = np.append(waiting, generator.permuted(epochs, axis=1, out=epochs))
         picks, waiting = waiting[: starts[-1]], waiting[starts[-1] :]
-        return Rows(*table, picks, starts)
+        return Rows(table.features, table.targets, picks, starts)
 
     return source
 
@@ -98,7 +105,7 @@ def row_source(
 def _batch_gradient(
     rows: Rows, batch: Integers, asked: float, query: Floats, direction: Floats
 ) -> Gradient:
-    features, noises = rows.features, rows.noises
+    features, noises = rows.features, rows.targets
     count, width = len(batch), features.shape[1]
     for j in range(len(direction)):
         direction[j] = 0.0

@@ -1,5 +1,6 @@
 """A share of the runs, as a task that any thread or process can carry out."""
 
+import contextlib
 import functools
 import math
 import time
@@ -7,24 +8,26 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from highline.algorithms.rules.compiled import CompiledRule, compile_rule, quantities_read
+from highline.algorithms.rules.compiled import CompiledRule, compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
 from highline.algorithms.updates.base import Coordinates, factor_among
 from highline.algorithms.updates.compiled import Chain, Factor, compile_chain, compile_factor
 from highline.base.arrays import Floats
-from highline.base.parallel import Report
+from highline.base.parallel import ONE_BLAS_THREAD, Report
+from highline.jit.addresses import in_memory
 from highline.models.batches import empty_samples
 from highline.models.compiled import CompiledLoss
 from highline.models.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
 from highline.problem.random_features import RandomFeatures
-from highline.simulator import loop
+from highline.simulator import loop, stacks
 from highline.simulator.gaussian import gaussian_sources
 from highline.simulator.layout import Layout, folded_layout
-from highline.simulator.observation import empty_record
+from highline.simulator.observation import Record, empty_record
 from highline.simulator.planning import Plan, b22_of
 from highline.simulator.rows import row_source
 from highline.simulator.samplers import Seeds
+from highline.simulator.snapshots import Examiner, ring_size
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
 SLICE_SECONDS = 0.05
@@ -35,7 +38,7 @@ class Outcome(NamedTuple):
     diverged_at: float
     b22: float
     minimum: float
-    test_risk: Floats
+    examined: dict[str, Floats]  # the curves that come from snapshots, by name
 
 
 class _Code(NamedTuple):
@@ -48,112 +51,173 @@ class _Code(NamedTuple):
     factor: Factor | None
 
 
-def run_share(plan: Plan, numbers: range, report: Report) -> list[Outcome]:
+def run_share(plans: list[Plan], numbers: range, report: Report) -> list[list[Outcome]]:
+    """For each of these numbers, one run of each plan. They are one of `stacks_of`."""
+    plan, codes = plans[0], list(map(_code_of, plans))
+    runner, outcomes, loss = None, [], codes[0].loss
+    with ONE_BLAS_THREAD if _takes_products(plans) else contextlib.nullcontext():
+        for number in numbers:
+            seeds = functools.partial(_seed, plan.seed, number)
+            if not isinstance(plan.layout, Layout):
+                runner = _Runner(plans, codes, *_drawn_problem(plan, plan.layout, loss, seeds(2)))
+            runner = runner or _Runner(plans, codes, cast(Layout, plan.layout), loss)
+            outcomes.append(runner.run(seeds, lambda share: report(share / len(numbers))))
+    return outcomes
+
+
+def _code_of(plan: Plan) -> _Code:
     example = Coordinates(np.zeros((1, 1)), *np.zeros((4, 1)))
     loss, update = for_this_thread(plan.loss, plan.prepared_loss), factor_among(plan.updates)
-    code = _Code(
-        compile_rule(plan.rule),
-        quantities_read(plan.rule),
+    return _Code(
+        *compiled_with_reads(plan.rule),
         loss,
         compile_chain(plan.updates, plan.stack, "_step", example),
         compile_factor(update, empty_samples(plan.loss, loss, plan.kept_samples))
         if update
         else None,
     )
-    runner, outcomes = None, []
-    for number in numbers:
-        seeds = functools.partial(_seed, plan.seed, number)
-        if not isinstance(plan.layout, Layout):
-            runner = _Runner(plan, code, *_drawn_problem(plan, plan.layout, loss, seeds(2)))
-        runner = runner or _Runner(plan, code, cast(Layout, plan.layout), loss)
-        outcomes.append(runner.run(seeds, lambda share: report(share / len(numbers))))
-    return outcomes
 
 
 def _seed(seed: int, run: int, use: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(run, use))
 
 
-class _Runner:
-    """Takes one run after another on one problem. Setting up costs as much as a short run."""
+def _takes_products(plans: list[Plan]) -> bool:
+    return len(plans) > 1 or bool(plans[0].table and plans[0].table.has_classes)
 
-    def __init__(self, plan: Plan, code: _Code, layout: Layout, loss: CompiledLoss) -> None:
-        self._plan, self._layout, self._factor = plan, layout, code.factor
-        self._loss, self._frame = (
-            loss._replace(scratch=isolated(loss.scratch)),
-            _frame(plan, layout, code.chain),
-        )
-        self._run, self._coordinates, self._updates = _first_state(plan, layout, loss, code.chain)
+
+class _State:
+    """All that the loop keeps for one plan. It serves one run after another."""
+
+    def __init__(
+        self, plan: Plan, code: _Code, layout: Layout, loss: CompiledLoss, record: Record
+    ) -> None:
+        self._plan, self.loss = plan, loss._replace(scratch=isolated(loss.scratch))
+        self._run, self.coordinates, updates = _first_state(plan, layout, loss, code.chain)
         self._rule = rule_state(code.rule, code.named, layout.mean, layout.mean_square)
-        self._ring = min(plan.examiner.ring_size, len(plan.steps)) if plan.examiner else 0
-        self._record = empty_record(plan.steps, layout, self._ring)
-        self._slice = SLICE_SECONDS / plan.seconds_per_step
-        self._timetable = functools.lru_cache(1)(plan.timetable.rows_between)
-        if plan.table is None:
-            samples = code.factor.samples.table if code.factor else np.zeros((0, 0))
-            self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
-        else:
-            starts = functools.lru_cache(1)(plan.batches.starts)
-            self._sources = functools.partial(row_source, plan.table, starts, plan.shuffle)
+        frame, self.clock = _frame(plan, layout, code.chain), self._run.clock[0]
+        self._rest = self.loss, self._rule, updates, code.factor, frame, record
 
         small = [self._run.clock, self._run.rescalings, self._rule.now, self._rule.memory]
-        small += [self._loss.scratch, self._record.table]
-        small += [self._frame.coordinates.vectors] if self._frame else []
+        small += [self.loss.scratch, *([frame.coordinates.vectors] if frame else [])]
         self._first_values = [(array, array.copy()) for array in small]
 
-    def _restart(self) -> None:
+    def arguments(self, sampler: Any, timetable: Floats) -> tuple[Any, ...]:
+        """Those of `loop.take_steps`."""
+        return self._run, self.coordinates, sampler, *self._rest, timetable
+
+    def restart(self) -> None:
         for array, first in self._first_values:
             array[...] = first
-        vectors, direction, query, *_ = self._coordinates
-        np.multiply(self._plan.stack.start[:, None], self._layout.start, out=vectors)
-        direction[:], query[:] = 0.0, self._layout.start
+        vectors, direction, query, *_ = self.coordinates
+        np.multiply(self._plan.stack.start[:, None], self._run.start, out=vectors)
+        direction[:], query[:] = 0.0, self._run.start
 
-    def run(self, seeds: Seeds, report: Report) -> Outcome:
-        self._restart()
-        plan, record, ring, source = self._plan, self._record, self._ring, self._sources(seeds)
-        clock, end = self._run.clock[0], int(plan.steps[-1]) + 1
-        test_risk, examined = np.full(len(plan.steps), np.inf), 0
-        while clock["status"] == loop.RUNNING and (first := int(clock["step"])) < end:
-            # A slice also ends where the ring of snapshots is full.
-            stop = int(plan.steps[min(examined + ring, len(plan.steps)) - 1]) + 1 if ring else end
-            count = min(int(min(max(self._slice, 1), plan.longest_slice)), stop - first)
-            # Where all steps are alike, every slice can use the first one's tables.
-            steps = (first, first + count) if plan.timetable or plan.shuffle else (0, count)
-            self._take_steps(source(*steps), self._timetable(*steps))
-            report(count / end)
-            if plan.examiner and (clock["step"] == stop or clock["status"] != loop.RUNNING):
-                fresh = slice(examined, examined := int(clock["recorded"]))
-                snapshots = record.snapshots[: fresh.stop - fresh.start]
-                test_risk[fresh] = plan.examiner.examine(snapshots, record.table[fresh])
-
-        t = int(clock["step"]) / plan.dimension
-        if clock["status"] == loop.BAD_RULE:
-            raise rule_failure(plan.rule, self._rule, clock["rate"], t)
-        if clock["status"] == loop.BAD_LOSS:
+    def diverged_at(self) -> float:
+        """For a run that has ended. If it ended on a fault, that is raised."""
+        (status, step, recorded, rate), plan = self.clock.item(), self._plan
+        t = step / plan.dimension
+        if status == loop.BAD_RULE:
+            raise rule_failure(plan.rule, self._rule, rate, t)
+        if status == loop.BAD_LOSS:
             raise ValueError(
                 f"the loss {plan.loss!r} gave NaN at t = {t:.6g}, from its derivative or from "
                 "Gaussian averages that need too many nodes"
             )
-        diverged_at = math.inf if clock["recorded"] == len(plan.steps) else t
-        b22 = plan.examiner.b22 if plan.examiner else self._loss.b22
-        return Outcome(record.table.copy(), diverged_at, b22, self._loss.minimum, test_risk)
+        return math.inf if recorded == len(plan.steps) else t
 
-    def _take_steps(self, sampler: Any, timetable: Floats) -> None:
-        started = time.perf_counter()
-        loop.take_steps(
-            self._run,
-            self._coordinates,
-            sampler,
-            self._loss,
-            self._rule,
-            self._updates,
-            self._factor,
-            self._frame,
-            self._record,
-            timetable,
+
+class _Runner:
+    """Takes one stack of runs after another. Setting up costs as much as a short run."""
+
+    def __init__(
+        self, plans: list[Plan], codes: list[_Code], layout: Layout, loss: CompiledLoss
+    ) -> None:
+        self._plan = plan = plans[0]
+        size, times = len(layout.start), len(plan.steps)
+        self._ring = min(ring_size(len(plans) * size), times) if plan.examiner else 0
+        self._records = [empty_record(plan.steps, layout, self._ring) for _ in plans]
+        self._states = [
+            _State(each, code, layout, loss, record)
+            for each, code, record in zip(plans, codes, self._records, strict=True)
+        ]
+        self._slice = SLICE_SECONDS / plan.cost.step / len(plans)
+        self._steps_are_alike = not (plan.shuffle or any(each.timetable for each in plans))
+        self._timetables = functools.lru_cache(1)(
+            lambda *steps: np.array([each.timetable.rows_between(*steps) for each in plans])
         )
+        if plan.table is None:
+            samples = factor.samples.table if (factor := codes[0].factor) else np.zeros((0, 0))
+            self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
+        else:
+            starts = functools.lru_cache(1)(plan.batches.starts)
+            self._sources = functools.partial(row_source, plan.table, starts, plan.shuffle)
+        self._stacked = self._stack(size) if _takes_products(plans) else None
+
+    def _stack(self, size: int) -> tuple[Any, ...]:
+        """The arguments of `stacks.take_steps` that are the same for every slice."""
+        plan, states = self._plan, self._states
+        assert plan.table is not None
+        products = stacks.empty_products(plan.table, len(states), size, plan.batch_size)
+        # A direction lasts for one run's step, so one array serves them all, and stays in cache.
+        for state in states:
+            state.coordinates = state.coordinates._replace(
+                direction=states[0].coordinates.direction
+            )
+        shares, self._one_step = stacks.shares_of(products), plan.timetable.rows_between(0, 1)
+        runs = [s.arguments(share, self._one_step) for s, share in zip(states, shares, strict=True)]
+        return products, in_memory(runs), runs[0], shares[0]
+
+    def run(self, seeds: Seeds, report: Report) -> list[Outcome]:
+        for state, record in zip(self._states, self._records, strict=True):
+            state.restart()
+            record.table.fill(np.inf)
+        plan, source, times = self._plan, self._sources(seeds), len(self._plan.steps)
+        end, first, is_running = int(plan.steps[-1]) + 1, 0, True
+        curves: list[dict[str, Floats]] = [{} for _ in self._states]
+        # Steps also pause where the ring of snapshots is full.
+        for examined in range(0, times, self._ring or times):
+            stop = int(plan.steps[min(examined + (self._ring or times), times) - 1]) + 1
+            while is_running and first < stop:
+                count = min(int(min(max(self._slice, 1), plan.longest_slice)), stop - first)
+                # Where all steps are alike, every slice can use the first one's tables.
+                steps = (0, count) if self._steps_are_alike else (first, first + count)
+                self._take_steps(source(*steps), self._timetables(*steps))
+                report(count / end)
+                first += count
+                is_running = any(state.clock["status"] == loop.RUNNING for state in self._states)
+            if self._ring:
+                self._examine(examined, curves)
+        b22 = plan.examiner.b22 if isinstance(plan.examiner, Examiner) else self._states[0].loss.b22
+        return [
+            Outcome(record.table.copy(), state.diverged_at(), b22, state.loss.minimum, found)
+            for state, record, found in zip(self._states, self._records, curves, strict=True)
+        ]
+
+    def _examine(self, first: int, curves: list[dict[str, Floats]]) -> None:
+        """Add to each run's `curves`, from its snapshots of the times from `first` on."""
+        assert self._plan.examiner
+        snapshots, tables = [], []
+        for state, record in zip(self._states, self._records, strict=True):
+            tables.append(record.table[first : state.clock["recorded"]])
+            snapshots.append(record.snapshots[: len(tables[-1])])
+        if not len(joined := np.concatenate(tables)):
+            return
+        found, end = self._plan.examiner.examine(np.concatenate(snapshots), joined), 0
+        for table, own in zip(tables, curves, strict=True):
+            part = slice(end, end := end + len(table))
+            table[:] = joined[part]
+            for name, values in found.items():
+                own[name] = np.append(own.get(name, ()), values[part])
+
+    def _take_steps(self, sampler: Any, timetables: Floats) -> None:
+        started = time.perf_counter()
+        if self._stacked:
+            stacks.take_steps(sampler, *self._stacked, timetables)
+        else:
+            loop.take_steps(*self._states[0].arguments(sampler, timetables[0]))
         growth = SLICE_SECONDS / (time.perf_counter() - started + 1e-9)
-        self._slice = timetable.shape[1] * min(growth, 4)
+        self._slice = timetables.shape[2] * min(growth, 4)
 
 
 def _drawn_problem(

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +12,16 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
-from highline.base.parallel import Report, core_count, run_in_batches
+from highline.base.parallel import Report, run_in_batches
+from highline.problem.classes import Classification
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize, in_batches_of
-from highline.results.curves import Simulation, covariance_of, flushed
+from highline.results.curves import ACCURACIES, Simulation, covariance_of, flushed
 from highline.results.times import checked_statistics, steps_at
 from highline.simulator.costs import cost_of
 from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
-from highline.simulator.planning import Plan, make_plan, with_finer_averages
+from highline.simulator.planning import Plan, make_plan, stacks_of, with_finer_averages
 from highline.simulator.runs import Outcome, run_share
 from highline.training import Training, at_dimension, checked_training
 
@@ -78,9 +80,8 @@ def simulate(
     work += f"{in_batches_of(training.batches)}," * (training.batch_size > 1)
     limits.require_time(runs * cost_of(training).of(horizon), work)
 
-    done = Simulator(training, functions, seed).run(
-        range(runs), executor=executor, progress=progress
-    )
+    order = Order(Simulator(training, functions, seed), range(runs))
+    (done,) = run_together([order], executor=executor, progress=progress)
     if diverged := np.isfinite(done.diverged_at).sum():
         first = done.diverged_at.min()
         message = f"{rule!r} diverged in {diverged} of {runs} runs, first at t = {first:.6g}"
@@ -89,66 +90,131 @@ def simulate(
 
 
 class Simulator:
-    """The numbered runs of one training. A run's bits depend only on its number and the seed."""
+    """The numbered runs of one training. A run's bits depend only on its number and the seed.
+
+    In a stack they depend on the other runs too, but only through the rounding of its products.
+    """
 
     def __init__(self, training: Training, statistics: Statistics, seed: int) -> None:
         steps = steps_at(training.times, training.problem.dimension or 1)
         steps, self._places = np.unique(steps, return_inverse=True)
         self._training, self._plan = training, make_plan(training, statistics, steps, seed)
 
-    def run(
-        self,
-        numbers: range,
-        count: int | None = None,
-        *,
-        executor: Any = None,
-        progress: bool | None = False,
-        heartbeat: Callable[[], None] | None = None,
-    ) -> Simulation:
-        """These runs, at the first `count` times. `heartbeat` may raise, which ends them."""
+    def plan(self, count: int | None) -> Plan:
+        """For runs that go as far as the first `count` times."""
+        return self._plan._replace(steps=self._plan.steps[: self._places[:count].max() + 1])
+
+    def refine(self, first: Outcome) -> bool:
+        """Whether this run showed that the loss's averages must be finer, which they then are."""
+        finer = with_finer_averages(self._plan, self._training, first.table)
+        self._plan = finer or self._plan
+        return finer is not None
+
+    def result(self, outcomes: list[Outcome], count: int | None) -> Simulation:
         training, places = self._training, self._places[:count]
-
-        def outcomes_of(plan: Plan) -> list[Outcome]:
-            plan = plan._replace(steps=plan.steps[: places.max() + 1])
-            work = functools.partial(_run_share, plan, numbers.start, heartbeat)
-            batches = max(8 * core_count(), 64 if executor else 0)
-            seconds = cost_of(training).of(plan.steps[-1] / plan.dimension)
-            if not executor and (seconds < BRIEF_RUN or seconds * len(numbers) < BRIEF_JOB):
-                batches = 1
-            return run_in_batches(
-                work, len(numbers), batches, executor=executor, progress=progress, title="simulate"
-            )
-
-        outcomes = outcomes_of(self._plan)
-        if finer := with_finer_averages(self._plan, training, outcomes[0].table):
-            self._plan, outcomes = finer, outcomes_of(finer)
-        tables, diverged_at, b22, minimum, test_risk = map(np.array, zip(*outcomes, strict=True))
+        tables, diverged_at, b22, minimum = (np.array([x[i] for x in outcomes]) for i in range(4))
         columns = np.ascontiguousarray(flushed(tables[:, places]).transpose(2, 0, 1))
+        curves: dict[str, Any] = {
+            "risk": minimum[:, None] + columns[EXCESS],
+            "excess_risk": columns[EXCESS],
+            "squared_distance": columns[READOUTS],
+            "covariance": covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
+        }
+        examined = ["test_risk"] * training.has_test_rows
+        if isinstance(training.problem.spectrum, Classification):
+            curves = dict.fromkeys(curves)
+            examined += ["risk", "accuracy"] + ["test_accuracy"] * training.has_test_rows
+        for name in examined:  # A run that diverged has only its first values.
+            values = np.full(tables.shape[:2], np.nan if name in ACCURACIES else np.inf)
+            for row, found in zip(
+                values, (x.examined.get(name, ()) for x in outcomes), strict=True
+            ):
+                row[: len(found)] = found
+            curves[name] = values[:, places]
         return Simulation(
             t=training.times[:count],
-            risk=minimum[:, None] + columns[EXCESS],
-            excess_risk=columns[EXCESS],
             learning_rate=columns[RATE],
-            squared_distance=columns[READOUTS],
-            covariance=covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
+            **curves,
             statistics=dict(zip(self._plan.statistics, columns[READOUTS + 1 :], strict=True)),
             problem=training.problem,
             rule=training.rule,
             batch_size=training.batches,
             _counts_steps=training.counts_steps,
             shuffle=training.shuffle,
-            test_risk=test_risk[:, places] if training.has_test_rows else None,
             seed=self._plan.seed,
             diverged_at=diverged_at,
         )
 
 
-def _run_share(
-    plan: Plan, first: int, heartbeat: Callable[[], None] | None, share: range, report: Report
-) -> list[Outcome]:
-    def reported(done: float) -> None:
-        if heartbeat:
-            heartbeat()
-        report(done)
+class Order(NamedTuple):
+    """These runs of a simulator, at its first `times` times."""
 
-    return run_share(plan, range(first + share.start, first + share.stop), reported)
+    simulator: Simulator
+    numbers: range
+    times: int | None = None
+
+
+def run_together(
+    orders: Sequence[Order],
+    *,
+    executor: Any = None,
+    progress: bool | None = False,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> list[Simulation]:
+    """Runs with the same number are stacked where they can be. `heartbeat` may raise."""
+
+    def outcomes_of(orders: Sequence[Order]) -> list[list[Outcome]]:
+        plans = [order.simulator.plan(order.times) for order in orders]
+        stacks = list(_stacks(plans, [order.numbers for order in orders]))
+        jobs = [([plans[place] for place in places], numbers) for places, numbers in stacks]
+        count = sum(len(numbers) for _, numbers in stacks)
+        seconds = sum(
+            len(order.numbers) * plan.cost.of(plan.steps[-1] / plan.dimension)
+            for order, plan in zip(orders, plans, strict=True)
+        )
+        is_brief = not executor and (seconds < BRIEF_RUN * count or seconds < BRIEF_JOB)
+        work = functools.partial(_run_share, jobs, heartbeat)
+        how = {"executor": executor, "progress": progress, "title": "simulate"}
+        done = iter(run_in_batches(work, count, 1 if is_brief else None, **how))
+        outcomes: list[list[Outcome]] = [[] for _ in orders]
+        for places, numbers in stacks:
+            for stack in itertools.islice(done, len(numbers)):
+                for place, outcome in zip(places, stack, strict=True):
+                    outcomes[place].append(outcome)
+        return outcomes
+
+    results = []
+    for order, outcomes in zip(orders, outcomes_of(orders), strict=True):
+        if order.simulator.refine(outcomes[0]):
+            (outcomes,) = outcomes_of([order])
+        results.append(order.simulator.result(outcomes, order.times))
+    return results
+
+
+def _stacks(plans: list[Plan], wanted: list[range]) -> Iterator[tuple[list[int], range]]:
+    """The places of each stack's plans, and the runs that it takes, from the first runs on."""
+    edges = sorted({edge for numbers in wanted for edge in (numbers.start, numbers.stop)})
+    for first, end in itertools.pairwise(edges):
+        places = [place for place, numbers in enumerate(wanted) if first in numbers]
+        for stack in stacks_of([plans[place] for place in places]):
+            yield [places[i] for i in stack], range(first, end)
+
+
+def _run_share(
+    jobs: list[tuple[list[Plan], range]],
+    heartbeat: Callable[[], None],
+    share: range,
+    report: Report,
+) -> list[list[Outcome]]:
+    """The `share` counts through the runs of one job after another."""
+
+    def reported(weight: float, done: float) -> None:
+        heartbeat()
+        report(weight * done)
+
+    outcomes, before = [], 0
+    for plans, numbers in jobs:
+        if part := numbers[max(share.start - before, 0) : max(share.stop - before, 0)]:
+            outcomes += run_share(plans, part, functools.partial(reported, len(part) / len(share)))
+        before += len(numbers)
+    return outcomes

@@ -11,7 +11,7 @@ from highline.problem.fit import Fit
 from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, READOUTS, VARIANCE
 
-# The most numbers that a run's snapshots hold, before they are examined.
+# The most numbers that a stack's snapshots hold, before they are examined.
 MOST_KEPT = 2**19
 
 
@@ -25,22 +25,18 @@ class Examiner(NamedTuple):
     readouts: Floats  # q(λ), for q = 1 and each statistic. The last column is for the null space.
 
     @property
-    def ring_size(self) -> int:
-        return max(MOST_KEPT // self.x0.size, 1)
-
-    @property
     def b22(self) -> float:
         return float((self.fit.star**2).sum(axis=0) @ self.fit.values)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def examine(self, snapshots: Floats, table: Floats) -> Floats:
-        """Correct these rows of the record's `table` if they are raw, and return the test risks."""
+    def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
+        """Correct these rows of the record's `table` if they are raw, and return further curves."""
         fit, modes = self.fit, snapshots.shape[1] // len(self.x0)
         vectors = snapshots.reshape(-1, len(self.x0), modes)
         if self.raw:
             self._describe(errors := vectors - fit.star @ fit.basis.T, table)
         if not self.held_out:
-            return np.full(len(table), np.nan)
+            return {}
         if self.raw:
             moves = vectors - self.x0
         else:
@@ -52,7 +48,7 @@ class Examiner(NamedTuple):
                 frozen = fit.error[:, modes:] @ fit.basis[:, modes:].T
                 errors = _times(vectors, fit.basis[:, :modes].T) + frozen
             risks[tiny] = about_star.risks(errors[tiny])
-        return risks
+        return {"test_risk": risks}
 
     def _describe(self, errors: Floats, table: Floats) -> None:
         fit, rank = self.fit, self.readouts.shape[1] - 1
@@ -65,6 +61,11 @@ class Examiner(NamedTuple):
         table[:, EXCESS] = table[:, VARIANCE] / 2
         table[:, CROSS] = (inside * fit.star[:, :rank]).sum(axis=1) @ values
         table[:, READOUTS:] = squares @ self.readouts.T
+
+
+def ring_size(numbers: int) -> int:
+    """How many snapshots to keep at once, if each has this many `numbers`."""
+    return max(MOST_KEPT // numbers, 1)
 
 
 def examiner_of(data: Data, raw: bool, statistics: Statistics) -> Examiner | None:
