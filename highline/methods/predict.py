@@ -63,7 +63,7 @@ def predict(
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
     progress: bool | None = None,
 ) -> Prediction:
-    """Find the curves that SGD follows: their limit for a law, and their mean at a finite d.
+    """Find the curves of SGD on a `Problem`: their limit for a law, and their mean at a finite d.
 
     The default answer is exact to `rtol`, or is within 5% of the mean of real runs, or is that mean
     with its standard error. `.method` says which, and so does the printed result.

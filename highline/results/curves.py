@@ -111,7 +111,7 @@ class Curves(InTime):
 
 
 class Prediction(Curves):
-    """The deterministic curves of one rule on one problem.
+    """The result of `predict`: the curves of one rule on one `Problem`.
 
     Attributes:
         t: The times, in the order that they were asked for.
@@ -121,7 +121,8 @@ class Prediction(Curves):
         accuracy: The share of samples whose class has the largest output, for `CrossEntropy`. A tie
             goes to the first class. It is NaN once a run has diverged.
         test_accuracy: The same on a data set's test rows.
-        excess_risk: R minus its minimum.
+        excess_risk: R minus its minimum. A classifier on real rows has no X*, so this is `None`,
+            and so are `squared_distance` and `covariance`.
         learning_rate: γ.
         squared_distance: ‖X − X*‖², which may be `inf`. It is NaN if equations are asked for by
             name, for Adam or RMSprop on a dense covariance with an uneven diagonal.

@@ -20,6 +20,7 @@ from highline.models.compiled import CompiledLoss
 from highline.models.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
 from highline.problem.random_features import RandomFeatures
+from highline.results.curves import ACCURACIES
 from highline.simulator import loop, stacks
 from highline.simulator.gaussian import gaussian_sources
 from highline.simulator.layout import Layout, folded_layout
@@ -197,18 +198,25 @@ class _Runner:
     def _examine(self, first: int, curves: list[dict[str, Floats]]) -> None:
         """Add to each run's `curves`, from its snapshots of the times from `first` on."""
         assert self._plan.examiner
-        snapshots, tables = [], []
-        for state, record in zip(self._states, self._records, strict=True):
-            tables.append(record.table[first : state.clock["recorded"]])
-            snapshots.append(record.snapshots[: len(tables[-1])])
+        tables = [
+            record.table[first : state.clock["recorded"]]
+            for state, record in zip(self._states, self._records, strict=True)
+        ]
+        snapshots = [r.snapshots[: len(t)] for r, t in zip(self._records, tables, strict=True)]
         if not len(joined := np.concatenate(tables)):
-            return
+            if first:
+                return
+            # Even runs that diverged at once have each curve, so learn its name and its shape.
+            snapshots, joined = [self._records[0].snapshots[:1]], self._records[0].table[:1].copy()
         found, end = self._plan.examiner.examine(np.concatenate(snapshots), joined), 0
         for table, own in zip(tables, curves, strict=True):
             part = slice(end, end := end + len(table))
             table[:] = joined[part]
             for name, values in found.items():
-                own[name] = np.append(own.get(name, ()), values[part])
+                if name not in own:
+                    shape = len(self._plan.steps), *values.shape[1:]
+                    own[name] = np.full(shape, np.nan if name in ACCURACIES else np.inf)
+                own[name][first : first + len(table)] = values[part]
 
     def _take_steps(self, sampler: Any, timetables: Floats) -> None:
         started = time.perf_counter()

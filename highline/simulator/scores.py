@@ -17,6 +17,7 @@ class Scorer(NamedTuple):
     """What an `Examiner` is to the squared error."""
 
     data: Classification
+    lacks: tuple[str, ...] = "excess_risk", "squared_distance", "covariance"
 
     def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
         data, found = self.data, {}

@@ -13,10 +13,9 @@ from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
 from highline.base.parallel import Report, run_in_batches
-from highline.problem.classes import Classification
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize, in_batches_of
-from highline.results.curves import ACCURACIES, Simulation, covariance_of, flushed
+from highline.results.curves import Simulation, covariance_of, flushed
 from highline.results.times import checked_statistics, steps_at
 from highline.simulator.costs import cost_of
 from highline.simulator.layout import Statistics
@@ -120,17 +119,10 @@ class Simulator:
             "squared_distance": columns[READOUTS],
             "covariance": covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
         }
-        examined = ["test_risk"] * training.has_test_rows
-        if isinstance(training.problem.spectrum, Classification):
-            curves = dict.fromkeys(curves)
-            examined += ["risk", "accuracy"] + ["test_accuracy"] * training.has_test_rows
-        for name in examined:  # A run that diverged has only its first values.
-            values = np.full(tables.shape[:2], np.nan if name in ACCURACIES else np.inf)
-            for row, found in zip(
-                values, (x.examined.get(name, ()) for x in outcomes), strict=True
-            ):
-                row[: len(found)] = found
-            curves[name] = values[:, places]
+        if examiner := self._plan.examiner:
+            curves |= dict.fromkeys(examiner.lacks)
+        for name in outcomes[0].examined:
+            curves[name] = np.array([outcome.examined[name][places] for outcome in outcomes])
         return Simulation(
             t=training.times[:count],
             learning_rate=columns[RATE],

@@ -23,6 +23,7 @@ class Examiner(NamedTuple):
     held_out: tuple[HeldOut, ...]  # about X₀ and about X*, if there are test rows
     raw: bool  # whether a snapshot is X in the data's own coordinates, or X − X* in the eigenbasis
     readouts: Floats  # q(λ), for q = 1 and each statistic. The last column is for the null space.
+    lacks: tuple[str, ...] = ()  # the fields of a result that have no meaning
 
     @property
     def b22(self) -> float:
