@@ -56,6 +56,11 @@ class Verdict(NamedTuple):
     error: float  # its standard error
     warnings: Sequence[str]
 
+    @property
+    def cautious_value(self) -> float:
+        """A mean that a few runs carry is likely to be too low."""
+        return self.value + 2 * self.error
+
     def bears_out(self, trial_value: float) -> bool:
         """Whether real runs reach the value that a trial gave."""
         gap = abs(self.value - trial_value) + self.error

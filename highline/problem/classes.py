@@ -45,7 +45,7 @@ class Classification(Instance):
 
     @functools.cached_property
     def _squared_lengths(self) -> Floats:
-        return np.einsum("ij,ij->i", self.features, self.features).astype(float)
+        return np.asarray(np.einsum("ij,ij->i", self.features, self.features), float)
 
     @functools.cached_property
     def _has_rare_rows(self) -> bool:
@@ -67,7 +67,8 @@ def from_data(
     features: ArrayLike, labels: Any, x0: ArrayLike | None, test: Any, bias: bool, count: int | None
 ) -> Classification:
     """`count` is the number of classes, if the user gave it."""
-    if len(shape := getattr(features, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(features, "shape", ())
+    if len(shape) == 2:
         work = f"a data set with n = {shape[0]} and d = {shape[1]}"
         limits.require_memory(13.0 * shape[0] * shape[1], work)
     rows, names, test_rows, test_names = checked_examples(features, labels, test, _names)
@@ -119,7 +120,8 @@ def _names(name: str, labels: Any) -> Array:
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_) and abs(value) < 2**53 and value % 1 == 0
+    is_number = isinstance(value, numbers.Real | np.bool_)
+    return bool(is_number and abs(value) < 2**53 and value % 1 == 0)
 
 
 def _classes(names: Array, count: int | None) -> tuple[Any, ...]:

@@ -67,7 +67,7 @@ def eigenbasis_table(data: Data, layout: Layout) -> Table:
 
 def raw_table(data: Data | Classification) -> Table:
     if isinstance(data, Classification):
-        return Table(_read_only(data.features), _read_only(data.labels[:, None] * 1.0), True)
+        return Table(_read_only(data.features), _read_only(np.c_[data.labels].astype(float)), True)
     return Table(_read_only(data.features), _read_only(np.atleast_2d(data.labels).T.copy()))
 
 

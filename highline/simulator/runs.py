@@ -12,7 +12,7 @@ from highline.algorithms.rules.compiled import CompiledRule, compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
 from highline.algorithms.updates.base import Coordinates, factor_among
 from highline.algorithms.updates.compiled import Chain, Factor, compile_chain, compile_factor
-from highline.base.arrays import Floats
+from highline.base.arrays import Array, Floats
 from highline.base.parallel import ONE_BLAS_THREAD, Report
 from highline.jit.addresses import in_memory
 from highline.models.batches import empty_samples
@@ -155,7 +155,7 @@ class _Runner:
             self._sources = functools.partial(row_source, plan.table, starts, plan.shuffle)
         self._stacked = self._stack(size) if _takes_products(plans) else None
 
-    def _stack(self, size: int) -> tuple[Any, ...]:
+    def _stack(self, size: int) -> tuple[stacks.Products, Array, Any, stacks.Share]:
         """The arguments of `stacks.take_steps` that are the same for every slice."""
         plan, states = self._plan, self._states
         assert plan.table is not None
