@@ -2,10 +2,12 @@
 
 import io
 import queue
+import re
 import sys
 import threading
 from urllib.parse import parse_qsl
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,13 +20,15 @@ from highline.cli.main import main
 from highline.explorer import address, plane, work
 from highline.explorer.controls import ALGORITHM, CONTROLS, MENUS, NUMBERS, PLANE, RUNS
 from highline.explorer.lanes import Job, Lane
-from highline.explorer.session import Session
+from highline.explorer.session import Message, Session
 from highline.explorer.state import State, names_of
 from highline.explorer.texts import texts_of
 
+SLIDERS = {name: number for name, number in NUMBERS.items() if number.step}
 STATES = st.fixed_dictionaries(
     {name: st.sampled_from(list(menu.options)) for name, menu in MENUS.items()}
-    | {name: st.floats(n.low, n.high).map(n.nearest) for name, n in NUMBERS.items()}
+    | {name: st.integers(0, n.notch_of(n.high)).map(n.value_at) for name, n in SLIDERS.items()}
+    | {name: st.integers(1, 10**9) for name in RUNS}
 ).map(State)
 
 
@@ -51,6 +55,16 @@ def coarse_planes(monkeypatch):
     monkeypatch.setattr("highline.explorer.session.PLANE_DELAY", 0)
 
 
+@pytest.fixture
+def shown(monkeypatch):
+    """How many figures were open at each `plt.show()`."""
+    counts = []
+    plt.close("all")
+    monkeypatch.setattr(plt, "show", lambda: counts.append(len(plt.get_fignums())))
+    yield counts
+    plt.close("all")
+
+
 @given(STATES, st.lists(STATES, max_size=3))
 def test_an_address_holds_the_state_and_the_pins(state, pins):
     found, found_pins, complaints = address.read(parse_qsl(address.query_of(state, pins)))
@@ -64,21 +78,40 @@ def test_an_address_holds_the_state_and_the_pins(state, pins):
         st.tuples(st.sampled_from([*CONTROLS, "pin", "x"]), st.text("019.-e=&%na\0é", max_size=6))
     )
 )
-def test_any_address_gives_values_in_range(pairs):
+def test_any_address_gives_values_of_the_right_kind(pairs):
     state, pins, complaints = address.read(pairs)
     assert len(complaints) <= address.MOST_COMPLAINTS + 1
     for each in state, *pins:
-        assert all(n.low <= each[name] <= n.high for name, n in NUMBERS.items())
+        assert all(0 <= each[name] < np.inf for name in NUMBERS)
         assert all(each[name] in menu.options for name, menu in MENUS.items())
 
 
-@pytest.mark.parametrize("pair", ["beta=nan", "beta=1", "batch=2.5", "rule=", "<b>=1", "pin=<b>"])
+@pytest.mark.parametrize("pair", ["beta=nan", "gamma=0", "batch=2.5", "rule=", "<b>=1", "pin=<b>"])
 def test_a_fault_in_the_address_is_named_as_text_and_the_rest_is_used(pair):
     session = Session(parse_qsl(f"{pair}&delta=0.5", keep_blank_values=True), print)
     assert session.state == State().but(delta=0.5)
     (message,) = session.messages()
     assert pair.removeprefix("pin=").partition("=")[0] in message.text
     assert "<b>" not in texts_of(session)["messages"]
+
+
+def test_every_notch_of_a_slider_has_a_value_of_its_own():
+    for number in SLIDERS.values():
+        notches = list(range(number.notch_of(number.high) + 1))
+        values = [number.value_at(notch) for notch in notches]
+        assert (values[0], values[-1]) == (number.low, number.high)
+        assert number.default in values
+        assert [number.notch_of(value) for value in values] == notches
+
+
+def test_numbers_are_read_as_the_page_writes_them_and_a_doubtful_comma_is_refused():
+    session = Session([], print)
+    for name, text, value in ("d", " 100,000", 10**5), ("d", "1e7", 10**7), ("b", "1e−4", 1e-4):
+        session.enter(name, text)
+        assert session.state[name] == value
+    for name, text in ("gamma", "1,000"), ("d", "0,500"), ("d", "2.5"), ("runs", ""), ("b", "inf"):
+        with pytest.raises(ValueError, match=f"{NUMBERS[name].label} must be a"):
+            session.enter(name, text)
 
 
 @given(STATES)
@@ -102,12 +135,13 @@ def test_every_option_takes_both_ends_of_its_sliders(menu):
             assert option.maker in repr(State().but(**{menu: key}, **ends).rule().make())
 
 
-def test_the_script_repeats_everything_on_the_screen():
+def test_the_script_repeats_everything_on_the_screen(shown):
     tab = Tab("delta=0.3&noise=0.2&batch=2&horizon=100&d=200&steps=1e3&runs=5&pin=rule=polyak")
     tab.settled().tune()
     tab.settled().run()
     session, names = tab.settled(), {}
     exec(session.script(), names)
+    assert shown == [3]  # The curves, the runs and the plane.
     assert names["curve"] == session.curve.prediction
     assert names["laws"] == session.curve.laws
     assert names["pinned_1"] == session.pins[0].prediction
@@ -116,7 +150,7 @@ def test_the_script_repeats_everything_on_the_screen():
     assert names["comparison"]._finding() in session.messages()[0].text
     for name, value in names["tuning"].settings.items():
         assert session.state[name] == pytest.approx(value, rel=5e-3)
-    exponents = np.array([[x.excess_risk_exponent for x in row] for row in names["plane"]], float)
+    exponents = names["plane"]
     known = np.isfinite(exponents)
     assert_array_equal(session.plane.exponents["excess_risk"][known], exponents[known])
 
@@ -146,7 +180,7 @@ def test_a_constant_rate_has_its_limit_of_stability_for_a_boundary():
     assert np.isnan(last.exponents["excess_risk"][:4]).all()
 
 
-def test_measured_slopes_follow_the_horizon_and_theory_does_not_restart_for_it():
+def test_measured_slopes_follow_the_horizon_and_theory_does_not_restart_for_it(shown):
     tab = Tab()
     theory = tab.settled().plane
     tab.session.change(horizon=1e3, beta=0.5, schedule="cosine")
@@ -181,6 +215,15 @@ def test_trouble_is_put_in_words_and_passes(values, part, words):
     assert tab.session.curve.prediction == work.curve_of(State()).prediction
 
 
+def test_a_warning_is_given_once_and_its_symbols_keep_their_case():
+    session = Session([], print)
+    notes = "γ·λ_max/d reaches 0.2", "d is small", "the risk rises"
+    session.curve = session.curve._replace(notes=notes)
+    session.pins, session._said = [session.curve], [Message("warning", notes[0])]
+    text = texts_of(session)["messages"]
+    assert re.findall(r'">(.*?)</p>', text) == [f"{notes[0]}.", "d is small.", "The risk rises."]
+
+
 def test_a_rule_without_settings_says_so():
     tab = Tab("rule=polyak")
     tab.settled().tune()
@@ -194,7 +237,7 @@ def test_runs_report_progress_and_can_be_stopped(stop):
     job = tab.session.lanes["button"].job
     while not job.share:
         assert not job.cancelled.wait(0.01) and tab.posted.empty()
-    assert tab.session.progress()[0] == "Running SGD."
+    assert tab.session.progress()[0].startswith("Running SGD.")
     stop(tab.session)
     session = tab.until(lambda: tab.session.lanes["button"]._running is None)
     assert job.share < 0.5
@@ -224,7 +267,11 @@ def test_a_lane_skips_to_the_latest_job_and_survives_a_failure():
 
 def test_curves_are_named_by_what_sets_them_apart():
     states = [State(), State().but(eta=2.0), State().but(rule="polyak", momentum="dana")]
-    assert names_of(states) == ["AdaGrad-Norm, η = 1", "AdaGrad-Norm, η = 2", "Polyak + DANA"]
+    assert names_of(states) == [
+        "AdaGrad-Norm, η = 1",
+        "Pin 1: AdaGrad-Norm, η = 2",
+        "Pin 2: Polyak + DANA",
+    ]
 
 
 def test_without_bokeh_the_command_says_how_to_install_it(monkeypatch, capsys):

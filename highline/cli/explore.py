@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import os
 
 from highline.base import checks
 
@@ -26,6 +27,9 @@ def run(arguments: argparse.Namespace) -> int:
             "the explorer needs Bokeh, from the extra highline[explore]. Install it with "
             "pip install '.[explore]' in a clone of highline, or with pip install bokeh"
         )
+    # These are meant for other Bokeh programs, and could open this one to other hosts.
+    for name in [name for name in os.environ if name.startswith("BOKEH_")]:
+        del os.environ[name]
     from highline.explorer.server import serve
 
     serve(arguments.port, open_browser=not arguments.no_browser)

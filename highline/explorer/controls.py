@@ -1,41 +1,48 @@
 """Every control of the page. The widgets, the address and the Python shown all come from here."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Number(NamedTuple):
-    """A slider. On a logarithmic one, `step` is in decades."""
+    """A box to type in, and a slider from `low` to `high` if it has a `step`.
+
+    A slider that starts above 0 is logarithmic, and its step is in decades. Its ends do not limit
+    what can be typed: highline itself refuses what makes no sense or costs too much.
+    """
 
     label: str
     default: float
-    low: float
-    high: float
-    step: float = 0.05
-    logarithmic: bool = True
+    low: float = 1
+    high: float = math.inf
+    step: float = 0.0
     whole: bool = False
 
-    def position(self, value: float) -> float:
-        return math.log10(value) if self.logarithmic else value
+    def notch_of(self, value: float) -> int:
+        value = min(value, self.high)
+        return round((math.log10(value) - math.log10(self.low) if self.low else value) / self.step)
 
-    def value_at(self, position: float) -> float:
-        return self.nearest(10**position if self.logarithmic else position)
-
-    def nearest(self, value: float) -> float:
-        """The nearest value in range that the slider shows in full."""
-        value = min(max(value, self.low), self.high)
-        return round(value) if self.whole else float(f"{round(value, 9) + 0.0:.3g}")
+    def value_at(self, notch: int) -> float:
+        if not self.low:
+            return round(notch * self.step, 9)
+        value = self.low * 10 ** (notch * self.step)
+        return round(value) if self.whole else float(f"{value:.2g}")
 
     def parse(self, text: str) -> float:
+        # The page itself writes 100,000. Any other comma may be a decimal one, and is refused.
+        if self.whole and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text.strip()):
+            text = text.replace(",", "")
         try:
-            value = float(text)
+            value = float(text.replace("−", "-"))
         except ValueError:
             value = math.nan
-        if not self.low <= value <= self.high or (self.whole and value % 1):
+        if not 0 <= value < math.inf or (self.low and not value) or (self.whole and value % 1):
             kind = "a whole number" if self.whole else "a number"
-            raise ValueError(f"{kind} from {self.low:g} to {self.high:g}")
-        return int(value) if self.whole else value
+            least = "above 0" if self.low else "of 0 or more"
+            raise ValueError(f"{kind} {least}, such as {self.default:g}")
+        return int(value) if self.whole else abs(value)
 
 
 class Option(NamedTuple):
@@ -61,9 +68,10 @@ class Menu(NamedTuple):
             raise ValueError(f"one of {', '.join(self.options)}")
         return text
 
-
-def _linear(label: str, default: float, high: float, step: float) -> Number:
-    return Number(label, default, 0.0, high, step, logarithmic=False)
+    @property
+    def sliders(self) -> list[str]:
+        """Those of all its options."""
+        return list(dict.fromkeys(n for o in self.options.values() for n in o.sliders.values()))
 
 
 def _option(label: str, maker: str, *same_name: str, **renamed: str) -> Option:
@@ -71,25 +79,25 @@ def _option(label: str, maker: str, *same_name: str, **renamed: str) -> Option:
 
 
 NUMBERS = {
-    "beta": _linear("Spectrum β", 0.2, 0.95, 0.01),
-    "delta": _linear("Initial error δ", 1.3, 2.0, 0.01),
-    "noise": _linear("Label noise ω", 0.0, 1.0, 0.01),
+    "beta": Number("Spectrum β", 0.2, 0, 0.95, 0.01),
+    "delta": Number("Initial error δ", 1.3, 0, 2.0, 0.01),
+    "noise": Number("Label noise ω", 0.0, 0, 1.0, 0.01),
     "horizon": Number("Horizon t", 1e6, 10.0, 1e12, 0.25),
     "batch": Number("Batch size", 1, 1, 1024, math.log10(2), whole=True),
-    "gamma": Number("Rate γ", 1.0, 1e-3, 100.0),
-    "eta": Number("Scale η", 1.0, 0.01, 100.0),
-    "b": Number("Start b", 1.0, 0.01, 100.0),
-    "radius": Number("Radius", 0.01, 1e-4, 10.0),
-    "forgetting": Number("Forgetting rate", 1.0, 1e-3, 100.0),
-    "friction": Number("Friction Δ", 1.0, 0.01, 100.0),
-    "strength": Number("Strength μ₀", 0.5, 0.01, 10.0),
-    "decay": _linear("Decay κ₃", 0.0, 1.0, 0.05),
-    "power": _linear("Weight's power ρ", 0.0, 8.0, 0.25),
-    "window": Number("Average's forgetting rate", 0.01, 1e-6, 1.0),
-    "warmup": _linear("Warm-up's share", 0.0, 0.5, 0.01),
-    "d": Number("d", 500, 50, 50_000, 0.1, whole=True),
-    "runs": Number("Runs", 16, 5, 100, 1, logarithmic=False, whole=True),
-    "steps": Number("Most steps", 1e5, 1e3, 1e8, 0.25),
+    "gamma": Number("Rate γ", 1.0, 1e-3, 100.0, 0.05),
+    "eta": Number("Scale η", 1.0, 0.01, 100.0, 0.05),
+    "b": Number("Start b", 1.0, 0.01, 100.0, 0.05),
+    "radius": Number("Radius", 0.01, 1e-4, 10.0, 0.05),
+    "forgetting": Number("Forgetting rate", 1.0, 1e-3, 100.0, 0.05),
+    "friction": Number("Friction Δ", 1.0, 0.01, 100.0, 0.05),
+    "strength": Number("Strength μ₀", 0.5, 0.01, 10.0, 0.05),
+    "decay": Number("Decay κ₃", 0.0, 0, 1.0, 0.05),
+    "power": Number("Weight's power ρ", 0.0, 0, 8.0, 0.25),
+    "window": Number("Forgetting rate", 0.01, 1e-6, 1.0, 0.05),
+    "warmup": Number("Warm-up's share", 0.0, 0, 0.5, 0.01),
+    "d": Number("d", 500, whole=True),
+    "runs": Number("Runs", 16, whole=True),
+    "steps": Number("Most steps", 100_000, whole=True),
 }
 MENUS = {
     "rule": Menu(
@@ -142,7 +150,7 @@ MENUS = {
     ),
     "source": Menu(
         "Source",
-        {"theory": Option("Theory, where known"), "measured": Option("Slope at the horizon")},
+        {"theory": Option("Theory, if known"), "measured": Option("Slope at the horizon")},
     ),
 }
 CONTROLS: dict[str, Number | Menu] = {**NUMBERS, **MENUS}

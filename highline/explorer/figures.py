@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from bokeh import events, models, palettes, plotting
@@ -10,16 +10,17 @@ from bokeh import events, models, palettes, plotting
 import highline as hl
 from highline.base.arrays import Floats
 from highline.explorer.plane import BETA, DELTA, Plane
-from highline.explorer.texts import CURVE_COLOURS, FINITE_COLOUR, INK, RUNS_COLOUR
+from highline.explorer.texts import BAND, CURVES, FINITE, INK, LAW, MOST_RUNS_DRAWN, RUN, Stroke
 from highline.explorer.work import Curve
 
 GREY, FAINT = "#5b6773", "#e9edf1"
 # A diverging curve leaves the plot at this many times its first value.
 HIGHEST_RISE = 1e4
-SMALLEST_DRAWN = 1e-40
+# Axes stay between this and its inverse. A curve that passes it is diverging.
+LARGEST_SHOWN = 1e40
 _AXIS = {
     "axis_label_text_font_style": "normal",
-    "axis_label_text_font_size": "15px",
+    "axis_label_text_font_size": "14px",
     "axis_label_text_color": INK,
     "major_label_text_font_size": "13px",
     "major_label_text_color": GREY,
@@ -28,15 +29,29 @@ _AXIS = {
     "major_tick_in": 0,
     "minor_tick_line_color": None,
 }
+# Over less than two decades, Bokeh's own ticks are evenly spaced numbers, which crowd at one end.
+_LOG_TICKS = """
+const {start, end} = cb_data, low = Math.log10(start), high = Math.log10(end), decades = high - low
+if (!(decades > 0 && decades < Infinity)) return []
+const multiples = (from, to, least) => {
+  const unit = 10 ** Math.floor(Math.log10(least))
+  const step = unit * [1, 2, 5, 10].find(digit => digit * unit >= least)
+  const first = Math.ceil(from / step), length = Math.floor(to / step) - first + 1
+  return Array.from({length}, (_, k) => (first + k) * step)
+}
+if (end < 5 * start) return multiples(start, end, (end - start) / 5)
+const room = most / decades  // for ticks in each decade
+const digits = room < 2 ? [1] : room < 3 ? [1, 3] : room < 6 ? [1, 2, 5] : [1, 2, 3, 5, 7]
+return multiples(Math.floor(low), Math.ceil(high), Math.max(1, 1 / room))
+  .flatMap(power => digits.map(digit => Number(`${digit}e${power}`)))
+  .filter(tick => start <= tick && tick <= end)"""
+_LOG_LABEL = """
+const x = Number(tick.toPrecision(12))
+return 1e-3 <= x && x < 1e4 ? `${x}` : x.toExponential().replace("+", "").replace("-", "−")"""
+# The image runs on under the grey triangle, where there is no exponent.
+_EXPONENT = "return special_vars.x + special_vars.y < 2 ? value.toFixed(3) : 'none'"
 
-
-class Line(NamedTuple):
-    xs: Floats
-    ys: Floats
-    colour: str
-    width: float = 1.5
-    alpha: float = 1.0
-    dash: tuple[int, ...] = ()
+Line = tuple[Floats, Floats, Stroke]
 
 
 def _figure(name: str, x_label: str, y_label: str, **options: Any) -> Any:
@@ -52,6 +67,10 @@ def _figure(name: str, x_label: str, y_label: str, **options: Any) -> Any:
 
 def _source(*columns: str) -> Any:
     return models.ColumnDataSource({name: [] for name in columns}, syncable=False)
+
+
+def _columns(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:
+    return {name: [row[k] for row in rows] for k, name in enumerate(names)}
 
 
 class PlaneFigure:
@@ -78,7 +97,7 @@ class PlaneFigure:
         figure.multi_line("xs", "ys", source=self._lines, color="white", width=2.5)
         figure.patch([2 - BETA, 2, 2], [BETA, BETA, 0], color=FAINT)
         words = {"text_align": "center", "text_baseline": "middle", "text_font_size": "13px"}
-        figure.text([1.68], [0.83], ["infinite\ninitial risk"], text_color=GREY, **words)
+        figure.text([1.68], [0.8], ["infinite\ninitial\nrisk"], text_color=GREY, **words)
         box = {"background_fill_color": INK, "background_fill_alpha": 0.55, "border_radius": 4}
         figure.text(source=self._regions, text_color="white", padding=4, **box, **words)
         figure.scatter(
@@ -87,9 +106,11 @@ class PlaneFigure:
         bar = models.ColorBar(color_mapper=self._colours, width=12, padding=4)
         bar.update(major_label_text_font_size="13px", major_label_text_color=GREY)
         figure.add_layout(bar, "right")
-        tips = [("β, δ", "$y{0.00}, $x{0.00}"), ("exponent", "@image{0.000}")]
-        figure.add_tools(models.HoverTool(renderers=[image], tooltips=tips))
-        figure.on_event(events.Tap, lambda event: self._tapped(event, choose))
+        tips = [("β, δ", "$y{0.00}, $x{0.00}"), ("exponent", "@image{custom}")]
+        formatters = {"@image": models.CustomJSHover(code=_EXPONENT)}
+        figure.add_tools(models.HoverTool(renderers=[image], tooltips=tips, formatters=formatters))
+        for kind in events.Tap, events.DoubleTap:  # Bokeh calls any quick second click a double.
+            figure.on_event(kind, lambda event: self._tapped(event, choose))
 
     @staticmethod
     def _tapped(event: Any, choose: Callable[[float, float], None]) -> None:
@@ -104,22 +125,20 @@ class PlaneFigure:
         self._image.data = {"image": [values.astype(np.float32)]}
         lines, regions = (plane.boundaries, plane.regions) if plane else ((), ())
         self._lines.data = {"xs": [xy[:, 0] for xy in lines], "ys": [xy[:, 1] for xy in lines]}
-        self._regions.data = {
-            column: [region[k] for region in regions] for k, column in enumerate(("text", "x", "y"))
-        }
+        labels = [(name.replace(" ", "\n").replace("-", "-\n"), x, y) for name, x, y in regions]
+        self._regions.data = _columns(("text", "x", "y"), labels)
 
     def mark(self, points: Sequence[tuple[float, float]]) -> None:
-        """Mark the (β, δ) of each pin, and over them that of the curve, which comes first."""
-        self._points.data = {
-            "x": [delta for _, delta in points][::-1],
-            "y": [beta for beta, _ in points][::-1],
-            "colour": list(CURVE_COLOURS[: len(points)])[::-1],
-            "size": [11] * (len(points) - 1) + [16],
-        }
+        """Mark the (β, δ) of the curve and each pin. Marks in one place are rings around it."""
+        marks = [
+            (delta, beta, CURVES[k].colour, 14 + 10 * points[:k].count((beta, delta)))
+            for k, (beta, delta) in enumerate(points)
+        ]
+        self._points.data = _columns(("x", "y", "colour", "size"), marks[::-1])
 
 
 class TimeFigure:
-    """Lines against time, over a band. Stacked figures share `times`, the horizontal range."""
+    """Lines over a band, in log–log axes. Stacked figures share `times`, the horizontal range."""
 
     def __init__(self, name: str, x_label: str, y_label: str, times: Any, **options: Any) -> None:
         self.figure = figure = _figure(
@@ -127,27 +146,30 @@ class TimeFigure:
             x_label,
             y_label,
             x_axis_type="log",
+            y_axis_type="log",
             x_range=times,
             tools="box_zoom,reset,save",
-            min_border_left=72,
+            min_border_left=80,
             min_border_right=20,
             **options,
         )
+        for axis, most in (figure.xaxis, 8), (figure.yaxis, 5):
+            axis.ticker = models.CustomJSTicker(args={"most": most}, major_code=_LOG_TICKS)
+            axis.formatter = models.CustomJSTickFormatter(code=_LOG_LABEL)
+            axis.major_label_policy = models.NoOverlap(min_distance=most - 3)
         if not x_label:
-            figure.xaxis.formatter = models.PrintfTickFormatter(format="")
-            figure.xaxis.major_label_standoff = -12
-        figure.yaxis.ticker.desired_num_ticks = 4
+            figure.xaxis.major_label_text_font_size = "0px"
         figure.toolbar.autohide, figure.toolbar_inner = True, True
-        self._band = _source("x", "y1", "y2")
-        self._lines = _source(*Line._fields)
-        figure.varea(source=self._band, color=RUNS_COLOUR, alpha=0.22)
+        self._band, self._lines = _source("x", "y1", "y2"), _source("xs", "ys", *Stroke._fields)
+        figure.varea(source=self._band, color=BAND.colour, alpha=BAND.alpha)
         figure.multi_line(
             source=self._lines, color="colour", width="width", alpha="alpha", line_dash="dash"
         )
 
     def _draw(self, lines: list[Line], band: Floats) -> None:
         self._band.data = dict(zip(("x", "y1", "y2"), band, strict=True))
-        self._lines.data = {name: [getattr(line, name) for line in lines] for name in Line._fields}
+        rows = [(xs, ys, *stroke) for xs, ys, stroke in lines]
+        self._lines.data = _columns(("xs", "ys", *Stroke._fields), rows)
 
 
 class RatioFigure(TimeFigure):
@@ -161,62 +183,62 @@ class RatioFigure(TimeFigure):
 
 
 class CurveFigure(TimeFigure):
-    """One quantity in log–log axes."""
+    """One quantity of the curve, the pins and the runs."""
 
     def __init__(self, quantity: str, x_label: str, times: Any) -> None:
-        options = {"y_axis_type": "log", "y_range": models.Range1d(0.1, 1)}
-        super().__init__(quantity, x_label, quantity.replace("_", " "), times, **options)
-        self._quantity, self._ends = quantity, dict[str, tuple[float, float]]()
+        label = quantity.replace("_", " ")
+        super().__init__(quantity, x_label, label, times, y_range=models.Range1d(0.1, 1))
 
     def show(self, curves: Sequence[Curve], comparison: hl.Comparison | None) -> None:
-        """Draw the pins, then the curve, which is the first of `curves`, and then the runs."""
-        name, lines = self._quantity, list[Line]()
-        for curve, colour in reversed(list(zip(curves, CURVE_COLOURS, strict=False))):
-            if found := curve.prediction:
-                width = 3 if curve is curves[0] else 2
-                lines.append(Line(*_drawn(found.t, getattr(found, name)), colour, width))
+        """Draw the curve, which is the first of `curves`, then the pins, and then the runs."""
+        name = self.figure.name
+        found = [(c.prediction, stroke) for c, stroke in zip(curves, CURVES, strict=False)]
+        lines = [_line(each.t, getattr(each, name), stroke) for each, stroke in found if each]
         runs, band = _runs(comparison, name)
-        self._fit("x_range", [line.xs for line in lines + runs])
-        self._fit("y_range", [line.ys for line in lines + runs])
+        # The figures share their times, so no quantity may shorten them.
+        results = [each for each, _ in found] + [
+            None if comparison is None else comparison.simulation
+        ]
+        _fit(self.figure.x_range, [each.t[each.t > 0] for each in results if each], margin=-1e-9)
+        _fit(self.figure.y_range, [_in_view(ys) for _, ys, _ in lines + runs], margin=0.02)
         # A law is far off at early times, so it has no say in the axes.
-        law = Line(*_drawn(*curves[0].asymptote(name)), INK, dash=(6, 4))
-        self._draw([*lines, law, *runs], band)
+        self._draw([*lines, _line(*curves[0].asymptote(name), LAW), *runs], band)
 
-    def _fit(self, axis: str, arrays: list[Floats]) -> None:
-        """Round a range out to half decades, so that it holds still while the curve moves."""
-        if len(logs := np.log10(np.concatenate([[], *arrays]))):
-            margin = 0.02 if axis == "y_range" else -1e-9
-            low = math.floor(2 * (logs.min() - margin)) / 2
-            high = max(math.ceil(2 * (logs.max() + margin)) / 2, low + 1)
-            start, end = 10.0**low, 10.0**high
-            if self._ends.get(axis) != (start, end):
-                self._ends[axis] = start, end
-                getattr(self.figure, axis).update(
-                    start=start, end=end, reset_start=start, reset_end=end
-                )
+
+def _fit(axis_range: Any, arrays: list[Floats], margin: float) -> None:
+    """Round a range out to half decades, so that it holds still while the curve moves."""
+    if len(logs := np.log10(np.concatenate([[], *arrays]))):
+        low = math.floor(2 * (logs.min() - margin)) / 2
+        high = max(math.ceil(2 * (logs.max() + margin)) / 2, low + 1)
+        start, end = 10.0**low, 10.0**high
+        if (axis_range.reset_start, axis_range.reset_end) != (start, end):
+            axis_range.update(start=start, end=end, reset_start=start, reset_end=end)
 
 
 def _runs(
     comparison: hl.Comparison | None, name: str, relative: bool = False
 ) -> tuple[list[Line], Floats]:
     """The runs and their prediction, and the times and the two edges of the predicted band."""
-    lines, band = list[Line](), np.zeros((3, 0))
+    band = np.zeros((3, 0))
     if comparison is None:
-        return lines, band
+        return [], band
     t, predicted = comparison.simulation.t, getattr(comparison.prediction, name)
     unit = np.where((predicted > 0) & (predicted < math.inf), predicted, np.nan) if relative else 1
-    for run in getattr(comparison.simulation, name):
-        lines.append(Line(*_drawn(t, run / unit), RUNS_COLOUR, 0.8, 0.5))
-    lines.append(Line(*_drawn(t, predicted / unit), FINITE_COLOUR, 1.2))
+    runs = getattr(comparison.simulation, name)[:MOST_RUNS_DRAWN]
     if comparison.fluctuations:
         low, high = np.array(comparison.fluctuations.band(name)) / unit
         band = np.array([t, low, high])[:, (t > 0) & (low > 0) & (high < math.inf)]
-    return lines, band
+    return [*(_line(t, run / unit, RUN) for run in runs), _line(t, predicted / unit, FINITE)], band
 
 
-def _drawn(t: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The points that have a place in log–log axes."""
-    kept = (t > 0) & (values > SMALLEST_DRAWN) & (values < 1 / SMALLEST_DRAWN)
-    if len(values) and values[0] > 0:
-        kept[1:] &= np.maximum.accumulate(values)[:-1] <= HIGHEST_RISE * values[0]
-    return t[kept], values[kept]
+def _line(t: Floats, values: Floats, stroke: Stroke) -> Line:
+    """The points that have a place in log–log axes. Huge ones are held just out of sight."""
+    kept = (t > 0) & (values > 0) & (values < math.inf)
+    return t[kept], np.minimum(values[kept], 1e10 * LARGEST_SHOWN), stroke
+
+
+def _in_view(values: Floats) -> Floats:
+    """The values that the axis must hold, which are all of them unless the curve diverges."""
+    if values.max(initial=0) > LARGEST_SHOWN:
+        values = values[values <= HIGHEST_RISE * values[0]]
+    return values.clip(1 / LARGEST_SHOWN, LARGEST_SHOWN)

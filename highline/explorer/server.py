@@ -10,9 +10,11 @@ from typing import Any
 
 from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
+from bokeh.settings import settings
 from tornado.httpserver import HTTPServer
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
+from tornado.web import RedirectHandler
 
 from highline.explorer.lanes import THREAD_NAME
 from highline.explorer.page import Page
@@ -39,8 +41,16 @@ async def _serve(port: int, open_browser: bool) -> None:
     # Bokeh warns of every message that was on its way when a tab closed.
     logging.getLogger("bokeh.server.views.ws").setLevel(logging.ERROR)
     port = sockets[0].getsockname()[1]
-    origins = [f"{HOST}:{port}", f"localhost:{port}"]
-    application = BokehTornado({"/": _open_page}, extra_websocket_origins=origins, ico_path="none")
+    # Set this way, they outrank what the user's own file of Bokeh settings says.
+    settings.allowed_ws_origin.set_value([f"{HOST}:{port}", f"localhost:{port}"])
+    settings.resources.set_value("server")
+    application = BokehTornado(
+        {"/": _open_page},
+        ico_path="none",
+        sign_sessions=False,
+        default_handler_class=RedirectHandler,
+        default_handler_args={"url": "/", "permanent": False},
+    )
     http = HTTPServer(application)
     http.add_sockets(sockets)
     server = BaseServer(IOLoop.current(), application, http)

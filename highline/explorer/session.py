@@ -1,5 +1,6 @@
 """One tab: its state, its results, and what each action does to them."""
 
+import reprlib
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import pandas as pd
 
 import highline as hl
 from highline.explorer import address, work
-from highline.explorer.controls import NUMBERS, RUNS
+from highline.explorer.controls import CONTROLS, NUMBERS, RUNS
 from highline.explorer.lanes import Job, Lane, Post
 from highline.explorer.plane import Plane, planes_of, subject_of
 from highline.explorer.script import script_of
@@ -34,7 +35,8 @@ class Session:
         self.pins = [work.Curve(state) for state in pinned]
         self.plane: Plane | None = None
         self.comparison: hl.Comparison | None = None
-        self.tuned = False
+        self.refusal = ""  # why the latest action did nothing
+        self._tuned_from: State | None = None
         self._said = [Message("warning", text) for text in complaints]
         self._plane_subject: State | None = None
         self._plane_failure = ""
@@ -51,16 +53,29 @@ class Session:
         moved = self.state.of_curve() != before.of_curve()
         if moved or any(self.state[name] != before[name] for name in RUNS):
             self.lanes["button"].cancel()
-            self.comparison, self.tuned, self._said = None, False, []
+            self.comparison, self._tuned_from, self._said = None, None, []
         if moved:
             self._solve_curve()
         self._fill_plane()
 
+    def enter(self, name: str, text: str) -> None:
+        try:
+            value = CONTROLS[name].parse(text)
+        except ValueError as wanted:
+            given = reprlib.repr(text)
+            raise ValueError(f"{CONTROLS[name].label} must be {wanted}, but got {given}") from None
+        self.change(**{name: value})
+
+    def slide(self, name: str, notch: str) -> None:
+        self.change(**{name: NUMBERS[name].value_at(int(notch))})
+
     def pin(self) -> None:
         """Keep the curve on the screen, in place of the oldest pin if there are too many."""
-        own = self.curve.state.of_curve()
-        if self.curve.prediction and all(pin.state.of_curve() != own for pin in self.pins):
-            self.pins = [*self.pins, self.curve][-address.MOST_PINS :]
+        if not self.curve.prediction:
+            raise ValueError("There is no curve to pin")
+        if any(pin.state.of_curve() == self.curve.state.of_curve() for pin in self.pins):
+            raise ValueError("This curve is already pinned")
+        self.pins = [*self.pins, self.curve][-address.MOST_PINS :]
 
     def unpin(self) -> None:
         self.lanes["pins"].cancel()
@@ -69,7 +84,8 @@ class Session:
     def run(self) -> None:
         def done(comparison: hl.Comparison, warnings: list[str]) -> None:
             self.comparison, runs = comparison, comparison.simulation
-            title = f"{runs.runs} runs at d = {runs.problem.dimension}, to t = {runs.t[-1]:g}."
+            count = f"{runs.runs} run{'s' * (runs.runs > 1)}"
+            title = f"{count} at d = {runs.problem.dimension}, to t = {runs.t[-1]:g}."
             self._said = [Message(comparison.verdict, f"{title} {comparison._finding()}")]
             self._said += [Message("warning", text) for text in warnings]
             self._said += [Message("note", text) for text in comparison.notes]
@@ -77,15 +93,21 @@ class Session:
         self._press(work.comparison_of, done, "simulate", "SGD could not be run")
 
     def tune(self) -> None:
-        def done(tuning: hl.Tuning, warnings: list[str]) -> None:
-            best = {name: NUMBERS[name].nearest(value) for name, value in tuning.settings.items()}
+        def done(curve: work.Curve, warnings: list[str]) -> None:
+            before, best = (
+                self.state,
+                {name: curve.state[name] for name in work.bounds_of(self.state)},
+            )
             self.change(**best)
-            found = ", ".join(f"{name} = {literal(value)}" for name, value in best.items())
-            text = f"Tuned to {found}, for an excess risk of {tuning.value:.3g} at the horizon."
+            self.curve, self._tuned_from = curve, before
+            text = "Tuned to " + ", ".join(f"{name} = {literal(x)}" for name, x in best.items())
+            if curve.prediction:
+                text += (
+                    f", for an excess risk of {curve.prediction.excess_risk[-1]:.3g} at the horizon"
+                )
             self._said = [Message("note", text), *(Message("warning", each) for each in warnings)]
-            self.tuned = True
 
-        self._press(work.tuning_of, done, "tune", "The rule could not be tuned")
+        self._press(work.tuned_curve_of, done, "tune", "The rule could not be tuned")
 
     def cancel(self) -> None:
         if self.lanes["button"].job:
@@ -108,8 +130,8 @@ class Session:
         return names_of([curve.state for curve in (self.curve, *self.pins)])
 
     def script(self) -> str:
-        curve = self.curve._replace(state=self.state)
-        return script_of(curve, self.pins, self.plane, self.comparison is not None, self.tuned)
+        curves = [self.curve._replace(state=self.state), *self.pins]
+        return script_of(curves, self.plane, self.comparison is not None, self._tuned_from)
 
     def table(self) -> str:
         """Every curve on the screen, one below another, as CSV."""
@@ -120,21 +142,39 @@ class Session:
             results.append((f"Prediction at d = {d}", shown.fluctuations or shown.prediction))
             results.append((f"SGD at d = {d}", shown.simulation))
         frames = [result.to_frame().assign(curve=name) for name, result in results if result]
+        if not frames:
+            raise ValueError("There is no curve to download")
         table = pd.concat([pd.DataFrame({"curve": []}), *frames])
         return str(table.to_csv(index=False, lineterminator="\n"))
 
     def messages(self) -> list[Message]:
-        warnings = [*self.curve.notes, self._plane_failure]
-        warnings += [f"Pin {k}: {note}" for k, pin in enumerate(self.pins, 1) for note in pin.notes]
-        return [*self._said, *(Message("warning", text) for text in warnings if text)]
+        """Each is given once, however many curves it holds for."""
+        warnings = {note: note for note in self.curve.notes}
+        for number, pin in enumerate(self.pins, 1):
+            for note in pin.notes:
+                warnings.setdefault(note, f"Pin {number}: {note}")
+        # A refused algorithm has no curve either, and that says why.
+        texts = [
+            self.refusal,
+            *warnings.values(),
+            self._plane_failure * bool(self.curve.prediction),
+        ]
+        return list(dict.fromkeys([*self._said, *(Message("warning", x) for x in texts if x)]))
 
     def progress(self) -> tuple[str, float] | None:
         """What the page is waiting for, and how much of that is done."""
         verbs = {"simulate": "Running SGD.", "tune": "Tuning.", "predict": "Solving."}
         for name, quiet in ("button", 0.0), ("curve", PATIENCE):
             if (job := self.lanes[name].job) and (age := time.monotonic() - job.started) >= quiet:
-                stalled = not job.share and age > PATIENCE
-                return f"{verbs[job.title]} {COMPILING * stalled}".strip(), job.share
+                remark = COMPILING * (not job.share and age > PATIENCE)
+                if (
+                    job.title == "simulate"
+                    and job.share
+                    and age > 3
+                    and (left := age / job.share - age) > 90
+                ):
+                    remark = f"About {left / 60:.0f} minutes are left."
+                return f"{verbs[job.title]} {remark}".strip(), job.share
         return None
 
     def _press(self, compute: Any, done: Any, title: str, failure: str) -> None:
@@ -168,9 +208,7 @@ class Session:
             self.plane = plane
 
         def failed(reason: str) -> None:
-            # A refused algorithm has no curve either, and that says why.
-            self.plane = None
-            self._plane_failure = f"There is no plane: {reason}" * bool(self.curve.prediction)
+            self.plane, self._plane_failure = None, f"There is no plane: {reason}"
 
         subject, last = subject_of(self.state), self._plane_subject
         if last and self.plane and self.plane.state == last and not self.plane.measured:

@@ -78,9 +78,9 @@ class State:
 
 
 def names_of(states: list[State]) -> list[str]:
-    """A name for each curve: its algorithm, and the numbers in which it differs from the rest."""
+    """A name for the curve and each pin: its algorithm, and the numbers that set it apart."""
     used = [state.of_curve() for state in states]
-    names = []
+    names: list[str] = []
     for state, values in zip(states, used, strict=True):
         parts = [state.option(menu).label for menu in ALGORITHM if state.option(menu).maker]
         numbers = [
@@ -88,7 +88,8 @@ def names_of(states: list[State]) -> list[str]:
             for name, value in values.items()
             if name not in MENUS and any(other.get(name, value) != value for other in used)
         ]
-        names.append(", ".join([" + ".join(parts), *numbers]))
+        pin = f"Pin {len(names)}: " if names else ""
+        names.append(pin + ", ".join([" + ".join(parts), *numbers]))
     return names
 
 

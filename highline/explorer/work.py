@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import highline as hl
+from highline.analysis.trials import TRIAL_RTOL
+from highline.analysis.tuning import BLOWN_UP
 from highline.base.arrays import Floats
-from highline.base.errors import muted
+from highline.base.errors import ValidityWarning, muted, warn
 from highline.explorer.controls import NUMBERS
 from highline.explorer.state import Call, State
 from highline.methods.predict import by_equations
@@ -18,6 +20,8 @@ from highline.training import checked_training
 # Far finer than a pixel.
 RTOL = 1e-5
 SEED = 0
+# The shares of a tuned rate that are tried in turn, until real SGD is stable.
+RETREATS = 1, 0.99, 0.98, 0.97, 0.95, 0.9, 0.85, 0.8, 0.7, 0.5, 0.3, 0.1, 0.01
 REFUSALS = ArithmeticError, TypeError, ValueError, hl.SolverError
 
 PHASES = {
@@ -84,15 +88,18 @@ def comparison_of(state: State) -> hl.Comparison:
 
 
 def bounds_of(state: State) -> dict[str, tuple[float, float]]:
-    """The range of each of the rule's own sliders."""
-    names = state.option("rule").sliders.values()
-    return {name: (NUMBERS[name].low, NUMBERS[name].high) for name in names}
+    """The range of each of the rule's own sliders, widened to hold what was typed."""
+    return {
+        name: (min(NUMBERS[name].low, state[name]), max(NUMBERS[name].high, state[name]))
+        for name in state.option("rule").sliders.values()
+    }
 
 
-def tuning_of(state: State) -> hl.Tuning:
+def tuned_curve_of(state: State) -> Curve:
+    """The curve of the best settings, to three digits, that real SGD survives at the page's d."""
     if not (bounds := bounds_of(state)):
         raise ValueError(f"{state.option('rule').label} has no settings")
-    return hl.tune(
+    tuning = hl.tune(
         state.problem().make(),
         lambda **settings: state.but(**settings).rule().make(),
         state["horizon"],
@@ -100,3 +107,23 @@ def tuning_of(state: State) -> hl.Tuning:
         rtol=RTOL,
         **state.batch(),
     )
+    scale = next(iter(bounds))  # Each rule's first slider scales its steps.
+    trouble = f"the best {scale} in the limit is {tuning.settings[scale]:.3g}, but real SGD would "
+    trouble += f"blow up there at d = {state['d']}"
+    for share in RETREATS:
+        settings = tuning.settings | {scale: share * tuning.settings[scale]}
+        best = state.but(**{name: float(f"{value:.3g}") for name, value in settings.items()})
+        if not _blows_up(best):
+            if share < 1:
+                warn(f"{trouble}, so it was lowered", ValidityWarning)
+            return curve_of(best)
+    raise ValueError(f"{trouble}, and far below it too; raise d")
+
+
+def _blows_up(state: State) -> bool:
+    """Whether the risk does so at the page's d, where the limit of stability is lower."""
+    problem, rule = state.problem().make().at_dimension(state["d"]), state.rule().make()
+    training = checked_training(problem, rule, state["horizon"], None, state["batch"])
+    with muted():
+        risk = by_equations(training, rule, TRIAL_RTOL).risk
+    return bool(risk.max() > BLOWN_UP * risk[0])

@@ -10,17 +10,19 @@ import sys
 
 from playwright.sync_api import sync_playwright
 
-# Keep the browser itself from calling its makers.
+# Keep the browser from calling its makers, or any other host.
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextlib.contextmanager
-def explorer(stderr=None):
+def explorer(stderr=None, port=0, **variables):
     """Yield the address of a new server, which must then end cleanly on Ctrl-C."""
     # In a shell's background job, the server would start with Ctrl-C ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    command = [sys.executable, "-m", "highline", "explore", "--port", "0", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as server:
+    command = [sys.executable, "-m", "highline", "explore", "--port", str(port), "--no-browser"]
+    options = {"stdout": subprocess.PIPE, "stderr": stderr, "env": os.environ | variables}
+    with subprocess.Popen(command, text=True, **options) as server:
         try:
             yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
             server.send_signal(signal.SIGINT)

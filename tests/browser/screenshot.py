@@ -10,9 +10,10 @@ if __name__ == "__main__":
         page.goto(f"{url}?rule=polyak&delta=1.2&horizon=1e4")
         page.locator("#legend", has_text="Polyak").wait_for()
         page.get_by_role("button", name="Pin curve").click()
-        page.locator(".rule select").select_option(label="AdaGrad-Norm")
+        page.locator("#rule").select_option(label="AdaGrad-Norm")
         page.locator("#legend", has_text="AdaGrad-Norm").wait_for()
         page.get_by_role("button", name="Run SGD").click()
-        page.locator("#legend .runs").first.wait_for()
-        page.wait_for_timeout(15_000)  # The plane is still being refined.
+        page.locator("#messages .agrees").wait_for()
+        page.locator("#caption", has_text="Click a point").wait_for()
+        page.wait_for_timeout(500)  # The plots make room for the runs.
         page.screenshot(path=FOLDER / "explorer.png")

@@ -8,16 +8,17 @@ from validation.benchmarks.harness import Row
 
 TARGET_MILLISECONDS = 100
 # The curve is on the screen by the frame after the one in which its data are drawn.
-MOVE = """value => new Promise(done => {
+MOVE = """() => new Promise(done => {
     const page = Bokeh.documents[0], start = performance.now()
     const lines = page.get_model_by_name("learning_rate").renderers.at(-1).data_source
-    const slider = page.get_model_by_name("algorithm").children.find(w => w.title == "Rate γ")
+    const slider = document.getElementById("gamma-slider")
     const arrived = () => {
         lines.properties.data.change.disconnect(arrived)
         requestAnimationFrame(() => requestAnimationFrame(() => done(performance.now() - start)))
     }
     lines.properties.data.change.connect(arrived)
-    slider.value = value
+    slider.stepDown()
+    slider.dispatchEvent(new Event("input"))
 })"""
 
 
@@ -26,7 +27,7 @@ def run() -> Iterator[Row]:
         page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.goto(f"{url}?rule=constant")
         page.get_by_text("Steady rate").wait_for(timeout=120_000)
-        times = [page.evaluate(MOVE, -0.05 * k) for k in range(1, 41)]
+        times = [page.evaluate(MOVE) for _ in range(40)]
     median = statistics.median(times)
     yield Row(
         "the explorer, from a move of plain SGD's slider to its curve on the screen",
