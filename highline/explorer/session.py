@@ -167,12 +167,8 @@ class Session:
         for name, quiet in ("button", 0.0), ("curve", PATIENCE):
             if (job := self.lanes[name].job) and (age := time.monotonic() - job.started) >= quiet:
                 remark = COMPILING * (not job.share and age > PATIENCE)
-                if (
-                    job.title == "simulate"
-                    and job.share
-                    and age > 3
-                    and (left := age / job.share - age) > 90
-                ):
+                left = age / job.share - age if job.share else 0
+                if job.title == "simulate" and age > 3 and left > 90:
                     remark = f"About {left / 60:.0f} minutes are left."
                 return f"{verbs[job.title]} {remark}".strip(), job.share
         return None

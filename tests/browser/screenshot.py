@@ -15,5 +15,6 @@ if __name__ == "__main__":
         page.get_by_role("button", name="Run SGD").click()
         page.locator("#messages .agrees").wait_for()
         page.locator("#caption", has_text="Click a point").wait_for()
+        page.mouse.move(0, 0)
         page.wait_for_timeout(500)  # The plots make room for the runs.
         page.screenshot(path=FOLDER / "explorer.png")
