@@ -93,7 +93,7 @@ def feedback_gap(path: Path, data: Data, tolerated: float) -> Gap:
     # By Cauchy–Schwarz, no feedback is above step·‖a‖²/2. So the tables are often not needed.
     if (bound := step * data._squared_lengths.max() / 2) <= tolerated / 10:
         return Gap("", WARNED_GAP * bound / tolerated)
-    rows, sizes = tables_of(data).echoes
+    rows, sizes = tables_of(data).feedback
     faulty = rows[: max(np.count_nonzero(step * sizes > tolerated), 1)].tolist()
     named = ", ".join(map(str, faulty[:MOST_NAMED]))
     if len(faulty) > MOST_NAMED:

@@ -14,35 +14,25 @@ from highline.solver.rows.nodes import Nodes
 
 
 class Form(NamedTuple):
-    """E uᵀHu, for a vector u with some mean and some variances."""
+    """E uᵀHu, a linear term and a constant, where u is X − X*, or else X − X₀."""
 
     # What each mode adds alone, as (directions, directions, nodes). Here it is the square of m that
     # is interpolated, which keeps the energy of an oscillation that the nodes do not resolve.
     alone: Floats
     variances: Floats  # (nodes,)
     pairs: Floats  # what pairs of modes add: a matrix for the flattened mean, or empty
-
-    def at(self, means: Floats, variances: Floats) -> Floats:
-        """Each argument has a leading axis of times."""
-        total = np.einsum("tfg,feg,teg->t", means, self.alone, means) + variances @ self.variances
-        if self.pairs.size:
-            flat = means.reshape(len(means), len(self.pairs))
-            total += (flat @ self.pairs * flat).sum(axis=1)
-        return np.asarray(total)
-
-
-class Quadratic(NamedTuple):
-    """A form in u, plus a linear term and a constant. u is X − X*, or else X − X₀."""
-
-    form: Form
     slope: Floats | float = 0.0
     constant: float = 0.0
     about_start: bool = False
 
     def at(self, means: Floats, variances: Floats) -> Floats:
+        """Each argument has a leading axis of times."""
         means = means - self.about_start * np.eye(means.shape[1], 1)
-        linear = (means * self.slope).sum(axis=(1, 2))
-        return np.asarray(self.constant + linear + self.form.at(means, variances))
+        total = np.einsum("tfg,feg,teg->t", means, self.alone, means) + variances @ self.variances
+        if self.pairs.size:
+            flat = means.reshape(len(means), len(self.pairs))
+            total += (flat @ self.pairs * flat).sum(axis=1)
+        return np.asarray(self.constant + (means * self.slope).sum(axis=(1, 2)) + total)
 
 
 def form_of(matrix: Floats, nodes: Nodes, directions: Floats) -> Form:

@@ -24,14 +24,14 @@ class Noise(NamedTuple):
     of_variance: Floats  # V, with a row for each node's variance
 
 
-class Echoes(NamedTuple):
+class Feedback(NamedTuple):
     """What share of its squared residual a row's own steps give back, over γ/(d·B)."""
 
-    rows: Integers  # the rows that were looked at, from the largest echo down
+    rows: Integers  # the rows that were looked at, from the largest share down
     sizes: Floats
 
 
-def noise_of(rows: Floats, fit: Fit, nodes: Nodes, directions: Floats) -> tuple[Noise, Echoes]:
+def noise_of(rows: Floats, fit: Fit, nodes: Nodes, directions: Floats) -> tuple[Noise, Feedback]:
     picked, weights = _sample(rows, fit)
     count, outputs = len(nodes.values), len(fit.star)
     size = len(directions) * count + 1
@@ -63,9 +63,9 @@ def noise_of(rows: Floats, fit: Fit, nodes: Nodes, directions: Floats) -> tuple[
     packed = of_mean.reshape(-1, size, size)[:, *upper] * np.where(upper[0] == upper[1], 1, 2)
 
     sums, totals = nodes.values + nodes.values[:, None], spread * counts
-    echoes = (totals @ (1 / np.where(sums > 0, sums, np.inf)) * totals).sum(axis=1) / len(rows)
-    order = np.argsort(-echoes, kind="stable")
-    return Noise(packed.T.copy(), of_variance), Echoes(picked[order], echoes[order])
+    feedback = (totals @ (1 / np.where(sums > 0, sums, np.inf)) * totals).sum(axis=1) / len(rows)
+    order = np.argsort(-feedback, kind="stable")
+    return Noise(packed.T.copy(), of_variance), Feedback(picked[order], feedback[order])
 
 
 def _sample(rows: Floats, fit: Fit) -> tuple[Integers, Floats]:
@@ -73,7 +73,7 @@ def _sample(rows: Floats, fit: Fit) -> tuple[Integers, Floats]:
     n = len(rows)
     if n <= SAMPLE:
         return np.arange(n), np.full(n, 1 / n)
-    # Σ a²/√λ bounds the root of a row's echo. A few random projections estimate it.
+    # Σ a²/√λ bounds the root of a row's feedback. A few random projections estimate it.
     positive = fit.values > 0
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (SKETCHES, positive.sum()))
     probes = np.r_[signs * fit.values[positive] ** -0.25, fit.error[:, positive]]

@@ -5,15 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline.algorithms.rules.compiled import compiled_with_reads
 from highline.algorithms.rules.stepping import rule_failure, rule_state
+from highline.algorithms.rules.timetable import FACTOR
 from highline.algorithms.updates.base import Stack, coefficients_for, stack_of
 from highline.algorithms.updates.compiled import compile_chain
 from highline.base import limits
 from highline.base.arrays import Floats
+from highline.jit.packs import LANES
 from highline.numerics.evaluation import on_array
 from highline.problem.data import Data
 from highline.results.curves import flushed
+from highline.solver.moments import moments_on
 from highline.solver.request import (
     CROSS,
     DISTANCE,
@@ -29,10 +31,9 @@ from highline.solver.request import (
     Request,
     Solution,
 )
-from highline.solver.rows.forms import Quadratic, form_of
+from highline.solver.rows.forms import Form, form_of
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
 from highline.solver.rows.tables import Tables, tables_of
-from highline.training import Training
 
 # Every step is taken, at about a microsecond each.
 MOST_STEPS = 10**9
@@ -50,28 +51,24 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     assert isinstance(data, Data)
     _require_few_steps(request.times[-1])
     steps, index = np.unique(request.times.astype(np.int64), return_inverse=True)
-    d, tables, updates = data.dimension, tables_of(data), training.updates
-    stack = stack_of(updates)
-    model = _model(training, data, tables, stack)
-    state, readouts = _first_state(model), _readouts(request, tables)
-    rows = coefficients_for(stack)
-    chain = compile_chain(updates, stack, "_matrices", rows)
-    rule = rule_state(
-        *compiled_with_reads(training.rule), model.mean, float(np.sum(tables.modes.values**2)) / d
-    )
+    d, tables, stack = data.dimension, tables_of(data), stack_of(training.updates)
+    model, rows = _model(request, data, tables, stack), coefficients_for(stack)
+    state, readouts = _first_state(model, stack), _readouts(request, tables)
+    chain = compile_chain(training.updates, stack, "_matrices", rows)
+    rule = rule_state(request.rule, request.reads, model.mean, np.sum(tables.modes.values**2) / d)
 
     table = np.full((DISTANCE + len(readouts), len(steps)), np.inf)
     clock, done = state.clock[0], 0
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
-        factors = training.timetable.rows_between(first, min(first + SLICE_STEPS, due[-1] + 1))[0]
-        record = Record(due, np.empty((len(due), len(state.seen))), np.empty(len(due)))
+        timetable = training.timetable.rows_between(first, min(first + SLICE_STEPS, due[-1] + 1))
+        record = Record(due, np.empty((len(due), *state.seen.shape)), np.empty(len(due)))
         clock["recorded"] = 0
-        take_steps(model, state, rule, chain, rows, record, factors)
+        take_steps(model, state, rule, chain, rows, record, timetable[FACTOR])
         count = int(clock["recorded"])
         out = table[:, done : done + count]
         out[RATE] = record.rates[:count]
-        _describe(*_moments(model, record.columns[:count]), tables, readouts, out)
+        _describe(model, record.columns[:count], tables, readouts, out)
         done += count
         report(int(clock["step"]) / d)
 
@@ -94,16 +91,20 @@ def _require_few_steps(steps: float) -> None:
     limits.require_time(STEP_COST * steps, f"predicting {steps:.3g} steps on real rows")
 
 
-def _model(training: Training, data: Data, tables: Tables, stack: Stack) -> Model:
-    nodes, floor = tables.nodes, data.residual_std**2
-    start = np.repeat(np.eye(len(tables.directions))[0], len(nodes.values))
+def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
+    training, nodes, floor = request.training, tables.nodes, data.residual_std**2
+    origins = np.zeros((2, len(tables.directions), len(nodes.values)))
+    origins[1, 0] = 1.0
+    size = len(stack.start) + len(tables.directions) + 2 * training.shuffle
+    places, upper = np.empty((size, size), np.int64), np.triu_indices(size)
+    places[upper] = places[upper[::-1]] = range(len(upper[0]))
     return Model(
         values=nodes.values,
         masses=nodes.values * nodes.weights.sum(axis=1),
         mean=float(tables.modes.values.sum()) / data.dimension,
         noise=tables.noise,
-        energy=tables.energy,
-        distance=tables.distance.form,
+        energy=tables.energy.alone,
+        distance=(tables.distance.alone, tables.distance.variances),
         floor=floor,
         least_seen=LEAST_SEEN * (floor + float(tables.energy.alone[0, 0].sum())),
         staleness=STALENESS * (len(nodes.values) > FEW_NODES),
@@ -113,53 +114,40 @@ def _model(training: Training, data: Data, tables: Tables, stack: Stack) -> Mode
         shuffle=training.shuffle,
         positions=stack.start,
         reported=stack.reported,
-        optimum=0 * start,
-        start=start,
+        is_adaptive=bool(request.reads - {"t"}),
+        origins=origins,
+        places=places[: len(stack.start)],
     )
 
 
-def _first_state(model: Model) -> State:
-    k, count = len(model.positions), len(model.values)
-    width = (k + 2 * model.shuffle) * count + len(model.start)
-    columns = np.zeros((k + 1, width))
-    columns[:k, k * count :][:, :count] = model.positions[:, None]
-    variance, energy, frozen, heat = np.zeros((4, count))
-    return State(
-        clock=np.zeros(1, CLOCK),
-        columns=columns,
-        changes=np.zeros((k, width)),
-        shape=np.zeros(count + 1),
-        shaped_at=np.append(model.start + math.nan, 1.0),
-        seen=np.zeros(width),
-        variance=variance,
-        energy=energy,
-        frozen=frozen,
-        heat=heat,
-    )
+def _first_state(model: Model, stack: Stack) -> State:
+    (k, size), count, start = model.places.shape, len(model.values), model.origins[1]
+    nodes, no_constants = np.pad(model.values, (0, -count % LANES)), np.zeros((0, 0))
+    moments = moments_on(nodes, 0 * nodes, no_constants, stack.query, size, np.zeros(k, bool))
+    z = np.zeros((model.places.max() + 1, len(nodes)))
+    z[model.places[:, k], :count] = model.positions[:, None]
+    flattened = np.append(start + math.nan, 1.0)
+    shapes = np.zeros(count + 1), flattened[:-1].reshape(start.shape), flattened
+    seen = np.zeros((size, count)), *np.zeros((3, count))
+    return State(np.zeros(1, CLOCK), moments, z, *shapes, *seen)
 
 
-def _moments(model: Model, columns: Floats) -> tuple[Floats, Floats]:
-    """The reported vector's means and variances, from its recorded `columns`."""
-    k, count = len(model.positions), len(model.values)
-    blocks = columns.reshape(len(columns), columns.shape[1] // count, count)
-    cancelled = blocks[:, -2] ** 2 / model.rows if model.shuffle else 0.0
-    variances = np.maximum(blocks[:, model.reported] - cancelled, 0.0)
-    return blocks[:, k : k + len(model.start) // count], variances
-
-
-def _readouts(request: Request, tables: Tables) -> list[Quadratic]:
+def _readouts(request: Request, tables: Tables) -> list[Form]:
     """The table's rows from the distance on."""
     readouts = [tables.distance]
     for name, q in request.statistics.items():
         weights = on_array(f"statistics[{name!r}]", q, tables.modes.values)
-        readouts.append(Quadratic(form_of(weights, tables.nodes, tables.directions)))
+        readouts.append(form_of(weights, tables.nodes, tables.directions))
     return readouts + ([tables.test] if tables.test else [])
 
 
 def _describe(
-    means: Floats, variances: Floats, tables: Tables, readouts: list[Quadratic], out: Floats
+    model: Model, columns: Floats, tables: Tables, readouts: list[Form], out: Floats
 ) -> None:
-    """Write some columns of the table."""
+    """Write some columns of the table, from the reported vector's rows of Z."""
+    means = columns[:, len(model.positions) :][:, : len(tables.directions)]
+    cancelled = columns[:, -2] ** 2 / model.rows if model.shuffle else 0.0
+    variances = np.maximum(columns[:, model.reported] - cancelled, 0.0)
     out[VARIANCE] = tables.energy.at(means, variances)
     out[EXCESS], out[CROSS] = out[VARIANCE] / 2, (means * tables.cross).sum(axis=(1, 2))
     out[DISTANCE:] = [readout.at(means, variances) for readout in readouts]

@@ -7,9 +7,9 @@ import numpy as np
 from highline.base.arrays import Floats
 from highline.problem.data import Data
 from highline.problem.fit import Fit
-from highline.solver.rows.forms import Form, Quadratic, form_of, slope_of
+from highline.solver.rows.forms import Form, form_of, slope_of
 from highline.solver.rows.nodes import Nodes, nodes_of
-from highline.solver.rows.noise import Echoes, Noise, noise_of
+from highline.solver.rows.noise import Feedback, Noise, noise_of
 
 POWER_STEPS = 12
 
@@ -19,11 +19,11 @@ class Tables(NamedTuple):
     nodes: Nodes
     directions: Floats  # as in `forms`
     noise: Noise
-    echoes: Echoes
+    feedback: Feedback
     energy: Form  # (X − X*)ᵀK(X − X*)
     cross: Floats  # the weights of the mean in (X − X*)ᵀKX*
-    distance: Quadratic
-    test: Quadratic | None
+    distance: Form
+    test: Form | None
     stretch: float  # the most that any direction's mean square is larger in the test rows
 
 
@@ -41,7 +41,7 @@ def _built(data: Data, modes: Fit) -> Tables:
         covariance = held_out.bent(basis.T) @ basis
         form = form_of(covariance / 2, nodes, directions)
         slope = slope_of(held_out.gradient @ basis, nodes, directions)
-        test = Quadratic(form, slope, held_out.risk, about_start=True)
+        test = form._replace(slope=slope, constant=held_out.risk, about_start=True)
         stretch = _stretch(covariance, modes.values)
     return Tables(
         modes,
@@ -50,7 +50,7 @@ def _built(data: Data, modes: Fit) -> Tables:
         *noise_of(data.features, modes, nodes, directions),
         energy=form_of(modes.values, nodes, directions),
         cross=slope_of(modes.values * modes.star, nodes, directions),
-        distance=Quadratic(form_of(np.ones(len(modes.values)), nodes, directions)),
+        distance=form_of(np.ones(len(modes.values)), nodes, directions),
         test=test,
         stretch=stretch,
     )
