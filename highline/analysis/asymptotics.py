@@ -126,9 +126,8 @@ def _as_real_runs_follow(
         if type(rule) is Constant and threshold and rule.gamma >= threshold:
             return Findings(Laws("divergent", rate=rule.gamma), (math.inf, rule.gamma), threshold)
     laws = found.laws
-    if laws.phase in ("unknown", "at rest") or not (
-        reason := _doubt(found, problem, rule, batch_size)
-    ):
+    has_constants = laws.phase not in ("unknown", "at rest")
+    if not (reason := has_constants and _doubt(found, problem, rule, batch_size)):
         return found
     note = (
         f"Real runs may not follow the constants of these laws, since {reason}. So they are left "

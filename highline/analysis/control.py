@@ -159,8 +159,9 @@ class _Newton:
             slack = self._fitted(free, self._least, stable)
         else:
             slack = self._fitted(stable, self._least)
-        noise = self._noise(slack)
-        for _ in range(MOST_ITERATIONS if noise < math.inf else 0):
+        if not (noise := self._noise(slack)) < math.inf:
+            return None
+        for _ in range(MOST_ITERATIONS):
             step, gain = self._step(slack, noise)
             if not gain > LEAST_GAIN:
                 break
@@ -171,7 +172,7 @@ class _Newton:
             else:
                 break
             slack, noise = trial, lower
-        return (noise, self._steps.slowness(cells.own + slack)[0]) if noise < math.inf else None
+        return noise, self._steps.slowness(cells.own + slack)[0]
 
     def _overrun(self, slack: Floats) -> float:
         slowness, _ = self._steps.slowness(self._cells.own + slack)

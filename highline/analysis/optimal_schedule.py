@@ -128,9 +128,7 @@ def optimal_schedule(
             verdict = trials._replace(batch_size=sizes).verdict(rule)
             rounds.append((verdict, rivals))
             is_worse = len(rounds) > 1 and verdict.cautious_value > rounds[-2][0].cautious_value
-            if verdict.bears_out(expected.excess_risk[0]) or (
-                is_worse and verdict.value < math.inf
-            ):
+            if verdict.bears_out(expected.excess_risk[0]) or (is_worse and verdict.value < np.inf):
                 break
             cap = float(rates_of(expected)[1].max()) / 2
         verdict, rivals = min(rounds, key=lambda each: each[0].cautious_value)
@@ -199,9 +197,8 @@ class _Designer:
         plan = _best_plan(constant, cap, slowest * horizon, fastest * horizon)
         means = float(plan.rates @ plan.durations) / horizon, constant.learning_rate[0]
         # Past this peak, even a cosine is unstable for so long that it cannot recover.
-        highest = min(
-            self.threshold * (0.999 + (30 / (start.batch_size * horizon)) ** (2 / 3)), cap
-        )
+        excess = (30 / (start.batch_size * horizon)) ** (2 / 3)
+        highest = min(self.threshold * (0.999 + excess), cap)
         for name, shape, mean in ("cosine", Cosine, 0.5), ("WSD", WarmupStableDecay, 0.9):
             most = min(max(means) / mean * PEAK_RANGE, highest)
             family, least = functools.partial(_scaled, shape(horizon)), min(*means, most)
@@ -210,9 +207,8 @@ class _Designer:
         rival = min(rivals.values(), key=lambda curve: curve.excess_risk[-1])
         guesses = [_smoothed(plan, horizon, cap), Spline(*rates_of(rival))]
         found = [(self._cost(Schedule(each)), each, self._trials.batch_size) for each in guesses]
-        is_planned = (
-            not (self._momentum or self._budget) and abs(found[0][0] - plan.log_risk) <= MISMATCH
-        )
+        is_plain = not (self._momentum or self._budget)
+        is_planned = is_plain and abs(found[0][0] - plan.log_risk) <= MISMATCH
         if start.method in ("discrete", "exact") and not is_planned:
             spline, sizes = self._polished(guesses)
             found.append((self._cost(Schedule(spline), sizes), spline, sizes))

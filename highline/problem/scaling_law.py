@@ -49,6 +49,11 @@ class ScalingLaw(FixedInstance):
     def _exponents(self) -> str:
         return f"eigenvalues j^{-self.eigenvalue_exponent:g}, target j^{-self.target_exponent:g}"
 
+    @property
+    def _kappa(self) -> float:
+        """Gradient flow leaves a risk of order u^(−κ) of the initial error."""
+        return (self.eigenvalue_exponent + 2 * self.target_exponent - 1) / self.eigenvalue_exponent
+
     def _terms(
         self, digits: float, split: int | None = None, oscillation: float = 0.0
     ) -> tuple[Floats, Floats, Floats]:

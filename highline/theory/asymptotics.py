@@ -41,10 +41,10 @@ def findings_on(problem: Problem, rule: Rule, batch_size: int) -> Findings:
     land, updates, core = Landscape(problem, batch_size), updates_of(rule), rule._core()
     if updates and has_laws(updates):
         gamma = core.gamma if type(core) is Constant and not rule._schedules() else None
-        laws, threshold = laws_with_updates(problem, land, gamma, updates)
+        laws, threshold = laws_with_updates(land, gamma, updates)
         return Findings(laws, laws.limits(), threshold)
 
     final = laws_of(land, rule)
-    laws, end = window_of(problem, land, rule, final)
-    smallest = land.smallest if end is None else ONE / (2 * end)
+    laws = window_of(land, rule, final)
+    smallest = land.smallest if laws.end is None else ONE / (2 * laws.end)
     return Findings(laws, final.limits(), None if updates else land.threshold, smallest)

@@ -12,6 +12,8 @@ from highline.base.arrays import EPSILON
 from highline.problem.finite import Instance
 from highline.problem.modes import EIGEN, ERROR, Modes, Resolution
 from highline.problem.problem import Problem
+from highline.problem.random_features import RandomFeatures
+from highline.problem.scaling_law import ScalingLaw
 from highline.problem.spectra.base import CRITICAL, Spectrum, power_mass
 from highline.problem.spectra.marchenko_pastur import MarchenkoPastur
 from highline.problem.spectra.power_law import PowerLaw
@@ -47,15 +49,18 @@ class Landscape:
         threshold: The constant rate from which the mean risk is unbounded.
         distance: ‖X₀ − X*‖² outside the null space of K. It may be infinite.
         gap: A bound below the positive eigenvalues. It is 0 if they may reach 0.
+        law: The scaling law of the problem, or of the data behind its random features.
         tails: Where the density is a known power of λ near 0, the tails, with the slowest first.
         smallest: In the same case, the smallest eigenvalue as a power of d.
     """
 
     def __init__(self, problem: Problem, batch_size: int = 1) -> None:
-        self._problem, spectrum = problem, problem.spectrum
+        self.problem, spectrum = problem, problem.spectrum
         self._instance = spectrum if isinstance(spectrum, Instance) else None
         self.batch_size, self.threshold = batch_size, problem._stability_threshold(batch_size)
         self.noise, self.gap = problem._noise_variance(), spectrum._edges()[0]
+        law = spectrum.law if isinstance(spectrum, RandomFeatures) else spectrum
+        self.law = law if isinstance(law, ScalingLaw) else None
         self.tails: list[Tail] = []
         self.smallest: PowerTerm | None = None
 
@@ -88,13 +93,13 @@ class Landscape:
     @functools.cached_property
     def modes(self) -> Modes:
         """A quadrature that resolves 1/(λ − x) for every x at which a root is sought."""
-        spectrum = self._problem.spectrum
+        spectrum = self.problem.spectrum
         reach = 10 / (NEAREST_ROOT * (self.gap or spectrum._edges()[1]))
         contour = spectrum._default_method == "contour"
         with np.errstate(over="ignore", invalid="ignore"):
-            modes = self._problem._modes(Resolution(reach, DIGITS), contour)
+            modes = self.problem._modes(Resolution(reach, DIGITS), contour)
         if not np.isfinite(modes.weights).all():
-            raise ValueError(f"the initial risk of {self._problem!r} overflows; rescale it")
+            raise ValueError(f"the initial risk of {self.problem!r} overflows; rescale it")
         return modes
 
     @property
@@ -106,7 +111,7 @@ class Landscape:
         """The same spectrum as the equations of large d see it."""
         limit = copy.copy(self)
         limit._instance = None
-        limit.threshold = 2 * self.batch_size / self._problem.spectrum._mean()
+        limit.threshold = 2 * self.batch_size / self.problem.spectrum._mean()
         return limit
 
     def margin(self, gamma: float) -> float:
@@ -128,7 +133,7 @@ class Landscape:
         With ρ = 2γx, or 1 − 2γx/d as one step's factor, (γ/2B)·⟨λ²/(λ(1 − λ/z) − x)⟩ = 1.
         """
         if (instance := self._instance) is None:
-            x = self.slowest(lambda x, echo: echo - self.mean * margin)
+            x = self.slowest(lambda x, resonance: resonance - self.mean * margin)
             return None if x is None else 2 * gamma * x
         z, transform = self.neutral(gamma), instance._real_transform
 
@@ -155,7 +160,7 @@ class Landscape:
             return balance(x, float((weights[EIGEN] @ (x / (nodes - x))).real) / self.batch_size)
 
         root = root_below(miss, self.gap)
-        return self.gap if root is None and _support_is_tight(self._problem.spectrum) else root
+        return self.gap if root is None and _support_is_tight(self.problem.spectrum) else root
 
 
 def root_below(miss: Callable[[float], float], bound: float) -> float | None:

@@ -6,6 +6,7 @@ leading terms of the Volterra equation. They are checked against solved curves, 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeGuard
 
 from highline.algorithms.rules.adagrad_norm import AdaGradNorm
@@ -44,6 +45,7 @@ class Laws(NamedTuple):
     note: str = ""
     dominant: PowerTerm | None = None  # in laws that end, the term that gives the risk's exponent
     exponent: float | None = None  # of the risk, where its terms are not known
+    end: float | None = None  # the u = ∫γ up to which they hold, unless they hold for ever
 
     def leading(self) -> PowerTerm | None:
         """The term that gives the exponent of the risk: by default, the slowest to fall."""
@@ -70,6 +72,9 @@ class Laws(NamedTuple):
         return self._replace(note=f"{self.note} {sentence}".strip())
 
 
+NO_LAW = Laws("unknown", note="No long-time law has been derived for this rule.")
+
+
 def laws_of(land: Landscape, rule: Rule) -> Laws:
     """At a finite d, a rate that is constant or that settles by itself follows the real steps.
 
@@ -94,12 +99,22 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
         laws = _noisy_polyak(land)
         return laws.noting(_UNSTABLE_START) if land.threshold * land.mean <= 1 else laws
     if type(rule) is LineSearch:
-        return _noisy_line_search(land) if land.noise else _line_search(land)
-    return Laws("unknown", note="No long-time law has been derived for this rule.")
+        return _line_search(land)
+    return NO_LAW
 
 
 def is_adagrad(rule: Rule) -> TypeGuard[AdaGradNorm | RMSpropNorm]:
     return type(rule) is AdaGradNorm or (type(rule) is RMSpropNorm and rule.forgetting_rate == 0)
+
+
+def unstable(gamma: float, threshold: float, rounding: float) -> Laws | None:
+    """The laws of a constant rate that is not below the threshold."""
+    if abs(threshold / gamma - 1) <= rounding:
+        note = "At the stability threshold, the risk does not converge to 0."
+        return Laws("marginal", rate=gamma, note=note)
+    note = "γ is above the stability threshold."
+    divergent = Laws("divergent", rate=gamma, risk_limit=math.inf, note=note)
+    return divergent if gamma > threshold else None
 
 
 def _unstable_limit(gamma: float) -> str:
@@ -118,13 +133,8 @@ def _constant(land: Landscape, gamma: float) -> Laws:
         return _at_optimum(gamma)
     if gamma == 0:
         return Laws("at rest", rate=0.0, note="The rate is 0, so the risk keeps its first value.")
-    if abs(land.threshold / gamma - 1) <= CRITICAL:
-        note = "At the stability threshold, the risk does not converge to 0."
-        return Laws("marginal", rate=gamma, note=note)
-    if gamma > land.threshold:
-        note = "γ is above the stability threshold."
-        laws = Laws("divergent", rate=gamma, risk_limit=math.inf, note=note)
-        if gamma * land.mean < 2:
+    if laws := unstable(gamma, land.threshold, CRITICAL):
+        if laws.phase == "divergent" and gamma * land.mean < 2:
             return laws.noting("The mean risk diverges, though a typical run may not.")
         return laws
     margin = land.margin(gamma)
@@ -179,17 +189,16 @@ def _adagrad(land: Landscape, eta: float, b: float) -> Laws:
 
 
 def _noisy_adagrad(land: Landscape, eta: float, b: float) -> Laws:
-    heating = ONE * land.mean * land.noise
-    # γ = η/√(b² + mω²t).
-    rate = (
-        eta * (heating * PowerTerm(power=1, log_shift=2 * math.log(b) - heating.log_scale)) ** -0.5
-    )
+    gradient = ONE * land.mean * land.noise
+    # G tends to mω², so γ = η/√(b² + mω²t).
+    shifted = PowerTerm(power=1, log_shift=2 * math.log(b) - gradient.log_scale)
+    rate = eta * (gradient * shifted) ** -0.5
     if land.distance > 0 and land.gap == 0 and not land.tails:
         return Laws("vanishing rate", rate=rate, risk_limit=0.0, note=_UNKNOWN_END)
-    u = 2 * eta * (TIME / heating) ** 0.5
+    u = 2 * eta * (TIME / gradient) ** 0.5
     kappa = land.tails[0].kappa if land.tails else math.inf
     phase = "critical" if is_critical(kappa) else "vanishing rate" if kappa < 1 else "noise-limited"
-    return Laws(phase, (*(tail.at(u) for tail in land.tails), rate * heating / 4), rate)
+    return Laws(phase, (*(tail.at(u) for tail in land.tails), rate * gradient / 4), rate)
 
 
 def _rmsprop(land: Landscape, eta: float, alpha: float) -> Laws:
@@ -206,39 +215,25 @@ def _rmsprop(land: Landscape, eta: float, alpha: float) -> Laws:
     return Laws("plateau", ((ONE * eta) ** 2 * alpha / (4 * gamma),), gamma)
 
 
-def _line_search_root(land: Landscape) -> float | None:
-    """The root of x·⟨λ²/(λ − x)⟩ = m₂."""
-    return land.slowest(lambda x, echo: x * (land.mean + echo) - land.mean_square)
-
-
 def _line_search(land: Landscape) -> Laws:
+    m2, noise = land.mean_square, land.noise
     if land.tails:
-        tail = land.tails[0]
-        u = (2 * tail.kappa * TIME / land.mean_square) ** 0.5
+        scale, kappa = tail = land.tails[0]
+        u = (2 * kappa * TIME / m2) ** 0.5
+        if noise:
+            u = (2 * kappa * (2 + kappa) * scale * TIME / m2 / noise) ** (1 / (2 + kappa))
         return Laws("vanishing rate", (tail.at(u),), u.derivative())
     if land.gap == 0:
         return Laws("unknown", note=_UNKNOWN_END)
-    if (x := _line_search_root(land)) is None:
+    x = land.slowest(lambda x, resonance: x * (land.mean + resonance) - m2)  # x·⟨λ²/(λ − x)⟩ = m₂
+    if noise:  # The risk falls at the rate γ²m₂R, at all times.
+        return _noise_limited(land, x, lambda rate: rate**2 * TIME * m2 * noise / 2)
+    if x is None:
         return _exponential(None, None)
-    gamma = 2 * x / land.mean_square
+    gamma = 2 * x / m2
     if land.is_finite and gamma >= land.threshold:
         return Laws("unknown", note=_unstable_limit(gamma))
     return _exponential(gamma, 2 * gamma * x)
-
-
-def _noisy_line_search(land: Landscape) -> Laws:
-    m2 = land.mean_square
-    if land.tails:
-        scale, kappa = tail = land.tails[0]
-        u = (2 * kappa * (2 + kappa) * scale * TIME / m2 / land.noise) ** (1 / (2 + kappa))
-        return Laws("vanishing rate", (tail.at(u),), u.derivative())
-    if land.gap == 0:
-        return Laws("unknown", note=_UNKNOWN_END)
-    if (x := _line_search_root(land)) is None:
-        return Laws("noise-limited", risk_limit=0.0, rate_limit=0.0, note=_LOOSE_SUPPORT)
-    rate = ONE / (2 * x * TIME)
-    # The risk falls at the rate γ²m₂R, at all times.
-    return _noise_limited(land, x, rate**2 * TIME * m2 * land.noise / 2, rate)
 
 
 def _noisy_polyak(land: Landscape) -> Laws:
@@ -250,13 +245,15 @@ def _noisy_polyak(land: Landscape) -> Laws:
     if land.gap == 0:
         return Laws("unknown", note=_UNKNOWN_END)
     # With γ = 1/(2xt) every mode falls as 1/t, and Polyak's rule becomes ⟨λ²/(λ − x)⟩ = 2m.
-    if (x := land.slowest(lambda x, echo: echo - m)) is None:
+    x = land.slowest(lambda x, resonance: resonance - m)
+    return _noise_limited(land, x, lambda rate: rate * m * land.noise / 2)
+
+
+def _noise_limited(land: Landscape, x: float | None, risk: Callable[..., PowerTerm]) -> Laws:
+    """The rate is 1/(2xt), and the `risk` is a function of it."""
+    if x is None:
         return Laws("noise-limited", risk_limit=0.0, rate_limit=0.0, note=_LOOSE_SUPPORT)
-    rate = ONE / (2 * x * TIME)
-    return _noise_limited(land, x, rate * m * land.noise / 2, rate)
-
-
-def _noise_limited(land: Landscape, x: float, risk: PowerTerm, rate: PowerTerm) -> Laws:
     # The slowest mode forgets its start as t^(−λ_min/x), against a risk of 1/t.
     pace = "1/ln t" if x == land.gap else f"t^(−{min(land.gap / x - 1, 1):.2g})"
-    return Laws("noise-limited", (risk,), rate, note=f"The relative error falls about as {pace}.")
+    rate, note = ONE / (2 * x * TIME), f"The relative error falls about as {pace}."
+    return Laws("noise-limited", (risk(rate),), rate, note=note)

@@ -36,15 +36,7 @@ def threshold_on_rows(data: Data, batch_size: int) -> float:
 
     if rank == 1:
         return data.dimension / float(image(np.ones(1))[0])
-    start = np.diag(np.sqrt(values)).ravel()
     operator = LinearOperator((rank**2, rank**2), image, dtype=float)
-    (largest,) = eigsh(
-        operator,
-        1,
-        which="LA",
-        v0=start,
-        ncv=min(8, rank**2),
-        tol=TOLERANCE,
-        return_eigenvectors=False,
-    )
+    start, kept = np.diag(np.sqrt(values)).ravel(), min(8, rank**2)
+    (largest,), _ = eigsh(operator, 1, which="LA", v0=start, ncv=kept, tol=TOLERANCE)
     return data.dimension / float(largest)

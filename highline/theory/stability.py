@@ -14,21 +14,20 @@ from highline.base.arrays import Array
 from highline.numerics.compression import compress
 from highline.problem.finite import Finite
 from highline.problem.modes import EIGEN, MASTER_DIGITS, MASTER_ORDER, Resolution
-from highline.problem.problem import Problem
 from highline.theory.landscape import Landscape
 
 
 class NoiseLoop:
     """The share k, as a function of the rate."""
 
-    def __init__(self, problem: Problem, land: Landscape, updates: Sequence[Update]) -> None:
-        self._updates, self._land = updates, land
-        self._h = 1 / problem.dimension if problem.dimension else 0.0
-        self._nodes, self._weights = _eigenvalues(problem, land)
+    def __init__(self, land: Landscape, updates: Sequence[Update]) -> None:
+        self.updates, self.land = updates, land
+        self._h = 1 / (land.problem.dimension or math.inf)
+        self._nodes, self._weights = _eigenvalues(land)
 
     def share(self, gamma: float, t: float = math.inf) -> float:
         """k, with the updates held as they are at the time t. It is `inf` if a mode is unstable."""
-        h, batch, nodes = self._h, self._land.batch_size, self._nodes
+        h, batch, nodes = self._h, self.land.batch_size, self._nodes
         slopes, query = self._matrices(gamma, t)
         size, kick = len(query), slopes[:, -1]
         mean = slopes[:, :-1] + nodes[:, None, None] * np.outer(kick, query)
@@ -41,12 +40,12 @@ class NoiseLoop:
         unit = np.eye(size)
         lyapunov = kronecker(mean, unit) + kronecker(unit, mean) + h * kronecker(mean, mean)
         variances = np.linalg.solve(-lyapunov, np.outer(kick, kick).ravel())
-        echoes = nodes * (variances @ np.outer(query, query).ravel()) / batch
+        returned = nodes * (variances @ np.outer(query, query).ravel()) / batch
         # At a finite d, a mode's own error adds to its noise.
-        room = 1 - h * nodes * echoes
-        if h and not ((room > 0) & (echoes >= 0)).all():
+        room = 1 - h * nodes * returned
+        if h and not ((room > 0) & (returned >= 0)).all():
             return math.inf
-        return float((self._weights @ (echoes / room)).real)
+        return float((self._weights @ (returned / room)).real)
 
     def threshold(self) -> float:
         """The least constant rate at which the mean risk is unbounded."""
@@ -55,10 +54,10 @@ class NoiseLoop:
         def excess(log_rate: float) -> float:
             return min(self.share(math.exp(log_rate)), 2.0) - 1
 
-        low = high = math.log(self._land.threshold)
+        low = high = math.log(self.land.threshold)
         while excess(low) >= 0:
             low, high = low - 1, low
-            if low < math.log(self._land.threshold) - 30:
+            if low < math.log(self.land.threshold) - 30:
                 return 0.0
         while excess(high) < 0:
             low, high = high, high + 1
@@ -67,23 +66,22 @@ class NoiseLoop:
     def _matrices(self, gamma: float, t: float) -> tuple[Array, Array]:
         """(M, −b) and q, for the vectors that both move and act on the gradient."""
         now = Instant(t, self._h, gamma, math.nan, math.nan)
-        slopes, query = step_matrix(self._updates, now), stack_of(self._updates).query
+        slopes, query = step_matrix(self.updates, now), stack_of(self.updates).query
         kept = slopes.any(axis=1) & ((slopes[0, :-1] != 0) | (query != 0))
         return slopes[np.ix_(kept, np.append(kept, True))], query[kept]
 
 
-def _eigenvalues(problem: Problem, land: Landscape) -> tuple[Array, Array]:
+def _eigenvalues(land: Landscape) -> tuple[Array, Array]:
     """Nodes, and the weights of λ times the eigenvalues' law. At a finite d, the top is last."""
-    spectrum = problem.spectrum
+    spectrum = land.problem.spectrum
     if not land.is_finite:
         return land.modes.nodes, land.modes.weights[EIGEN]
     low, high = spectrum._edges()
     if isinstance(spectrum, Finite):
         nodes, weights, _ = spectrum._atoms(0.0).exact
     else:
-        nodes, weights, _ = problem._modes(
-            Resolution(10 / (low or 1e-20 * high), MASTER_DIGITS), False
-        )
+        resolution = Resolution(10 / (low or 1e-20 * high), MASTER_DIGITS)
+        nodes, weights, _ = land.problem._modes(resolution, False)
     # A mode near the top edge may be nearly unstable, so that edge needs fine panels too.
     upper, weights = nodes > high / 2, weights[EIGEN][None]
     below = compress(nodes[~upper], weights[:, ~upper], 0.0, 0.0, MASTER_ORDER)

@@ -13,17 +13,13 @@ from highline.algorithms.updates.averaging import Averaged, ScheduleFree
 from highline.algorithms.updates.base import Update
 from highline.algorithms.updates.momentum import DANA, Momentum
 from highline.algorithms.updates.weight_decay import WeightDecay
-from highline.problem.problem import Problem
-from highline.problem.random_features import RandomFeatures
-from highline.problem.scaling_law import ScalingLaw
 from highline.problem.spectra.base import CRITICAL
 from highline.results.terms import ONE, TIME, PowerTerm
 from highline.theory.landscape import Landscape, Tail
-from highline.theory.laws import Laws
+from highline.theory.laws import NO_LAW, Laws, unstable
 from highline.theory.stability import NoiseLoop
 
 _KNOWN = Momentum, DANA, WeightDecay, Averaged, ScheduleFree
-_NO_LAW = Laws("unknown", note="No long-time law has been derived for this rule.")
 
 
 class Decay(NamedTuple):
@@ -39,42 +35,31 @@ def has_laws(updates: Sequence[Update]) -> bool:
 
 
 def laws_with_updates(
-    problem: Problem, land: Landscape, gamma: float | None, updates: Sequence[Update]
+    land: Landscape, gamma: float | None, updates: Sequence[Update]
 ) -> tuple[Laws, float]:
     """The laws of the rate γ, which is `None` unless it is constant, and the threshold."""
     updates = [u for u in updates if not (isinstance(u, WeightDecay | DANA) and u.strength == 0)]
-    loop = NoiseLoop(problem, land, updates)
+    loop = NoiseLoop(land, updates)
     threshold, decays = loop.threshold(), not all(update._homogeneous for update in updates)
     if gamma is None:
-        return _NO_LAW, threshold
+        return NO_LAW, threshold
     if gamma == 0 or (land.distance == 0 and not land.noise and not decays):
         return Laws("at rest", rate=gamma, note="X never moves."), threshold
-    if abs(threshold / gamma - 1) <= 100 * CRITICAL:
-        note = "At the stability threshold, the risk does not converge to 0."
-        return Laws("marginal", rate=gamma, note=note), threshold
-    if gamma > threshold:
-        note = "γ is above the stability threshold."
-        return Laws("divergent", rate=gamma, risk_limit=math.inf, note=note), threshold
+    if laws := unstable(gamma, threshold, 100 * CRITICAL):
+        return laws, threshold
     if decays:
         note = "Weight decay holds X away from X*. Use predict for the height of the plateau."
         return Laws("plateau", rate=gamma, note=note), threshold
-    stable = _Stable(problem, land, gamma, updates, loop)
+    stable = _Stable(loop, gamma)
     return stable.window() or (stable.noisy() if land.noise else stable.noiseless()), threshold
 
 
 class _Stable:
     """A stable rate with no weight decay."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        land: Landscape,
-        gamma: float,
-        updates: Sequence[Update],
-        loop: NoiseLoop,
-    ) -> None:
-        self.problem, self.land, self.gamma, self.loop = problem, land, gamma, loop
-        self.k = loop.share(gamma)
+    def __init__(self, loop: NoiseLoop, gamma: float) -> None:
+        self.problem, self.land, self.gamma, self.loop = loop.land.problem, loop.land, gamma, loop
+        self.k, updates = loop.share(gamma), loop.updates
         self.dana = next((u for u in updates if isinstance(u, DANA)), None)
         average = next((u for u in updates if isinstance(u, Averaged | ScheduleFree)), None)
         self.moving = isinstance(average, Averaged) and average.forgetting_rate is not None
@@ -90,7 +75,7 @@ class _Stable:
         if self.power is None:
             return Laws("plateau", (ONE * risk * self.k,), self.gamma)
         if self.dana or not (self.land.gap or self.land.tails):
-            return _NO_LAW
+            return NO_LAW
         d = self.problem.dimension or math.inf
         directions = self.problem.spectrum._positive_share() + self.k / d
         averaged = ONE * risk * j * j / (2 * j - 1) * directions / self.land.batch_size / TIME
@@ -100,7 +85,7 @@ class _Stable:
 
     def noiseless(self) -> Laws:
         if self.dana and self.power is not None:
-            return _NO_LAW
+            return NO_LAW
         if self.land.tails:
             decays = [self._decay(tail) for tail in self.land.tails]
             if decays[0].term:
@@ -108,7 +93,7 @@ class _Stable:
                 return Laws("steady rate", terms, self.gamma)
             return self._exponent_only(decays[0].exponent)
         if not self.land.gap:
-            return _NO_LAW
+            return NO_LAW
         if self.power is not None:
             return self._exponent_only(-2 * self.j)
         if self.dana and self.dana.decay:
@@ -117,35 +102,25 @@ class _Stable:
 
     def window(self) -> Laws | None:
         """The exponent of a scaling law of finite trace, until its least eigenvalue relaxes."""
-        spectrum = self.problem.spectrum
-        law = spectrum.law if isinstance(spectrum, RandomFeatures) else spectrum
-        if (
-            not isinstance(law, ScalingLaw)
-            or self.problem.noise_std
-            or law.eigenvalue_exponent <= 1
-        ):
+        law = self.land.law
+        if not law or self.problem.noise_std or law.eigenvalue_exponent <= 1:
             return None
-        a, end = law.eigenvalue_exponent, 1 / (self.gamma * self.land.gap or 1e-30)
-        kappa = (a + 2 * law.target_exponent - 1) / a
+        a, kappa = law.eigenvalue_exponent, law._kappa
         if self.dana:
+            end = 1 / (self.gamma * self.land.gap or 1e-30)
             times = np.geomspace(1 / self.gamma, end, 30).tolist()
-            unstable = [t for t in times if self.loop.share(self.gamma, t) > 1]
-            if len(unstable) > 1:
+            late = [t for t in times if self.loop.share(self.gamma, t) > 1]
+            if len(late) > 1:
                 note = (
-                    f"From t = {unstable[0]:.2g}, the momentum gives back more risk than it takes. "
+                    f"From t = {late[0]:.2g}, the momentum gives back more risk than it takes. "
                     f"Lower its strength, or raise its decay to {1 / a:.3g} or more."
                 )
                 return Laws("divergent", rate=self.gamma, note=note)
-        if (
-            kappa <= 0
-            or (law is not spectrum and kappa >= 1)
-            or (self.dana and self.power is not None)
-        ):
+        spills = law is not self.problem.spectrum and kappa >= 1
+        if kappa <= 0 or spills or (self.dana and self.power is not None):
             return None
-        exponent = self._decay(Tail(ONE, min(kappa, 2 - 1 / a))).exponent
-        return self._exponent_only(exponent).noting(
-            "It holds until the smallest eigenvalue relaxes."
-        )
+        laws = self._exponent_only(self._decay(Tail(ONE, min(kappa, 2 - 1 / a))).exponent)
+        return laws.noting("It holds until the smallest eigenvalue relaxes.")
 
     def _exponent_only(self, exponent: float | None) -> Laws:
         note = "The factor before the power is not known." if exponent else ""
@@ -166,16 +141,10 @@ class _Stable:
         if fading == 1 or phi <= 2 * kappa + CRITICAL:
             return Decay(-kappa - min(phi, 2 * kappa) * (1 - fading) / 2)
         # The modes are Bessel functions of v√λ, where v = ∫√(γμ).
-        v = (
-            (ONE * self.gamma * dana.strength * (TIME / dana.tau) ** -fading) ** 0.5
-            * TIME
-            / (1 - fading / 2)
-        )
-        middle = (phi + 1) / 2
-        log_factor = 3 * kappa * math.log(2) + 2 * (
-            math.lgamma(middle) - math.lgamma(middle - kappa)
-        )
-        log_factor += math.lgamma(phi - 2 * kappa) - math.lgamma(phi - kappa)
+        speed = (ONE * self.gamma * dana.strength * (TIME / dana.tau) ** -fading) ** 0.5
+        v, middle = speed * TIME / (1 - fading / 2), (phi + 1) / 2
+        log_factor = 2 * (math.lgamma(middle) - math.lgamma(middle - kappa))
+        log_factor += math.lgamma(phi - 2 * kappa) - math.lgamma(phi - kappa) + kappa * math.log(8)
         term = tail.at(v**2) * PowerTerm(log_factor) / (1 - self.k)
         return Decay(term.power, term)
 
@@ -192,7 +161,6 @@ def _averaging_factor(kappa: float, a: float, b: float) -> float:
     low, high = -25.0, math.log(1e8 * a * a)
     ends = math.exp(kappa * low) / kappa
     ends += (gamma(b) * rgamma(b - a) * math.exp((kappa / 2 - a) * high)) ** 2 / (2 * a - kappa)
-    middle = quad(
-        integrand, low, high, points=np.arange(-10.0, 10.0), epsabs=0, epsrel=1e-8, limit=500
-    )[0]
+    points = np.arange(-10.0, 10.0)
+    middle = quad(integrand, low, high, points=points, epsabs=0, epsrel=1e-8, limit=500)[0]
     return float((ends + middle) * 2**kappa / gamma(kappa))

@@ -8,7 +8,6 @@ into the slow ones: through the noise of SGD's first steps, and through random f
 
 import copy
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.line_search import LineSearch
 from highline.algorithms.rules.polyak import Polyak
-from highline.problem.problem import Problem
-from highline.problem.random_features import RandomFeatures
 from highline.problem.scaling_law import ScalingLaw
 from highline.problem.spectra.base import CRITICAL
 from highline.results.terms import ONE, TIME, PowerTerm
@@ -34,30 +31,20 @@ _NO_WINDOW = (
 )
 
 
-class Window(NamedTuple):
-    """Laws that hold for a while, and the u = ∫γ at which they end."""
-
-    laws: Laws
-    end: float | None
-
-
-def window_of(problem: Problem, land: Landscape, rule: Rule, final: Laws) -> Window:
-    """The window of a scaling law, or else the `final` laws, which hold as t → ∞."""
-    spectrum = problem.spectrum
-    law = spectrum.law if isinstance(spectrum, RandomFeatures) else spectrum
-    if not isinstance(law, ScalingLaw) or final.phase in ("at rest", "divergent", "marginal"):
-        return Window(final, None)
-    found = _Powers(problem, law, land).window(rule) if law.eigenvalue_exponent else None
-    return found or Window(final if final.phase == "unknown" else final.noting(_NO_WINDOW), None)
+def window_of(land: Landscape, rule: Rule, final: Laws) -> Laws:
+    """The laws of a scaling law's window, or else the `final` ones, which hold as t → ∞."""
+    if not (law := land.law) or final.phase in ("at rest", "divergent", "marginal"):
+        return final
+    found = _Powers(law, land).window(rule) if law.eigenvalue_exponent else None
+    return found or (final if final.phase == "unknown" else final.noting(_NO_WINDOW))
 
 
 class _Powers:
     """The tails of a scaling law's risk, as powers of u."""
 
-    def __init__(self, problem: Problem, law: ScalingLaw, land: Landscape) -> None:
-        assert problem.dimension is not None
-        self.d, self.a = d, a = problem.dimension, law.eigenvalue_exponent
-        self.kappa = (a + 2 * law.target_exponent - 1) / a
+    def __init__(self, law: ScalingLaw, land: Landscape) -> None:
+        problem, self.kappa = land.problem, law._kappa
+        self.d, self.a = d, a = problem.dimension or 1, law.eigenvalue_exponent
         self.spills = self.kappa > 1 and not is_critical(self.kappa)
         self.has_features = law is not problem.spectrum
         self.values, self.squares = law._counted()[0], law._master_terms[2]
@@ -66,7 +53,7 @@ class _Powers:
         self.land = copy.copy(land)
         self.land.noise, self.land.distance = problem.noise_std**2, float(self.squares.sum())
 
-    def window(self, rule: Rule) -> Window | None:
+    def window(self, rule: Rule) -> Laws | None:
         if self.kappa <= CRITICAL:
             return None
         land = self.land
@@ -77,12 +64,11 @@ class _Powers:
             return self._steady(land, gamma) if gamma < land.threshold else None
         # These rates follow the risk, so SGD's first steps must not be what is left of it.
         if type(rule) in (Polyak, LineSearch) and self.a > 1 and self.kappa < 2 - 1 / self.a:
-            return self._vanishing(
-                rule, 1 / (land.mean if type(rule) is Polyak else land.mean_square)
-            )
+            mean = land.mean if type(rule) is Polyak else land.mean_square
+            return self._vanishing(rule, 1 / mean)
         return None
 
-    def _adagrad(self, rule: Rule, eta: float, b: float) -> Window | None:
+    def _adagrad(self, rule: Rule, eta: float, b: float) -> Laws | None:
         quiet = copy.copy(self.land)
         quiet.noise = 0.0
         gamma = laws_of(quiet, rule).rate
@@ -97,7 +83,7 @@ class _Powers:
         noise = 2 * eta * eta * fall / quiet.mean if fall > 1e-6 else None
         return self._steady(quiet.in_the_limit(), gamma, noise)
 
-    def _steady(self, land: Landscape, gamma: float, noise: float | None = None) -> Window | None:
+    def _steady(self, land: Landscape, gamma: float, noise: float | None = None) -> Laws | None:
         """For a rate that settles at γ. If it was not always γ, `noise` is ∫γ²·2R dt."""
         # For a < 1 the trace lies in directions that stay still, and so return no noise yet.
         gain = 1 + 1 / land.margin(gamma) if self.a > 1 else 1.0
@@ -114,7 +100,7 @@ class _Powers:
         risk = tuple(tail.at(gamma * TIME) * gain for tail in [self._signal(), *known])
         return self._bounded(Laws("steady rate", risk, gamma), later, 0.0)
 
-    def _vanishing(self, rule: Rule, first_rate: float) -> Window | None:
+    def _vanishing(self, rule: Rule, first_rate: float) -> Laws | None:
         """The laws of a `PowerLaw` with the same κ. They start once γ is below `first_rate`."""
         land = self.land.in_the_limit()
         land.tails = [self._signal()]
@@ -138,7 +124,7 @@ class _Powers:
             return [self._tail(self.land.distance / self.d, 1 - 1 / self.a)]
         return [Tail(ONE * self.land.distance * self.smallest / 2, 0.0)]
 
-    def _bounded(self, laws: Laws, later: list[Tail], start: float) -> Window | None:
+    def _bounded(self, laws: Laws, later: list[Tail], start: float) -> Laws | None:
         """End the laws where the smallest eigenvalue relaxes, or a `later` tail overtakes them."""
         elapsed = laws.elapsed()
         assert elapsed is not None
@@ -151,7 +137,7 @@ class _Powers:
         laws = laws.noting(
             f"These laws hold well after t = {first:.2g} and well before {last:.2g}, when {cause}."
         )
-        return Window(_with_longest_term(laws, first, last), end)
+        return _with_longest_term(laws._replace(end=end), first, last)
 
 
 def _with_longest_term(laws: Laws, first: float, last: float) -> Laws:
