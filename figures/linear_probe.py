@@ -1,4 +1,4 @@
-"""A linear probe on Fashion-MNIST, tuned without training, and then trained in plain PyTorch.
+"""A linear probe on Fashion-MNIST, tuned by stacked runs, and then trained in plain PyTorch.
 
 It needs `pip install torch huggingface_hub safetensors`, and Debian's `dataset-fashion-mnist`. The
 features come from timm's ResNet-18 `a1_in1k` (Ross Wightman, Hugo Touvron and Hervé Jégou, arXiv
@@ -6,6 +6,7 @@ features come from timm's ResNet-18 `a1_in1k` (Ross Wightman, Hugo Touvron and H
 """
 
 import copy
+import dataclasses
 import sys
 
 import matplotlib.pyplot as plt
@@ -23,63 +24,52 @@ except ImportError:
 MODEL, SIDE, TRAINING_IMAGES = "timm/resnet18.a1_in1k", 64, 20000
 CACHE = QUICK_FOLDER.parent / "fashion_features.pt"
 CLASSES, BATCH, EPOCHS, MOMENTUM, RUNS = 10, 128, 20, 0.9, 10
+SCORES = "risk", "test_risk", "accuracy", "test_accuracy"
 
 
 # --8<-- [start:problem]
 def problem_of(layer, train, test):
     """Our problem for a torch.nn.Linear, at its present weights."""
-
-    def with_ones(features, labels):  # The bias is the weight of a constant feature.
-        return torch.cat([features, torch.ones(len(features), 1)], dim=1), labels
-
     start = torch.cat([layer.weight, layer.bias[:, None]], dim=1)
-    loss = hl.MeanSquaredError()
-    return hl.Problem.from_data(*with_ones(*train), start, loss=loss, test=with_ones(*test))
+    return hl.Problem.from_data(*train, start, loss=hl.CrossEntropy(), test=test, bias=True)
+
+
+def optimiser_of(layer, steps, lr=1.0, weight_decay=0.0):
+    sgd = torch.optim.SGD(layer.parameters(), lr, MOMENTUM, weight_decay=weight_decay)
+    return sgd, torch.optim.lr_scheduler.CosineAnnealingLR(sgd, steps)
+
+
+def tuned(problem, layer, steps):
+    recipe = hl.optim.from_torch(*optimiser_of(layer, steps), iterations=steps)
+
+    def sgd(lr, weight_decay):
+        return dataclasses.replace(recipe, lr=lr, weight_decay=weight_decay)
+
+    bounds = {"lr": (1e-3, 1), "weight_decay": (1e-5, 0.1)}
+    return hl.tune(problem, sgd, bounds=bounds, iterations=steps, batch_size=BATCH, shuffle=True)
 
 
 # --8<-- [end:problem]
 
 
-# --8<-- [start:tune]
-def tuned(problem, steps):
-    def sgd(lr, weight_decay):
-        return hl.optim.SGD(lr, MOMENTUM, weight_decay=weight_decay, schedule=hl.Cosine(steps))
-
-    return hl.tune(
-        problem,
-        sgd,
-        bounds={"lr": (1e-4, 1), "weight_decay": (1e-5, 1)},
-        iterations=steps,
-        batch_size=BATCH,
-        shuffle=True,
-        quantity="test_risk",
-    )
-
-
-# --8<-- [end:tune]
-
-
-# --8<-- [start:train]
 def trained(layer, train, test, settings, steps):
-    """The train and the test loss after each epoch. Nothing here knows of highline."""
-    loss = torch.nn.MSELoss()
-    sgd = torch.optim.SGD(layer.parameters(), momentum=MOMENTUM, **settings)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, steps)
+    """Each of `SCORES` after each epoch. Nothing here knows of highline."""
+    loss, (sgd, schedule) = torch.nn.CrossEntropyLoss(), optimiser_of(layer, steps, **settings)
     loader = torch.utils.data.DataLoader(
         torch.utils.data.TensorDataset(*train), BATCH, shuffle=True
     )
     history = []
     for _ in range(EPOCHS):
-        for features, labels in loader:
+        for features, classes in loader:
             sgd.zero_grad()
-            loss(layer(features), labels).backward()
+            loss(layer(features), classes).backward()
             sgd.step()
             schedule.step()
-        history.append([loss(layer(features), labels).item() for features, labels in (train, test)])
+        found = [(layer(features), classes) for features, classes in (train, test)]
+        losses = [loss(logits, classes).item() for logits, classes in found]
+        shares = [(logits.argmax(1) == classes).float().mean().item() for logits, classes in found]
+        history.append(losses + shares)
     return np.array(history).T
-
-
-# --8<-- [end:train]
 
 
 @torch.no_grad()
@@ -133,45 +123,43 @@ def draw(quick):
     train, test = digits() if quick else fashion_features()
     # One scale for all the features, since standardising each would blow up the rare ones.
     mean, scale = train[0].mean(dim=0), train[0].var(dim=0).mean().sqrt()
-    train, test = (((x - mean) / scale, torch.eye(CLASSES)[y.long()]) for x, y in (train, test))
+    train, test = (((x - mean) / scale, y.long()) for x, y in (train, test))
     layer = torch.nn.Linear(len(mean), CLASSES)
     ends = -(-len(train[0]) // BATCH) * np.arange(1, EPOCHS + 1)
     steps = int(ends[-1])
 
     problem = problem_of(layer, train, test)
-    best = tuned(problem, steps)
+    best = tuned(problem, layer, steps)
     curve = hl.predict(problem, best.rule, iterations=ends, batch_size=BATCH, shuffle=True)
-    predicted = np.array([curve.risk, curve.test_risk])
+    predicted = np.array([getattr(curve, name) for name in SCORES])
     layers = [copy.deepcopy(layer) for _ in range(2 if quick else RUNS)]
     runs = np.array([trained(each, train, test, best.settings, steps) for each in layers])
     real = runs.mean(axis=0)
-    accuracy = (layers[0](test[0]).argmax(dim=1) == test[1].argmax(dim=1)).float().mean()
     print(best)
-    print(f"Last losses: {real[:, -1]} in PyTorch, and {predicted[:, -1]} predicted.")
-    gaps = (np.abs(losses / predicted - 1).max() for losses in (real, runs[0]))
-    print("Largest gap: {:.1%} for the mean, and {:.1%} for the first run.".format(*gaps))
-    print(f"Test accuracy: {accuracy:.1%}.")
+    print(f"Last {SCORES}: {real[:, -1]} in PyTorch, and {predicted[:, -1]} predicted.")
+    gaps = (np.abs(scores[:2] / predicted[:2] - 1).max() for scores in (real, runs[0]))
+    print("Largest gap in a loss: {:.1%} for the mean, and {:.1%} for one run.".format(*gaps))
 
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3))
+    figure, (left, *panels) = plt.subplots(1, 3, figsize=(WIDTH, 2.6))
     on_slice = best.trials["weight_decay"] == best.settings["weight_decay"]
     rates, values = best.trials["lr"][on_slice], best.trial_values[on_slice]
     shown = np.flatnonzero(values < 2 * values.min())
     shown = shown[np.argsort(rates[shown])]
     left.semilogx(rates[shown], values[shown], color=COLOURS[1])
     left.plot(best.settings["lr"], real[1, -1], "o", color=COLOURS[1], markersize=3)
-    left.set(xlabel="lr, at the best weight decay", ylabel="last test MSELoss")
+    left.set(xlabel="lr, at the best weight decay", ylabel="last test loss")
     epochs = np.arange(1, EPOCHS + 1)
-    for name, ours, theirs, colour in zip(
-        ("train", "test"), predicted, real, COLOURS, strict=False
-    ):
-        right.plot(epochs, ours, color=colour, label=name)
-        right.plot(epochs, theirs, "o", color=colour, markersize=3)
-    right.set(xlabel="epoch", ylabel="MSELoss", xticks=range(0, EPOCHS + 1, 5))
-    right.legend()
+    for k, (ours, theirs) in enumerate(zip(predicted, real, strict=True)):
+        panel, colour = panels[k // 2], COLOURS[k % 2]
+        panel.plot(epochs, ours, color=colour, label=("train", "test")[k % 2])
+        panel.plot(epochs, theirs, "o", color=colour, markersize=3)
+    for panel, name in zip(panels, ("cross-entropy", "accuracy"), strict=True):
+        panel.set(xlabel="epoch", ylabel=name, xticks=range(0, EPOCHS + 1, 5))
+    panels[0].legend()
     figure.suptitle(
         "Pixels of digits (--quick)" if quick else "ResNet-18 features of Fashion-MNIST"
     )
-    figure.supxlabel(f"Lines: prediction. Dots: mean of {len(runs)} runs of PyTorch.", size=8)
+    figure.supxlabel(f"Lines: our runs. Dots: mean of {len(runs)} runs of PyTorch.", size=8)
     return figure
 
 

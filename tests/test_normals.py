@@ -51,6 +51,12 @@ def z():
     return draw(COUNT, BATCH)
 
 
+def test_the_lanes_are_seeded_as_numpy_would():
+    seed = np.random.SeedSequence(2**70, spawn_key=(3, 1))
+    expected = seed.generate_state(3 * LANES, np.uint64)
+    assert_array_equal(make_stream(seed, 1).lanes[:3].T.ravel(), expected)
+
+
 def test_bits_match_numpy():
     lanes, words = (
         make_stream(np.random.SeedSequence(7), 1).lanes,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
-from update_twins import AVERAGES, DECAYS, MOMENTA, naive_run, picked_rows, wrapped
+from update_twins import AVERAGES, DECAYS, MOMENTA, naive_run, picked_rows, shuffled_rows, wrapped
 
 import highline as hl
 from highline.simulator import runs as runs_module
@@ -45,13 +45,6 @@ def digits(x0=None):
 
 def losses(weights, rows, labels):
     return ((weights @ rows.T - labels.T) ** 2).sum(axis=-2).mean(axis=-1) / 2
-
-
-def shuffled_rows(seed, rows, steps, batch_size):
-    generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
-    epochs = (generator.permutation(rows) for _ in itertools.count())
-    batches = (order[k : k + batch_size] for order in epochs for k in range(0, rows, batch_size))
-    return list(itertools.islice(batches, steps))
 
 
 def heavy_ball(state, g, w, slopes):

@@ -1,5 +1,6 @@
 """Momentum, weight decay and averaging, written plainly in NumPy, beside each wrapper."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,6 +79,13 @@ def naive_run(
         velocity = velocity + h * (g - friction * velocity)
         x = x - h * gamma * (direct * g + carried * velocity + decoupled * x)
         average = average + h * forgetting(t, h) * (x - average)
+
+
+def shuffled_rows(seed, rows, steps, batch_size):
+    generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0)))
+    epochs = (generator.permutation(rows) for _ in itertools.count())
+    batches = (order[k : k + batch_size] for order in epochs for k in range(0, rows, batch_size))
+    return list(itertools.islice(batches, steps))
 
 
 def picked_rows(seed, rows, steps, batch_size):

@@ -54,7 +54,10 @@ KEYWORDS = {
         batch_size_of,
     ),
     "shuffle": Flag("visit every row of --data once an epoch", action="store_true"),
-    "quantity": Flag("what to minimise, or to show", choices=QUANTITIES),
+    "quantity": Flag(
+        "what to tune or show (default: excess_risk, or a classifier's test_risk)",
+        choices=QUANTITIES,
+    ),
     "momentum": Flag("of the optimal schedule, as in PyTorch", "P", float),
     "max_rate": Flag("its cap, or inf (default: 0.9 of the stability threshold)", "GAMMA", float),
     "rtol": Flag("the relative error of the curves", "X", float),

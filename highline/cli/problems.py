@@ -16,6 +16,7 @@ from highline.cli import specs
 from highline.cli.flags import Arguments, Flag
 from highline.cli.output import say
 from highline.cli.rules import rules_from
+from highline.models.cross_entropy import CrossEntropy
 from highline.problem import finite
 from highline.problem.data import numbered_classes
 from highline.problem.problem import Problem
@@ -52,13 +53,14 @@ PROBLEM = {
         needs="x_star",
     ),
     "x0": Flag("X₀, with --x-star or --data", "FILE"),
-    "data": Flag("a table, for multi-pass least squares on its rows", "FILE"),
+    "data": Flag("a table, for multi-pass training on its rows", "FILE"),
     "label": Flag("its label: a name, first, last, or a position from 0", "COLUMN", needs="data"),
     "one_hot": Flag(
         "take the labels for classes, with an output for each, even if they are numbers",
         action="store_true",
         needs="data",
     ),
+    "bias": Flag("append a feature that is always 1", action="store_true", needs="data"),
     "test": Flag("held-out rows with the columns of --data, for a test risk", "FILE", needs="data"),
     "test_label": Flag("their label (default: that of --label)", "COLUMN", needs="test"),
     "drop": Flag("a column to set aside; may be repeated", "COLUMN", str.strip, action="append"),
@@ -160,15 +162,23 @@ def _from_data(arguments: Arguments, settings: dict[str, Any]) -> Problem:
     if arguments.label is None:
         raise ValueError("--data needs --label, to say which column holds the labels")
     options = arguments.among(["one_hot", "drop"]) | _reading(arguments)
-    options["test"] = _test_file(arguments)
+    if is_classifier := isinstance(settings.get("loss"), CrossEntropy):
+        arguments.refuse(["one_hot"], "with --loss cross-entropy")
+    options |= {"test": _test_file(arguments), "as_classes": is_classifier}
     features, labels, *test = read_data(arguments.data, arguments.label, **options)
-    if numbered_classes(labels):
-        say("note: the labels are fitted as numbers; if they are classes, pass --one-hot")
-    if labels.ndim == 1 or arguments.x0 is None:
-        x0 = _vector(arguments, "x0", features.shape[1])
+    outputs, d = labels.size // len(labels), features.shape[1] + bool(arguments.bias)
+    if is_classifier:
+        outputs = settings["loss"].classes or len(np.unique(labels))
+    elif numbered_classes(labels):
+        say(
+            "note: the labels are fitted as numbers; if they are classes, pass --one-hot or --loss "
+            "cross-entropy"
+        )
+    if outputs == 1 or arguments.x0 is None:
+        x0 = _vector(arguments, "x0", d)
     else:
-        shape = labels.shape[1], features.shape[1]
-        x0 = read_weights(arguments.x0, shape, **_reading(arguments))
+        x0 = read_weights(arguments.x0, (outputs, d), **_reading(arguments))
+    settings |= arguments.among(["bias"])
     with _about(arguments.data + (f" and {arguments.test}" if test else "")):
         held_out = (test[0], test[1]) if test else None
         return Problem.from_data(features, labels, x0, test=held_out, **settings)

@@ -5,7 +5,6 @@ import torch
 from numpy.testing import assert_allclose
 
 import highline as hl
-from figures.linear_probe import problem_of
 
 
 def examples(count):
@@ -25,7 +24,8 @@ def test_mean_squared_error_is_mse_loss():
     """On full batches there is no noise, so both engines must give PyTorch's own losses."""
     torch.manual_seed(0)
     layer, train, test, loss = torch.nn.Linear(6, 3), examples(20), examples(9), torch.nn.MSELoss()
-    problem, history = problem_of(layer, train, test), []
+    start, history = torch.cat([layer.weight, layer.bias[:, None]], dim=1), []
+    problem = hl.Problem.from_data(*train, start, loss=hl.MeanSquaredError(), test=test, bias=True)
     sgd = torch.optim.SGD(layer.parameters(), 0.3, 0.9, weight_decay=0.1)
     for _ in range(15):
         history.append([loss(layer(features), labels).item() for features, labels in (train, test)])

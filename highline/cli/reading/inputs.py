@@ -44,22 +44,25 @@ def read_data(
     label: str,
     *,
     one_hot: bool = False,
+    as_classes: bool = False,
     test: tuple[Any, str] | None = None,
     **flags: Any,
 ) -> tuple[Any, ...]:
     """Features (n, d) and labels (n,) or (n, C), and then the same for a `test` file and label.
 
-    `label` names a column, or another array of the file.
+    `label` names a column, or another array of the file. `as_classes` keeps the labels as they were
+    written, for a classifier.
     """
     with opened(path, label=label.strip(), **flags) as source:
         features, names, labels = _examples(source, label.strip())
-        classes = classes_of(labels, one_hot, source)
-        training = features, encoded(labels, classes, one_hot)
+        is_text = labels.dtype.kind == "U"
+        classes = classes_of(labels, one_hot or (as_classes and is_text), source)
+        training = features, labels if as_classes else encoded(labels, classes, one_hot)
     if test is None:
         return training
     with opened(test[0], label=test[1].strip(), **flags) as held_out:
         features, _, labels = _examples(held_out, test[1].strip(), names)
-        return *training, features, encoded(labels, classes, one_hot)
+        return *training, features, labels if as_classes else encoded(labels, classes, one_hot)
 
 
 def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any:
