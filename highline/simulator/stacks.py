@@ -22,6 +22,9 @@ from highline.simulator import loop
 from highline.simulator.rows import Rows, Table
 from highline.simulator.samplers import Gradient
 
+LEAST_EXPONENT = -700.0
+_TAYLOR = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
+
 _take_steps = jit(inspect.unwrap(loop.take_steps))
 
 
@@ -33,6 +36,7 @@ class Products(NamedTuple):
     gradients: Array  # likewise
     outputs: Array  # room for (S·C, B). The slopes f′ then take their place.
     slopes: Floats  # room for one run's (C, B)
+    scratch: Floats  # (2, B)
     sizes: Floats  # (S, 2): the `slope` and the `residual` of each run's `Gradient`
     least: float  # Smaller factors count as 0, since subnormal products are very slow.
     is_softmax: bool
@@ -60,9 +64,9 @@ def empty_products(table: Table, runs: int, size: int, batch_size: int) -> Produ
     outputs = size // width
     shapes = (batch_size, width), *[(runs * outputs, width)] * 2, runs * outputs * batch_size
     batch, weights, gradients, room = (isolated(np.zeros(shape, kind)) for shape in shapes)
-    slopes, sizes = np.zeros(outputs * batch_size), np.zeros((runs, 2))
+    wide = np.zeros(outputs * batch_size), np.zeros((2, batch_size)), np.zeros((runs, 2))
     least, gemm = math.sqrt(np.finfo(kind).tiny), gemm_for(kind)
-    return Products(batch, weights, gradients, room, slopes, sizes, least, table.has_classes, gemm)
+    return Products(batch, weights, gradients, room, *wide, least, table.has_classes, gemm)
 
 
 def shares_of(products: Products) -> list[Share]:
@@ -107,27 +111,54 @@ def _find_gradients(rows: Rows, products: Products, picks: Integers, asked: Floa
         own = outputs.reshape((runs, -1, count))[s]
         slopes = products.slopes[: own.size].reshape(own.shape)
         if products.is_softmax:
-            _softmax_slopes(own, rows.targets, picks, slopes)
+            _softmax_slopes(own, rows.targets, picks, slopes, products.scratch)
         else:
             products.sizes[s, 1] = _squared_error_slopes(own, rows.targets, picks, slopes)
         products.sizes[s, 0] = _normalise(slopes, asked[s], own, products.least)
     multiply(products.gemm, outputs, batch, False, products.gradients)
 
 
-@jit
-def _softmax_slopes(logits: Array, classes: Floats, picks: Integers, slopes: Floats) -> None:
+@vectorised
+def _softmax_slopes(
+    logits: Array, classes: Floats, picks: Integers, slopes: Floats, scratch: Floats
+) -> None:
     """The chances less the one-hot labels, with no cancellation where a chance is nearly 1."""
-    for i in range(len(picks)):
-        own, top, others = int(classes[picks[i], 0]), -math.inf, 0.0
-        for c in range(len(logits)):
-            top = max(top, logits[c, i])
-        for c in range(len(logits)):
-            slopes[c, i] = math.exp(logits[c, i] - top)
-            others += slopes[c, i] if c != own else 0.0
-        inverse = 1 / (others + slopes[own, i])
-        slopes[own, i] = -others
-        for c in range(len(logits)):
-            slopes[c, i] *= inverse
+    (outputs, count), tops, others = logits.shape, scratch[0], scratch[1]
+    for i in range(count):
+        tops[i], others[i] = logits[0, i], 0.0
+    for c in range(outputs):
+        for i in range(count):
+            tops[i] = max(tops[i], logits[c, i])
+    for c in range(outputs):
+        for i in range(count):
+            slopes[c, i] = _exp(logits[c, i] - tops[i])
+    owns = tops
+    for i in range(count):
+        own = int(classes[picks[i], 0])
+        owns[i], slopes[own, i] = slopes[own, i], 0.0
+    for c in range(outputs):
+        for i in range(count):
+            others[i] += slopes[c, i]
+    inverses = tops
+    for i in range(count):
+        slopes[int(classes[picks[i], 0]), i], inverses[i] = -others[i], 1 / (owns[i] + others[i])
+    for c in range(outputs):
+        for i in range(count):
+            slopes[c, i] *= inverses[i]
+
+
+@inlined
+@vectorised
+def _exp(x: float) -> float:
+    """eˣ for x ≤ 0, to 1e-10. Unlike `math.exp`, it lets the loop around it use SIMD."""
+    x = LEAST_EXPONENT if x < LEAST_EXPONENT else x  # A NaN must stay one.
+    power = np.rint(x * (1 / math.log(2)))
+    rest, series = x - power * math.log(2), 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    # Adding 2⁵² leaves the biased exponent in the last bits, and the shift makes it 2^power.
+    bits = np.float64(power + (2.0**52 + 1023)).view(np.int64)
+    return series * np.int64(bits << 52).view(np.float64)
 
 
 @jit
