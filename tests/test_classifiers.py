@@ -76,10 +76,6 @@ def adagrad_norm(state, g, w):
     return 2 / math.sqrt(state["sum"]) / 6 * g
 
 
-def clipped(state, g, w):
-    return 0.5 * min(1, 0.2 * math.sqrt(6) / np.linalg.norm(g)) * g
-
-
 class Softened(hl.Update):
     def start(self):
         return {"last": 0.0}
@@ -97,7 +93,6 @@ def softened(state, g, w):
 RULES = {
     heavy_ball: hl.optim.SGD(0.2, 0.8, weight_decay=0.1),
     adagrad_norm: hl.AdaGradNorm(2, 1),
-    clipped: hl.Clipped(hl.optim.SGD(0.5), 0.2),
     softened: Softened(hl.optim.SGD(0.3)),
 }
 
@@ -205,7 +200,8 @@ def test_a_diverged_run_has_no_accuracy_and_loses_a_sweep():
 
 @pytest.mark.parametrize("quantity", ["test_risk", "test_accuracy"])
 def test_tune_finds_the_best_of_a_fine_grid(quantity, monkeypatch):
-    monkeypatch.setattr(rounds, "FIRST", rounds.FIRST._replace(seconds=0.2))
+    for name in "FIRST", "CAREFUL":
+        monkeypatch.setattr(rounds, name, getattr(rounds, name)._replace(seconds=0.2))
     monkeypatch.setattr(rounds, "LATER", [x._replace(seconds=0.1) for x in rounds.LATER])
     rows, classes = load_iris(return_X_y=True)
     test = rows[1::2], classes[1::2]
@@ -232,10 +228,10 @@ def test_the_loss_breaks_a_tie_between_accuracies():
 
 
 def test_on_separable_rows_the_loss_keeps_its_digits_as_it_falls():
-    """Each normalised step adds √2 to the margin, whose loss is log(1 + e^(−margin))."""
+    """Each step of Lion adds 2·lr to the margin, whose loss is log(1 + e^(−margin))."""
     problem = hl.Problem.from_data([[1.0], [-1.0]], [1, 0], loss=LOSS)
-    curve = hl.predict(problem, hl.Normalised(1.0), iterations=[0, 1, 10, 100])
-    margins = math.sqrt(2) * curve.iterations
+    curve = hl.predict(problem, hl.optim.Lion(1.0), iterations=[0, 1, 10, 100])
+    margins = 2.0 * curve.iterations
     assert_allclose(curve.risk, np.log1p(np.exp(-margins)), rtol=1e-4)
     assert curve.accuracy.tolist() == [0.5, 1, 1, 1]
 
@@ -315,11 +311,9 @@ SGD, SEARCH = hl.optim.SGD(0.1), {"bounds": {"lr": (0.1, 1)}, "iterations": 5}
         (lambda: hl.predict(PROBLEM, hl.Polyak(), 1), "reads only its gradients"),
         (lambda: hl.predict(PROBLEM, hl.Armijo(1), 1), "reads only its gradients"),
         (lambda: hl.predict(PROBLEM, SGD, 1, statistics={"q": np.sqrt}), r"measured from X\*"),
-        (lambda: hl.asymptotics(PROBLEM, SGD), "no equations"),
-        (lambda: hl.largest_stable_lr(PROBLEM, SGD), "no equations"),
-        (lambda: hl.optimal_schedule(PROBLEM, 1), "no equations"),
-        (lambda: hl.fit_power_law(PROBLEM), "classifier"),
-        (lambda: hl.fluctuations(PROBLEM, SGD, 1), "data set|classifier"),
+        (lambda: hl.largest_stable_lr(PROBLEM, SGD), "needs least squares"),
+        (lambda: hl.optimal_schedule(PROBLEM, 1), "least squares only"),
+        (lambda: hl.fit_power_law(PROBLEM), "with the squared error"),
         (
             lambda: hl.compare(
                 hl.predict(PROBLEM, SGD, [1]), hl.simulate(PROBLEM, SGD, [1], runs=9)

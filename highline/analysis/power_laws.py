@@ -86,8 +86,8 @@ def fit_power_law(problem: Problem) -> PowerLawFit:
     instance = checks.instance("problem", problem, Problem, "Problem.from_data(A, y)").spectrum
     if not isinstance(instance, FixedInstance):
         raise ValueError(
-            "fit_power_law needs a list of eigenvalues, as from Problem.from_data or "
-            f"Problem.from_arrays, but got {problem!r}"
+            "fit_power_law needs a list of eigenvalues, as from Problem.from_arrays, or from "
+            f"Problem.from_data with the squared error, but got {problem!r}"
         )
     finite = instance._finite()
     order = np.argsort(-finite.values, kind="stable")[: np.count_nonzero(finite.values)]

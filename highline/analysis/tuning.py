@@ -152,7 +152,7 @@ class _Tuner:
             if not may_run or verdict.bears_out(self.values[best]):
                 return best, verdict
         elif not may_run or self._is_exact(best):
-            self._refuse(best)
+            self._refuse()
         return self._best_by_runs()
 
     def _case(self, settings: Settings) -> tuple[Trials, Rule]:
@@ -218,14 +218,10 @@ class _Tuner:
         return method_for(question).is_exact(question)
 
     def _best_by_runs(self) -> tuple[Settings, Verdict]:
-        rounds = Rounds(self._trials, self._case, self._box.usual_trials(), self._bar)
+        rounds = Rounds(self._trials, self._case, self._box, self._bar)
         self.values, self._failures = rounds.costs, rounds.failures
         with needing_runs(f"the equations cannot tune {self._family} on this problem"):
-            best = self._box.least(rounds.cost, True, rounds.prepare)
-            if not (winner := rounds.winner()):
-                self._refuse(best)
-            best, mean = winner
-            rounds.prepare(self._box.slices(best))  # They show how forgiving each setting is.
+            best, mean = rounds.winner() or self._refuse()
         try:
             verdict = Trials.verdict(*self._case(best))
         except TooSlow as error:
@@ -233,12 +229,12 @@ class _Tuner:
             verdict = self._trials.judged(mean, [remark])
         is_blown_up = verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]
         if is_blown_up and self._trials.quantity not in ACCURACIES:
-            self._refuse(best)
+            self._refuse()
         return best, verdict
 
-    def _refuse(self, best: Settings) -> NoReturn:
+    def _refuse(self) -> NoReturn:
         if len(self._failures) == len(self.values):
-            raise self._failures[best]
+            raise next(iter(self._failures.values()))
         if getattr(self._start, quantity := self._trials.quantity)[0] == math.inf:
             raise ValueError(f"the {quantity} is infinite from the start; tune the excess_risk")
         failure = next(iter(self._failures.values()), None)

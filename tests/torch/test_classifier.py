@@ -48,11 +48,13 @@ class Dana(Lion):
             self.state[weights]["last"] = k + 1, y
 
 
-def assert_same_run(layer, optimizer, scheduler, recipe):
+def assert_same_run(layer, optimizer, scheduler, recipe, max_norm=None):
     problem, loss, history = problem_of(layer, TRAIN, TEST), torch.nn.CrossEntropyLoss(), []
     for step, batch in enumerate(shuffled_rows(SEED, 1000, STEPS, BATCH), start=1):
         optimizer.zero_grad()
         loss(layer(TRAIN[0][batch]), TRAIN[1][batch]).backward()
+        if max_norm:
+            torch.nn.utils.clip_grad_norm_(layer.parameters(), max_norm)
         optimizer.step()
         if scheduler:
             scheduler.step()
@@ -89,3 +91,9 @@ def test_the_optimisers_that_pytorch_lacks(written, recipe):
     torch.manual_seed(0)
     layer = torch.nn.Linear(64, 10)
     assert_same_run(layer, written(layer.parameters()), None, recipe)
+
+
+def test_clipping():
+    torch.manual_seed(0)
+    layer, recipe = torch.nn.Linear(64, 10), hl.Clipped(hl.optim.SGD(0.1, 0.9), 0.3 / 65**0.5)
+    assert_same_run(layer, torch.optim.SGD(layer.parameters(), 0.1, 0.9), None, recipe, 0.3)

@@ -83,10 +83,16 @@ def _squared_error() -> Row:
     options = {"batch_size": BATCH, "shuffle": True}
     rates = np.geomspace(1e-4, 1e-2, SETTINGS)
     stacked = best_time(
-        lambda: hl.sweep(problem, hl.optim.Adam, grid={"lr": rates}, iterations=400, runs=2, **options), 2
+        lambda: hl.sweep(
+            problem, hl.optim.Adam, grid={"lr": rates}, iterations=400, runs=2, **options
+        ),
+        2,
     )
     alone = best_time(
-        lambda: hl.simulate(problem, hl.optim.Adam(), iterations=[400], runs=2 * SETTINGS, **options), 2
+        lambda: hl.simulate(
+            problem, hl.optim.Adam(), iterations=[400], runs=2 * SETTINGS, **options
+        ),
+        2,
     )
     return Row(
         f"a sweep of Adam on the squared error: 10,000 × {WIDTH} rows, 10 outputs",

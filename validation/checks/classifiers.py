@@ -1,6 +1,6 @@
 """The settings that `tune` picks for a classifier, against a full grid on four real data sets.
 
-The grid is run once for each setting, and its best settings are run again many times. Their least
+The grid is run a few times for each setting, and its best settings are run again many times. Their least
 mean is the reference, and the pick is measured in the same runs.
 """
 
@@ -14,11 +14,17 @@ import highline as hl
 from validation.checks.harness import Check
 from validation.references import data_sets
 
-SETS = data_sets.wine, data_sets.breast_cancer, data_sets.digits, data_sets.fashion
+# For each set, the runs of each of the best settings. The small ones scatter the most.
+SETS = {
+    data_sets.wine: 256,
+    data_sets.breast_cancer: 2048,
+    data_sets.digits: 128,
+    data_sets.fashion: 32,
+}
 BATCH, EPOCHS, MOMENTUM = 32, 20, 0.9
 BOUNDS = {"lr": (1e-3, 10), "weight_decay": (1e-6, 0.1)}
 # The grid has four rates and two decays in each decade.
-POINTS, GRID_RUNS, BEST, BEST_RUNS = (17, 11), 4, 15, 64
+POINTS, BEST = (17, 11), 15
 ALLOWED = 0.01
 
 
@@ -46,12 +52,13 @@ def _pick(load, cools: bool) -> Check:
     with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):  # about a bound
         pick = hl.tune(problem, sgd, bounds=BOUNDS, **options).settings
     grid = {name: np.geomspace(*BOUNDS[name], n) for name, n in zip(BOUNDS, POINTS, strict=True)}
-    cells = hl.sweep(problem, sgd, grid=grid, runs=GRID_RUNS, **options).to_frame()
+    cells = hl.sweep(problem, sgd, grid=grid, runs=SETS[load] // 16, **options).to_frame()
     best = cells.nsmallest(BEST, "test_risk")[list(BOUNDS)].to_dict("records")
     finalists = {"settings": [pick, *best]}
     picked, *others = hl.sweep(
-        problem, lambda settings: sgd(**settings), grid=finalists, runs=BEST_RUNS, **options
+        problem, lambda settings: sgd(**settings), grid=finalists, runs=SETS[load], **options
     ).values
     name = f"{load.__name__}, {'cosine' if cools else 'constant'} rate: the pick's test loss"
-    print(name, pick, picked/min(others), best[int(np.argmin(others))], picked)
-    return Check(f"{name}, where it is above the grid's", max(picked, min(others)), min(others), ALLOWED)
+    return Check(
+        f"{name}, where it is above the grid's", max(picked, min(others)), min(others), ALLOWED
+    )
