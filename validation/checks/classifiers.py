@@ -1,7 +1,7 @@
 """The settings that `tune` picks for a classifier, against a full grid on four real data sets.
 
-The grid is run a few times for each setting, and its best settings are run again many times. Their least
-mean is the reference, and the pick is measured in the same runs.
+Each setting of the grid has a few runs, and the best ones then have many. Their least mean is the
+reference, and the pick is measured in the same runs.
 """
 
 import math
