@@ -20,14 +20,15 @@ from highline.base.errors import DivergenceWarning, ValidityWarning, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, core_count, run_tasks
 from highline.methods.predict import by_equations, equations_for, question_of
+from highline.problem.modes import Modes
 from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Isotropic
 from highline.problem.spectra.power_law import PowerLaw
 from highline.results.phase_diagram import DIVERGED, FAILED, INFINITE_RISK, PhaseDiagram
 from highline.results.times import LATEST
 from highline.solver import request as status
-from highline.solver.eliminated.power_laws import solve_each_delta
-from highline.solver.eliminated.solve import can_eliminate
+from highline.solver.eliminated.solve import can_eliminate, is_short, solve_cases
+from highline.solver.quadratures import resolutions
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
 from highline.theory.asymptotics import findings_on
@@ -175,9 +176,7 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
             shared = _request(sweep, Problem(law, noise_std=sweep.noise_std), sweep.rule)
             finite = [delta for delta in deltas if law._finite_risk(delta)]
             if finite and can_eliminate(shared):
-                solutions = dict(
-                    zip(finite, solve_each_delta(shared, np.array(finite)), strict=True)
-                )
+                solutions = _solve_row(shared, law, finite)
         for delta in deltas:
             cell = Cell(INFINITE_RISK)
             if law._finite_risk(delta):
@@ -186,6 +185,17 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
             cells.append(cell)
             report(1 / len(points))
     return cells
+
+
+def _solve_row(request: Request, law: PowerLaw, deltas: list[float]) -> dict[float, Solution]:
+    """The solution for each δ that needs only the fast path's first try. All share their nodes."""
+    rules = []
+    for resolution in itertools.islice(resolutions(request), 2):
+        nodes, weights, frozen = law._modes(np.array(deltas), resolution)
+        rules.insert(0, Modes(nodes, np.vstack([weights, -weights[1:]]), frozen))
+    found = zip(deltas, solve_cases(request, rules, len(deltas)), strict=True)
+    ended = status.FINISHED, status.DIVERGED
+    return {delta: x for delta, x in found if x.status in ended and is_short(x, request.rtol)}
 
 
 def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:

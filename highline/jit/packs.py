@@ -2,18 +2,24 @@
 
 LLVM vectorises only an innermost loop. With packs, the loop over many small problems can be the
 outermost one, and the code inside it reads as if there were one problem. Packs have the four
-operations of arithmetic, with each other and with floats.
+operations of arithmetic, with each other and with floats. A pack from a complex array holds half as
+many numbers, with each real part before its imaginary part.
 """
 
+import functools
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from highline.base.arrays import Integers
+
 LANES = 8
 
+_LANE = np.arange(LANES)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _POINTER = _VECTOR.as_pointer()
 
@@ -42,16 +48,17 @@ class _Model(extending.models.PrimitiveModel):  # type: ignore[misc]
 
 
 _PACK, _MATRIX, _INDEX = _Pack("pack"), _Matrix("matrix of packs"), types.UniTuple(types.intp, 2)
+_COMPLEX = _Pack("complex pack")
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
 def load(_context: Any, array: Any, index: Any) -> Any:
-    """The pack that starts at `array.flat[index]`, in a contiguous array of floats."""
+    """The pack that starts at `array.flat[index]`, in a contiguous array."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=8)
 
-    return _PACK(array, types.intp), generate
+    return _pack_of(array)(array, types.intp), generate
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
@@ -61,21 +68,30 @@ def store(_context: Any, array: Any, index: Any, pack: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
 
-    return types.none(array, types.intp, _PACK), generate
+    return types.none(array, types.intp, _pack_of(array)), generate
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
 def total(_context: Any, pack: Any) -> Any:
-    """The sum of a pack's numbers."""
+    """The sum of a pack's numbers, or of their real parts."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        (sums,), lanes = values, ir.VectorType(cgutils.int32_t, LANES)
-        for level in reversed(range(LANES.bit_length() - 1)):
-            partners = lanes([lane ^ 2**level for lane in range(LANES)])
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
+        (sums,) = values
+        for level in reversed(range(pack == _COMPLEX, LANES.bit_length() - 1)):
+            sums = builder.fadd(sums, _shuffled(builder, sums, _LANE ^ 2**level))
         return builder.extract_element(sums, cgutils.int32_t(0))
 
-    return types.float64(_PACK), generate
+    return types.float64(pack), generate
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def lane(_context: Any, pack: Any, index: Any) -> Any:
+    """One of a pack's floats."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float64(pack, types.intp), generate
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
@@ -99,6 +115,10 @@ def local_matrix(_context: Any, size: Any) -> Any:
         return cgutils.make_anonymous_struct(builder, [first, values[0]])
 
     return _MATRIX(size), generate
+
+
+def _pack_of(array: Any) -> _Pack:
+    return _COMPLEX if array.dtype == types.complex128 else _PACK
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -127,29 +147,49 @@ def _define_indexing(function: Any, signature: Any) -> None:
     extending.lower_builtin(function, *signature.args)(generate)
 
 
-def _define_arithmetic(function: Any, instruction: str) -> None:
+def _define_arithmetic(function: Any, instruction: str, pack: _Pack) -> None:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        operands = (_in_every_lane(builder, value) for value in values)
-        return getattr(builder, instruction)(*operands, flags=["contract"])
+        return (_apply_complex if pack == _COMPLEX else _apply)(builder, instruction, *values)
 
-    operands = (_PACK, _PACK), (_PACK, types.float64), (types.float64, _PACK)
-    extending.type_callable(function)(lambda _: lambda a, b: _PACK if (a, b) in operands else None)
+    operands = (pack, pack), (pack, types.float64), (types.float64, pack)
+    extending.type_callable(function)(lambda _: lambda a, b: pack if (a, b) in operands else None)
     for kinds in operands:
         extending.lower_builtin(function, *kinds)(generate)
 
 
-def _in_every_lane(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
-        return value
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+def _apply(builder: Any, instruction: str, *values: Any) -> Any:
+    operands = (x if x.type == _VECTOR else _spread(builder, x, 0 * _LANE) for x in values)
+    return getattr(builder, instruction)(*operands, flags=["contract"])
+
+
+def _apply_complex(builder: Any, instruction: str, a: Any, b: Any) -> Any:
+    apply, signs = functools.partial(_apply, builder), _VECTOR([1.0, -1.0] * (LANES // 2))
+    if instruction in ("fadd", "fsub"):
+        a, b = (x if x.type == _VECTOR else _spread(builder, x, _LANE % 2) for x in (a, b))
+    elif instruction == "fdiv" and b.type == _VECTOR:
+        squares = apply("fmul", b, b)
+        norm = apply("fadd", squares, _shuffled(builder, squares, _LANE ^ 1))
+        return _apply_complex(builder, "fmul", a, apply("fdiv", apply("fmul", b, signs), norm))
+    elif a.type == b.type:
+        real, imaginary = _shuffled(builder, a, _LANE & ~1), _shuffled(builder, a, _LANE | 1)
+        turned = apply("fmul", _shuffled(builder, b, _LANE ^ 1), signs)  # −i·b
+        return apply("fsub", apply("fmul", real, b), apply("fmul", imaginary, turned))
+    return apply(instruction, a, b)
+
+
+def _spread(builder: Any, value: Any, order: Integers) -> Any:
+    """`value` in each lane where `order` is 0, and 0 in the others."""
+    first = builder.insert_element(_VECTOR(None), value, cgutils.int32_t(0))
+    return _shuffled(builder, first, order)
+
+
+def _shuffled(builder: Any, pack: Any, order: Integers) -> Any:
+    return builder.shuffle_vector(pack, pack, ir.VectorType(cgutils.int32_t, LANES)(order.tolist()))
 
 
 _define_indexing(operator.getitem, _PACK(_MATRIX, _INDEX))
 _define_indexing(operator.setitem, types.none(_MATRIX, _INDEX, _PACK))
-_define_arithmetic(operator.add, "fadd")
-_define_arithmetic(operator.iadd, "fadd")
-_define_arithmetic(operator.mul, "fmul")
-_define_arithmetic(operator.sub, "fsub")
-_define_arithmetic(operator.isub, "fsub")
-_define_arithmetic(operator.truediv, "fdiv")
+for _kind in _PACK, _COMPLEX:
+    for _name in "add", "iadd", "sub", "isub", "mul":
+        _define_arithmetic(getattr(operator, _name), f"f{_name.removeprefix('i')}", _kind)
+    _define_arithmetic(operator.truediv, "fdiv", _kind)

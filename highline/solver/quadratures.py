@@ -14,7 +14,8 @@ from highline.jit.packs import LANES
 from highline.numerics.evaluation import on_array
 from highline.numerics.ode.error_norm import TINY
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes, Resolution
-from highline.solver.request import LEAST_CHECKED, Request
+from highline.solver import request as solver
+from highline.solver.request import LEAST_CHECKED, Request, Solution
 
 # The first rule has this many digits beyond those of rtol, and each later one adds the second.
 SPARE_DIGITS, ADDED_DIGITS, RULES = 0.9, 3.0, 8
@@ -194,6 +195,15 @@ def readouts(request: Request, nodes: Array, has_frozen_mass: bool) -> tuple[Arr
         row[:] = on_array(title, q, nodes) / nodes
         at_zero.append(on_array(title, q, np.zeros(1))[0] if has_frozen_mass else 0.0)
     return rows, np.array(at_zero)
+
+
+@np.errstate(invalid="ignore")
+def agree(solution: Solution, other: Solution, b22: float, rtol: float) -> bool:
+    """The cross term enters only the covariance, so it is as accurate as that must be."""
+    table, sizes = solution.table, np.abs(solution.table)
+    sizes[solver.CROSS] += b22 + table[solver.VARIANCE]
+    is_close = np.abs(table - other.table) - rtol * sizes <= LEAST_CHECKED
+    return bool((is_close | (table == other.table)).all())
 
 
 def _require_analytic(request: Request, reach: float) -> None:

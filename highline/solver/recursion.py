@@ -30,6 +30,7 @@ from highline.solver.moments import (
 from highline.solver.quadratures import (
     MOST_SINGLE_STEPS,
     STEEP_FALL,
+    agree,
     frozen_distance,
     gauss_resolutions,
     in_whole_packs,
@@ -90,18 +91,11 @@ def solve_by_recursion(request: Request) -> Answer | None:
         solution.table[RATE] += rate
         _, first, _, b22 = modes.weights.sum(axis=1).tolist()
         is_trusted = not request.confirms and solution.table[VARIANCE].min() >= STEEP_FALL * first
-        if is_trusted or (earlier and _agree(solution, earlier, b22, request.rtol)):
+        ends_alike = earlier and earlier.steps == solution.steps
+        if is_trusted or (earlier and ends_alike and agree(solution, earlier, b22, request.rtol)):
             return Answer(solution, len(modes.nodes), b22, training.problem._noise_variance() / 2)
         earlier = solution
     return None
-
-
-def _agree(solution: Solution, earlier: Solution, b22: float, rtol: float) -> bool:
-    table, sizes = solution.table, np.abs(solution.table)
-    sizes[CROSS] += b22 + table[VARIANCE]
-    with np.errstate(invalid="ignore"):
-        is_close = (table == earlier.table) | (np.abs(table - earlier.table) <= rtol * sizes)
-    return solution.steps == earlier.steps and bool(is_close.all())
 
 
 def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution | None:

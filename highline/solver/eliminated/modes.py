@@ -1,105 +1,151 @@
-"""The two passes over the modes that a step makes."""
+"""The passes over the modes that a step makes, and the control of their quadrature.
 
-from typing import Any, NamedTuple
+The fine rule's modes drive the solve. A coarse one's ride along, with the same rate and the same
+noise, and after each step the two must give the same sums. The fine rule is then about three digits
+better than the gap shows, which covers the growth of its error along an exponential decay.
+"""
 
-from highline.base.arrays import Array
-from highline.jit.decorators import inlined, vectorised
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from highline.base.arrays import EPSILON, Array, Floats
+from highline.jit.decorators import inlined, jit, vectorised
+from highline.jit.packs import LANES, lane, load, store, total
+from highline.numerics.ode.error_norm import CANCELLATION
 from highline.numerics.ode.tableau import PAIRS, STAGES
-from highline.numerics.small_matrices import reciprocal, scaled
-from highline.problem import modes
-from highline.solver.eliminated.step import Step, driver_in_pair
+from highline.numerics.small_matrices import scaled
+from highline.solver.eliminated.step import Step, transformed
+from highline.solver.quadratures import UNRESOLVED
+from highline.solver.request import LEAST_CHECKED
 
 # e^(−x) is below rounding past this x.
 DECAYED = 40.0
+# Rounding in the sums that are compared.
+ROUNDING = 2e-14
 
 
-class Modes(NamedTuple):
+class Spectrum(NamedTuple):
     """Each array has one column a node. A node may be complex: a sum then means its real part."""
 
     nodes: Array
-    weights: Array  # one row a measure. That of the error is D, and changes.
+    fine_count: int  # The fine rule's nodes come first. Both rules fill whole packs.
+    eigen: Array
+    energy: Array  # D
+    cross: Array  # at the start
     slope: Array  # h·dD/du at the start of the step
     source: Array  # times h
     resolvents: Array  # 1/(μ + 2hλ) = resolvents[2k] − i·resolvents[2k + 1], for the k-th μ
 
 
-@vectorised
-def respond(
-    spectrum: Modes, step: Step, rows: Array, tableau: Any, count: int, h: float, shift: float
-) -> None:
+class Sums(NamedTuple):
+    """A sum is (its row)·(the modes)·e^ℓ + offset."""
+
+    rows: Array
+    offsets: Floats  # (2, sums): by the fine rule, and by the coarse one
+    slack: Floats  # A sum's error is relative to its value, plus this times its terms' sizes.
+
+
+def slack_of(rows: Array, nodes: Array) -> Floats:
+    """For those that change sign. On a contour, the signs are those near the real axis."""
+    signs = np.sign((rows * nodes).real[:, np.abs(nodes.imag) <= nodes.real])
+    return np.asarray(CANCELLATION * (signs.min(axis=1) * signs.max(axis=1) <= 0))
+
+
+@jit
+def respond(spectrum: Spectrum, step: Step, rows: Array, h: float, shift: float) -> None:
     """Find each quantity's free increment and gain: the only way in which a step sees the modes."""
     nodes, slope, source = spectrum.nodes, spectrum.slope, spectrum.source
-    energy, eigen, forcing = (
-        spectrum.weights[modes.ERROR],
-        spectrum.weights[modes.EIGEN],
-        step.drivers[0, 0],
-    )
-    for j in range(len(nodes)):
-        source[j] = scaled(h, nodes[j]) * eigen[j]
-        slope[j] = scaled(forcing, source[j]) - scaled(2 * h, nodes[j] - shift / 2) * energy[j]
-    for pair in range(PAIRS):
-        mu, ones = tableau.eigenvalues[pair], _ones_in_pair(tableau, pair)
-        first, second = spectrum.resolvents[2 * pair], spectrum.resolvents[2 * pair + 1]
-        for j in range(len(nodes)):
-            shifted = mu.real + scaled(2 * h, nodes[j] - shift / 2)
-            inverse = reciprocal(shifted * shifted + mu.imag**2)
-            first[j], second[j] = shifted * inverse, scaled(mu.imag, inverse)
-        for r in range(len(rows)):
-            a = b = c = d = 0.0
-            for j in range(count):
-                moving, heating = rows[r, j] * slope[j], rows[r, j] * source[j]
-                a, b = a + (moving * first[j]).real, b - (moving * second[j]).real
-                c, d = c + (heating * first[j]).real, d - (heating * second[j]).real
-            step.response[0, r, pair], step.response[1, r, pair] = (
-                ones * complex(a, b),
-                complex(c, d),
-            )
-        for q in range(len(rows), len(step.start)):
-            step.response[1, q, pair] = scaled(h, reciprocal(mu))
-            step.straight[q] = h * step.drivers[0, 1 + q - len(rows)]
+    resolvents, mu, lanes = spectrum.resolvents, step.tableau.eigenvalues, _lanes(nodes)
+    for j in range(0, len(nodes), lanes):
+        decay = 2 * h * (load(nodes, j) - shift / 2)
+        heat = h * load(nodes, j) * load(spectrum.eigen, j)
+        store(source, j, heat)
+        store(slope, j, step.first[0] * heat - decay * load(spectrum.energy, j))
+        for pair in range(PAIRS):
+            shifted = mu[pair].real + decay
+            inverse = 1.0 / (shifted * shifted + mu[pair].imag * mu[pair].imag)
+            store(resolvents[2 * pair], j, shifted * inverse)
+            store(resolvents[2 * pair + 1], j, mu[pair].imag * inverse)
+
+    for r, row in enumerate(rows):
+        for pair in range(PAIRS):
+            first, second = resolvents[2 * pair], resolvents[2 * pair + 1]
+            a = b = c = d = 0.0 * load(nodes, 0)
+            for j in range(0, spectrum.fine_count, lanes):
+                moving, heating = load(row, j) * load(slope, j), load(row, j) * load(source, j)
+                a, b = a + moving * load(first, j), b - moving * load(second, j)
+                c, d = c + heating * load(first, j), d - heating * load(second, j)
+            step.free[r, pair] = complex(total(a), total(b))
+            step.gain[r, pair] = complex(total(c), total(d))
+        store(step.free[r], 0, load(step.free[r], 0) * load(step.to_pairs[STAGES], 0))
+    for gain in step.gain[len(rows) :]:
+        store(gain, 0, h / load(mu, 0))
 
 
-@vectorised
-def advance_modes(spectrum: Modes, step: Step, tableau: Any, factor: float) -> None:
+@jit
+def advance_modes(spectrum: Spectrum, step: Step, factor: float) -> None:
     """Take every mode to the end of the step, and multiply it by `factor`."""
-    energy, slope, source = spectrum.weights[modes.ERROR], spectrum.slope, spectrum.source
-    for pair in range(PAIRS):
-        last = tableau.from_pairs[STAGES - 1, pair]
-        p, g = last * _ones_in_pair(tableau, pair), last * driver_in_pair(step, tableau, 0, pair)
-        first, second = spectrum.resolvents[2 * pair], spectrum.resolvents[2 * pair + 1]
-        for j in range(len(energy)):
-            energy[j] += (scaled(p.real, slope[j]) + scaled(g.real, source[j])) * first[j]
-            energy[j] += (scaled(p.imag, slope[j]) + scaled(g.imag, source[j])) * second[j]
-    for j in range(len(energy)):
-        energy[j] = scaled(factor, energy[j])
+    energy, resolvents = spectrum.energy, spectrum.resolvents
+    last = load(step.tableau.from_pairs[STAGES - 1], 0)
+    free = last * load(step.to_pairs[STAGES], 0)
+    forced = last * transformed(step.to_pairs, load(step.rises, 0))
+    for j in range(0, len(energy), _lanes(energy)):
+        value, slope, source = load(energy, j), load(spectrum.slope, j), load(spectrum.source, j)
+        for k in range(STAGES):
+            value += (lane(free, k) * slope + lane(forced, k) * source) * load(resolvents[k], j)
+        store(energy, j, factor * value)
 
 
 @vectorised
-def cross_at(spectrum: Modes, count: int, elapsed: float) -> float:
+def read_sums(spectrum: Spectrum, sums: Sums, log_scale: float, values: Floats) -> float:
+    """Write the fine rule's sums. Return their largest relative gap to the coarse rule's."""
+    worst, half, count = 0.0, math.exp(log_scale / 2) if log_scale else 1.0, spectrum.fine_count
+    for r, row in enumerate(sums.rows):
+        modes, offset, fine, coarse, size = spectrum.energy, sums.offsets[0, r], 0.0, 0.0, 0.0
+        for j in range(count):
+            part = (row[j] * modes[j]).real
+            fine, size = fine + part, size + abs(part)
+        others, modes, values[r] = row[count:], modes[count:], fine
+        for j in range(len(others)):
+            coarse += (others[j] * modes[j]).real
+        # Both may start from one compressed list, whose rounding their difference cannot show.
+        gap = EPSILON * size * half * half
+        if len(others):
+            gap += abs((fine - coarse) * half * half + (offset - sums.offsets[1, r]))
+        value = abs(fine * half * half + offset) + sums.slack[r] * size * half * half
+        # The first sum is the modes' own, so it shows whether they have lost their digits.
+        has_digits = abs(values[0]) * half * half >= LEAST_CHECKED and size > UNRESOLVED
+        if has_digits and LEAST_CHECKED < value < math.inf:
+            worst = max(worst, gap / value - ROUNDING)
+    return worst
+
+
+@vectorised
+def cross_at(spectrum: Spectrum, elapsed: float) -> float:
     """E (x − x*)·x*, whose modes decay as e^(−λu). That is a short series, squared seven times."""
-    total, nodes, weights = 0.0, spectrum.nodes, spectrum.weights[modes.CROSS]
-    for j in range(count):
+    result, nodes, weights = 0.0, spectrum.nodes, spectrum.cross
+    for j in range(spectrum.fine_count):
         x = scaled(-elapsed / 2**7, nodes[j])
         decay = 1 + scaled(1 / 8, x)
         for k in range(7, 0, -1):
             decay = 1 + scaled(1 / k, x) * decay
         for _ in range(7):
             decay *= decay
-        total += (weights[j] * decay).real if x.real > -DECAYED / 2**7 else 0.0
-    return total
+        result += (weights[j] * decay).real if x.real > -DECAYED / 2**7 else 0.0
+    return result
 
 
 @inlined
-def _ones_in_pair(tableau: Any, pair: int) -> complex:
-    total = 0j
-    for i in range(STAGES):
-        total += tableau.to_pairs[pair, i]
-    return total
+def mean_of(spectrum: Spectrum, row: Array) -> float:
+    """Σ row·(the weights of the eigenvalues' measure), by the fine rule."""
+    result = 0.0 * load(row, 0)
+    for j in range(0, spectrum.fine_count, _lanes(row)):
+        result += load(row, j) * load(spectrum.eigen, j)
+    return float(total(result))
 
 
-@vectorised
-def dot(row: Array, y: Array, count: int) -> float:
-    total = 0.0
-    for j in range(count):
-        total += (row[j] * y[j]).real
-    return total
+@inlined
+def _lanes(array: Array) -> int:
+    return LANES // 2 if isinstance(array[0], complex) else LANES

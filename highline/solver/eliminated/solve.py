@@ -7,27 +7,36 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.base import errors
-from highline.base.arrays import Array, Floats
-from highline.jit.decorators import jit, kernel, outlined, vectorised
+from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.jit.decorators import jit, kernel, outlined
+from highline.jit.packs import LANES, load, store
 from highline.jit.references import by_reference
 from highline.models.least_squares import is_least_squares
 from highline.numerics.ode import control
 from highline.numerics.ode.control import CLOCK, LOOSEST_STEP, MOST_ITERATIONS, Tolerances
-from highline.numerics.ode.tableau import STAGES, basis_at, radau
-from highline.problem import modes
-from highline.solver.eliminated.modes import Modes, advance_modes, cross_at, dot, respond
-from highline.solver.eliminated.pairs import ALLOWED_SHARE, Sums, quadrature_gap, slack_of
+from highline.numerics.ode.tableau import PAIRS, STAGES
+from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
+from highline.solver.eliminated.modes import (
+    Spectrum,
+    Sums,
+    advance_modes,
+    cross_at,
+    mean_of,
+    read_sums,
+    respond,
+    slack_of,
+)
 from highline.solver.eliminated.step import (
     Constants,
     Step,
+    bases,
     drive,
-    empty_step,
     estimate_error,
     first_step,
     interpolate,
     newton,
 )
-from highline.solver.quadratures import frozen_distance, modes_of, readouts, resolutions, true_value
+from highline.solver.quadratures import agree, modes_of, readouts, resolutions, true_value
 from highline.solver.quantities import Facts
 from highline.solver.request import (
     CROSS,
@@ -35,6 +44,7 @@ from highline.solver.request import (
     DIVERGED,
     EXCESS,
     FINISHED,
+    LEAST_CHECKED,
     LEAST_SEEN,
     RATE,
     STALLED,
@@ -45,12 +55,11 @@ from highline.solver.request import (
     Solution,
 )
 
-# The change of basis costs three or four digits a step, and a growing risk adds up those errors.
-FAST_PATH_RTOL = 1e-10
+# Along an exponential decay, an error left in the rate is multiplied by the e-folds to come.
+MOST_E_FOLDS = -math.log(LEAST_CHECKED)
+# The change of basis rounds to about 5e-13, which those e-folds multiply too.
+FAST_PATH_RTOL = 1e-9
 MOST_ATTEMPTS = 5000
-# The shares of rtol for a step's dense output, and for Newton's method. Along an exponential decay,
-# an error in the rate is multiplied by the hundreds of e-folds, so there the second pair applies.
-SHARES, DECAY_SHARES = (0.7, 0.015), (0.2, 1e-4)
 
 # How a solve ended, as in `Solution`.
 ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
@@ -66,33 +75,60 @@ def can_eliminate(request: Request) -> bool:
 
 
 def solve_eliminated(request: Request) -> Answer | None:
-    """The answer on the first pair of rules that agree, or `None` if this path cannot give one."""
+    """The answer, or `None` if this path cannot give one."""
+    answer = _on_agreeing_rules(request)
+    if answer is None or not request.confirms or is_short(answer.solution, request.rtol):
+        return answer
+    tighter = _on_agreeing_rules(request._replace(rtol=min(request.rtol, LOOSEST_STEP) / 10))
+    agrees = tighter and agree(tighter.solution, answer.solution, answer.b22, request.rtol)
+    return tighter if agrees else None
+
+
+def is_short(solution: Solution, rtol: float) -> bool:
+    """Whether the errors that its steps hand on cannot add up to `rtol`.
+
+    A rate that oscillates amplifies them too. But that takes many steps, so a second solve decides.
+    """
+    return solution.steps * _tolerances(rtol).newton <= rtol
+
+
+def _tolerances(rtol: float) -> Tolerances:
+    """The steps may use half of rtol, and the quadrature the other half."""
+    return Tolerances.of(min(rtol / 2, LOOSEST_STEP))
+
+
+def _on_agreeing_rules(request: Request) -> Answer | None:
     ladder = resolutions(request)
     coarse = modes_of(request, next(ladder))
     for resolution in ladder:
         fine = modes_of(request, resolution)
-        count, nodes, weights = len(fine.nodes), fine.nodes.copy(), fine.weights.copy()
-        if not (count == len(coarse.nodes) and np.array_equal(nodes, coarse.nodes)):
-            nodes = np.concatenate((nodes, coarse.nodes))
-            weights = np.concatenate((weights, coarse.weights), axis=1)
-        frozen = np.array([[frozen_distance(fine), frozen_distance(coarse)]])
-        (solution,) = solve_cases(request, nodes, count, weights[None], frozen)
+        is_exact = len(fine.nodes) == len(coarse.nodes) and np.array_equal(fine.nodes, coarse.nodes)
+        (solution,) = solve_cases(request, [fine] if is_exact else [fine, coarse], 1)
         if solution.status in (FINISHED, DIVERGED):
-            b22 = float(fine.weights[modes.SIGNAL].sum().real)
-            return Answer(solution, count, b22, request.training.problem._noise_variance() / 2)
-        if solution.status == STALLED or len(nodes) == count:
+            b22, noise = fine.weights[SIGNAL].sum().real, request.training.problem._noise_variance()
+            return Answer(solution, len(fine.nodes), float(b22), noise / 2)
+        if solution.status == STALLED or is_exact:
             break
         coarse = fine
     return None
 
 
-def solve_cases(
-    request: Request, nodes: Array, fine_count: int, weights: Array, frozen: Floats
-) -> list[Solution]:
-    """The cases share their nodes. Each has its `weights`, and a frozen distance by either rule."""
+def solve_cases(request: Request, rules: list[Modes], cases: int) -> list[Solution]:
+    """Solve cases that differ only in their start, on a fine rule and perhaps a coarse one.
+
+    The measures are the eigenvalues' own, each case's error, and then each case's cross term.
+    """
     problem, reads, memory_size = request.training.problem, request.reads, request.rule.memory_size
+    fine, frozen = rules[0], np.array([rules[0].frozen, rules[-1].frozen])
+    sizes = [LANES * math.ceil(len(rule.nodes) / LANES) for rule in rules]
+    nodes = np.full(sum(sizes), fine.nodes[-1])
+    weights = np.zeros((len(fine.weights) + 2 + STAGES, len(nodes)), nodes.dtype)
+    for rule, first in zip(rules, (0, sizes[0]), strict=False):
+        columns = slice(first, first + len(rule.nodes))
+        nodes[columns], weights[: len(rule.weights), columns] = rule.nodes, rule.weights
+
     rows, at_zero = readouts(request, nodes, bool(request.statistics and frozen.any()))
-    tables = np.full((len(weights), DISTANCE + len(rows) - 2, len(request.times)), math.inf)
+    tables = np.full((cases, DISTANCE + len(rows) - 2, len(request.times)), math.inf)
     # The sums are the variance, the distance, the statistics, and ‖∇R‖² if the rule reads it.
     order, gradient, unknowns = [0, *range(2, len(rows))], -1, [0]
     if "squared_distance" in reads:
@@ -102,27 +138,26 @@ def solve_cases(
         order.append(1)
     size = len(order) + memory_size + 1
     unknowns += range(len(order), size if "t" in reads else size - 1)
-
-    offsets, slack = np.zeros((len(weights), 2, len(order))), np.zeros(len(order))
-    for r, value in enumerate(at_zero[2:].tolist(), 1):
-        offsets[..., r] = value and value * frozen
+    slack = np.zeros(len(order))
     if request.statistics:
         slack[2 : len(rows) - 1] = slack_of(rows[3:], nodes)
+
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
     batch, lowest = float(request.training.batch_size), 0.0 if noise else low
-    step, newton = (request.rtol * share for share in (DECAY_SHARES if lowest else SHARES))
-    step, endings = min(step, LOOSEST_STEP), np.zeros(len(weights), ENDING)
+    tolerances = _tolerances(request.rtol)
+    if lowest:
+        tolerances = tolerances._replace(newton=tolerances.newton / MOST_E_FOLDS)
+    endings = np.zeros(cases, ENDING)
     _solve_each(
-        nodes,
-        weights,
-        np.empty((2 + STAGES, len(nodes)), nodes.dtype),
-        Sums(rows.take(order, axis=0), offsets, slack, fine_count),
-        empty_step(unknowns, size, 2 + memory_size),
+        (nodes, sizes[0], weights, frozen, rows.take(order, 0), at_zero.take(order), slack),
+        (*bases(), np.array(unknowns + [q for q in range(size) if q not in unknowns])),
+        np.zeros((6 + len(unknowns), size)),
+        np.zeros((3, size, STAGES)),
+        np.zeros((3 + len(unknowns), size, PAIRS), complex),
         request.rule,
-        Constants(noise, batch, lowest, high, gradient, ALLOWED_SHARE * request.rtol),
-        Tolerances(step, min(newton, step / 30)),
-        radau(),
-        np.zeros(len(weights), CLOCK),
+        Constants(noise, batch, lowest, high, gradient, request.rtol / 2),
+        tolerances,
+        np.zeros(cases, CLOCK),
         request.times,
         tables,
         endings,
@@ -132,31 +167,44 @@ def solve_cases(
 
 @kernel
 def _solve_each(
-    nodes: Array,
-    weights: Array,
-    scratch: Array,
-    sums: Sums,
-    step: Step,
+    quadrature: tuple[Array, int, Array, Floats, Array, Floats, Floats],
+    form: tuple[Array, Complexes, Floats, Integers],
+    vectors: Floats,
+    stages: Floats,
+    pairs: Complexes,
     rule: CompiledRule,
     constants: Constants,
     tolerances: Tolerances,
-    tableaux: Array,
     clocks: Array,
     times: Floats,
     tables: Floats,
     endings: Array,
 ) -> None:
-    """The arrays of weights, offsets, clocks, tables and endings have one entry a case."""
-    for k in range(len(endings)):
-        ending = endings[k]
+    """The clocks, tables and endings have one entry a case. Weights end in rows of scratch."""
+    nodes, count, weights, frozen, rows, at_zero, slack = quadrature
+    tableaux, to_pairs, to_stages, order = form
+    drivers, unknowns = rule.memory_size + 2, len(pairs) - 3
+    step = Step(
+        tableaux[0], to_pairs, to_stages, order[:unknowns], order[unknowns:],
+        vectors[0], vectors[1], vectors[2, :drivers], vectors[3, :drivers], vectors[6:],
+        stages[0], stages[1], stages[2, :drivers], pairs[0], pairs[1], pairs[2], pairs[3:],
+    )  # fmt: skip
+    scratch, offsets = weights[-2 - STAGES :], vectors[4:6]
+    for k, ending in enumerate(endings):
+        for r, value in enumerate(at_zero):
+            for which in range(2):
+                offsets[which, r] = value and value * frozen[which, ERROR + k]
+        energy, cross = weights[ERROR + k], weights[ERROR + len(endings) + k]
+        spectrum = Spectrum(
+            nodes, count, weights[EIGEN], energy, cross, scratch[0], scratch[1], scratch[2:]
+        )
         ending.status, ending.time = _solve(
-            by_reference(Modes(nodes, weights[k], scratch[0], scratch[1], scratch[2:])),
-            by_reference(Sums(sums.rows, sums.offsets[k], sums.slack, sums.fine_count)),
+            by_reference(spectrum),
+            by_reference(Sums(rows, offsets, slack)),
             by_reference(step),
             by_reference(rule),
             by_reference(constants),
             tolerances,
-            tableaux[0],
             clocks[k],
             times,
             tables[k],
@@ -166,47 +214,42 @@ def _solve_each(
 
 @outlined
 def _solve(
-    spectrum: Modes,
+    spectrum: Spectrum,
     sums: Sums,
     step: Step,
     rule: CompiledRule,
     constants: Constants,
     tolerances: Tolerances,
-    tableau: Any,
     clock: Any,
     times: Floats,
     table: Floats,
 ) -> tuple[int, float]:
     """Fill `table`. Return the status and the last time."""
-    start, count = step.start, sums.fine_count
-    energy, first_scalar = spectrum.weights[modes.ERROR], len(sums.rows)
-    for r in range(first_scalar):
-        start[r] = dot(sums.rows[r], energy, count)
+    start, first_scalar = step.start, len(sums.rows)
+    # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
+    log_scale = shift = 0.0
+    recorded, gap = 0, read_sums(spectrum, sums, log_scale, start)
     for i in range(rule.memory_size):
         start[first_scalar + i] = rule.start[i]
-    start[-1] = 0.0
-    eigen, first_variance = spectrum.weights[modes.EIGEN], start[0]
+    start[-1], first_variance = 0.0, start[0]
     decays = constants.lowest > 0 and first_variance > 0
-    mean, mean_square = dot(sums.rows[0], eigen, count), dot(spectrum.nodes, eigen, count)
+    mean, mean_square = mean_of(spectrum, sums.rows[0]), mean_of(spectrum, spectrum.nodes)
     facts = Facts(mean, mean_square, constants.batch_size, 0.0, 0.0, 0.0, 1.0)
     least_log_scale = min(math.log(LEAST_SEEN / first_variance), 0.0) if decays else 0.0
     coupling = rule, constants, by_reference(facts), sums.offsets[0, 1], least_log_scale
-    # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
-    log_scale = shift = 0.0
-    recorded, gap = 0, quadrature_gap(sums, energy, log_scale)
 
     clock.stop = math.inf
     while gap <= constants.allowed_gap:
-        rate = drive(coupling, start, log_scale, step.drivers[0])
+        rate = drive(coupling, start, log_scale, step.first)
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
             return STALLED, start[-1]
         clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
         control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
         h, scales = clock.h, (log_scale, -shift * clock.h)
 
-        respond(spectrum, step, sums.rows, tableau, count, h, shift)
-        converged = newton(coupling, step, tableau, clock, tolerances, scales)
-        error = estimate_error(step, sums, tableau, h, scales) if converged else np.nan
+        respond(spectrum, step, sums.rows, h, shift)
+        converged = newton(coupling, step, clock, tolerances, scales)
+        error = estimate_error(step, sums, h, scales) if converged else np.nan
         clock.error = error / tolerances.step
         if not control.is_accepted(clock):
             continue
@@ -214,14 +257,14 @@ def _solve(
         end, variance = start[-1] + step.increments[-1, -1], start[0] + step.increments[0, -1]
         diverges = variance > 2 * errors.DIVERGED
         if diverges:
-            end = _time_of_divergence(step, tableau)
+            end = _time_of_divergence(step)
         while recorded < len(times) and times[recorded] <= end:
-            theta = _share_at(step, tableau, h, times[recorded])
+            theta = _share_at(step, h, times[recorded])
             column, scale = table[:, recorded], log_scale + theta * scales[1]
-            column[RATE] = drive(coupling, step.point, scale, step.drivers[-1])
+            column[RATE] = drive(coupling, step.point, scale, step.driven)
             column[VARIANCE] = true_value(step.point[0], 2.0, scale)
             column[EXCESS] = column[VARIANCE] / 2
-            column[CROSS] = cross_at(spectrum, count, clock.t + theta * h)
+            column[CROSS] = cross_at(spectrum, clock.t + theta * h)
             for r in range(1, len(column) - DISTANCE + 1):
                 stored = true_value(step.point[r], 2.0, scale)
                 column[DISTANCE - 1 + r] = stored + sums.offsets[0, r]
@@ -234,48 +277,41 @@ def _solve(
             log_scale, factor = log_scale + taken_out, math.exp(-taken_out)
             # No decay outpaces the slowest mode's.
             shift = min(max(shift - math.log1p(growth) / h, 0.0), 2 * constants.lowest)
-        advance_modes(spectrum, step, tableau, factor)
-        for q in range(len(start)):
-            is_sum = q < first_scalar
-            start[q] += step.increments[q, -1]
-            if is_sum:
-                start[q] = dot(sums.rows[q], energy, count)
-            for i in range(STAGES):
-                step.last_increments[q, i] = step.increments[q, i] * (factor if is_sum else 1.0)
-        gap = max(gap, quadrature_gap(sums, energy, log_scale))
+        advance_modes(spectrum, step, factor)
+        for q, increments in enumerate(step.increments):
+            start[q] += increments[-1]
+            kept = factor if q < first_scalar else 1.0
+            store(step.last_increments[q], 0, kept * load(increments, 0))
+        gap = max(gap, read_sums(spectrum, sums, log_scale, start))
         control.move_on(clock, clock.t + h, shift * h < 1)
         if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
             return FINISHED if recorded == len(times) else DIVERGED, end
     return UNCONFIRMED, start[-1]
 
 
-@vectorised
-def _share_at(step: Step, tableau: Any, h: float, t: float) -> float:
+@jit
+def _share_at(step: Step, h: float, t: float) -> float:
     """The θ at which the time is `t`, by Newton's method. It leaves the quantities in `point`."""
-    elapsed, slowness = t - step.start[-1], step.drivers[:, -1]
+    elapsed, tableau = t - step.start[-1], step.tableau
     theta = elapsed / step.increments[-1, -1]
     for _ in range(MOST_ITERATIONS):
-        basis_at(tableau, theta, step.basis)
-        slope = slowness[0]
-        for i in range(STAGES):
-            slope += step.basis[i] * (slowness[1 + i] - slowness[0])
-        correction = (elapsed - interpolate(step.basis, step.increments[-1])) / (h * slope)
-        if abs(correction) <= 1e-13 * theta:
-            break
+        slope = h * (step.first[-1] + interpolate(tableau, step.rises[-1], theta))
+        correction = (elapsed - interpolate(tableau, step.increments[-1], theta)) / slope
         theta += correction
-    for q in range(len(step.start)):
-        step.point[q] = step.start[q] + interpolate(step.basis, step.increments[q])
+        if abs(correction) <= 1e-7 * theta:  # The next would be about its square.
+            break
+    for q in range(len(step.start) - 1):
+        step.point[q] = step.start[q] + interpolate(tableau, step.increments[q], theta)
     step.point[-1] = t
     return float(theta)
 
 
 @jit
-def _time_of_divergence(step: Step, tableau: Any) -> float:
+def _time_of_divergence(step: Step) -> float:
     """When the risk passes its limit. So large a risk is stored as it is."""
     theta = width = 0.5
     for _ in range(50):
         width /= 2
-        basis_at(tableau, theta, step.basis)
-        variance = step.start[0] + interpolate(step.basis, step.increments[0])
+        variance = step.start[0] + interpolate(step.tableau, step.increments[0], theta)
         theta += -width if variance > 2 * errors.DIVERGED else width
-    return float(step.start[-1] + interpolate(step.basis, step.increments[-1]))
+    return float(step.start[-1] + interpolate(step.tableau, step.increments[-1], theta))

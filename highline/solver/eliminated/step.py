@@ -1,24 +1,32 @@
-"""One step of the small system that is left: the sums, the memory and t."""
+"""One step of the small system that is left: the sums, the memory and t.
 
+A step's eight stages are one pack. In the basis of the tableau's eigenvectors they are four complex
+pairs, which are one pack too. So the algebra below reads as if a step had a single stage.
+"""
+
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.algorithms.rules.compiled import drift_of, rate_of
-from highline.base.arrays import Complexes, Floats, Integers
-from highline.jit.decorators import inlined, jit, vectorised
+from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.jit.decorators import inlined, jit
+from highline.jit.packs import lane, load, store, total
 from highline.models.compiled import Averages
 from highline.numerics.ode import control
 from highline.numerics.ode.control import CONVERGED, CONVERGING, MOST_ITERATIONS, Tolerances
 from highline.numerics.ode.error_norm import TINY
 from highline.numerics.ode.jacobian import DIFFERENCE
-from highline.numerics.ode.tableau import PAIRS, STAGES, basis_at
-from highline.numerics.small_matrices import invert, scaled
+from highline.numerics.ode.tableau import PAIRS, STAGES, radau
+from highline.solver.equations import UNDERFLOW
 from highline.solver.quantities import Sums, quantities_of
 
 # A step's last Chebyshev coefficient, over that of θ⁸: on [0, 1], T₈ leads with 4⁸/2.
 CHEBYSHEV = 2 / 4**STAGES
+# An error of the shape T₈ in a slope changes its integral over the step by less than this share.
+INTEGRATED = 1 / STAGES
 
 
 class Constants(NamedTuple):
@@ -33,38 +41,31 @@ class Constants(NamedTuple):
 class Step(NamedTuple):
     """The quantities are the sums, the memory and t. Their drivers are g and the others' slopes."""
 
+    tableau: Any
+    to_pairs: Complexes  # a row for each stage, and then their sum
+    to_stages: Floats  # a row for each pair's real part, and one for its imaginary part
     unknowns: Integers  # the quantities that Newton's method must find
+    others: Integers
     start: Floats  # of each quantity
-    # A scalar's increment at its first slope. It is kept out of the change of basis, which rounds.
-    straight: Floats
+    point: Floats  # each quantity, somewhere in the step
+    first: Floats  # each driver at the start
+    driven: Floats  # each driver at `point`
+    sensitivity: Floats  # of each driver, with a row for each unknown
     increments: Floats  # (quantities, stages)
     last_increments: Floats
-    drivers: Floats  # (stages + 2, drivers): at the start, at each stage, and after a nudge
-    point: Floats  # each quantity, somewhere in the step
-    sensitivity: Floats  # (unknowns, drivers)
-    basis: Floats
-    response: Complexes  # (2, quantities, pairs): the free increment, and the gain
-    # The inverses of Newton's matrices, and one more as scratch.
-    inverses: Complexes  # (pairs + 1, unknowns, unknowns)
-    pairs: Complexes  # (2, unknowns, pairs): residuals, and corrections
+    rises: Floats  # (drivers, stages): since the start
+    # (quantities, pairs): an increment is free + gain·(its driver's rise).
+    free: Complexes
+    gain: Complexes
+    residuals: Complexes
+    inverse: Complexes  # (unknowns, unknowns, pairs): of Newton's matrix
 
 
-def empty_step(unknowns: list[int], quantities: int, drivers: int) -> Step:
-    count = len(unknowns)
-    return Step(
-        np.array(unknowns),
-        start=np.zeros(quantities),
-        straight=np.zeros(quantities),
-        increments=np.zeros((quantities, STAGES)),
-        last_increments=np.zeros((quantities, STAGES)),
-        drivers=np.zeros((STAGES + 2, drivers)),
-        point=np.zeros(quantities),
-        sensitivity=np.zeros((count, drivers)),
-        basis=np.zeros(STAGES),
-        response=np.zeros((2, quantities, PAIRS), complex),
-        inverses=np.zeros((PAIRS + 1, count, count), complex),
-        pairs=np.zeros((2, count, PAIRS), complex),
-    )
+@functools.cache
+def bases() -> tuple[Array, Complexes, Floats]:
+    """The first three fields of a `Step`, with the tableau in an array."""
+    to_pairs, to_stages = radau()["to_pairs"][0].T, radau()["from_parts"][0].T
+    return radau(), np.vstack([to_pairs, to_pairs.sum(axis=0)]).copy(), to_stages.copy()
 
 
 @inlined
@@ -75,196 +76,175 @@ def drive(coupling: Any, point: Floats, log_scale: float, drivers: Floats) -> fl
     variance, batch = scale * point[0], constants.batch_size
     gradient = scale * point[constants.gradient] if constants.gradient > 0 else np.nan
     sums = Sums(variance, 0.0, gradient, np.nan, scale * point[1] + frozen_distance, np.nan)
-    total = variance + constants.noise_variance
-    now = quantities_of(point[-1], facts, sums, Averages(total / 2, variance / 2, 1.0, 0.0, total))
+    square = variance + constants.noise_variance
+    averages = Averages(square / 2, variance / 2, 1.0, 0.0, square)
+    now = quantities_of(point[-1], facts, sums, averages)
     memory = point[len(point) - 1 - rule.memory_size :]
     rate = rate_of(rule, now, memory)
     drift_of(rule, now, memory, rate, drivers[1:])
     drivers[0] = rate * (point[0] + constants.noise_variance) / batch
-    drivers[-1] = 1 / rate if rate > 0 else np.nan
+    drivers[-1] = slowness = 1 / rate if rate > 0 else np.nan
     for i in range(1, len(drivers) - 1):
-        drivers[i] *= drivers[-1]
+        drivers[i] *= slowness
     return rate
 
 
 @jit
 def first_step(step: Step, rate: float, mean: float, constants: Constants) -> float:
     fastest = constants.highest * (2 + rate * mean / constants.batch_size)
-    first_scalar = len(step.start) - step.drivers.shape[1] + 1
-    for q in range(first_scalar, len(step.start) - 1):
-        if step.start[q]:
-            fastest = max(fastest, abs(step.drivers[0, 1 + q - first_scalar] / step.start[q]))
+    for o in range(1, len(step.first) - 1):
+        memory = step.start[o - len(step.first)]
+        if memory:
+            fastest = max(fastest, abs(step.first[o] / memory))
     return float(0.25 / fastest)
 
 
-@vectorised
+@jit
 def newton(
-    coupling: Any,
-    step: Step,
-    tableau: Any,
-    clock: Any,
-    tolerances: Tolerances,
-    scales: tuple[float, float],
+    coupling: Any, step: Step, clock: Any, tolerances: Tolerances, scales: tuple[float, float]
 ) -> bool:
     """Find the increments of every quantity, and say whether Newton's method converged."""
-    start, increments, drivers, point = step.start, step.increments, step.drivers, step.point
-    residuals, corrections, previous = step.pairs[0], step.pairs[1], math.inf
-    _guess_increments(step, tableau, clock)
+    start, point, increments, rises = step.start, step.point, step.increments, step.rises
+    first, driven, nodes = step.first, step.driven, load(step.tableau.nodes, 0)
+    ahead, previous = 1.0 + nodes * (clock.h / (clock.last_h or clock.h)), math.inf
+    for q, last in enumerate(step.last_increments):
+        guess = interpolate(step.tableau, last, ahead) - last[-1] if clock.last_h else 0.0 * nodes
+        store(increments[q], 0, guess)
+
     for iteration in range(1, MOST_ITERATIONS + 1):
         clock.iterations, blind = iteration, iteration == 1 and clock.last_h == 0
         for i in range(STAGES):
             for q in range(len(start)):
                 point[q] = start[q] + increments[q, i]
-            log_scale = scales[0] + tableau.nodes[i] * scales[1]
-            drive(coupling, point, log_scale, drivers[1 + i])
+            log_scale = scales[0] + step.tableau.nodes[i] * scales[1]
+            drive(coupling, point, log_scale, driven)
+            for o in range(len(driven)):
+                rises[o, i] = driven[o] - first[o]
             if i == PAIRS and (iteration == 1 or (iteration == 2 and clock.last_h == 0)):
                 _linearise(coupling, step, log_scale)
 
-        for a, q in enumerate(step.unknowns):
-            for pair in range(PAIRS):
-                residual = _increment_in_pair(step, tableau, q, pair)
-                for i in range(STAGES):
-                    curved = increments[q, i] - step.straight[q] * tableau.nodes[i]
-                    residual -= scaled(curved, tableau.to_pairs[pair, i])
-                residuals[a, pair] = residual
-        change = 0.0
-        for a, q in enumerate(step.unknowns):
-            for pair in range(PAIRS):
-                correction = 0j
-                for b in range(len(residuals)):
-                    correction += step.inverses[pair, a, b] * residuals[b, pair]
-                corrections[a, pair] = correction
-            largest = 0.0
-            for i in range(STAGES):
-                delta = _at_stage(tableau, i, corrections[a])
-                increments[q, i] += delta
-                largest = abs(delta) if not abs(delta) <= largest else largest
-                # This keeps the drivers as accurate as the increments after the last iteration.
-                for o in range(drivers.shape[1]):
-                    drivers[1 + i, o] += step.sensitivity[a, o] * delta
-            change += largest / (
-                abs(start[q] + increments[q, PAIRS]) + 0.1 * abs(increments[q, -1]) + TINY
-            )
-
+        change = _correct(step, clock.h)
         if blind and not math.isnan(change):
             continue
         progress = control.newton_progress(change, previous, tolerances)
-        if progress == CONVERGED:
-            _fill_increments(step, tableau)
         if progress != CONVERGING:
+            for q in step.others:
+                curved = transformed(step.to_stages, _response(step, q))
+                store(increments[q], 0, _straight(step, q, clock.h) + curved)
             return progress == CONVERGED
         previous = change
     return False
 
 
-@vectorised
-def _guess_increments(step: Step, tableau: Any, clock: Any) -> None:
-    for i in range(STAGES):
-        basis_at(tableau, 1 + tableau.nodes[i] * clock.h / (clock.last_h or clock.h), step.basis)
-        step.basis[-1] -= 1
-        for q in range(len(step.start)):
-            step.increments[q, i] = (
-                interpolate(step.basis, step.last_increments[q]) if clock.last_h else 0.0
-            )
+@inlined
+def _correct(step: Step, h: float) -> float:
+    """Make one of Newton's corrections, and return its relative size."""
+    increments, change = step.increments, 0.0
+    for a, q in enumerate(step.unknowns):
+        curved = transformed(step.to_pairs, load(increments[q], 0) - _straight(step, q, h))
+        store(step.residuals[a], 0, _response(step, q) - curved)
+    for a, q in enumerate(step.unknowns):
+        in_pairs = load(step.inverse[a, 0], 0) * load(step.residuals[0], 0)
+        for b in range(1, len(step.unknowns)):
+            in_pairs += load(step.inverse[a, b], 0) * load(step.residuals[b], 0)
+        correction = transformed(step.to_stages, in_pairs)
+        store(increments[q], 0, load(increments[q], 0) + correction)
+        # This keeps the drivers as accurate as the increments after the last iteration.
+        for o, rise in enumerate(step.rises):
+            store(rise, 0, load(rise, 0) + step.sensitivity[a, o] * correction)
+        size = abs(step.start[q] + increments[q, PAIRS]) + INTEGRATED * abs(increments[q, -1])
+        relative = correction * (1 / (size + TINY))
+        change += total(relative * relative)
+    return math.sqrt(change)
 
 
 @jit
 def _linearise(coupling: Any, step: Step, log_scale: float) -> None:
-    """Difference the drivers at the middle stage, and invert Newton's matrix for each pair."""
-    point, drivers, matrix = step.point, step.drivers, step.inverses[PAIRS]
+    """Difference the drivers at the middle stage, and invert Newton's matrix in place.
+
+    As in `ode/jacobian.py`, no pivoting is needed.
+    """
+    point, matrix, count = step.point, step.inverse, len(step.unknowns)
     for a, q in enumerate(step.unknowns):
-        value = point[q]
+        value, slopes = point[q], step.sensitivity[a, : len(step.driven)]
         point[q] += DIFFERENCE * value
-        drive(coupling, point, log_scale, drivers[-1])
+        drive(coupling, point, log_scale, slopes)
         nudge, point[q] = point[q] - value, value
-        for o in range(drivers.shape[1]):
-            change = drivers[-1, o] - drivers[1 + PAIRS, o]
-            step.sensitivity[a, o] = change / nudge if abs(value) > TINY else 0.0
-    for pair in range(PAIRS):
-        for a, q in enumerate(step.unknowns):
-            for b in range(len(matrix)):
-                loop = scaled(step.sensitivity[b, _driver_of(step, q)], step.response[1, q, pair])
-                matrix[a, b] = (a == b) - loop
-        invert(matrix, step.inverses[pair])
+        for o, driver in enumerate(step.driven):
+            slopes[o] = (slopes[o] - driver) / nudge if abs(value) > TINY else 0.0
+    for a, q in enumerate(step.unknowns):
+        for b in range(count):
+            loop = step.sensitivity[b, _driver_of(step, q)] * load(step.gain[q], 0)
+            store(matrix[a, b], 0, (1.0 if a == b else 0.0) - loop)
+    for k in range(count):
+        pivot = load(matrix[k, k], 0)
+        scale, zero = 1.0 / pivot, 0.0 * pivot
+        for b in range(count):
+            store(matrix[k, b], 0, scale if b == k else scale * load(matrix[k, b], 0))
+        for a in range(count):
+            if a != k:
+                multiple = load(matrix[a, k], 0)
+                for b in range(count):
+                    entry = zero if b == k else load(matrix[a, b], 0)
+                    store(matrix[a, b], 0, entry - multiple * load(matrix[k, b], 0))
 
 
-@vectorised
-def _fill_increments(step: Step, tableau: Any) -> None:
-    """The increments of the quantities that Newton's method did not need."""
-    in_pairs, known = step.pairs[0, 0], 0
-    for q in range(len(step.start)):
-        if known < len(step.unknowns) and step.unknowns[known] == q:
-            known += 1
-            continue
-        for pair in range(PAIRS):
-            in_pairs[pair] = _increment_in_pair(step, tableau, q, pair)
-        for i in range(STAGES):
-            step.increments[q, i] = step.straight[q] * tableau.nodes[i] + _at_stage(
-                tableau, i, in_pairs
-            )
-
-
-@vectorised
-def estimate_error(
-    step: Step, sums: Any, tableau: Any, h: float, scales: tuple[float, float]
-) -> float:
+@jit
+def estimate_error(step: Step, sums: Any, h: float, scales: tuple[float, float]) -> float:
     """The largest last Chebyshev coefficient of a sum or a driver, relative to what it changes."""
-    worst, first_scalar, drivers = 0.0, len(sums.rows), step.drivers
-    for q in range(first_scalar):
+    worst, start, increments = 0.0, step.start, step.increments
+    leading = load(step.tableau.barycentric, 0)
+    for q in range(len(sums.rows)):
         least = math.inf
         for i in range(STAGES):
-            least = min(least, abs(step.start[q] + step.increments[q, i]))
-        swing = sums.slack[q] * (abs(step.start[q]) + abs(step.increments[q, -1]))
+            least = min(least, abs(start[q] + increments[q, i]))
+        swing = sums.slack[q] * (abs(start[q]) + abs(increments[q, -1]))
         if sums.offsets[0, q] < math.inf:
-            leading = interpolate(tableau.barycentric, step.increments[q])
-            worst = max(worst, abs(leading) / (least + swing + TINY))
-    for o in range(drivers.shape[1]):
-        leading = 0.0
-        for i in range(STAGES):
-            leading += tableau.barycentric[i] * (drivers[1 + i, o] - drivers[0, o])
-        size, q = abs(drivers[1 + PAIRS, o]), first_scalar + o - 1
-        if 0 < o < drivers.shape[1] - 1:
-            size = 0.1 * size + 4 * abs(step.start[q] + step.increments[q, PAIRS]) / h
-        elif o and scales[0] > -800:
-            size /= 1 - scales[1] / 10  # An error in t is multiplied by the e-folds in the step.
-        worst = max(worst, abs(leading) / (size + TINY))
+            error = abs(total(leading * load(increments[q], 0)))
+            worst = max(worst, error / (least + swing + TINY))
+    for o, rise in enumerate(step.rises):
+        size, q = abs(step.first[o] + rise[PAIRS]), len(sums.rows) + o - 1
+        if 0 < o < len(step.rises) - 1:  # The slope gives a scale to a memory that passes 0.
+            size = INTEGRATED * size + abs(start[q] + increments[q, PAIRS]) / (INTEGRATED * h)
+        elif o and scales[0] > -UNDERFLOW:
+            size /= 1 - INTEGRATED * scales[1]  # An error in t is multiplied by the step's e-folds.
+        worst = max(worst, abs(total(leading * load(rise, 0))) / (size + TINY))
     return float(CHEBYSHEV * worst)
 
 
 @inlined
 def _driver_of(step: Step, quantity: int) -> int:
-    return int(max(quantity - len(step.start) + step.drivers.shape[1], 0))
+    return int(max(quantity - len(step.start) + len(step.first), 0))
 
 
 @inlined
-@vectorised
-def _increment_in_pair(step: Step, tableau: Any, quantity: int, pair: int) -> complex:
-    driver = driver_in_pair(step, tableau, _driver_of(step, quantity), pair)
-    return complex(step.response[0, quantity, pair] + step.response[1, quantity, pair] * driver)
+def _straight(step: Step, quantity: int, h: float) -> Any:
+    """A scalar's increment at its first slope. The change of basis would round it."""
+    driver = _driver_of(step, quantity)
+    return (h * step.first[driver] if driver else 0.0) * load(step.tableau.nodes, 0)
 
 
 @inlined
-@vectorised
-def driver_in_pair(step: Step, tableau: Any, driver: int, pair: int) -> complex:
-    total, first = 0j, step.drivers[0, driver]
-    for i in range(STAGES):
-        total += scaled(step.drivers[1 + i, driver] - first, tableau.to_pairs[pair, i])
-    return total
+def _response(step: Step, quantity: int) -> Any:
+    rise = transformed(step.to_pairs, load(step.rises[_driver_of(step, quantity)], 0))
+    return load(step.free[quantity], 0) + load(step.gain[quantity], 0) * rise
 
 
 @inlined
-@vectorised
-def _at_stage(tableau: Any, stage: int, in_pairs: Complexes) -> float:
-    total = 0.0
-    for pair in range(PAIRS):
-        total += (tableau.from_pairs[stage, pair] * in_pairs[pair]).real
-    return total
+def transformed(rows: Array, pack: Any) -> Any:
+    """The sum of the rows, each times its lane of the pack."""
+    result = lane(pack, 0) * load(rows, 0)
+    for i in range(1, STAGES):
+        result += lane(pack, i) * load(rows[i], 0)
+    return result
 
 
 @inlined
-@vectorised
-def interpolate(basis: Floats, increments: Floats) -> float:
-    total = 0.0
-    for i in range(STAGES):
-        total += basis[i] * increments[i]
-    return total
+def interpolate(tableau: Any, increments: Floats, theta: Any) -> Any:
+    """Lagrange's polynomial through 0 and the increments, at one θ or at a pack of them."""
+    value, product = 0.0 * theta, theta
+    for k in range(STAGES):
+        gap = theta - tableau.nodes[k]
+        value = value * gap + product * (tableau.barycentric[k] * increments[k])
+        product = product * gap
+    return value
