@@ -86,6 +86,30 @@ def test_a_damaged_or_stale_cache_file_is_compiled_again(tmp_path, monkeypatch, 
         assert [compiles(), compiles()] == [True, False]
 
 
+@pytest.mark.parametrize("lost", ["", "InTreeCacheLocator"])
+def test_an_untested_numba_compiles_kernels_without_our_backend(tmp_path, lost):
+    (tmp_path / "caller.py").write_text(KERNEL)
+    (tmp_path / "callee.py").write_text(CALLEE.format(2.0))
+    code = f"""import sys, numba
+numba.version_info = numba.version_info._replace(short=(9, 0))
+vars(numba.core.caching).pop({lost!r}, None)
+import caller
+print(caller.scale(3.0), "highline.jit.backend" in sys.modules)"""
+    assert python(code, tmp_path) == "6.0 False"
+    assert bool(list(tmp_path.glob("__pycache__/*.nbc"))) == (not lost)
+
+
+def test_rounding_does_not_depend_on_what_was_compiled_before(tmp_path):
+    (tmp_path / "products.py").write_text("""
+from highline.jit.decorators import kernel, vectorised
+fusing = vectorised(lambda a, b: a * b)
+first, second = kernel(lambda a, b: fusing(a, b)), kernel(lambda x, y: (x * y).real)
+z = complex(1 + 2**-30, 1 + 2**-30)
+first(z, z)
+print(second(z, z))""")
+    assert python("import products", tmp_path) == "0.0"  # Fused, it would be ±2⁻⁶⁰.
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
 @pytest.mark.parametrize("name", ["RLIMIT_AS", "RLIMIT_DATA"])
 def test_the_memory_guard_counts_what_is_left_under_ulimit(monkeypatch, name):

@@ -1,10 +1,9 @@
-"""How we make numba compile faster. This uses its internals."""
+"""How we make numba compile faster. This uses its internals, so only a tested version gets it."""
 
 import gc
 import types
-from typing import Any
+from typing import Any, ClassVar
 
-import numba
 from llvmlite import binding as llvm
 from numba.core import codegen, compiler, typed_passes, untyped_passes
 
@@ -61,7 +60,20 @@ class _Flags(compiler.Flags):  # type: ignore[misc]
         return bool(self._values == other._values)
 
 
-class HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    """numba compiles a routine such as the complex product once, with its first caller's fastmath.
+
+    Rounding would then depend on what was compiled before, so each setting keeps its own routines.
+    """
+
+    _routines: ClassVar[dict[bool, dict[Any, Any]]] = {False: {}, True: {}}
+
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, library, *rest)
+        self.state.targetctx.cached_internal_func = self._routines[bool(self.state.flags.fastmath)]
+
+
+class HelperCompiler(_Compiler):
     """For code that only our kernels call.
 
     numba would optimise it, and make machine code of it, again at each level of the tree of calls.
@@ -88,7 +100,7 @@ class OutlinedCompiler(HelperCompiler):
     library = _Outlined
 
 
-class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+class KernelCompiler(_Compiler):
     """For an entry point that calls helpers."""
 
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
@@ -105,11 +117,3 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
         finally:
             if collecting:
                 gc.enable()
-
-
-def require_compiler() -> None:
-    if numba.config.DISABLE_JIT:
-        raise ValueError(
-            "highline's engines run only compiled, but the environment variable NUMBA_DISABLE_JIT "
-            "is set; unset it and start Python again"
-        )

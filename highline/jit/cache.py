@@ -20,34 +20,32 @@ from highline.base.progress import is_watched
 from highline.jit import prebuilt
 
 
-def cache_on_disk(compiled: Any, function: types.FunctionType) -> None:
-    """Make a numba dispatcher or C function look on disk before it compiles `function`."""
-    compiled._cache = _Caches(function)
+class Caches(caching.NullCache):  # type: ignore[misc]
+    """A damaged or stale file is a miss. So is any failure, such as a full disk or a new numba."""
 
-
-class _Caches(caching.NullCache):  # type: ignore[misc]
-    """A damaged or stale file is a miss, and a full disk is no error."""
-
-    def __init__(self, function: types.FunctionType) -> None:
+    def __init__(self, function: types.FunctionType, is_tested: bool) -> None:
         self._shipped, self._local = caching.NullCache(), caching.NullCache()
-        # numba raises this if the function has no source file, or if no folder is writable.
-        with contextlib.suppress(RuntimeError):
+        self._is_tested = is_tested
+        # numba raises if the function has no source file, or if no folder is writable.
+        with contextlib.suppress(Exception):
             self._local = _Cache(function)
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(Exception):
             if prebuilt.STORE.is_dir():
                 self._shipped = _ShippedCache(function)
 
     def load_overload(self, signature: Any, target: Any) -> Any:
-        rtsys.initialize(target)
         for cache in self._shipped, self._local:
             with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
-                if (found := cache.load_overload(signature, target)) is not None:
+                rtsys.initialize(target)
+                # The public method first imports all that numba can compile, which doubles a start.
+                load = cache._load_overload if self._is_tested else cache.load_overload
+                if (found := load(signature, target)) is not None:
                     return found
         _announce_compilation()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             self._local.save_overload(signature, result)
 
 
@@ -76,12 +74,8 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: types.FunctionType) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
+        stamp = self._cache_file._source_stamp  # This fails if numba keeps its files elsewhere.
         self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, signature: Any, target: Any) -> Any:
-        # numba's own method first imports all that it can compile, which doubles a first call.
-        return self._load_overload(signature, target)
 
 
 class _ShippedLocator(caching.InTreeCacheLocator):  # type: ignore[misc]

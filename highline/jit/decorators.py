@@ -1,6 +1,8 @@
 """Compilation with numba: on first use, and cached under a name that cannot go stale."""
 
+import contextlib
 import functools
+import importlib
 import threading
 import types
 from collections.abc import Callable
@@ -9,14 +11,11 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import overload
 
-from highline.jit.backend import (
-    HelperCompiler,
-    KernelCompiler,
-    OutlinedCompiler,
-    require_compiler,
-)
-from highline.jit.cache import cache_on_disk
 from highline.jit.fingerprint import digest
+
+# Any version of numba may change its internals. Without `backend.py`, kernels only compile slower.
+IS_TESTED = numba.version_info.short == (0, 68)
+backend: Any = importlib.import_module("highline.jit.backend") if IS_TESTED else None
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,9 +30,10 @@ REORDER = {"reassoc", "contract", "nsz"}
 INTERNAL: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "pipeline_class": HelperCompiler,
+    "pipeline_class": backend and backend.HelperCompiler,
 }
-_ENTRY_POINT = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+KERNEL_COMPILER = backend and backend.KernelCompiler
+_ENTRY_POINT = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KERNEL_COMPILER}
 
 
 def jit(function: F) -> F:
@@ -56,7 +56,7 @@ def outlined(function: F) -> F:
     It may be stacked on `vectorised`.
     """
     options = getattr(function, "targetoptions", OPTIONS) | {"forceinline": False}
-    options["pipeline_class"] = OutlinedCompiler
+    options["pipeline_class"] = backend and backend.OutlinedCompiler
     return cast(F, _Helper(getattr(function, "py_func", function), options))
 
 
@@ -115,6 +115,25 @@ def kernel(function: F) -> F:
         return compiled[classes](*arguments)
 
     return cast(F, call)
+
+
+def require_compiler() -> None:
+    if numba.config.DISABLE_JIT:
+        raise ValueError(
+            "highline's engines run only compiled, but the environment variable NUMBA_DISABLE_JIT "
+            "is set; unset it and start Python again"
+        )
+
+
+def cache_on_disk(compiled: Any, function: types.FunctionType) -> None:
+    """Make a numba dispatcher or C function look on disk before it compiles `function`.
+
+    numba's public cache would run a damaged file. So where ours does not fit, there is none.
+    """
+    with contextlib.suppress(*() if IS_TESTED else (ImportError, AttributeError)):
+        from highline.jit.cache import Caches
+
+        compiled._cache = Caches(function, IS_TESTED)
 
 
 def copy_function(function: Any, *, suffix: str = "", **bindings: Any) -> types.FunctionType:

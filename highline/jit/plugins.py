@@ -15,19 +15,23 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import extending
-from numba.core import ccallback, cgutils
+from numba.core import cgutils
 
 from highline.jit import fingerprint
-from highline.jit.backend import KernelCompiler, require_compiler
-from highline.jit.cache import cache_on_disk
-from highline.jit.decorators import copy_function
+from highline.jit.decorators import (
+    IS_TESTED,
+    KERNEL_COMPILER,
+    cache_on_disk,
+    copy_function,
+    require_compiler,
+)
 from highline.jit.members import Members
 from highline.jit.references import Reference
 from highline.jit.translation import Translator
 
 carray = numba.carray
 
-_SIGNATURE = (*[numba.types.voidptr] * 4, numba.float64), numba.float64
+_SIGNATURE = numba.float64(*[numba.types.voidptr] * 4, numba.float64)
 _compiled: dict[str, Any] = {}
 _lock = threading.Lock()
 
@@ -135,20 +139,27 @@ def compile_plugin(
             bindings["SELF"] = _type_of_self(members, translator)
             bindings |= {name: translator.compiled(method) for name, method in methods.items()}
             function = copy_function(template, suffix=key, **bindings)
-            plugin = ccallback.CFunc(
-                function, _SIGNATURE, {}, {"error_model": "numpy"}, KernelCompiler
-            )
-            if ours:
-                cache_on_disk(plugin, function)
             try:
-                plugin.compile()
+                _compiled[key] = _c_function(function, cached=ours and IS_TESTED)
             except Exception as error:
                 names = " and ".join(method.__name__ for method in methods.values())
                 raise TypeError(
                     f"numba cannot compile the {names} of {members.owner.__name__}: {_fault(error)}"
                 ) from error
-            _compiled[key] = plugin
         return int(_compiled[key].address)
+
+
+def _c_function(function: types.FunctionType, cached: bool) -> Any:
+    """numba's public `cfunc` compiles at once, before it could be given our cache."""
+    options = {"error_model": "numpy"}
+    if not cached:
+        return numba.cfunc(_SIGNATURE, pipeline_class=KERNEL_COMPILER, **options)(function)
+    from numba.core.ccallback import CFunc
+
+    plugin = CFunc(function, (_SIGNATURE.args, numba.float64), {}, options, KERNEL_COMPILER)
+    cache_on_disk(plugin, function)
+    plugin.compile()
+    return plugin
 
 
 def _type_of_self(members: Members, translator: Translator) -> Any:
