@@ -55,6 +55,30 @@ def test_the_fast_path_is_within_rtol_of_the_general_one(rule, case, noise, batc
     np.testing.assert_allclose(*gradients, rtol, 1e-280)
 
 
+@pytest.mark.parametrize(
+    ("problem", "rule", "horizon", "rtol"),
+    [
+        (
+            hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.3, init_norm=0.5),
+            RULES[1],
+            1e8,
+            1e-8,
+        ),
+        (
+            hl.Problem(hl.MarchenkoPastur(4), signal_scale=0.5),
+            hl.AdaGradNorm(0.06, 0.03),
+            4e3,
+            1e-10,
+        ),
+    ],
+    ids=["Newton's method seems to converge", "e-folds multiply rounding"],
+)
+def test_errors_that_a_step_cannot_see_stay_within_rtol(problem, rule, horizon, rtol):
+    options = {"t": np.geomspace(1, horizon, 500), "statistics": {"gradient": np.square}}
+    found, tight = (hl.predict(problem, rule, **options, rtol=x) for x in (rtol, 1e-12))
+    np.testing.assert_allclose(*(x.statistics["gradient"] for x in (found, tight)), rtol, 1e-280)
+
+
 def test_both_paths_find_a_divergence_at_the_same_time(monkeypatch):
     def diverged_at():
         with pytest.warns(hl.DivergenceWarning):

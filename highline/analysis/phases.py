@@ -189,7 +189,7 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
 
 def _solve_row(request: Request, law: PowerLaw, deltas: list[float]) -> dict[float, Solution]:
     """The solution for each δ that needs only the fast path's first try. All share their nodes."""
-    rules = []
+    rules: list[Modes] = []
     for resolution in itertools.islice(resolutions(request), 2):
         nodes, weights, frozen = law._modes(np.array(deltas), resolution)
         rules.insert(0, Modes(nodes, np.vstack([weights, -weights[1:]]), frozen))

@@ -72,6 +72,8 @@ class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """Its keys hold the versions of Python and numba, the system and the processor."""
 
+    _cache_file: Any
+
     def __init__(self, function: types.FunctionType) -> None:
         super().__init__(function)
         stamp = self._cache_file._source_stamp  # This fails if numba keeps its files elsewhere.

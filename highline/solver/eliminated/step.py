@@ -16,7 +16,7 @@ from highline.jit.decorators import inlined, jit
 from highline.jit.packs import lane, load, store, total
 from highline.models.compiled import Averages
 from highline.numerics.ode import control
-from highline.numerics.ode.control import CONVERGED, CONVERGING, MOST_ITERATIONS, Tolerances
+from highline.numerics.ode.control import CONVERGED, FAILED, MOST_ITERATIONS, Tolerances
 from highline.numerics.ode.error_norm import TINY
 from highline.numerics.ode.jacobian import DIFFERENCE
 from highline.numerics.ode.tableau import PAIRS, STAGES, radau
@@ -127,7 +127,8 @@ def newton(
         if blind and not math.isnan(change):
             continue
         progress = control.newton_progress(change, previous, tolerances)
-        if progress != CONVERGING:
+        # An unknown that converges at once can hide another's pace, so the change must be small.
+        if progress == FAILED or (progress == CONVERGED and change <= tolerances.step):
             for q in step.others:
                 curved = transformed(step.to_stages, _response(step, q))
                 store(increments[q], 0, _straight(step, q, clock.h) + curved)
