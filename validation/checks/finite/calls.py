@@ -60,7 +60,21 @@ LINES = {
         *["hl.Problem.from_data(**{rows})  # -gaussian -frontier +squares +dense +rows"] * 3,
         "hl.Problem.from_data(**{rows}, loss=hl.MeanSquaredError())"
         "  # -gaussian -frontier +squares +dense +rows",
+        "hl.Problem.from_data(**inputs.rows({seed}, {n}, {d}, {exponent}, {noise_std}{outputs}, "
+        "test=True), bias=True)  # -gaussian -frontier +squares +dense +rows",
+        "hl.Problem.from_data(**{classes}, loss=hl.CrossEntropy())"
+        "  # -gaussian -frontier -only_squares -gentle +dense +rows +classes",
     ],
+    "classes": [
+        *[
+            "inputs.classes({seed}, {n}, {d}, {exponent}, {noise_std}, {count}{quirk}, text={flag})"
+            ", bias=True"
+        ]
+        * 3,
+        "inputs.bundled('{labelled}', standardised={flag}, one_hot=False)",
+    ],
+    "count": ["2", "3", "7"],
+    "labelled": ["iris", "wine", "breast_cancer", "digits"],
     "arrays": [
         "inputs.gaussian({seed}, {eigenvalues}, {target_exponent}, {signal}{overlap}{scatter}"
     ],
@@ -128,8 +142,8 @@ LINES = {
         "hl.Schedule(lambda t: {gamma} / (1 + t / {early_t}) ** {share})",
         *["hl.AdaGradNorm({eta}, {b})"] * 2,
         "hl.RMSpropNorm({eta} / 3, {b}, {share})",
-        "hl.Polyak()  # -saddle",
-        "hl.LineSearch()  # -saddle",
+        "hl.Polyak()  # -saddle -classes",
+        "hl.LineSearch()  # -saddle -classes",
         "hl.DoG({radius}, {b})",
         "hl.DAdaptation({radius}, {b})",
         "own.AMSGradNorm({eta}, {b}, {share})",
@@ -137,8 +151,8 @@ LINES = {
     "sampled": [
         *["hl.Clipped({scalar}, {gradient})"] * 2,
         "hl.Normalised({gamma} * {gradient})",
-        "hl.StochasticPolyak({share} + 0.5, 3 * {gamma})",
-        "hl.Armijo(10 * {gamma}, {share})  # few_samples",
+        "hl.StochasticPolyak({share} + 0.5, 3 * {gamma})  # -classes",
+        "hl.Armijo(10 * {gamma}, {share})  # few_samples -classes",
     ],
     "wrapped": [
         "{momentum}",

@@ -49,10 +49,25 @@ def rows(seed, n, d, exponent, noise, outputs=1, quirk=None, test=False, x0=Fals
     return {"features": features[:n], "labels": labels[:n], "x0": start, "test": held_out}
 
 
-def bundled(name, standardised):
+def classes(seed, n, d, exponent, noise, count, quirk=None, text=False):
+    """Such rows, each in the class of its largest label, and a random X₀ with room for a bias."""
+    given = rows(seed, n, d, exponent, noise, count, quirk, test=True)
+    names = np.array([f"class {k}" for k in range(count)]) if text else np.arange(count)
+    train, test = (names[labels.argmax(axis=1)] for labels in (given["labels"], given["test"][1]))
+    train[:count], x0 = names, np.random.default_rng(seed).normal(0, 0.1 / d**0.5, (count, d + 1))
+    return {
+        "features": given["features"],
+        "labels": train,
+        "x0": x0,
+        "test": (given["test"][0], test),
+    }
+
+
+def bundled(name, standardised, one_hot=True):
     """One of scikit-learn's sets, with a column of ones, and a fifth of the rows held out."""
     features, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
-    labels = labels / labels.std() if name == "diabetes" else np.eye(labels.max() + 1)[labels]
+    if one_hot:
+        labels = labels / labels.std() if name == "diabetes" else np.eye(labels.max() + 1)[labels]
     features = features[:, features.std(axis=0) > 0]
     if standardised:
         features = (features - features.mean(axis=0)) / features.std(axis=0)

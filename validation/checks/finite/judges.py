@@ -19,6 +19,7 @@ from validation.checks.finite.evidence import (
     weigh,
 )
 from validation.checks.finite.twins import expectation
+from validation.checks.finite.twins.problems import Classes
 from validation.checks.finite.twins.runs import Training
 
 Findings = Iterator[Finding]
@@ -49,10 +50,8 @@ def predict(curve, problem, rule, t=None, *, iterations=None, samples=None, **op
     yield weigh(training, claims)
 
 
-def tune(
-    best, problem, family, t=None, *, bounds, iterations=None, quantity="excess_risk", **options
-) -> Findings:
-    samples = options.pop("samples", None)
+def tune(best, problem, family, t=None, *, bounds, iterations=None, **options) -> Findings:
+    samples, quantity = options.pop("samples", None), options.pop("quantity", _usual(problem))
 
     def run_with(settings):
         """The training, and the steps at which it may stop."""
@@ -94,7 +93,7 @@ def sweep(found, problem, family, *, grid, samples, **options) -> Findings:
         training = Training(problem, family(lr), size, **options)
         steps = np.array([training.steps_within(samples)])
         gap = 1e-4 if expectation.is_exact(training) else PROMISED_GAP
-        claim = Claim("excess_risk", steps, np.array([value]), gap)
+        claim = Claim(_usual(problem), steps, np.array([value]), gap)
         yield _about((lr, size), weigh(training, [claim], MOST_WORK / found.values.size))
 
 
@@ -239,6 +238,11 @@ def _plateau(training: Training, limit: float, rate: float) -> Finding:
     return weigh(
         training, [Claim("excess_risk", np.array([late]), np.array([limit]), PROMISED_GAP)]
     )
+
+
+def _usual(problem) -> str:
+    """What a search is about by default."""
+    return problem.judged[-1] if isinstance(problem, Classes) else "excess_risk"
 
 
 def _steps(problem, t, iterations) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from validation.checks.finite.twins.losses import LeastSquares, Moments, ratio
 
@@ -173,6 +175,10 @@ class MeanSquaredError:
     """Only `Rows` reads it."""
 
 
+class CrossEntropy:
+    """Only `Problem.from_data` reads it."""
+
+
 class Rows:
     """Least squares on real rows. One vector holds the weights, output after output."""
 
@@ -252,10 +258,51 @@ class Rows:
         return Batch(gradient, lambda: 2 * loss(), loss)
 
 
+class Classes(Rows):
+    """The cross-entropy on real rows. With no X*, `star` is only a point of a typical size."""
+
+    precision, signal = 1e-4, np.zeros(1)
+    loss = SimpleNamespace(floor=1e-12, stiffness=lambda _: 0.25)
+
+    def __init__(self, features, labels, x0=None, test=None):
+        names = np.unique(labels)
+        super().__init__(features, 3.0 * (labels[:, None] == names), x0)
+        self.labels, self.test = (
+            labels[:, None] == names,
+            test and (test[0], test[1][:, None] == names),
+        )
+        self.judged = ("risk", "test_risk") if test else ("risk",)
+
+    def work(self, batch_size, whole):
+        return super().work(batch_size, whole) + batch_size * self.labels.shape[1]
+
+    def mean_loss(self, features, labels, error):
+        logs = special.log_softmax(self.outputs(features, error + self.star), axis=2)
+        return -row_means(np.vecdot(logs, labels))
+
+    def measure(self, error):
+        found = {"risk": self.mean_loss(self.features, self.labels, error)}
+        return found | ({"test_risk": self.mean_loss(*self.test, error)} if self.test else {})
+
+    def batch(self, error, picks):
+        rows = self.features[picks]
+        chances = special.softmax(self.outputs(rows, error + self.star), axis=2)
+        slopes = chances - self.labels[picks]
+        gradient = (slopes.mT @ rows).reshape(error.shape) / picks.shape[1]
+        return Batch(gradient, lambda: row_means(np.vecdot(slopes, slopes)), None)
+
+
 class Problem:
     """The ways to make a problem."""
 
-    from_data = Rows
+    @staticmethod
+    def from_data(features, labels, x0=None, test=None, loss=None, bias=False):
+        if bias:
+            features = np.c_[features, np.ones(len(features))]
+            test = test and (np.c_[test[0], np.ones(len(test[0]))], test[1])
+        if isinstance(loss, CrossEntropy):
+            return Classes(features, labels, x0, test)
+        return Rows(features, labels, x0, test, loss)
 
     def __init__(self, spectrum, loss=None, *, signal_scale=1, delta=0, overlap=0, **noise):
         self.spectrum, self.settings = spectrum, {"loss": loss, **noise}
