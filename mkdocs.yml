@@ -8,7 +8,7 @@ nav:
       - Predicting a curve: predicting.md
       - Coming from PyTorch: pytorch.md
       - Your own data: data.md
-      - A linear probe in PyTorch: probe.md
+      - Classifiers: classifiers.md
       - Forecasts from training logs: logs.md
   - Choose a problem and an algorithm:
       - Problems: problems.md

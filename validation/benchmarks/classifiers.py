@@ -11,8 +11,12 @@ from highline.base.parallel import core_count
 from validation.benchmarks.harness import Row, best_time
 
 WIDTH, TEST_ROWS, BATCH, MOMENTUM = 784, 2000, 64, 0.9
-GRID = {"lr": np.geomspace(0.003, 0.1, 8), "weight_decay": [1e-5, 1e-4], "momentum": [MOMENTUM]}
-SETTINGS = 16
+GRID = {
+    "lr": np.geomspace(0.003, 0.1, 8),
+    "weight_decay": [1e-6, 1e-5, 1e-4, 1e-3],
+    "momentum": [MOMENTUM],
+}
+SETTINGS = 32
 
 
 def run() -> Iterator[Row]:

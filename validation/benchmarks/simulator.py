@@ -50,7 +50,36 @@ def momentum(values: np.ndarray, star: np.ndarray, batch_size: int) -> Row:
     )
 
 
+def numpy_runs(values: np.ndarray, star: np.ndarray, runs: int, steps: int) -> np.ndarray:
+    """AdaGrad-Norm with label noise, vectorised over the runs."""
+    generator, roots, d = np.random.default_rng(0), np.sqrt(values), len(values)
+    error, total = np.tile(-star, (runs, 1)), np.ones(runs)
+    for _ in range(steps):
+        a = roots * generator.standard_normal((runs, d))
+        slope = np.vecdot(a, error) - 0.1 * generator.standard_normal(runs)
+        total += slope**2 * np.vecdot(a, a) / d**2
+        error -= (slope / (d * np.sqrt(total)))[:, None] * a
+    return error**2 @ values / 2
+
+
+def few_runs(d: int, runs: int = 32, steps: int = 1000) -> Row:
+    values, star = np.linspace(0.01, 1, d), np.full(d, d**-0.5)
+    problem = hl.Problem.from_arrays(values, star, noise_std=0.1)
+    loop, ours = best_times(
+        lambda: numpy_runs(values, star, runs, steps),
+        lambda: hl.simulate(problem, RULE, iterations=[steps], runs=runs, seed=0),
+    )
+    return Row(
+        f"`simulate`, {runs} runs of {steps} steps at d = {d}",
+        loop / ours,
+        "times as fast as NumPy, vectorised over the runs",
+        f"{1e3 * ours:.1f} ms against {1e3 * loop:.0f} ms",
+        at_least=3,
+    )
+
+
 def run() -> Iterator[Row]:
+    yield from map(few_runs, (10, 100))
     values, star = np.linspace(0.01, 1, D), np.full(D, D**-0.5)
     problem = hl.Problem.from_arrays(values, star)
 
