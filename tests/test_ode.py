@@ -82,7 +82,8 @@ def solve(kind, numbers, blocks, scalars, times, rtol=1e-9, step=None, is_map=Fa
     is_own = np.arange(len(copies)) < count
     start = np.r_[np.reshape(blocks, (2, -1))[:, copies].ravel(), scalars]
     sums, nonlinear = np.kron(np.eye(2), 1.0 * is_own), np.full(2, kind == VAN_DER_POL)
-    shape = Shape(2, len(copies), 3, 0, sums, np.array([0, 2, 3, 4]), nonlinear, False)
+    offsets, inputs = np.zeros(2, int), np.array([0, 2, 3, 4])
+    shape = Shape(2, len(copies), 3, 0, sums, offsets, inputs, nonlinear, False)
     tolerances = control.Tolerances(1e3, 1e-14) if step else control.Tolerances.of(rtol)
     clocks, table = np.zeros(1, control.CLOCK), np.full((len(times), len(start)), np.nan)
     clocks["stop"], clocks["longest"] = times[-1] * (1 + is_map), step or math.inf

@@ -17,11 +17,11 @@ from highline.algorithms.updates.base import (
 )
 from highline.algorithms.updates.compiled import Chain, compile_chain
 from highline.base.arrays import Array, Floats, Integers
+from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.models.compiled import CompiledLoss
 from highline.models.grids import EXCESS_FLOOR
 from highline.numerics.ode.system import Shape
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
-from highline.solver.callbacks import Callback
 from highline.solver.equations import (
     PROBES,
     TERM,
@@ -34,7 +34,7 @@ from highline.solver.equations import (
 from highline.solver.moments import as_columns, first_moments, moments_on
 from highline.solver.quadratures import frozen_distance, readouts
 from highline.solver.quantities import Facts
-from highline.solver.request import LEAST_SEEN, Request
+from highline.solver.request import CROSS, EXCESS, LEAST_SEEN, STATISTICS, VARIANCE, Request
 
 KEPT_FACTORS = 16  # of a schedule
 # In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
@@ -74,7 +74,8 @@ class Assembly:
 
     def __init__(self, request: Request, loss: CompiledLoss) -> None:
         self.request, self.loss, updates = request, loss, request.training.updates
-        self._reads = set(request.reads)
+        self._reads, self.is_cheap = set(request.reads), loss.least_squares
+        self.table_rows = STATISTICS + len(request.statistics)
         # A real step's squared gradient has a part from the mean gradient.
         is_long = factor_among(updates) or self._reads & {"squared_gradient", "squared_sample"}
         if (request.step_time and is_long) or self._pools_gradient:
@@ -92,6 +93,12 @@ class Assembly:
         """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
         request = self.request
         return bool(request.step_time and request.remembers and not request.by_coordinate)
+
+    def add_floors(self, sizes: Floats, table: Floats) -> None:
+        """To the `sizes` that errors in a `table` are relative to, add what rounding may cost."""
+        sizes[CROSS] += self.loss.b22 + table[VARIANCE]
+        if not self.loss.least_squares:
+            sizes[EXCESS] += EXCESS_FLOOR / self.request.rtol
 
     def layout(self, reference: float) -> Layout:
         # Y = qᵀz can be far smaller than the vectors that it mixes, and its moments would cancel in
@@ -122,11 +129,11 @@ class Assembly:
         modes: Modes,
         reference: float,
         step_tolerance: float,
-        callbacks: tuple[Callback, Callback],
+        servers: list[Server],
         record: Record,
         states: Array,
     ) -> tuple[Equations, Shape]:
-        """The `callbacks` are to a factor's averages and to the schedule."""
+        """The `servers` are of a factor's averages and of the schedule. It may add its own."""
         request, loss, layout = self.request, self.loss, self.layout(reference)
         training, rule, h, (nodes, weights, _) = (
             request.training,
@@ -172,14 +179,15 @@ class Assembly:
             updates=self._updates,
             coefficients=coefficients_for(self._stack, self._has_gains),
             coordinatewise=self._coordinatewise(modes) if self._has_gains else _NO_GAINS,
-            response=callbacks[0],
+            response=servers[0].callback,
             reports_factor=bool(factor and factor._is_rate),
-            schedule=callbacks[1],
+            schedule=servers[1].callback,
             factors=np.full((4, KEPT_FACTORS), np.nan),
             record=record._replace(outputs=layout.outputs),
             now=np.zeros(QUANTITY_COUNT),
             ahead=rule.start.copy(),
             states=states,
+            outputs=NO_CALLBACK,
         )
         return equations, shape
 
@@ -211,6 +219,7 @@ class Assembly:
             scalars=scalars,
             probes=PROBES,
             sums=sums,
+            offsets=np.zeros(len(sums), int),
             inputs=np.array(
                 [*layout.inputs, *range(len(sums) + (not steered), len(sums) + scalars)]
             ),

@@ -14,17 +14,17 @@ from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
 from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.base import limits
 from highline.base.errors import SolverError
+from highline.jit.callbacks import Server
 from highline.numerics.ode.control import CLOCK, Tolerances
 from highline.numerics.ode.system import Work, allocate, bytes_needed
 from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly
-from highline.solver.callbacks import Server
 from highline.solver.equations import STATE, Record
 from highline.solver.integration import collocate, iterate
 from highline.solver.quadratures import recentred
-from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, STATISTICS, Solution
+from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Solution
 
 MOST_ATTEMPTS = 200_000
 # A rate that follows an oscillation may be chaotic, so it gets this many attempts times nodes.
@@ -67,17 +67,17 @@ class Solve:
         accuracy: Accuracy,
         response: Callable[..., Sequence[float]] | None = None,
     ) -> None:
-        self._assembly, self.modes, self.accuracy = assembly, modes, accuracy
+        self.assembly, self.modes, self.accuracy = assembly, modes, accuracy
         self.first_modes = modes  # `modes` is recentred once X leaves the origin.
         self._request = request = assembly.request
         times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
-        self.table = np.full((STATISTICS + len(request.statistics), len(times)), np.inf)
+        self.table = np.full((assembly.table_rows, len(times)), np.inf)
         seen = len(times) * request.observes, QUANTITY_COUNT + request.rule.memory_size
         self.record = Record(times, np.zeros(0, int), self.table, np.full(seen, np.nan))
-        self._servers = (
+        self._servers = [
             Server(response, len(factors.Query._fields)),
             Server(timetable.rows_at if timetable else None, 3),
-        )
+        ]
         self._clocks, self._states = np.zeros(1, CLOCK), np.zeros(1, STATE)
         self._clock, self._state = clock, state = self._clocks[0], self._states[0]
         clock["longest"], clock["longest_share"] = math.inf, accuracy.longest_share
@@ -89,7 +89,7 @@ class Solve:
         self._assemble(reference)
 
         # One step with a numerical average can be slow, so start those cautiously.
-        is_cheap, size = assembly.loss.least_squares and not response, len(self._y) + 100
+        is_cheap, size = assembly.is_cheap and not response, len(self._y) + 100
         self._speeds = [
             1 / (cost * size) if is_cheap else 1.0 for cost in (STEP_SECONDS, ATTEMPT_SECONDS)
         ]
@@ -158,9 +158,8 @@ class Solve:
         )
 
     def _assemble(self, reference: float) -> None:
-        callbacks = self._servers[0].callback, self._servers[1].callback
-        self.system, self.shape = self._assembly.system(
-            self.modes, reference, self.accuracy.tolerance, callbacks, self.record, self._states
+        self.system, self.shape = self.assembly.system(
+            self.modes, reference, self.accuracy.tolerance, self._servers, self.record, self._states
         )
         self._work: Work | None = None
 
@@ -222,7 +221,7 @@ class Solve:
     def _review(self, end: float) -> None:
         clock, state, share = self._clock, self._state, self.accuracy.longest_share
         if state["status"] == LEFT_ORIGIN:
-            self._assembly.recentre(self._y, self.modes)
+            self.assembly.recentre(self._y, self.modes)
             self.modes, state["status"], clock["last_h"] = recentred(self.modes), RUNNING, 0.0
             self._assemble(1.0)
         elif state["status"] == STALLED:

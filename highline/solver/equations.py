@@ -5,10 +5,12 @@ near X*, or else 0, so that nothing cancels near 0.
 
 Where X converges exponentially, the moments are stored divided by e^ℓ, and a feedback steers ℓ so
 that they stay of order 1. The solve then reaches a fixed point, and takes ever longer steps.
+
+With several outputs, all that depends on the loss is handed over to `outputs/coupling.py`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +27,11 @@ from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.algorithms.updates.base import Coefficients, Gains, Instant
 from highline.algorithms.updates.compiled import Chain, apply, fill_slopes
 from highline.base.arrays import EPSILON, Array, Floats, Integers
+from highline.jit.callbacks import Callback, ask
 from highline.jit.decorators import inlined, jit, outlined
+from highline.jit.plugins import call
 from highline.models.compiled import Averages, CompiledLoss, averages_about
 from highline.numerics.ode.rows import accumulate, assign, clear
-from highline.solver.callbacks import Callback, ask
 from highline.solver.moments import Moments, add_changes, add_squares, set_step
 from highline.solver.quantities import Facts, Sums, in_batches, quantities_of
 
@@ -39,6 +42,8 @@ PROBES = 3
 VARIANCE, CROSS, GRADIENT, CROSS_GRADIENT, DISTANCE, TRAVEL, SHOWN, SHOWN_CROSS = range(8)
 # Within a step of collocation, a running maximum does only one of the first two.
 EITHER, HOLDING, RISING = range(3)
+# The tasks that are handed over for several outputs.
+OBSERVE, PREPARE, SCALE, RECORD = range(4)
 # The risk has underflowed once ℓ is below minus this.
 UNDERFLOW = 800.0
 SQUARED_SAMPLE, RISK_GRADIENT = map(
@@ -145,6 +150,7 @@ class Equations(NamedTuple):
     now: Floats  # what the rule last saw
     ahead: Floats  # scratch: the memory with this step's gradient in it
     states: Array  # one STATE
+    outputs: Callback  # to the coupling of several outputs, if there are several
 
     @outlined
     def couple(self, clock_time: float, values: Floats, out: Floats) -> None:
@@ -161,6 +167,9 @@ class Equations(NamedTuple):
 
     @jit
     def adjust_scales(self, values: Floats, sizes: Floats, nudges: Floats) -> None:
+        if self.outputs.address:
+            hand_over(self, SCALE, values, sizes, nudges)
+            return
         facts, terms, places = self.facts, self.terms, self.places
         for cross, square, signal in (
             (places[SHOWN_CROSS], places[SHOWN], facts.signal),
@@ -190,7 +199,12 @@ class Equations(NamedTuple):
 @inlined
 def unknowns_in_blocks(system: Equations) -> int:
     k, width = len(system.moments.query), len(system.moments.sources)
-    return k * (k + 3) // 2 * width + len(system.coordinatewise.change)
+    return k * (2 * system.moments.size - k + 1) // 2 * width + len(system.coordinatewise.change)
+
+
+@inlined
+def hand_over(system: Equations, task: int, values: Floats, first: Floats, second: Floats) -> None:
+    call(system.outputs.address, system.outputs.values, values, first, second, float(task))
 
 
 @inlined
@@ -200,9 +214,26 @@ def observe(system: Equations, clock_time: float, values: Floats) -> tuple[Avera
     Returns:
         The averages that drive a step, and what a batch's factor does to the reported rate.
     """
-    rule, loss, now, state = system.rule, system.loss, system.now, system.states[0]
-    reference, memory = system.facts.reference, values[len(system.terms) + 1 :]
-    root = _seen_root(system, values)
+    rule, now, state = system.rule, system.now, system.states[0]
+    memory, now[0] = values[len(system.terms) + 1 :], clock_time / system.dimension
+    if system.outputs.address:
+        hand_over(system, OBSERVE, values, values, values)
+        averages, mean_factor = Averages(0.0, 0.0, 0.0, 0.0, 0.0), 1.0  # It keeps its own.
+    else:
+        averages, mean_factor = _observe_one_output(system, values)
+    if rule.watch:
+        state.watched = watched_by(rule, now, memory)
+        # Between real steps, `state.peak` has not yet seen the present state.
+        is_higher = state.watched > state.peak and system.facts.step_time > 0
+        now[PEAK] = state.watched if state.regime == RISING or is_higher else state.peak
+    state.rate = mean_factor * rate_of(rule, now, memory)
+    return averages, mean_factor
+
+
+@inlined
+def _observe_one_output(system: Equations, values: Floats) -> tuple[Averages, float]:
+    loss, now, state = system.loss, system.now, system.states[0]
+    reference, root = system.facts.reference, _seen_root(system, values)
     sums = Sums(
         _seen(system, values, VARIANCE, root),
         0.0 if loss.least_squares else _seen(system, values, CROSS, root),
@@ -213,7 +244,7 @@ def observe(system: Equations, clock_time: float, values: Floats) -> tuple[Avera
     )
     averages = averages_about(loss, reference, sums.variance, sums.cross)
     facts = in_batches(system.facts, state.timetable[BATCH_SIZE])
-    show(now, quantities_of(clock_time / system.dimension, facts, sums, averages))
+    show(now, quantities_of(now[0], facts, sums, averages))
     state.risk, state.excess = averages.risk, averages.excess_risk
     if system.places[SHOWN] != system.places[VARIANCE] and not loss.least_squares:
         variance, cross = (
@@ -221,17 +252,7 @@ def observe(system: Equations, clock_time: float, values: Floats) -> tuple[Avera
             _seen(system, values, SHOWN_CROSS, root),
         )
         state.excess = averages_about(loss, reference, variance, cross).excess_risk
-
-    mean_factor = 1.0
-    if system.response.address:
-        averages, mean_factor = _with_factor(system, sums, averages)
-    if rule.watch:
-        state.watched = watched_by(rule, now, memory)
-        # Between real steps, `state.peak` has not yet seen the present state.
-        is_higher = state.watched > state.peak and system.facts.step_time > 0
-        now[PEAK] = state.watched if state.regime == RISING or is_higher else state.peak
-    state.rate = mean_factor * rate_of(rule, now, memory)
-    return averages, mean_factor
+    return _with_factor(system, sums, averages) if system.response.address else (averages, 1.0)
 
 
 @inlined
@@ -255,7 +276,13 @@ def prepare_step(
 
     squared_slope = state.square = averages.squared_slope / batch_size
     instant = Instant(max(now[0], state.earliest), h, rate, batch_size, squared_slope, momentum)
-    _set_slopes(system, instant)
+    if system.outputs.address or len(system.coordinatewise.squares):
+        for i in range(len(instant)):
+            state.instant[i] = instant[i]
+    if system.outputs.address:
+        hand_over(system, PREPARE, values, out, out)
+        return
+    set_slopes(system, instant)
     out[0], root = 0.0, _seen_root(system, values)
     if system.steering.speed:
         speed = system.steering.speed * rate * mean_factor
@@ -271,11 +298,8 @@ def prepare_step(
     # On least squares, a real step's noise along a mode has a part from that mode's own error.
     is_known = h and system.loss.least_squares
     state.noise[1] = averages.curvature**2 / batch_size if is_known else 0.0
-    if len(system.coordinatewise.squares):
-        if system.coordinatewise.pooling:
-            state.square += system.coordinatewise.pooling * now[RISK_GRADIENT]
-        for i in range(len(instant)):
-            state.instant[i] = instant[i]
+    if system.coordinatewise.pooling:
+        state.square += system.coordinatewise.pooling * now[RISK_GRADIENT]
 
 
 @inlined
@@ -362,7 +386,7 @@ def look_up(system: Equations, clock_time: float) -> None:
 
 
 @inlined
-def _set_slopes(system: Equations, now: Instant) -> None:
+def set_slopes(system: Any, now: Instant) -> None:
     """The updates' M and b, for the vectors that are stored."""
     rows, vectors, k = system.coefficients, system.vectors, len(system.vectors.positions)
     slopes, query = rows.slopes, rows.query

@@ -8,16 +8,18 @@ from highline.base.errors import DIVERGED as DIVERGED_RISK
 from highline.jit.decorators import inlined, jit, kernel, outlined
 from highline.jit.references import by_reference
 from highline.numerics.ode import control
-from highline.numerics.ode.rows import assign, dot, flush
+from highline.numerics.ode.rows import assign, flush
 from highline.numerics.ode.stepper import attempt, end_of, finish, values_at
-from highline.numerics.ode.system import Shape, Work, couple, read_values
+from highline.numerics.ode.system import Shape, Work, couple, read_values, sum_of
 from highline.solver import equations
 from highline.solver.equations import (
     EITHER,
     HOLDING,
+    RECORD,
     RISING,
     Equations,
     add_block_changes,
+    hand_over,
     look_up,
     observe,
     prepare_step,
@@ -59,7 +61,7 @@ def iterate(
             read_values(shape, y, values)
         for which in shape.inputs:
             is_sum = which < sum_count
-            values[which] = dot(shape.sums[which], y) if is_sum else scalars[which - sum_count]
+            values[which] = sum_of(shape, which, y) if is_sum else scalars[which - sum_count]
         observed = observe(system, clock.t, values)
         if _is_sound(system, values) and is_due:
             _record(system, values, clock.t)
@@ -211,6 +213,8 @@ def _record(system: Equations, values: Floats, t: float) -> None:
         excess = true_value(state.excess, terms[record.outputs[0]].power, unseen)
         column[EXCESS] = column[VARIANCE] / 2 if system.loss.least_squares else excess
         column[RATE] = state.rate
+        if system.outputs.address:
+            hand_over(system, RECORD, values, values, values)
         if len(record.observed):
             row, count = record.observed[state.recorded], len(system.now)
             assign(row[:count], 1.0, system.now)

@@ -2,8 +2,8 @@
 
 from highline.base.arrays import EPSILON, Floats
 from highline.jit.decorators import jit, outlined, vectorised
-from highline.numerics.ode.rows import absolute_dot, clear, dot
-from highline.numerics.ode.system import Work
+from highline.numerics.ode.rows import absolute_dot, clear
+from highline.numerics.ode.system import Work, sum_of
 
 # Sums are resolved relative to at least this, which keeps clear of subnormal numbers' rounding.
 TINY = 1e-284
@@ -18,15 +18,16 @@ def weigh(work: Work, h: float) -> None:
     first_scalar, sum_count = shape.block_size * shape.blocks, len(shape.sums)
     clear(weights)
     for r in range(sum_count):
-        sizes[r] += CANCELLATION * absolute_dot(shape.sums[r], work.point) + TINY
-        _raise_weights(weights, 1 / sizes[r], shape.sums[r])
+        first = shape.offsets[r]
+        sizes[r] += CANCELLATION * absolute_dot(shape.sums[r], work.point[first:]) + TINY
+        _raise_weights(weights[first:], 1 / sizes[r], shape.sums[r])
     for i in range(shape.scalars + shape.probes):
         j, size = first_scalar + i, sizes[sum_count + i] + TINY
         if i < shape.scalars:
             size += 0.1 * h * abs(work.slope[j])  # It gives a scale to one that passes through 0.
         else:
             # A probe can be no more accurate than the rounding of its inputs allows.
-            for a in range(len(shape.inputs)):
+            for a in range(len(work.jacobian.columns)):
                 size += 256 * EPSILON * abs(work.jacobian.columns[a, j]) / work.tolerances.step
         weights[j] = 1 / size
 
@@ -48,5 +49,5 @@ def error_size(work: Work, error: Floats) -> float:
     first_scalar = shape.block_size * shape.blocks
     total = absolute_dot(weights[first_scalar:], error[first_scalar:])
     for r in range(len(shape.sums)):
-        total += abs(dot(shape.sums[r], error)) / sizes[r]
+        total += abs(sum_of(shape, r, error)) / sizes[r]
     return total

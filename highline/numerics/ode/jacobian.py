@@ -2,29 +2,81 @@
 
 The tableau's eigenvectors split a step's equations into one system (μ − hJ)·w = b for each complex
 eigenvalue μ. Each is solved for the blocks alone, and then corrected for the loop from the inputs,
-through the coupling, back to the inputs. The stepper uses only `setup` and `solve`.
+through the coupling, back to the inputs. The stepper uses only `setup` and `solve`,
+which hand the work over if the system has an `OwnSolver`.
 """
 
 from typing import Any
 
 from highline.base.arrays import Array, Complexes, Floats
+from highline.jit.callbacks import ask
 from highline.jit.decorators import inlined, jit, outlined, vectorised
 from highline.jit.packs import LANES, load, matrix_in, store
-from highline.numerics.ode.rows import absolute_dot, accumulate, assign, clear, dot
-from highline.numerics.ode.system import Jacobian, Shape, Work, block_slopes, couple
+from highline.numerics.ode.rows import absolute_dot, accumulate, assign, clear
+from highline.numerics.ode.system import Jacobian, Shape, Work, block_slopes, couple, sum_of
 from highline.numerics.ode.tableau import PAIRS
 from highline.numerics.small_matrices import invert, reciprocal, scaled
 
 # Well above the noise in a coupling that integrates numerically. A rough Jacobian is enough.
 DIFFERENCE = 1e-6
 LEAST_NUDGE = 1e-300
+# The tasks of an `OwnSolver`: to say whether it needs fresh samples, to factorise, and to solve
+# the first few systems. The last task is SOLVE plus their number.
+REVIEW, FACTORISE, SOLVE = range(3)
 
 
 @jit
 def setup(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -> None:
     """Prepare `solve` for the Jacobian at `work.point`, where the system was just evaluated."""
-    _differentiate(system, work, t, h)
-    _factorise(work.shape, work.jacobian, eigenvalues)
+    if work.shape.own_solver.callback.address:
+        _set_up_own_solver(system, work, t, h, eigenvalues)
+    else:
+        _differentiate(system, work, t, h)
+        _factorise(work.shape, work.jacobian, eigenvalues)
+
+
+@outlined
+def solve(work: Work, eigenvalues: Complexes) -> None:
+    """For each μ, overwrite a w with (μ − hJ)⁻¹·w. Each probe gets the change that this makes to it.
+
+    Each w is two rows of `work.residuals`, with its real parts and then its imaginary parts.
+    """
+    own, rows = work.shape.own_solver, work.residuals[: 2 * len(eigenvalues)]
+    if not own.callback.address:
+        for pair, mu in enumerate(eigenvalues):
+            _solve_pair(work.shape, work.jacobian, pair, mu, rows[2 * pair : 2 * pair + 2])
+        return
+    count, width = len(rows), len(own.sides) // (2 * PAIRS)
+    for j in range(width):
+        for i in range(count):
+            own.sides[j * count + i] = rows[i, j]
+    own.callback.values[0] = SOLVE + len(eigenvalues)
+    ask(own.callback)
+    for j in range(width):
+        for i in range(count):
+            rows[i, j] = own.sides[j * count + i]
+
+
+@jit
+def _set_up_own_solver(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -> None:
+    own, inputs, values = work.shape.own_solver, work.shape.inputs, work.values
+    message, count = own.callback.values, len(own.coefficients)
+    assign(own.point, 1.0, work.point)
+    assign(own.values, 1.0, values)
+    assign(own.nudges, 1.0, work.nudges)
+    message[0], message[1], message[2] = REVIEW, t, h
+    for pair, mu in enumerate(eigenvalues):
+        message[3 + 2 * pair], message[4 + 2 * pair] = mu.real, mu.imag
+    ask(own.callback)
+    if message[0]:
+        for a, sample in enumerate(own.samples):
+            if a < len(inputs):
+                values[inputs[a]] += DIFFERENCE * work.nudges[inputs[a]]
+            couple(system, t, values, sample[count:])
+            assign(sample[:count], 1.0, own.coefficients)
+            assign(values, 1.0, own.values)
+    message[0] = FACTORISE
+    ask(own.callback)
 
 
 @jit
@@ -93,12 +145,8 @@ def _factorise(shape: Shape, jacobian: Jacobian, eigenvalues: Complexes) -> None
         invert(loop, jacobian.loop_inverses[pair])
 
 
-@outlined
-def solve(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Floats) -> None:
-    """Overwrite `w` with (μ − hJ)⁻¹·w. Each probe gets the change that this makes to it.
-
-    `w` has a row for the real parts, and one for the imaginary parts.
-    """
+@jit
+def _solve_pair(shape: Shape, jacobian: Jacobian, pair: int, mu: complex, w: Floats) -> None:
     first_scalar, direct = shape.block_size * shape.blocks, jacobian.loop_inverses[PAIRS, 0]
     for row in w:
         clear(row[first_scalar + shape.scalars :])
@@ -208,7 +256,7 @@ def _input_change(shape: Shape, nudges: Floats, which: int, w: Floats) -> comple
         place = shape.block_size * shape.blocks + which - len(shape.sums)
         change = complex(w[0, place], w[1, place])
     else:
-        change = complex(dot(shape.sums[which], w[0]), dot(shape.sums[which], w[1]))
+        change = complex(sum_of(shape, which, w[0]), sum_of(shape, which, w[1]))
     return complex(scaled(1 / nudges[which], change) if abs(nudges[which]) > LEAST_NUDGE else 0j)
 
 

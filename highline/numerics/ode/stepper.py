@@ -123,8 +123,7 @@ def _newton(system: Any, work: Work, clock: Any, tableau: Any) -> bool:
                 _take_stock(system, work, tableau, t, h, is_stale)
 
         transform(residuals, tableau.to_parts, residuals)
-        for pair, mu in enumerate(tableau.eigenvalues):
-            solve(shape, work.jacobian, pair, mu, residuals[2 * pair : 2 * pair + 2])
+        solve(work, tableau.eigenvalues[:PAIRS])
         transform(residuals, tableau.from_parts, residuals)
         change = 0.0
         for i in range(STAGES):
@@ -168,8 +167,7 @@ def _estimate_error(system: Any, work: Work, clock: Any, tableau: Any, read_insi
         accumulate(defects[i], -clock.h, work.slope)
         rise = (abs(work.values[0]) + TINY) / rise
     assign(defects[0], 1 / START_DEFECT, defects[0])
-    first: Any = np.int64(0)  # For a literal 0, numba would compile `solve` again.
-    solve(work.shape, work.jacobian, first, tableau.eigenvalues[0], defects)
+    solve(work, tableau.eigenvalues[:1])
     error = math.hypot(error_size(work, defects[0]), error_size(work, defects[1]))
     error /= work.tolerances.step
     # The weights are those of mid-step, but a curve that rises from 0 is far smaller before it.

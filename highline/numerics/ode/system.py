@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.base.arrays import Array, Complexes, Floats, Integers
-from highline.jit.decorators import generic, outlined
+from highline.jit.callbacks import NO_CALLBACK, Callback
+from highline.jit.decorators import generic, inlined, outlined
 from highline.jit.packs import LANES
 from highline.numerics.memory import LINE_BYTES, isolated
 from highline.numerics.ode.control import Tolerances
@@ -44,6 +45,27 @@ def adjust_scales(system: Any, values: Floats, sizes: Floats, nudges: Floats) ->
     """
 
 
+class OwnSolver(NamedTuple):
+    """For blocks that are too large to factorise: a function that knows their structure.
+
+    It is asked with a task, t, h and the eigenvalues, as `jacobian` lists. The arrays are shared.
+    """
+
+    callback: Callback
+    coefficients: Floats  # all that `couple` keeps for `block_slopes`
+    point: Floats  # the blocks' unknowns
+    values: Floats
+    nudges: Floats
+    # The coefficients, and what `couple` writes. Each input is nudged in one row, and none in the
+    # last.
+    samples: Floats
+    sides: Floats  # of Newton's systems: for each unknown and probe, a complex number a system
+
+
+_NONE = np.zeros(0)
+NO_OWN_SOLVER = OwnSolver(NO_CALLBACK, _NONE, _NONE, _NONE, _NONE, np.zeros((0, 0)), _NONE)
+
+
 class Shape(NamedTuple):
     """Unknown number j of block i is y[j·blocks + i], so that loops over the blocks use SIMD."""
 
@@ -51,11 +73,13 @@ class Shape(NamedTuple):
     blocks: int  # a multiple of LANES
     scalars: int
     probes: int
-    sums: Floats  # one row of weights over all the blocks' unknowns for each sum
+    sums: Floats  # one row of weights for each sum, over a stretch of the blocks' unknowns
+    offsets: Integers  # where each of those stretches starts
     inputs: Integers  # the sums and scalars that `couple` reads, as indices into `values`
     nonlinear: Array  # for each unknown of a block, whether the slopes are nonlinear in it
     # Whether errors in different blocks may cancel in a sum, as those of an oscillation do.
     cancelling: bool
+    own_solver: OwnSolver = NO_OWN_SOLVER
 
 
 class Jacobian(NamedTuple):
@@ -93,12 +117,17 @@ class Work(NamedTuple):
     basis: Floats  # (stages, stages)
 
 
+@inlined
+def sum_of(shape: Shape, r: int, y: Floats) -> float:
+    return dot(shape.sums[r], y[shape.offsets[r] :])
+
+
 @outlined
 def read_values(shape: Shape, y: Floats, values: Floats) -> None:
     """Write the sums and the scalars of the unknowns `y`."""
     sum_count, first_scalar = len(shape.sums), shape.block_size * shape.blocks
     for r in range(sum_count):
-        values[r] = dot(shape.sums[r], y)
+        values[r] = sum_of(shape, r, y)
     for i in range(shape.scalars):
         values[sum_count + i] = y[first_scalar + i]
 
@@ -106,7 +135,7 @@ def read_values(shape: Shape, y: Floats, values: Floats) -> None:
 def allocate(
     shape: Shape, start: Sequence[float] | Floats, tolerances: Tolerances, is_map: bool
 ) -> Work:
-    size, blocks, inputs = shape.block_size, shape.blocks, len(shape.inputs)
+    blocks, (size, inputs) = shape.blocks, _jacobian_sizes(shape)
     width = math.ceil((len(start) + shape.probes) * 8 / LINE_BYTES) * LINE_BYTES // 8
     rows = isolated(np.zeros((4 + 3 * STAGES, width)))
     y, point, slope, weights = rows[:4]
@@ -146,5 +175,9 @@ def allocate(
 
 def bytes_needed(shape: Shape) -> float:
     """About what `allocate` takes."""
-    rows = 8 * STAGES + (1 + 2 * PAIRS) * (shape.block_size + len(shape.inputs))
+    rows = 8 * STAGES + (1 + 2 * PAIRS) * sum(_jacobian_sizes(shape))
     return 8.0 * rows * shape.block_size * shape.blocks
+
+
+def _jacobian_sizes(shape: Shape) -> tuple[int, int]:
+    return (0, 0) if shape.own_solver.callback.address else (shape.block_size, len(shape.inputs))

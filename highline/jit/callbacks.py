@@ -1,18 +1,22 @@
-"""Python functions that a cached kernel can call."""
+"""Functions with arrays of their own, in Python or compiled, that a cached kernel can call."""
 
 import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from highline.base.arrays import Floats
+from highline.jit.addresses import in_memory
 from highline.jit.decorators import inlined
-from highline.jit.plugins import call
+from highline.jit.members import members_of
+from highline.jit.plugins import call, compile_plugin
 
 # It has a plug-in's signature, but ignores the arguments.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_double)
+_WITH_VALUES = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)
 
 
 class Callback(NamedTuple):
@@ -20,6 +24,9 @@ class Callback(NamedTuple):
 
     address: int  # 0 if there is no function
     values: Floats
+
+
+NO_CALLBACK = Callback(0, np.zeros(0))
 
 
 class Server:
@@ -37,6 +44,27 @@ class Server:
             self._entry = _ENTRY(answers.__next__)
             address = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
             self.callback = self.callback._replace(address=address)
+
+
+class CompiledServer(Server):
+    """A plug-in that reads the named tuple `arrays` from its first argument, as the type ARRAYS.
+
+    A kernel that calls it knows neither its code nor that type, so it is compiled only if used.
+    """
+
+    def __init__(self, template: Callable[..., float], arrays: Any) -> None:
+        if template not in _addresses:
+            kind = numba.typeof(arrays)
+            _addresses[template] = compile_plugin(template, members_of(arrays, []), {}, ARRAYS=kind)
+        self.errors, self.arrays = [], arrays
+        self.callback = Callback(_addresses[template], in_memory([arrays])[0].view(float))
+
+    def ask(self) -> None:
+        """Call it from Python, if it reads no other argument."""
+        _WITH_VALUES(self.callback.address)(self.callback.values.ctypes.data)
+
+
+_addresses: dict[Callable[..., float], int] = {}
 
 
 def _answers(

@@ -1,0 +1,130 @@
+"""What a loss with several outputs gives the engines."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.base.arrays import Array, Floats, Integers
+from highline.jit.callbacks import Server
+from highline.models.base import Loss
+from highline.models.mixture import Mixture
+
+
+class Overlaps(NamedTuple):
+    """All that the loss sees of the k columns of X and the q columns of F."""
+
+    covariance: Floats  # B = [X | F]ᵀK[X | F]
+    means: Floats  # O = XᵀF, which only a mixture reads
+    second_layer: Floats  # v
+
+    @staticmethod
+    def size(k: int, q: int) -> int:
+        return (k + q) ** 2 + k * q + k
+
+    @classmethod
+    def of(cls, flat: Array, k: int, q: int) -> "Overlaps":
+        """Views of the last axis of `flat`, which holds the three in turn."""
+        lead, p = flat.shape[:-1], k + q
+        covariance, means = flat[..., : p * p], flat[..., p * p : -k]
+        return cls(covariance.reshape(*lead, p, p), means.reshape(*lead, k, q), flat[..., -k:])
+
+
+class Averages(NamedTuple):
+    """With g = ∂f/∂x. Along an eigenvector, the mean gradient is (λ·pull + [0, push])·[X | F]ᵀ."""
+
+    excess_risk: Any
+    pull: Floats  # [A, −C], the mean derivatives of g by x and by x*
+    noise: Any  # I = E ggᵀ
+    push: Any = 0.0  # U, the mean of g times its class's e
+    layer_slope: Any = 0.0  # u = E ∂f/∂v
+
+
+class Exchange(NamedTuple):
+    """The arrays through which compiled code asks for the averages."""
+
+    flat: Floats  # the memory of `at`
+    at: Overlaps
+    wants_noise: Floats  # 1 or 0
+    found: Averages
+
+    @classmethod
+    def of(cls, k: int, q: int) -> "Exchange":
+        flat = np.zeros(Overlaps.size(k, q))
+        found = Averages(*map(np.zeros, (1, (k, k + q), (k, k), (k, q), k)))
+        return cls(flat, Overlaps.of(flat, k, q), np.ones(1), found)
+
+
+class Task(NamedTuple):
+    """What a model is told of its problem."""
+
+    b22: Floats  # FᵀKF
+    noise_variance: float
+    mixture: Mixture | None
+    exchangeable: bool = False  # whether every block of the overlaps is a multiple of the identity
+    is_coarse: bool = False  # whether to average less finely, to show the error of the averages
+    seed: int = 0  # of any points
+
+
+class Model:
+    """A loss on one problem. It is not to be shared between threads."""
+
+    units: int  # k
+    fixed: int  # q
+    copies = 1  # how many independent outputs each of the k stands for
+    minimum = 0.0  # the risk from which the excess is measured
+    # The excess risk is a difference of terms of order 1, and may be off by this much.
+    floor = 1e-11
+    uses_points = False
+    has_accuracy = False
+
+    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+        """I is the costliest, and may be left out unless it is wanted."""
+        raise NotImplementedError
+
+    def accuracy(self, at: Overlaps) -> float:
+        raise NotImplementedError
+
+    def server(self, exchange: Exchange) -> Server:
+        @np.errstate(all="ignore")
+        def answer() -> tuple[()]:
+            found: Any = [np.nan] * len(exchange.found)
+            if np.abs(exchange.flat).max() < np.inf:  # Newton's method may try any state at all.
+                found = self.averages(exchange.at, bool(exchange.wants_noise[0]))
+            for target, values in zip(exchange.found, found, strict=True):
+                target[...] = values
+            return ()
+
+        return Server(answer, 0)
+
+
+class Symmetry(NamedTuple):
+    """A signed permutation of the columns [X | F] that leaves the loss as it is."""
+
+    order: Integers
+    signs: Floats
+    layer_signs: Floats  # what the reordered v is multiplied by, with a spare entry for each of F's
+
+
+class SeveralOutputs(Loss):
+    """A loss of k outputs Xᵀa. It has a `Model` in place of the methods of one output."""
+
+    def _sizes(self, mixture: Mixture | None) -> tuple[int, int]:
+        """k and q. It raises `ValueError` if the loss does not go with this mixture, or none."""
+        raise NotImplementedError
+
+    def _model(self, task: Task) -> Model:
+        raise NotImplementedError
+
+    def _second_layer(self, units: int) -> Floats:
+        """The first v."""
+        return np.zeros(units)
+
+    @property
+    def _layer_rate(self) -> float:
+        """κ."""
+        return 0.0
+
+    def _symmetries(self, mixture: Mixture | None) -> Iterator[Symmetry]:
+        """Those that a run may break, and that also leave the first v as it is."""
+        yield from ()

@@ -1,0 +1,37 @@
+"""Fixed points that stand for a normal vector, where an average has no closed form."""
+
+import functools
+import math
+
+import numpy as np
+
+from highline.base import limits
+from highline.base.arrays import Floats
+from highline.models.outputs.base import Task
+
+# A coarse model has this many times fewer points.
+COARSENING = 4
+
+
+def normal_points(size: int, count: int, task: Task) -> Floats:
+    """About `count` columns. Each comes with its negative, and their covariance is exactly 1."""
+    count = max(count, 16 * COARSENING * size) // (COARSENING if task.is_coarse else 1)
+    limits.require_memory(80.0 * size * count, f"{count} points in {size} dimensions")
+    return _sobol_normals(size, math.ceil(math.log2(count)), 2 * task.seed + task.is_coarse)
+
+
+@functools.lru_cache(maxsize=8)
+def _sobol_normals(size: int, doublings: int, seed: int) -> Floats:
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    # They are multiples of 2⁻³⁰, which may be 0.
+    half = ndtri(qmc.Sobol(size, bits=30, seed=seed).random_base2(doublings - 1).T + 2.0**-31)
+    half = np.linalg.solve(root(half @ half.T / half.shape[1]), half)
+    return np.hstack([half, -half])
+
+
+def root(matrix: Floats) -> Floats:
+    """The symmetric square root, which unlike Cholesky's is continuous at a singular matrix."""
+    values, basis = np.linalg.eigh(matrix)
+    return np.asarray((basis * np.sqrt(np.maximum(values, 0.0))) @ basis.T)

@@ -1,0 +1,60 @@
+"""Softmax with any teacher, on points."""
+
+import numpy as np
+
+from highline.base.arrays import Floats
+from highline.models.outputs.base import Averages, Model, Overlaps, Task
+from highline.models.outputs.points import normal_points, root
+
+
+def softmax(logits: Floats) -> tuple[Floats, Floats]:
+    """The chances in each column, and its log Σ exp."""
+    top = logits.max(axis=0)
+    chances = np.exp(logits - top)
+    total = chances.sum(axis=0)
+    chances /= total
+    return chances, top + np.log(total)
+
+
+def mean_hessian(chances: Floats) -> Floats:
+    """E (diag p − ppᵀ)."""
+    return np.asarray((np.diag(chances.sum(axis=1)) - chances @ chances.T) / chances.shape[1])
+
+
+class Softmax(Model):
+    """x* is on fixed points, and x is its regression on them plus a rest.
+
+    So A equals C at the optimum, and the excess risk is a mean of divergences, none below 0.
+    """
+
+    uses_points = has_accuracy = True
+
+    def __init__(self, task: Task, is_hard: bool, points: int) -> None:
+        self.units = self.fixed = k = len(task.b22)
+        # The rest takes both signs, which removes the infinite slope of its root at X = 0.
+        normals = normal_points(2 * k, points // 2, task)
+        self._rest = np.hstack([normals[k:], -normals[k:]])
+        self._targets = root(task.b22) @ np.tile(normals[:k], 2)
+        self._inverse = np.linalg.pinv(task.b22, 1e-12, hermitian=True)
+        self._chances, totals = softmax(self._targets)
+        self._hessian, self._is_hard = mean_hessian(self._chances), is_hard
+        self.minimum = self._risk(self._targets, totals)
+
+    def _risk(self, logits: Floats, totals: Floats) -> float:
+        return float((totals.sum() - np.vdot(self._chances, logits)) / len(totals))
+
+    def _logits(self, at: Overlaps) -> Floats:
+        k, b = self.units, at.covariance
+        regression = b[:k, k:] @ self._inverse
+        return regression @ self._targets + root(b[:k, :k] - regression @ b[k:, :k]) @ self._rest
+
+    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+        chances, totals = softmax(logits := self._logits(at))
+        gaps = chances - self._chances
+        noise = gaps @ gaps.T / len(totals) + self._is_hard * self._hessian
+        pull = np.hstack([mean_hessian(chances), -self._hessian])
+        return Averages(self._risk(logits, totals) - self.minimum, pull, noise)
+
+    def accuracy(self, at: Overlaps) -> float:
+        guesses = self._logits(at).argmax(axis=0)
+        return float(np.take_along_axis(self._chances, guesses[None], 0).mean())
