@@ -60,7 +60,9 @@ from .models.cross_entropy import CrossEntropy as CrossEntropy
 from .models.least_squares import LeastSquares as LeastSquares
 from .models.least_squares import MeanSquaredError as MeanSquaredError
 from .models.logistic import Logistic as Logistic
+from .models.mixture import Mixture as Mixture
 from .models.phase_retrieval import PhaseRetrieval as PhaseRetrieval
+from .models.two_layer import TwoLayer as TwoLayer
 from .problem.problem import Problem as Problem
 from .problem.spectra.density import Density as Density
 from .problem.spectra.eigenvalues import Eigenvalues as Eigenvalues

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.algorithms.rules.base import Rule
-from highline.algorithms.rules.compiled import checked_rule
+from highline.algorithms.rules.compiled import checked_rule, quantities_read
 from highline.algorithms.rules.schedules import InSteps
 from highline.algorithms.rules.timetable import BATCH_SIZE, MOMENTUM, Timetable, phases_of
 from highline.algorithms.updates.base import Update, factor_among, updates_of
@@ -16,7 +16,12 @@ from highline.models.least_squares import is_least_squares
 from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
 from highline.results.batches import Batches, checked_batch_size
-from highline.results.times import checked_iterations, checked_times, whole_steps
+from highline.results.times import (
+    checked_iterations,
+    checked_statistics,
+    checked_times,
+    whole_steps,
+)
 
 
 class Training(NamedTuple):
@@ -45,6 +50,11 @@ class Training(NamedTuple):
         else:
             largest = np.max(batches)
         return self._replace(timetable=timetable, batch_size=math.ceil(largest), batches=batches)
+
+    def checked_statistics(self, statistics: object) -> dict[str, Any]:
+        if (functions := checked_statistics(statistics)) and self.problem._outputs:
+            raise ValueError("statistics need one output; with several, read .covariance instead")
+        return functions
 
     def _timetable(self, d: int | None) -> Timetable:
         sizes = self.batches
@@ -83,6 +93,8 @@ def checked_training(
     batch = sizes if isinstance(sizes, int) else 1
     updates, phases = updates_of(resolved), phases_of(resolved)
     on_rows, shuffled = isinstance(problem.spectrum, RealRows), checks.flag("shuffle", shuffle)
+    if problem._outputs:
+        _require_meaning(resolved, updates, problem)
     require_basis(resolved, problem._has_coordinates())
     if shuffled and not on_rows:
         raise ValueError(
@@ -119,6 +131,23 @@ def checked_training(
         problem, resolved, updates, timetable, batch, batch, times, counts_steps, shuffled
     )
     return training if isinstance(sizes, int) else _with_varying(training, sizes)
+
+
+def _require_meaning(rule: Rule, updates: list[Update], problem: Problem) -> None:
+    """Refuse what neither engine can do with several outputs."""
+    assert problem._outputs
+    require_basis(rule, problem._has_coordinates(), "with several outputs, it must be diagonal")
+    if (
+        quantities_read(rule) & {"alignment", "squared_distance"}
+        and not problem._outputs.has_target
+    ):
+        raise ValueError(
+            f"{type(rule._core()).__name__} needs one X* to aim at, but a network's units can be "
+            "permuted, and a mixture has no X*"
+        )
+    factor = factor_among(updates)
+    if any(update._idealised for update in updates) or (factor and factor._reads_loss):
+        raise ValueError(f"{rule!r} reads the loss within its step, which needs one output")
 
 
 def _with_varying(training: Training, sizes: Any) -> Training:

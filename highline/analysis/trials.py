@@ -17,6 +17,7 @@ from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.predict import by_equations, curve_for, question_of, warn_about
+from highline.models.least_squares import LeastSquares
 from highline.problem.classes import Classification, RealRows
 from highline.problem.problem import Problem
 from highline.results.curves import ACCURACIES, Prediction
@@ -38,11 +39,18 @@ def checked_quantity(quantity: object, problem: Problem) -> str:
     if is_classifier := isinstance(data, Classification):
         usual, offered = "test_risk", ("risk", "test_risk", *ACCURACIES)
         usual = "risk" if data.test_features is None else usual
+    if outputs := problem._outputs:
+        has_classes = not isinstance(getattr(outputs.loss, "loss", None), LeastSquares)
+        offered = (
+            "excess_risk",
+            "risk",
+            *["squared_distance"] * outputs.has_target,
+            *["accuracy"] * has_classes,
+        )
     name = checks.choice("quantity", usual if quantity is None else quantity, QUANTITIES)
     if name not in offered:
-        why = (
-            "a classifier has no X*" if is_classifier else "only a classifier on real rows has one"
-        )
+        why = "a classifier has no X*" if is_classifier else "only a classifier has one"
+        why = f"{problem.loss!r} has none here" if outputs else why
         raise ValueError(f"quantity cannot be {name!r}, since {why}; choose among {offered}")
     return name
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from highline.base.progress import Progress
 from highline.methods.base import Answer, Method, Question
 from highline.methods.gaps import Gap, Path, doubt_of, path_of, probe_times
 from highline.models.grids import EXCESS_FLOOR
+from highline.models.outputs.base import Overlaps
 from highline.problem.classes import NO_EQUATIONS, Classification
 from highline.problem.problem import Problem
 from highline.results.curves import Prediction, covariance_of
@@ -26,6 +27,8 @@ from highline.training import Training
 
 # A search's trials are this loose or looser, and one solve serves each of them.
 TRIAL_RTOL = 1e-5
+# The most outputs and fixed vectors, together. A step's cost grows as up to their sixth power.
+MOST_COLUMNS = 32
 
 
 class Equations(Method):
@@ -41,6 +44,14 @@ class Equations(Method):
         training = question.training
         if isinstance(training.problem.spectrum, Classification):
             return NO_EQUATIONS
+        if outputs := training.problem._outputs:
+            if not training.is_plain:
+                return "with several outputs, clipping and coordinate-wise rules have no equations"
+            if (count := sum(outputs.solved_sizes)) > MOST_COLUMNS:
+                return (
+                    f"the equations allow {MOST_COLUMNS} outputs and fixed vectors together, but "
+                    f"there are {count}; real runs on problem.at_dimension(d) allow more"
+                )
         if name := without_equations(training.updates):
             return f"no equations are known for {name}"
         if training.varying and not training.is_plain:
@@ -104,22 +115,33 @@ class Equations(Method):
     ) -> Prediction:
         training, solution = question.training, found.solution
         excess, has_test = np.maximum(table[EXCESS], 0.0), len(question.statistics) + STATISTICS
+        curves: dict[str, Any]
+        if (outputs := training.problem._outputs) and found.model:
+            curves = outputs.curves(
+                found.model, Overlaps.of(table[STATISTICS:].T, *outputs.solved_sizes)
+            )
+            curves["squared_distance"] = table[DISTANCE] if outputs.has_target else None
+        else:
+            curves = {
+                "squared_distance": table[DISTANCE] if found.has_distance else np.nan * excess,
+                "covariance": covariance_of(table[VARIANCE], table[CROSS], found.b22),
+                "test_risk": table[-1] if len(table) > has_test else None,
+            }
         return Prediction(
             t=training.times,
             risk=found.minimum + excess,
             excess_risk=excess,
             learning_rate=table[RATE],
-            squared_distance=table[DISTANCE] if found.has_distance else np.nan * excess,
-            covariance=covariance_of(table[VARIANCE], table[CROSS], found.b22),
+            **curves,
             statistics=dict(zip(question.statistics, table[STATISTICS:], strict=False)),
             problem=training.problem,
             rule=question.rule,
             batch_size=training.batches,
             shuffle=training.shuffle,
-            test_risk=table[-1] if len(table) > has_test else None,
             _counts_steps=training.counts_steps,
             method=self.name,
-            rtol=question.rtol,
+            rtol=max(question.rtol, found.averages_error),
+            averages_error=found.averages_error,
             diverged_at=solution.time if solution.status == solver.DIVERGED else None,
             steps=solution.steps,
             nodes=found.nodes,
@@ -138,17 +160,18 @@ def _finished_table(request: Request, found: solver.Answer) -> Floats:
         reached = np.minimum(reached / (training.problem.dimension or 1), training.times.max())
     if training.timetable:
         live[RATE] *= training.timetable.over(reached)
-    _require_sound(live, reached, training.problem, found.minimum)
+    _require_sound(live, reached, training.problem, found)
     return table
 
 
-def _require_sound(table: Floats, times: Floats, problem: Problem, minimum: float) -> None:
+def _require_sound(table: Floats, times: Floats, problem: Problem, found: solver.Answer) -> None:
     """A last guard: the dense output is evaluated at points that no step has tested."""
     least = table.min(axis=1, initial=0.0).tolist()  # A NaN is carried along.
     if least[RATE] < 0 or math.isnan(sum(least)):
         t = float(times[np.isnan(table).any(axis=0) | (table[RATE] < 0)][0])
         raise SolverError(f"the rule or the loss gave NaN or a negative rate at t = {t:.6g}", t)
-    if least[EXCESS] < (lowest := -1e3 * EXCESS_FLOOR * max(1.0, abs(minimum))):
+    minimum, floor = found.minimum, found.model.floor if found.model else EXCESS_FLOOR
+    if least[EXCESS] < (lowest := -1e3 * floor * max(1.0, abs(minimum))):
         raise SolverError(
             f"the risk of {problem.loss!r} fell below what was taken for its minimum, "
             f"{minimum:.9g}; define minimum(self, moments) on the loss",

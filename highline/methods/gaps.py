@@ -19,8 +19,10 @@ from highline.algorithms.updates.base import Course, Setting, factor_among
 from highline.algorithms.updates.own import OwnUpdate
 from highline.base.arrays import Floats, Integers
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Doubt, Question
+from highline.models.outputs.base import Overlaps
+from highline.problem.outputs import FiniteOutputs
 from highline.problem.random_features import RandomFeatures
-from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Answer, Request
+from highline.solver.request import CROSS, EXCESS, RATE, STATISTICS, VARIANCE, Answer, Request
 from highline.solver.setting import largest_share, setting_of
 from highline.training import Training
 
@@ -148,7 +150,13 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         reason = training.varying or "an update of your own"
         yield Gap(f"their gap to real runs is not known for {reason}", 2 * PROMISED_GAP)
     setting, loss = setting_of(training, with_spread=True), training.problem.loss
-    reads = path.request.reads - KNOWN_IN_ADVANCE
+    reads, pairs = path.request.reads - KNOWN_IN_ADVANCE, 1.0
+    if isinstance(instance := training.problem.spectrum, FiniteOutputs):
+        pairs = len(instance.columns) / 2
+        yield Gap("their averages come from too few points", path.found.averages_error)
+        if mixture := training.problem.mixture:  # A class's mean acts as one more eigenvalue.
+            lengths = ((mixture.means @ instance.columns[instance.units :]) ** 2).sum(axis=1)
+            setting = setting._replace(largest=setting.largest + lengths.max())
     scatter, rate_variance = _scatter(path, setting), np.zeros(len(path.times))
     if reads or not setting.least_squares or not training.is_plain:
         yield Gap(
@@ -158,7 +166,7 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
     if not setting.least_squares:
         yield Gap(
             "few directions carry the risk, and this loss treats those of X and X* apart",
-            (setting.largest / setting.mean + 2) / training.problem.dimension,
+            pairs * (setting.largest / setting.mean + 2) / training.problem.dimension,
         )
     if reads & OF_THE_ERROR:
         yield Gap(
@@ -172,15 +180,31 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
             2 * bias * (1 + path.steepness) + rate_variance * (1 + path.steepness) ** 2,
         )
     if not loss._is_convex:
-        b22, overlap = path.found.b22, path.found.b22 + path.table[CROSS]
-        length = b22 + 2 * path.table[CROSS] + path.table[VARIANCE]
-        secants = np.where(length > 1e-15 * b22, length * b22 / overlap**2, 0.0)
+        secants = _squared_secants(path, setting)
+        advice = " (starts=20 gives a median and a band)" if training.problem._outputs else ""
         yield Gap(
-            "X passes near a saddle, which each run leaves at a time of its own",
+            f"X passes near a saddle, which each run leaves at a time of its own{advice}",
             10 * np.maximum.accumulate((scatter + 1 / training.problem.dimension) * secants),
         )
     if isinstance(features := training.problem.spectrum, RandomFeatures):
         yield _random_features(path, features)
+
+
+def _squared_secants(path: Path, setting: Setting) -> Floats:
+    """Of the widest angle between X and X*. On a plateau, some part of X* has no unit near it."""
+    if not (outputs := path.request.training.problem._outputs):
+        b22, overlap = path.found.b22, path.found.b22 + path.table[CROSS]
+        length = b22 + 2 * path.table[CROSS] + path.table[VARIANCE]
+        return np.where(length > 1e-15 * b22, length * b22 / overlap**2, 0.0)
+    k, (covariance, means, _) = (
+        outputs.units,
+        Overlaps.of(path.table[STATISTICS:].T, *outputs.solved_sizes),
+    )
+    deviations = np.sqrt(np.abs(np.einsum("taa->ta", covariance)))[:, :, None] + 1e-150
+    overlaps = setting.mean * means if outputs.mixture else covariance[:, :k, k:]
+    cosines = overlaps / deviations[:, :k] / deviations[:, k:].swapaxes(1, 2)
+    least = np.linalg.svd(np.nan_to_num(cosines), compute_uv=False)[:, -1]
+    return np.where(deviations[:, :k].max(axis=(1, 2)) > 1e-100, least**-2, 0.0)
 
 
 def _scatter(path: Path, setting: Setting) -> Floats:

@@ -25,13 +25,14 @@ from highline.methods.runs import (
     seconds_of,
     settled_mean,
 )
+from highline.methods.starts import median_of_starts
 from highline.methods.steps import Discrete, Exact
 from highline.problem.classes import RealRows
 from highline.problem.data import Data
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize
 from highline.results.curves import Prediction
-from highline.results.times import BYTES_PER_TIME, checked_statistics
+from highline.results.times import BYTES_PER_TIME
 from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 from highline.training import Training, checked_training
 
@@ -60,6 +61,7 @@ def predict(
     shuffle: bool = False,
     rtol: float = 1e-8,
     method: str = "auto",
+    starts: int | None = None,
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
     progress: bool | None = None,
 ) -> Prediction:
@@ -86,6 +88,8 @@ def predict(
             them. `"discrete"` solves the equations of the real steps at the problem's d. `"exact"`
             is the same, but refuses any case in which they are not exact. `"runs"` takes real runs
             from a fixed seed, until the standard error of their mean is below 1.25%.
+        starts: With several outputs, on a law `at_dimension`: solve the equations from this many
+            drawn starts, to an `rtol` of 1e-6, and give their median, with a `.band`.
         statistics: Smooth functions q by name. Each adds (X − X*)ᵀq(K)(X − X*) to `.statistics`.
         progress: Whether to show a progress bar. By default, long calls show one on a terminal.
 
@@ -99,7 +103,14 @@ def predict(
             condition fails of a method that was asked for by name.
     """
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
-    return answered(question_of(training, rule, rtol, method, statistics, progress))
+    question = question_of(training, rule, rtol, method, statistics, progress)
+    if starts is None:
+        return answered(question)
+    count = checks.integer("starts", starts)
+    if method == RUNS.name:
+        raise ValueError("starts is for equations; simulate(…, starts=n) takes runs from them")
+    warn_about(curve := median_of_starts(equations_for(question), question, count))
+    return curve
 
 
 def question_of(
@@ -110,7 +121,7 @@ def question_of(
     statistics: object = None,
     progress: bool | None = False,
 ) -> Question:
-    if functions := checked_statistics(statistics):
+    if functions := training.checked_statistics(statistics):
         size = len(training.times) * (BYTES_PER_TIME + BYTES_PER_STATISTIC * len(functions))
         limits.require_memory(size, f"{len(functions)} statistics at {len(training.times)} times")
     rtol = checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL)

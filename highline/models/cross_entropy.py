@@ -36,7 +36,9 @@ class CrossEntropy(SeveralOutputs):
             return self.classes, self.classes
         if self.labels == "soft":
             raise ValueError("labels='soft' needs a teacher, since a mixture's labels are given")
-        classes = self.classes or int(max(min(mixture.labels.max(), len(mixture.labels) - 1), 1)) + 1
+        classes = (
+            self.classes or int(max(min(mixture.labels.max(), len(mixture.labels) - 1), 1)) + 1
+        )
         mixture._require_classes(classes, self)
         return classes, mixture.means.shape[1]
 

@@ -1,6 +1,7 @@
 """The problem that SGD is run on."""
 
 import dataclasses
+import functools
 import math
 from functools import partial
 from typing import Annotated, Any, TypeAlias
@@ -9,22 +10,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.base import checks, limits
-from highline.base.frozen import Frozen
+from highline.base.arrays import Floats
+from highline.base.frozen import Frozen, brief
 from highline.models.base import Loss
 from highline.models.cross_entropy import CrossEntropy
 from highline.models.least_squares import LeastSquares, MeanSquaredError, is_least_squares
-from highline.problem import classes, data, finite
+from highline.models.logistic import Logistic
+from highline.models.mixture import Mixture
+from highline.models.outputs.base import SeveralOutputs
+from highline.models.two_layer import TwoLayer
+from highline.problem import classes, data, finite, outputs
 from highline.problem.cells import require_representable
 from highline.problem.finite import LARGEST_SCALE, SMALLEST_SCALE, Finite, FixedInstance, Instance
 from highline.problem.modes import Modes, Resolution
+from highline.problem.outputs import FiniteOutputs, Outputs, Start
 from highline.problem.random_features import RandomFeatures
 from highline.problem.scaling_law import LARGEST_DIMENSION, ScalingLaw
 from highline.problem.spectra.base import Spectrum
+from highline.problem.spectra.eigenvalues import Isotropic
 
 # Above this dimension, a continuous law is merged into groups, so that a step costs the same.
 LARGEST_UNGROUPED = 4096
 DEFAULT_GROUPS = 128
-_SIGNAL_FIELDS = ("signal_scale", "delta", "overlap", "init_norm")
+_SIGNAL_FIELDS = ("signal_scale", "delta", "overlap", "init_norm", "signal_gram")
 
 
 def _checked_scale(name: str, value: object) -> float:
@@ -32,6 +40,25 @@ def _checked_scale(name: str, value: object) -> float:
     if 0 < scale < SMALLEST_SCALE:
         raise ValueError(f"{name} must be 0 or at least {SMALLEST_SCALE:g}, but got {scale!r}")
     return math.fabs(scale)
+
+
+def _checked_overlap(name: str, value: object) -> Any:
+    if isinstance(value, float | int) or not np.ndim(value := checks.plain(value)):
+        return checks.number(name, value, at_least=-1e30, at_most=1e30)
+    matrix = checks.array(name, value, ndim=(2,))
+    checks.number(f"the largest entry of {name}", np.abs(matrix).max(), at_most=1e30)
+    return matrix
+
+
+def _of_network(loss: Loss, mixture: Mixture | None) -> Loss:
+    """On a mixture, a loss of one output is that of a network with one linear unit."""
+    if mixture is None or isinstance(loss, SeveralOutputs):
+        return loss
+    if type(loss) not in (LeastSquares, Logistic):
+        raise ValueError(
+            f"a mixture needs LeastSquares, Logistic, CrossEntropy or TwoLayer, not {loss!r}"
+        )
+    return TwoLayer(1, activation="linear", loss=loss)
 
 
 Scale: TypeAlias = Annotated[float, _checked_scale]
@@ -47,11 +74,16 @@ class Problem(Frozen):
         loss: A function of ⟨a, X⟩, ⟨a, X*⟩ and the noise.
         signal_scale: Along an eigenvector w, d·⟨X*, w⟩² = signal_scale²·λ^(−delta).
         delta: δ ≥ 0. The larger it is, the more of the signal lies in slow directions.
-        overlap: X₀ = overlap·X* + init_norm·(a random unit vector). It is not a cosine.
-        init_norm: The length of the random part of X₀.
+        overlap: X₀ = overlap·X* + init_norm·(a random unit vector). It is not a cosine. With k
+            outputs and q columns in X*, it may be a k × q matrix T, for X₀ = X*·Tᵀ + ….
+        init_norm: The length of the random part of X₀, in each of its columns.
         noise_std: The standard deviation ω of the label noise.
         noise_dof: For least squares, makes the noise Student-t with this many degrees of freedom,
             above 2. Its standard deviation is still `noise_std`. By default it is Gaussian.
+        mixture: Classes with their own means and labels, in place of a teacher. The columns of X*
+            are then the vectors of which those means are made.
+        signal_gram: The q × q matrix to which the products of X*'s columns are proportional, in
+            every part of the spectrum. By default it is the identity.
     """
 
     spectrum: Spectrum
@@ -59,15 +91,20 @@ class Problem(Frozen):
     _: dataclasses.KW_ONLY
     signal_scale: Scale = 1.0
     delta: checks.NonNegative = 0.0
-    overlap: Annotated[float, partial(checks.number, at_least=-1e30, at_most=1e30)] = 0.0
+    overlap: Annotated[Any, _checked_overlap] = 0.0
     init_norm: Scale = 0.0
     noise_std: Scale = 0.0
     noise_dof: Annotated[float, partial(checks.number, above=2, at_most=1e12)] | None = None
+    mixture: Mixture | None = None
+    signal_gram: Annotated[Floats, outputs.checked_gram] | None = None
 
     def __post_init__(self) -> None:
         checks.instance("spectrum", self.spectrum, Spectrum, "PowerLaw(0.2)")
         checks.instance("loss", self.loss, Loss, "LeastSquares()")
         super().__post_init__()
+        if self.mixture is not None:
+            checks.instance("mixture", self.mixture, Mixture, "Mixture([1, -1], labels=[1, 0])")
+            self._set(loss=_of_network(self.loss, self.mixture))
         is_scaled = isinstance(self.spectrum, data.Data) and self.spectrum.scale is not None
         if isinstance(self.loss, MeanSquaredError) != is_scaled:
             raise ValueError(
@@ -86,9 +123,47 @@ class Problem(Frozen):
                 f"delta must be 0 for {self.spectrum!r}, but got {self.delta:g}: the spectrum has "
                 "an atom at 0, where the signal λ^(−delta) would be infinite"
             )
+        if self._outputs:
+            self._check_outputs(self._outputs)
+        elif not isinstance(self.overlap, float) or self.signal_gram is not None:
+            raise ValueError(
+                f"{self.loss!r} has one output, so overlap must be a number, and signal_gram has "
+                "no meaning"
+            )
+
+    @functools.cached_property
+    def _outputs(self) -> Outputs | None:
+        """If the loss has several outputs, on Gaussian samples."""
+        loss, spectrum = self.loss, self.spectrum
+        if not isinstance(loss, SeveralOutputs) or isinstance(spectrum, classes.Classification):
+            return None
+        found = Outputs(loss, self.mixture, self.noise_std**2, *loss._sizes(self.mixture))
+        is_even = getattr(spectrum, "exchangeable", self._start.is_exchangeable())
+        return found._replace(exchangeable=found.has_target and is_even)
+
+    @property
+    def _start(self) -> Start:
+        return Start(self.overlap, self.init_norm, self.signal_gram, self.signal_scale)
+
+    def _check_outputs(self, found: Outputs) -> None:
+        k, q = found.units, found.fixed
+        self._start.require_sizes(k, q)
+        if self.noise_std and (self.mixture or found.has_target):
+            raise ValueError("noise_std has no meaning where the labels are classes; leave it out")
+        if isinstance(self.loss, TwoLayer) and self.loss.activation == "relu":
+            if isinstance(self.spectrum, FiniteOutputs):
+                start = self.spectrum.columns[:k]
+            else:
+                start = np.matmul(*self._start.matrices(k, q))
+            if not (self.init_norm or start.any(axis=1).all()):
+                raise ValueError("a ReLU unit that starts at 0 never moves; give init_norm, or x0")
 
     def _check_instance(self, instance: Instance) -> None:
-        fixed = set(_SIGNAL_FIELDS)
+        fixed, found, sizes = set(_SIGNAL_FIELDS), self._outputs, None
+        if isinstance(instance, FiniteOutputs):
+            sizes = instance.units, len(instance.columns) - instance.units, instance.exchangeable
+        else:
+            fixed.add("mixture")
         if isinstance(instance, data.Data | RandomFeatures) and not is_least_squares(self.loss):
             fixed.add("loss")
         if isinstance(instance, data.Data):
@@ -97,6 +172,8 @@ class Problem(Frozen):
             fixed.add("noise_std")
         changed = fixed & self._changed().keys()
         if is_classifier and not isinstance(self.loss, CrossEntropy):
+            changed.add("loss")
+        if sizes != (found and (found.units, found.fixed, found.exchangeable)):
             changed.add("loss")
         if isinstance(instance, data.Data) and self.noise_std != instance.residual_std:
             changed.add("noise_std")
@@ -116,19 +193,29 @@ class Problem(Frozen):
         loss: Loss = LeastSquares(),  # noqa: B008 (immutable)
         noise_std: float = 0.0,
         noise_dof: float | None = None,
+        mixture: Mixture | None = None,
     ) -> "Problem":
         """One finite problem.
 
         Args:
             covariance: K, as a d × d matrix or as its diagonal.
-            x_star: X*.
-            x0: X₀, which is 0 by default.
+            x_star: X*. With several outputs it is d × q, or the transpose of that.
+            x0: X₀, which is 0 by default. With k outputs it is d × k, likewise.
             loss: As for `Problem`.
             noise_std: As for `Problem`.
             noise_dof: As for `Problem`.
+            mixture: As for `Problem`.
         """
-        instance = finite.from_arrays(covariance, x_star, x0)
-        return cls(instance, loss, noise_std=noise_std, noise_dof=noise_dof)
+        settings: dict[str, Any] = {
+            "noise_std": noise_std,
+            "noise_dof": noise_dof,
+            "mixture": mixture,
+        }
+        if mixture is None and not isinstance(loss, SeveralOutputs):
+            return cls(finite.from_arrays(covariance, x_star, x0), loss, **settings)
+        found = cls(Isotropic(), loss, init_norm=1.0, **settings)._outputs
+        assert found
+        return cls(outputs.from_arrays(covariance, x_star, x0, found), loss, **settings)
 
     @classmethod
     def from_data(
@@ -270,18 +357,31 @@ class Problem(Frozen):
         require_representable(cells.values[cells.values > 0].min(), d)
         if not np.isfinite(cells.signal).all():
             raise ValueError(f"at d = {d}, the signal λ^(−{self.delta:g}) overflows; lower delta")
+        if self._outputs:
+            drawn = outputs.from_cells(cells, self._outputs, self._start, seed)
+            return Problem(drawn, self.loss, noise_std=self.noise_std, mixture=self.mixture)
         instance = finite.from_cells(cells, self.signal_scale, self.overlap, self.init_norm, seed)
         return Problem(instance, self.loss, noise_std=self.noise_std, noise_dof=self.noise_dof)
 
     def __repr__(self) -> str:
-        spectrum, *settings = (f"{name}={value!r}" for name, value in self._changed().items())
+        spectrum, *settings = (f"{name}={brief(value)}" for name, value in self._changed().items())
         return f"Problem({', '.join([spectrum.removeprefix('spectrum='), *settings])})"
 
     def _has_coordinates(self) -> bool:
         """Whether K is known in the user's own coordinates. A law is taken to be diagonal."""
-        if type(self.spectrum) is Finite:  # Its subclasses keep their eigenvectors.
+        # The subclasses of `Finite` keep their eigenvectors.
+        if type(self.spectrum) is Finite or isinstance(self.spectrum, FiniteOutputs):
             return self.spectrum.diagonal
         return not isinstance(self.spectrum, RandomFeatures)
+
+    def _with_start(self, number: int) -> "Problem":
+        """With another of the starts that `at_dimension` may draw."""
+        if not (isinstance(self.spectrum, FiniteOutputs) and self.spectrum.init_norm):
+            raise ValueError(
+                "starts needs random starts to draw, so take problem.at_dimension(d) of a law "
+                "with init_norm above 0, and with TwoLayer, CrossEntropy or a mixture"
+            )
+        return dataclasses.replace(self, spectrum=self.spectrum._drawn(number))
 
     def _noise_variance(self) -> float:
         unfit = self.spectrum._unfit_variance() if isinstance(self.spectrum, Instance) else 0.0
@@ -315,8 +415,11 @@ class Problem(Frozen):
         modes = (spectrum._contour_modes if contour else spectrum._modes)(delta, resolution)
         if isinstance(spectrum, Instance):
             return modes
-        gap, signal = self.overlap - reference, self.signal_scale**2
-        mixing = (1, 0), (self.init_norm**2, gap**2 * signal), (0, gap * signal), (0, signal)
+        if self._outputs:
+            mixing = self._start.mixing(self._outputs).tolist()
+        else:
+            gap, signal = self.overlap - reference, self.signal_scale**2
+            mixing = (1, 0), (self.init_norm**2, gap**2 * signal), (0, gap * signal), (0, signal)
         own, tilted = modes.frozen.tolist()
         frozen = [(a and a * own) + (b and b * tilted) for a, b in mixing]  # not 0·∞
         return Modes(modes.nodes, np.array(mixing, float) @ modes.weights, np.array(frozen, float))

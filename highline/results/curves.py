@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # The fields that hold one number at each time, and those that hold an array. Any may be `None`.
 ACCURACIES = ("accuracy", "test_accuracy")
 QUANTITIES = ("risk", "test_risk", *ACCURACIES, "excess_risk", "learning_rate", "squared_distance")
-ARRAYS = ("covariance",)
+ARRAYS = ("covariance", "overlaps", "second_layer")
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
@@ -46,6 +46,8 @@ class Curves(InTime):
     test_risk: Floats | None = dataclasses.field(default=None, kw_only=True)
     accuracy: Floats | None = dataclasses.field(default=None, kw_only=True)
     test_accuracy: Floats | None = dataclasses.field(default=None, kw_only=True)
+    overlaps: Floats | None = dataclasses.field(default=None, kw_only=True)
+    second_layer: Floats | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def iterations(self) -> Array | None:
@@ -84,6 +86,9 @@ class Curves(InTime):
             size = self.covariance.shape[-1]
             for i, j in zip(*np.triu_indices(size), strict=True):
                 columns[f"b{i + 1}{'_' * (size > 9)}{j + 1}"] = self.covariance[..., i, j]
+        for name, values in self._given(ARRAYS[1:]).items():
+            for place in np.ndindex(values.shape[self.risk.ndim :]):
+                columns["_".join([name, *(str(i + 1) for i in place)])] = values[..., *place]
         return columns | {f"statistic:{name}": v for name, v in self.statistics.items()}
 
     def _usual_panels(self) -> tuple[str, ...]:
@@ -126,7 +131,10 @@ class Prediction(Curves):
         learning_rate: γ.
         squared_distance: ‖X − X*‖², which may be `inf`. It is NaN if equations are asked for by
             name, for Adam or RMSprop on a dense covariance with an uneven diagonal.
-        covariance: B, the 2 × 2 covariance of (⟨a, X⟩, ⟨a, X*⟩), at each time.
+        covariance: B, the covariance of (⟨a, X⟩, ⟨a, X*⟩), at each time. It is 2 × 2 for one
+            output, and for exchangeable classes, where it is that of one class.
+        overlaps: With several outputs, the k × q matrix XᵀKX* at each time, or XᵀX* on a mixture.
+        second_layer: A network's v at each time.
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The problem.
         rule: The rule.
@@ -135,7 +143,7 @@ class Prediction(Curves):
         shuffle: Whether each epoch visits every row once.
         method: `"eigen"`, `"contour"`, `"discrete"`, `"exact"` or `"runs"`, as in `predict`. It is
             `"given"` for `from_arrays`.
-        rtol: The relative accuracy that was asked for.
+        rtol: The relative accuracy that was asked for, or `averages_error` if that is larger.
         diverged_at: The time from which values are `inf`, or `None`.
         steps: How many steps the solver took.
         nodes: How many nodes stood for the spectrum.
@@ -143,6 +151,10 @@ class Prediction(Curves):
             which the mean had not yet settled. It is `None` for equations.
         standard_error: For such a mean, that of each quantity by name, at each time.
         settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
+        averages_error: Where averages come from points, the largest relative change in the curves
+            from using a quarter as many. It is 0 elsewhere.
+        starts: For a median of drawn starts, each quantity by name, with a row for each start. The
+            overlaps and the second layer are then those of the start that is nearest the median.
     """
 
     method: str
@@ -154,6 +166,8 @@ class Prediction(Curves):
     runs: int | None = None
     standard_error: dict[str, Floats] | None = None
     settled: bool = True
+    averages_error: float = 0.0
+    starts: dict[str, Floats] | None = None
     _is_exact: bool = False
 
     @classmethod
@@ -184,6 +198,17 @@ class Prediction(Curves):
             raise ValueError("give at least one of risk, excess_risk and learning_rate")
         own = {"method": "given", "rtol": 0.0, "diverged_at": None, "steps": 0, "nodes": 0}
         return cls(t=times, statistics={}, **fields, **own)  # type: ignore[arg-type]
+
+    def band(self, quantity: str = "excess_risk", level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and the upper edge of the band that holds this share of the `starts`."""
+        if self.starts is None:
+            raise ValueError(
+                "a band needs predict(…, starts=n); for that of runs, use fluctuations"
+            )
+        values = self.starts[checks.choice("quantity", quantity, self.starts)]
+        tail = (1 - checks.number("level", level, above=0, at_most=1)) / 2
+        low, high = np.quantile(values, [tail, 1 - tail], axis=0, method="nearest")
+        return low, high
 
     def plot(
         self,
@@ -220,11 +245,19 @@ class Prediction(Curves):
         lead = f"Method {self.method!r}:"
         if self.standard_error is None:
             solved = f"solved to rtol = {self.rtol:g}"
+            if self.averages_error:
+                solved = (
+                    f"with averages over points that are good to about {self.averages_error:.2%}"
+                )
+            if self.starts:
+                count = len(self.starts["risk"])
+                return f"{lead} the median of the equations from {count} drawn starts, {solved}."
             if self.method in ("eigen", "contour"):
                 return f"{lead} the equations of the limit of large d, {solved}."
             if self._is_exact:
                 return f"{lead} the exact mean of real runs, {solved}."
-            return f"{lead} equations that approximate the mean of real runs."
+            points = f", {solved}" * bool(self.averages_error)
+            return f"{lead} equations that approximate the mean of real runs{points}."
         name = "risk" if isinstance(self.problem.spectrum, RealRows) else "excess_risk"
         with np.errstate(all="ignore"):
             shares = self.standard_error[name] / getattr(self, name)
@@ -238,6 +271,8 @@ class Prediction(Curves):
 
     def _table(self) -> dict[str, Array]:
         errors = {f"{name}_standard_error": e for name, e in (self.standard_error or {}).items()}
+        for name in self.starts or ():
+            errors |= dict(zip((f"{name}_low", f"{name}_high"), self.band(name), strict=True))
         return self._clock() | self._columns() | errors
 
 
@@ -253,7 +288,9 @@ class Simulation(Curves):
         excess_risk: R minus its minimum.
         learning_rate: The rule's rate in that state, before the next sample enters its memory.
         squared_distance: ‖X − X*‖².
-        covariance: B, of shape (runs, times, 2, 2).
+        covariance: B, of shape (runs, times, 2, 2) for one output.
+        overlaps: As in `Prediction`.
+        second_layer: As in `Prediction`.
         statistics: (X − X*)ᵀq(K)(X − X*) for each q that was asked for, by name.
         problem: The finite problem that ran.
         rule: The rule.
@@ -261,10 +298,12 @@ class Simulation(Curves):
         shuffle: Whether each epoch visits every row once.
         seed: The seed that repeats this result.
         diverged_at: For each run, the time from which its values are `inf`, or `inf` for never.
+        drew_starts: Whether each run had a start of its own, as `starts` asks.
     """
 
     seed: int
     diverged_at: Floats
+    drew_starts: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def runs(self) -> int:

@@ -20,6 +20,9 @@ SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a r
 FIT, DRAW, PRODUCT = 1e-3, 2e-8, 1e-10  # for each W, each of its entries, each product in WᵀCW
 LOGIT, SINGLE_PRODUCT = 1e-8, 2.5e-11  # for each logit of a classifier, and each product in it
 AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
+# With several outputs: a normal, and an entry of a column, in each sample. Then the Python in one
+# average, and an entry of a point or of a column in it.
+NORMAL, COLUMN, OVERLAPS, POINT = 1e-9, 4e-10, 6e-5, 1e-8
 
 
 class Cost(NamedTuple):
@@ -47,6 +50,19 @@ def cost_of(training: Training) -> Cost:
     if isinstance(instance, Data):
         setup += PRODUCT * 2 * len(training.times) * instance.x0.size * min(instance.features.shape)
         return Cost(setup, step + (SAMPLE + ENTRY * instance.x0.size) * (rows + vectors), d)
+
+    if outputs := problem._outputs:
+        k, p = outputs.units, outputs.units + outputs.fixed
+        classes = len(outputs.mixture.means) if outputs.mixture else 1
+        is_closed = not outputs.mixture and getattr(outputs.loss, "activation", "") in (
+            "erf",
+            "relu",
+        )
+        average = OVERLAPS + (POINT * d + PRODUCT * p * d) * k / 4
+        average += POINT * outputs.loss.points * k * classes * (not is_closed)
+        step += batch * (SAMPLE * p + d * (NORMAL + COLUMN * p)) + COLUMN * (1 + vectors) * k * d
+        step += average * reads_averages(training)
+        return Cost(10 * RUN + average * (len(training.times) + 2), step, d)
 
     factor, squares = factor_among(training.updates), is_least_squares(problem.loss)
     if not squares or problem.noise_dof or (factor and factor._reads_loss):

@@ -16,12 +16,15 @@ from highline.models.batches import ROWS
 from highline.models.compiled import CompiledLoss
 from highline.models.evaluation import State
 from highline.models.least_squares import LeastSquares, is_least_squares
+from highline.models.outputs.base import SeveralOutputs
 from highline.models.preparation import prepare_loss, rounding_caution, warn_about_start
 from highline.problem.classes import Classification, RealRows
 from highline.problem.data import Data
 from highline.problem.finite import Dense, FixedInstance
+from highline.problem.outputs import FiniteOutputs
 from highline.problem.random_features import RandomFeatures
 from highline.results.batches import Batches
+from highline.simulator import outputs
 from highline.simulator.costs import Cost, cost_of
 from highline.simulator.gaussian import Tails
 from highline.simulator.layout import (
@@ -57,7 +60,7 @@ class Plan(NamedTuple):
     eigenvectors: Floats | None  # one row each, if an update acts on the coordinates of a dense K
     tails: Tails
     kept_samples: int  # how many of a Gaussian batch's samples a rate reads one by one
-    examiner: Examiner | Scorer | None
+    examiner: Examiner | Scorer | outputs.Runs | outputs.Run | None
     shuffle: bool
     loss: Loss
     prepared_loss: CompiledLoss
@@ -93,7 +96,7 @@ def make_plan(training: Training, statistics: Statistics, steps: Integers, seed:
         limits.require_memory(8.0 * ROWS * batch_size * core_count(), f"a batch of {batch_size}")
 
     layout: Layout | RandomFeatures
-    examiner: Examiner | Scorer | None
+    examiner: Examiner | Scorer | outputs.Runs | None
     table, examiner, eigenvectors, longest_slice = None, None, None, LONGEST_SLICE
     if isinstance(instance, RealRows):
         batch_size = min(batch_size, len(instance.features)) if training.shuffle else batch_size
@@ -105,6 +108,12 @@ def make_plan(training: Training, statistics: Statistics, steps: Integers, seed:
         _require_gradients_only(rule, updates, statistics)
         layout, table, examiner = _class_layout(instance), raw_table(instance), Scorer(instance)
         homogeneous = False  # since the loss is not
+    elif isinstance(instance, FiniteOutputs):
+        assert problem._outputs
+        examiner = outputs.Runs.of(instance, problem._outputs, quantities_read(rule))
+        layout, homogeneous, needs_averages = examiner.layout(examiner.columns), False, False
+        updates = sorted([*updates, examiner.layer_rate], key=lambda update: update._place)
+        stack = stack_of(updates, with_buffers=True)
     elif isinstance(instance, Data):
         if raw := not all(update._isotropic for update in updates):
             _require_samples_only(rule, updates)
@@ -130,8 +139,8 @@ def make_plan(training: Training, statistics: Statistics, steps: Integers, seed:
                 raise ValueError(f"{rule!r} needs a diagonal covariance; use another mode")
             eigenvectors = instance.basis.T.copy()
 
-    # A classifier's sampler and scorer know its loss. The loop's own only detects divergence.
-    own_loss = LeastSquares() if isinstance(instance, Classification) else problem.loss
+    # With several outputs, the sampler knows the loss. The loop's own only detects divergence.
+    own_loss = LeastSquares() if isinstance(problem.loss, SeveralOutputs) else problem.loss
     if isinstance(layout, Layout) and own_loss is problem.loss:
         loss, _ = _prepared_loss(training, layout, [])
         warn_about_start(problem.loss, loss, _start(layout), d)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,13 +22,13 @@ from highline.models.preparation import for_this_thread, prepare_loss
 from highline.numerics.memory import isolated
 from highline.problem.random_features import RandomFeatures
 from highline.results.curves import ACCURACIES
-from highline.simulator import loop, stacks
+from highline.simulator import loop, outputs, stacks
 from highline.simulator.gaussian import gaussian_sources
 from highline.simulator.layout import Layout, folded_layout
 from highline.simulator.observation import Record, empty_record
 from highline.simulator.planning import Plan, b22_of
 from highline.simulator.rows import row_source
-from highline.simulator.samplers import Seeds
+from highline.simulator.samplers import Seeds, Source
 from highline.simulator.snapshots import Examiner, ring_size
 
 # The loop returns to Python this often, for progress and for Ctrl-C.
@@ -59,7 +60,14 @@ def run_share(plans: list[Plan], numbers: range, report: Report) -> list[list[Ou
     with ONE_BLAS_THREAD if _takes_products(plans) else contextlib.nullcontext():
         for number in numbers:
             seeds = functools.partial(_seed, plan.seed, number)
-            if not isinstance(plan.layout, Layout):
+            if isinstance(plan.examiner, outputs.Runs):
+                own, named = (
+                    outputs.Run(plan.examiner, number, seeds),
+                    codes[0].named - outputs.SUPPLIED,
+                )
+                code = codes[0]._replace(named=named)
+                runner = _Runner([plan._replace(examiner=own)], [code], own.layout, loss)
+            elif not isinstance(plan.layout, Layout):
                 runner = _Runner(plans, codes, *_drawn_problem(plan, plan.layout, loss, seeds(2)))
             runner = runner or _Runner(plans, codes, cast(Layout, plan.layout), loss)
             outcomes.append(runner.run(seeds, lambda share: report(share / len(numbers))))
@@ -97,6 +105,7 @@ class _State:
         self._run, self.coordinates, updates = _first_state(plan, layout, loss, code.chain)
         self._rule = rule_state(code.rule, code.named, layout.mean, layout.mean_square)
         frame, self.clock = _frame(plan, layout, code.chain), self._run.clock[0]
+        self.now = self._rule.now
         self._rest = self.loss, self._rule, updates, code.factor, frame, record
 
         small = [self._run.clock, self._run.rescalings, self._rule.now, self._rule.memory]
@@ -147,7 +156,13 @@ class _Runner:
         self._timetables = functools.lru_cache(1)(
             lambda *steps: np.array([each.timetable.rows_between(*steps) for each in plans])
         )
-        if plan.table is None:
+        self._sources: Callable[[Seeds], Source]
+        if isinstance(plan.examiner, outputs.Run):
+            (state,) = self._states
+            self._sources = functools.partial(
+                plan.examiner.source, state.coordinates.query, state.now
+            )
+        elif plan.table is None:
             samples = factor.samples.table if (factor := codes[0].factor) else np.zeros((0, 0))
             self._sources = gaussian_sources(layout, plan.batch_size, plan.tails, samples)
         else:
@@ -197,7 +212,7 @@ class _Runner:
 
     def _examine(self, first: int, curves: list[dict[str, Floats]]) -> None:
         """Add to each run's `curves`, from its snapshots of the times from `first` on."""
-        assert self._plan.examiner
+        assert self._plan.examiner and not isinstance(self._plan.examiner, outputs.Runs)
         tables = [
             record.table[first : state.clock["recorded"]]
             for state, record in zip(self._states, self._records, strict=True)

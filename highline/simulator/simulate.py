@@ -16,10 +16,11 @@ from highline.base.parallel import Report, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize, in_batches_of
 from highline.results.curves import Simulation, covariance_of, flushed
-from highline.results.times import checked_statistics, steps_at
+from highline.results.times import steps_at
 from highline.simulator.costs import cost_of
 from highline.simulator.layout import Statistics
 from highline.simulator.observation import CROSS, EXCESS, RATE, READOUTS, VARIANCE
+from highline.simulator.outputs import Runs
 from highline.simulator.planning import Plan, make_plan, stacks_of, with_finer_averages
 from highline.simulator.runs import Outcome, run_share
 from highline.training import Training, at_dimension, checked_training
@@ -40,6 +41,7 @@ def simulate(
     shuffle: bool = False,
     d: int | None = None,
     runs: int = 1,
+    starts: int | None = None,
     seed: int | None = None,
     statistics: Mapping[str, Callable[[Any], Any]] | None = None,
     executor: Any = None,
@@ -58,6 +60,7 @@ def simulate(
             keep a short last batch. By default, rows are drawn with replacement.
         d: The dimension, for a law. The runs share `problem.at_dimension(d)`.
         runs: How many independent runs.
+        starts: In place of `runs`, how many runs from the drawn starts of `predict`, one from each.
         seed: A seed gives the same bits on any number of threads or workers. By default a fresh
             one is drawn, and kept in `.seed`.
         statistics: Functions q by name. Each adds (X − X*)ᵀq(K)(X − X*) to `.statistics`.
@@ -70,22 +73,27 @@ def simulate(
     problem, batch_size = at_dimension(problem, d, batch_size)
     assert problem.dimension is not None
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
-    asked, functions = training.times, checked_statistics(statistics)
+    asked, functions = training.times, training.checked_statistics(statistics)
     runs, seed = checks.integer("runs", runs), checks.seed(seed)
-    size = 8.0 * runs * len(asked) * (20 + 3 * len(functions)) + 500.0 * runs
+    if starts is not None:
+        if runs > 1:
+            raise ValueError("give runs or starts, but not both: each start has one run")
+        runs, _ = checks.integer("starts", starts), problem._with_start(0)
+    overlaps = sum(problem._outputs.solved_sizes) ** 2 if problem._outputs else 0
+    size = 8.0 * runs * len(asked) * (20 + 3 * len(functions) + 4 * overlaps) + 500.0 * runs
     limits.require_memory(size, f"recording {runs} runs at {len(asked)} times")
     horizon, d = float(asked.max()), problem.dimension
     work = f"{runs} run{'s' * (runs > 1)} of {horizon * d:.3g} steps at d = {d}"
     work += f"{in_batches_of(training.batches)}," * (training.batch_size > 1)
     limits.require_time(runs * cost_of(training).of(horizon), work)
 
-    order = Order(Simulator(training, functions, seed), range(runs))
+    order = Order(Simulator(training, functions, seed, starts is not None), range(runs))
     (done,) = run_together([order], executor=executor, progress=progress)
     if diverged := np.isfinite(done.diverged_at).sum():
         first = done.diverged_at.min()
         message = f"{rule!r} diverged in {diverged} of {runs} runs, first at t = {first:.6g}"
         warn(message, DivergenceWarning)
-    return dataclasses.replace(done, rule=rule)
+    return dataclasses.replace(done, rule=rule, drew_starts=starts is not None)
 
 
 class Simulator:
@@ -94,10 +102,14 @@ class Simulator:
     In a stack they depend on the other runs too, but only through the rounding of its products.
     """
 
-    def __init__(self, training: Training, statistics: Statistics, seed: int) -> None:
+    def __init__(
+        self, training: Training, statistics: Statistics, seed: int, draws_starts: bool = False
+    ) -> None:
         steps = steps_at(training.times, training.problem.dimension or 1)
         steps, self._places = np.unique(steps, return_inverse=True)
         self._training, self._plan = training, make_plan(training, statistics, steps, seed)
+        if isinstance(runs := self._plan.examiner, Runs):
+            self._plan = self._plan._replace(examiner=runs._replace(draws_starts=draws_starts))
 
     def plan(self, count: int | None) -> Plan:
         """For runs that go as far as the first `count` times."""

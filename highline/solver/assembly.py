@@ -48,7 +48,7 @@ BY_RISK, BY_GRADIENT, BY_DISTANCE = range(3)
 Groups = tuple[tuple[Vector, ...], ...]
 
 _NONE = np.zeros(0)
-_NO_GAINS = Coordinatewise(
+NO_GAINS = Coordinatewise(
     Chain(np.zeros(0, np.int64), _NONE, np.zeros((0, 1))), _NONE, _NONE, 0.0, _NONE, _NONE
 )
 
@@ -106,7 +106,7 @@ class Assembly:
         share, general = self._stack.query[0], not self.loss.least_squares
         stores_query = bool(share < 1 and self.request.rtol * share**4 > ROUNDING)
         form = self._groups, stores_query, frozenset(self._reads), general
-        return _layout(*form, reference, len(self.request.statistics))
+        return layout_of(*form, reference, len(self.request.statistics))
 
     def start(self, modes: Modes) -> Floats:
         """All the unknowns. At first, each position is X₀ and every other vector is 0."""
@@ -178,7 +178,7 @@ class Assembly:
             step_tolerance=step_tolerance,
             updates=self._updates,
             coefficients=coefficients_for(self._stack, self._has_gains),
-            coordinatewise=self._coordinatewise(modes) if self._has_gains else _NO_GAINS,
+            coordinatewise=self._coordinatewise(modes) if self._has_gains else NO_GAINS,
             response=servers[0].callback,
             reports_factor=bool(factor and factor._is_rate),
             schedule=servers[1].callback,
@@ -244,7 +244,7 @@ class Assembly:
 
 
 @functools.lru_cache(maxsize=256)
-def _layout(
+def layout_of(
     groups: Groups,
     stores_query: bool,
     reads: frozenset[str],

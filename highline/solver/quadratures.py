@@ -124,7 +124,7 @@ def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -
     problem = request.training.problem
     with np.errstate(over="ignore", invalid="ignore"):
         modes = problem._modes(resolution, request.contour, reference, request.by_coordinate)
-        if not all(update._homogeneous for update in request.training.updates):
+        if problem.mixture or not all(update._homogeneous for update in request.training.updates):
             _require_finite_travel(request, modes)
             modes = _with_null_space_node(modes, problem.spectrum._atom_at_zero())
         if not cmath.isfinite(modes.weights.sum()):
@@ -164,7 +164,8 @@ def frozen_distance(modes: Modes, reference: float = 1.0) -> float:
 
 def _require_finite_travel(request: Request, modes: Modes) -> None:
     problem, rule = request.training.problem, request.training.rule
-    if "squared_travel" in request.reads and problem.overlap and modes.frozen[SIGNAL] == math.inf:
+    is_infinite = np.any(problem.overlap) and modes.frozen[SIGNAL] == math.inf
+    if "squared_travel" in request.reads and is_infinite:
         raise ValueError(
             f"{rule!r} reads ‖X − X₀‖, which is infinite at once: X₀ has an infinite norm on "
             f"{problem!r}, and this rule shrinks it; use overlap=0, or problem.at_dimension(d)"

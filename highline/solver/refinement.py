@@ -5,6 +5,7 @@ steps, and whatever the equations do to amplify an error. If they differ, a thir
 the second, and so on.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from highline.base.arrays import Floats
-from highline.base.errors import SolverError
+from highline.base.errors import SolverError, ValidityWarning, warn
 from highline.models.compiled import CompiledLoss
 from highline.models.evaluation import State
 from highline.models.grids import EXCESS_FLOOR
@@ -26,6 +27,7 @@ from highline.solver.assembly import Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import Accuracy, Solve
 from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
+from highline.solver.outputs.assembly import OutputsAssembly
 from highline.solver.quadratures import (
     STEEP_FALL,
     gauss_resolutions,
@@ -38,7 +40,6 @@ from highline.solver.recursion import can_recur, solve_by_recursion
 from highline.solver.request import (
     CROSS,
     DISTANCE,
-    EXCESS,
     FINISHED,
     LEAST_CHECKED,
     LOOSEST_RTOL,
@@ -69,6 +70,8 @@ AVERAGES_SHARE = 0.3
 NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
+# Where averages come from points, their error leaves nothing to gain from a tighter rtol.
+POINTS_RTOL = 1e-4
 
 
 def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
@@ -81,6 +84,8 @@ def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Ans
             f"the density of {problem.spectrum!r} can be integrated only to {error:.1g}, so rtol "
             "must be above that"
         )
+    if problem._outputs:
+        return _with_several_outputs(request, report)
     for applies, solve in (can_eliminate, solve_eliminated), (can_recur, solve_by_recursion):
         if applies(request) and (answer := solve(request)):
             return answer
@@ -120,6 +125,40 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
         first = next(ladders)
 
 
+def _with_several_outputs(request: Request, report: Report) -> Answer:
+    """If the averages come from points, the first solve has fewer, and the gap is stated."""
+    problem, first = request.training.problem, next(resolutions(request))
+    assembly = OutputsAssembly(request, rough := modes_of(request, first))
+    if assembly.symmetries and not problem.dimension:
+        warn(
+            f"{problem.loss!r} starts from a symmetry among its units or its labels. The equations "
+            "keep it, and may stay on a plateau that real runs leave after a time of about log d. "
+            "Break it with a matrix for overlap, or use problem.at_dimension(d) and starts=20",
+            ValidityWarning,
+        )
+    error = 0.0
+    if not assembly.model(rough).uses_points:
+        solve = _confirmed(assembly, 0.0, _ladders(request), report)
+    else:
+        assembly.request = request = request._replace(rtol=max(request.rtol, POINTS_RTOL))
+        coarse, solve = (
+            Solve(each, in_whole_packs(modes_of(request, rule)), 0.0, _accuracy(request, rule, 0))
+            for each, rule in zip(
+                (OutputsAssembly(request, rough, is_coarse=True), assembly),
+                resolutions(request._replace(rtol=POINTS_RTOL)),
+                strict=False,
+            )
+        )
+        for each in (solve, coarse) if request.confirms else (solve,):
+            _suffices_alone(request, each, report)
+            if each.failure:
+                raise each.failure
+        if request.confirms:
+            error = float(_changes(request, coarse, solve, slice(None)).max())
+    count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
+    return Answer(solve.solution(), count, 0.0, model.minimum, model=model, averages_error=error)
+
+
 def _ladders(request: Request) -> Iterator[list[Resolution]]:
     """Single Gauss rules have the fewest nodes, but only panels serve every case."""
     if not can_recur(request) and (ladder := gauss_resolutions(request)):  # or else they failed
@@ -154,7 +193,8 @@ def _confirmed(
         good, bad = _bracket(request, loose, tight, changes)
         if bad > 2 * good:
             times = _times_between(request, good, bad)
-            denser = Assembly(request._replace(times=times), assembly.loss)
+            denser = copy.copy(assembly)
+            denser.request = request._replace(times=times)
             loose, tight = (
                 Solve(denser, each.first_modes, reference, each.accuracy, response)
                 for each in (loose, tight)
@@ -269,13 +309,12 @@ def _has_same_nodes(loose: Solve, tight: Solve) -> bool:
 def _changes(request: Request, loose: Solve, tight: Solve, columns: slice) -> Floats:
     """At each time, the largest relative change in a result, within what rtol promises."""
     table, earlier, rtol = tight.table[:, columns], loose.table[:, columns], request.rtol
-    sizes, loss = np.abs(table) + LEAST_CHECKED / rtol, tight.system.loss
-    sizes[CROSS] += loss.b22 + table[VARIANCE]
+    sizes = np.abs(table) + LEAST_CHECKED / rtol
     if not is_least_squares(request.training.problem.loss):
         rates = tight.table[RATE, : columns.stop]
-        sizes[EXCESS] += EXCESS_FLOOR / rtol
         sizes[RATE] += EXCESS_FLOOR / rtol * rates.max(where=rates < math.inf, initial=0.0)
     with np.errstate(invalid="ignore", over="ignore"):
+        tight.assembly.add_floors(sizes, table)
         if request.statistics:
             sizes[STATISTICS:] += CANCELLED / rtol * _bounds_on_statistics(request, tight, table)
         # Where the variance has underflowed, the other sums of squares have lost their digits too.

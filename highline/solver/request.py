@@ -8,6 +8,7 @@ import numpy as np
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.algorithms.updates.base import Setting
 from highline.base.arrays import Floats
+from highline.models.outputs.base import Model
 from highline.training import Training
 
 # The rows of a solution's table. A row for each statistic follows.
@@ -90,3 +91,5 @@ class Answer(NamedTuple):
     exact_fit_curvature: float = 0.0
     about_origin: bool = False  # whether the solve held the moments of X while that was small
     has_distance: bool = True
+    model: Model | None = None  # With several outputs, the table ends with its `Overlaps`.
+    averages_error: float = 0.0  # the relative change in the results from using fewer points

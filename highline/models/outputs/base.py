@@ -71,7 +71,6 @@ class Model:
 
     units: int  # k
     fixed: int  # q
-    copies = 1  # how many independent outputs each of the k stands for
     minimum = 0.0  # the risk from which the excess is measured
     # The excess risk is a difference of terms of order 1, and may be off by this much.
     floor = 1e-11
@@ -108,6 +107,8 @@ class Symmetry(NamedTuple):
 
 class SeveralOutputs(Loss):
     """A loss of k outputs Xᵀa. It has a `Model` in place of the methods of one output."""
+
+    points: int  # how many stand for an average that has no closed form
 
     def _sizes(self, mixture: Mixture | None) -> tuple[int, int]:
         """k and q. It raises `ValueError` if the loss does not go with this mixture, or none."""

@@ -18,6 +18,7 @@ from highline.models.outputs.base import Averages, Model, Overlaps, Task
 STEP, NORMAL_STEP, RADIUS = 0.3, 0.7, 7.8
 # The work grows as the fourth power of the logits' deviation.
 LARGEST_DEVIATION = 30.0
+CACHED = 2**14  # entries of a table, which then stays in the cache
 
 
 class _Marginal(NamedTuple):
@@ -52,7 +53,7 @@ class Exchangeable(Model):
         high = math.log(k) + 32 + deviation * min(deviation / 2, RADIUS)
         levels = STEP * np.arange(math.floor(low / STEP), math.ceil(high / STEP))
         z, weights = _normals(_normal_step(deviation))
-        rates, passing, density = _gumbel(deviation * z - levels[:, None])
+        rates, passing, density = _gumbel(-levels, deviation * z)
         others = k * STEP * self._none_passes(passing := passing @ weights)
         log_total = (others * levels) @ density @ weights - np.euler_gamma
         return _Marginal(levels, passing, log_total, others @ (rates * density) @ weights)
@@ -68,7 +69,7 @@ class Exchangeable(Model):
         if wants_noise:
             step = _normal_step(max(star, abs(along)))
             z, weights, passing, density = _given_normal(along, across, step, own.levels)
-            _, star_passing, star_density = _gumbel(star * z[:, None] - teacher.levels)
+            _, star_passing, star_density = _gumbel(star * z, -teacher.levels)
             either = own.passing[:, None] + teacher.passing - (passing * weights) @ star_passing
             both = (density * weights) @ star_density
             agreement = (self.copies + 1) * STEP**2 * np.vdot(both, self._none_passes(either))
@@ -104,11 +105,14 @@ def _normals(step: float) -> tuple[Floats, Floats]:
     return z, weights / weights.sum()
 
 
-def _gumbel(excess: Floats) -> tuple[Floats, Floats, Floats]:
-    """At each x − y: its exponential, the chance of passing, and the density."""
-    rates = np.exp(np.minimum(excess, 4.0))
-    passing = -np.expm1(-rates)
-    return rates, passing, rates * (1 - passing)
+def _gumbel(rows: Floats, columns: Floats) -> Floats:
+    """At each x − y = row + column: its exponential, the chance of passing, and the density."""
+    rates, passing, density = tables = np.empty((3, len(rows), len(columns)))
+    np.minimum(np.outer(np.exp(rows), np.exp(columns), rates), 50.0, out=rates)
+    np.expm1(np.negative(rates, out=passing), out=passing)
+    np.multiply(np.add(1.0, passing, out=density), rates, out=density)
+    np.negative(passing, out=passing)
+    return tables
 
 
 def _given_normal(
@@ -127,5 +131,6 @@ def _given_normal(
     shifts = np.empty(places.max() + 1)
     shifts[places] = along * z - levels[:, None]
     inner, inner_weights = _normals(_normal_step(across))
-    _, passing, density = _gumbel(shifts[:, None] + across * inner)
-    return z, weights, (passing @ inner_weights)[places], (density @ inner_weights)[places]
+    parts = np.array_split(shifts, 1 + len(shifts) * len(inner) // CACHED)
+    passing, density = np.hstack([_gumbel(x, across * inner)[1:] @ inner_weights for x in parts])
+    return z, weights, passing[places], density[places]

@@ -53,7 +53,13 @@ class MixtureModel(Model):
         totals: list[Any] = [0.0] * 5
         for mean, label, chance, e in self._classes(at):
             risk, g, hessian, layer_slope, extra = self._of_class(at, mean + spread, label, weights)
-            parts = risk, hessian, (g * weights) @ g.T + extra, np.outer(g @ weights, e), layer_slope
+            parts = (
+                risk,
+                hessian,
+                (g * weights) @ g.T + extra,
+                np.outer(g @ weights, e),
+                layer_slope,
+            )
             totals = [total + chance * part for total, part in zip(totals, parts, strict=True)]
         risk, hessian, *rest = totals
         return Averages(risk, np.hstack([hessian, np.zeros((k, self.fixed))]), *rest)
@@ -148,7 +154,9 @@ class NetworkMixture(MixtureModel):
         if self.uses_points or not (variance := at.covariance[0, 0]) * at.second_layer[0] ** 2 > 0:
             return super().accuracy(at)
         scale = np.sign(at.second_layer[0]) / math.sqrt(variance)
-        return float(sum(p * ndtr((2 * y - 1) * scale * m.item()) for m, y, p, _ in self._classes(at)))
+        return float(
+            sum(p * ndtr((2 * y - 1) * scale * m.item()) for m, y, p, _ in self._classes(at))
+        )
 
 
 def _rounded_relu(x: Floats, widths: Floats) -> tuple[Floats, Floats]:

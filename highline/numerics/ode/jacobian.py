@@ -37,7 +37,7 @@ def setup(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -
 
 @outlined
 def solve(work: Work, eigenvalues: Complexes) -> None:
-    """For each μ, overwrite a w with (μ − hJ)⁻¹·w. Each probe gets the change that this makes to it.
+    """For each μ, overwrite a w with (μ − hJ)⁻¹·w. Each probe gets the change that this makes.
 
     Each w is two rows of `work.residuals`, with its real parts and then its imaginary parts.
     """

@@ -1,0 +1,363 @@
+"""Runs with several outputs, on fresh Gaussian samples.
+
+A run's vectors hold the k columns of X side by side, in all d coordinates, and then the second
+layer if it is trained. They are measured from 0, and results come from copies of them.
+"""
+
+import contextlib
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.updates.base import ON_DIRECTION, Coordinates, Instant, Update
+from highline.base.arrays import Floats
+from highline.base.frozen import Frozen
+from highline.jit.callbacks import Callback, Server, ask
+from highline.jit.decorators import inlined, jit, outlined, vectorised
+from highline.models.compiled import CompiledLoss
+from highline.models.cross_entropy import CrossEntropy
+from highline.models.logistic import Logistic
+from highline.models.outputs.activations import function_of
+from highline.models.outputs.base import Overlaps
+from highline.models.two_layer import TwoLayer
+from highline.numerics.evaluation import on_array
+from highline.numerics.normals import Stream, make_stream, take
+from highline.numerics.ode.rows import accumulate, clear, dot
+from highline.problem.outputs import FiniteOutputs, Outputs
+from highline.simulator.layout import Layout
+from highline.simulator.observation import AVERAGED
+from highline.simulator.samplers import Gradient, Seeds, Source
+
+# The loop does not know the loss, so the sampler shows the rule these quantities.
+SUPPLIED = AVERAGED | {"squared_distance"}
+SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
+# φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
+# the first of these half-widths on which φ is finite.
+SPACING, REACHES = 1 / 1024, (20, 7, 4)
+# An excess risk below this share of its model's floor is rounding, and is reported as 0.
+ROUNDING_SHARE = 1e-3
+
+
+class LayerRate(Frozen, Update):
+    """Multiplies the step of the second layer, which has the last few coordinates, by κ."""
+
+    count: int
+    share: float
+
+    _place = ON_DIRECTION
+
+    def _step(self, now: Instant, run: Coordinates, own: int) -> None:
+        for j in range(len(run.direction) - self.count, len(run.direction)):
+            run.direction[j] *= self.share
+
+
+class Head(NamedTuple):
+    """The loss of one sample, given its outputs."""
+
+    kind: int
+    layer: Floats  # the first v
+    teacher: Floats  # v*
+    activation: Floats  # its table, or nothing for ReLU
+    noise_std: float
+    labels: Floats  # of a mixture's classes, or nothing
+
+
+class Samples(NamedTuple):
+    roots: Floats  # √λ
+    teacher: Floats  # X*, with a row for each of its columns
+    means: Floats  # a row for each class
+    chances: Floats
+    head: Head
+    stream: Stream
+    observer: Callback  # It shows the rule its averages.
+    sample: Floats  # a
+    outputs: Floats  # x, and then x*
+    slopes: Floats  # ∂f/∂x, and then ∂f/∂v
+
+    @inlined
+    def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
+        if self.observer.address:
+            self.observer.values[0] = count
+            ask(self.observer)
+        total, largest = _add_gradients(self, run.query, run.direction, int(count))
+        return Gradient(total / count, _scaled(run.direction, 1 / total if total else 0.0), largest)
+
+    @inlined
+    def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
+        return math.nan
+
+
+class Runs(NamedTuple):
+    """What all the runs share."""
+
+    instance: FiniteOutputs
+    outputs: Outputs
+    columns: Floats  # [X₀ | F], as rows
+    head: Head
+    reads: set[str]  # the quantities of `SUPPLIED` that the rule names
+    draws_starts: bool = False  # whether each run has a start of its own
+    lacks: tuple[str, ...] = ("squared_distance",)
+
+    @classmethod
+    def of(cls, instance: FiniteOutputs, outputs: Outputs, reads: set[str]) -> "Runs":
+        loss, mixture, none = outputs.loss, outputs.mixture, np.zeros(0)
+        kind, teacher, table = HARD_SOFTMAX, none, none
+        if isinstance(loss, CrossEntropy) and loss.labels == "soft":
+            kind = SOFT_SOFTMAX
+        if isinstance(loss, TwoLayer):
+            kind = LOGISTIC if isinstance(loss.loss, Logistic) else SQUARES
+            teacher = none if mixture else loss.teacher.copy()
+            table = none if loss.activation == "relu" else _table_of(loss.activation)
+        labels, noise_std = mixture.labels.copy() if mixture else none, outputs.noise_variance**0.5
+        head = Head(kind, loss._second_layer(outputs.units), teacher, table, noise_std, labels)
+        return cls(instance, outputs, instance._in_full(), head, reads & SUPPLIED)
+
+    @property
+    def layer_rate(self) -> LayerRate:
+        rate = self.outputs.loss._layer_rate
+        return LayerRate(self.outputs.units if rate else 0, rate)
+
+    def layout(self, columns: Floats) -> Layout:
+        instance, k, count = self.instance, self.outputs.units, self.layer_rate.count
+        values = np.repeat(instance.values, instance.multiplicities)
+        start = np.append(columns[:k], self.head.layer[:count])
+        vectors = np.append(np.tile(values, k), np.ones(count)), 0 * start, start, np.zeros(0)
+        moments = float(values.mean()), float(values @ values) / len(values)
+        return Layout(*vectors, np.ones((1, len(start))), np.zeros(1), len(values), *moments)
+
+
+class Run:
+    """One run's start, its sampler and its results."""
+
+    lacks = ()
+
+    def __init__(self, shared: Runs, number: int, seeds: Seeds) -> None:
+        self._shared, self._outputs, k = shared, shared.outputs, shared.outputs.units
+        columns = (
+            shared.instance._drawn(number)._in_full() if shared.draws_starts else shared.columns
+        )
+        self.layout, self._fixed = shared.layout(columns), columns[k:].copy()
+        self._values = self.layout.values[: self.layout.dimension]
+        self._b22 = (self._fixed * self._values) @ self._fixed.T
+        # Each run has points of its own, so that their error is part of the runs' spread.
+        seed = int(seeds(2).generate_state(1)[0])
+        self._model = self._outputs._replace(exchangeable=False).model(self._b22, seed=seed)
+
+    def source(self, query: Floats, now: Floats, seeds: Seeds) -> Source:
+        """`query` is the run's Y, and `now` is what its rule sees."""
+        shared, mixture, d = self._shared, self._outputs.mixture, self.layout.dimension
+        self._server = Server(
+            functools.partial(self._show, query, now) if shared.reads else None, 1
+        )
+        sampler = Samples(
+            roots=np.sqrt(self._values),
+            teacher=self._fixed[:0] if mixture else self._fixed,
+            means=mixture.means @ self._fixed if mixture else np.zeros((1, d)),
+            chances=mixture._chances if mixture else np.ones(1),
+            head=shared.head,
+            stream=make_stream(seeds(0), d + 2),
+            observer=self._server.callback,
+            sample=np.zeros(d),
+            outputs=np.zeros(len(shared.columns)),
+            slopes=np.zeros(2 * self._outputs.units),
+        )
+
+        def source(first: int, end: int) -> Samples:
+            self._require_no_errors()
+            return sampler
+
+        return source
+
+    def _require_no_errors(self) -> None:
+        if self._server.errors:
+            raise self._server.errors[0]
+
+    def _overlaps(self, vector: Floats) -> tuple[Floats, Overlaps]:
+        k, d = self._outputs.units, self.layout.dimension
+        own, layer = vector[: k * d].reshape(k, d), vector[k * d :]
+        weighted, b = own * self._values, np.empty((k + len(self._fixed),) * 2)
+        b[:k, :k], b[:k, k:], b[k:, k:] = weighted @ own.T, weighted @ self._fixed.T, self._b22
+        b[k:, :k] = b[:k, k:].T
+        return own, Overlaps(
+            b, own @ self._fixed.T, layer if len(layer) else self._shared.head.layer
+        )
+
+    @np.errstate(all="ignore")
+    def _show(self, query: Floats, now: Floats, batch_size: float) -> tuple[()]:
+        own, at = self._overlaps(query)
+        if not np.isfinite(at.covariance).all():
+            return ()  # The loop is about to notice.
+        k, found = len(own), self._model.averages(at)
+        gradient = (found.pull[:, :k] @ own + found.pull[:, k:] @ self._fixed) * self._values
+        if self._outputs.mixture:
+            gradient += found.push @ self._fixed
+        layer = self._outputs.loss._layer_rate * np.vdot(found.layer_slope, found.layer_slope)
+        noise, error = np.trace(found.noise), own - self._fixed if self._outputs.has_target else own
+        bend = (
+            np.vdot(found.pull[:, :k], found.noise) / noise if noise else np.trace(found.pull) / k
+        )
+        quantities = {
+            "risk": self._model.minimum + found.excess_risk,
+            "excess_risk": max(found.excess_risk, 0.0),
+            "squared_risk_gradient": np.vdot(gradient, gradient) + layer,
+            "alignment": np.vdot(error, gradient),
+            "squared_distance": np.vdot(error, error),
+            "curvature": bend,
+            "squared_slope": noise / batch_size,
+        }
+        for name in self._shared.reads:
+            now[Quantities._fields.index(name)] = quantities[name]
+        return ()
+
+    @np.errstate(all="ignore")
+    def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
+        self._require_no_errors()
+        outputs, model, (weights, states) = (
+            self._outputs,
+            self._model,
+            zip(*map(self._overlaps, snapshots), strict=True),
+        )
+        excess = np.array(
+            [
+                model.averages(at, False).excess_risk
+                if np.isfinite(at.covariance).all()
+                else np.inf
+                for at in states
+            ]
+        )
+        excess = np.where(excess < ROUNDING_SHARE * model.floor, 0.0, excess)
+        found = outputs.curves(model, Overlaps(*map(np.array, zip(*states, strict=True))))
+        if outputs.has_target:
+            found["squared_distance"] = ((np.array(weights) - self._fixed) ** 2).sum(axis=(1, 2))
+        if outputs.exchangeable:  # One class's pair, apart from what all the classes share.
+            blocks = found["covariance"].reshape(len(excess), 2, outputs.units, 2, outputs.units)
+            found["covariance"] = (
+                np.einsum("taibi->tab", blocks) - blocks.sum(axis=4).mean(axis=2)
+            ) / (outputs.units - 1)
+            found["overlaps"] = found["covariance"][:, :1, 1:].copy()
+        return found | {"risk": model.minimum + excess, "excess_risk": excess}
+
+
+def _table_of(activation: Any) -> Floats:
+    def table(reach: int) -> Floats:
+        nodes = np.sinh(np.arange(-reach, reach + SPACING / 2, SPACING))
+        return on_array("activation", function_of(activation), nodes)
+
+    for reach in REACHES[:-1]:
+        with contextlib.suppress(ValueError):
+            return table(reach)
+    return table(REACHES[-1])
+
+
+@outlined
+def _add_gradients(samples: Samples, query: Floats, out: Floats, count: int) -> tuple[float, float]:
+    """Write a batch's sum of gradients. Return √Σ‖∂f/∂x‖², and the largest output."""
+    a, x, slopes, head = samples.sample, samples.outputs, samples.slopes, samples.head
+    d, k, squares, largest = len(a), len(slopes) // 2, 0.0, 0.0
+    layer = query[k * d :] if len(query) > k * d else head.layer
+    clear(out)
+    for _ in range(count):
+        z = samples.stream.normals[take(samples.stream, d + 2) :]
+        uniform = math.erfc(np.float64(z[d]) / math.sqrt(2)) / 2
+        drawn = _pick(samples.chances, uniform)
+        _write_sample(samples.roots, z, samples.means[drawn], a)
+        for i in range(k):
+            x[i] = dot(a, query[i * d :])
+            largest = max(largest, abs(x[i]))
+        for i, column in enumerate(samples.teacher):
+            x[k + i] = dot(a, column)
+        label = head.labels[drawn] if len(head.labels) else head.noise_std * z[d + 1]
+        if head.kind <= LOGISTIC:
+            _network_slopes(head, x, layer, label, slopes)
+        else:
+            _softmax_slopes(head, x, int(label), uniform, slopes)
+        for i in range(k):
+            accumulate(out[i * d : (i + 1) * d], slopes[i], a)
+            squares += slopes[i] * slopes[i]
+        accumulate(out[k * d :], 1.0, slopes[k:])
+    # Where no unit passes a gradient, the second layer may still have one.
+    return math.sqrt(squares or dot(out[k * d :], out[k * d :])), largest
+
+
+@jit
+def _pick(chances: Floats, uniform: float) -> int:
+    for drawn in range(len(chances) - 1):
+        uniform -= chances[drawn]
+        if uniform < 0:
+            return drawn
+    return len(chances) - 1
+
+
+@jit
+def _network_slopes(head: Head, x: Floats, layer: Floats, label: float, out: Floats) -> None:
+    """With a teacher, the `label` so far has only its noise."""
+    k, output = len(layer), 0.0
+    for n, weight in enumerate(head.teacher):
+        label += weight * _activate(head.activation, x[k + n])[0]
+    for i in range(k):
+        out[k + i], out[i] = _activate(head.activation, x[i])
+        output += layer[i] * out[k + i]
+    error = (1 / (1 + math.exp(-output)) if head.kind == LOGISTIC else output) - label
+    for i in range(k):
+        out[i] *= error * layer[i]
+        out[k + i] *= error
+
+
+@jit
+def _activate(table: Floats, x: float) -> tuple[float, float]:
+    """φ and φ′, from the cubic through four entries of the table."""
+    if not len(table):
+        return max(x, 0.0), 1.0 if x > 0 else 0.0
+    place = math.asinh(x) / SPACING + len(table) // 2
+    if not 1 <= place < len(table) - 2:
+        return math.inf, math.inf
+    j, u = int(place), place - int(place)
+    second = (table[j + 1] + table[j - 1]) / 2 - table[j]
+    third = (table[j + 2] - table[j - 1]) / 6 - (table[j + 1] - table[j]) / 2
+    first = table[j + 1] - table[j] - second - third
+    slope = (first + u * (2 * second + 3 * u * third)) / (SPACING * math.sqrt(1 + x * x))
+    return table[j] + u * (first + u * (second + u * third)), slope
+
+
+@jit
+def _softmax_slopes(head: Head, x: Floats, label: int, uniform: float, out: Floats) -> None:
+    k = len(out) // 2
+    _softmax(x[:k], out[:k])
+    if not len(head.labels):
+        _softmax(x[k:], out[k:])
+        label = _pick(out[k:], uniform)
+    if head.kind == SOFT_SOFTMAX:
+        accumulate(out[:k], -1.0, out[k:])
+    else:
+        out[label] -= 1.0
+
+
+@jit
+def _softmax(logits: Floats, out: Floats) -> None:
+    top, total = -math.inf, 0.0
+    for logit in logits:
+        top = max(top, logit)
+    for i in range(len(out)):
+        out[i] = math.exp(logits[i] - top)
+        total += out[i]
+    for i in range(len(out)):
+        out[i] /= total
+
+
+@vectorised
+def _write_sample(roots: Floats, z: Any, mean: Floats, out: Floats) -> None:
+    for j in range(len(roots)):
+        out[j] = roots[j] * z[j] + mean[j]
+
+
+@vectorised
+def _scaled(vector: Floats, factor: float) -> float:
+    """Multiply it, and return its squared norm."""
+    total = 0.0
+    for j in range(len(vector)):
+        vector[j] *= factor
+        total += vector[j] * vector[j]
+    return total

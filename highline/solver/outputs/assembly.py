@@ -1,0 +1,261 @@
+"""From a request with several outputs, and a quadrature, to the system that is solved."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from highline.algorithms.rules.compiled import QUANTITY_COUNT
+from highline.algorithms.updates.base import coefficients_for
+from highline.base.arrays import Array, Floats
+from highline.jit.callbacks import CompiledServer, Server
+from highline.models.compilation import compile_loss
+from highline.models.least_squares import LeastSquares
+from highline.models.outputs.base import Exchange, Model, Overlaps
+from highline.numerics.ode.system import Shape
+from highline.problem.modes import EIGEN, SIGNAL, Modes
+from highline.problem.outputs import GRAM
+from highline.solver import assembly
+from highline.solver.assembly import BY_DISTANCE, BY_GRADIENT, BY_RISK, Assembly
+from highline.solver.equations import PROBES, TERM, Equations, Record, Steering
+from highline.solver.moments import as_columns, moments_on
+from highline.solver.outputs import coupling, symmetry
+from highline.solver.outputs.coupling import Coupling, Readings
+from highline.solver.outputs.newton import NewtonSolver
+from highline.solver.quadratures import frozen_distance
+from highline.solver.quantities import Facts
+from highline.solver.request import DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
+
+# A node with more unknowns than this is left to `NewtonSolver`, which needs real nodes.
+LARGEST_PLAIN_BLOCK, LARGEST_COMPLEX_BLOCK = 30, 120
+
+
+class OutputsAssembly(Assembly):
+    """Z has the k columns of each vector in turn, and then F's."""
+
+    def __init__(self, request: Request, modes: Modes, is_coarse: bool = False) -> None:
+        """Any `modes` will do. They show the symmetries of the start."""
+        super().__init__(request, compile_loss(LeastSquares(), 0.0, 0.0))  # which is never called
+        assert request.training.problem._outputs
+        self.outputs, self._is_coarse = request.training.problem._outputs, is_coarse
+        self._k, self._q = k, q = self.outputs.solved_sizes
+        self._moving = k * len(self._stack.start)
+        self.is_cheap, self.table_rows = False, STATISTICS + Overlaps.size(k, q)
+        if self.outputs.mixture and modes.frozen[SIGNAL] == math.inf:
+            raise ValueError(
+                "the means of this mixture are infinitely long (on a power law, whenever beta + "
+                "delta ≥ 1); lower delta, or use problem.at_dimension(d)"
+            )
+        loss, is_mixed = self.outputs.loss, bool(self._stack.query[0] < 1)
+        self._layer, self._floor = loss._second_layer(k), self.model(modes).floor
+        self.symmetries = symmetry.kept_by(
+            self._gram(modes), loss._symmetries(self.outputs.mixture)
+        )
+        travel = self._reads & {"squared_travel"}
+        self._vectors = assembly.layout_of(
+            self._groups, is_mixed, frozenset(travel), True, 0.0, 0
+        ).vectors
+        self._find_links()
+
+    def _gram(self, modes: Modes) -> Array:
+        """Of [X₀ | F], at each node."""
+        p = self._k + self._q
+        gram, upper = np.empty((p, p, len(modes.nodes)), modes.weights.dtype), np.triu_indices(p)
+        gram[upper] = gram[upper[::-1]] = modes.weights[GRAM:]
+        return gram
+
+    def model(self, modes: Modes) -> Model:
+        b22 = self._gram(modes)[self._k :, self._k :].sum(axis=2).real
+        return self.outputs.model(b22, self._is_coarse)
+
+    def add_floors(self, sizes: Floats, table: Floats) -> None:
+        floor = self._floor / self.request.rtol
+        sizes[EXCESS] += floor
+        sizes[RATE] *= 1 + floor / (np.abs(table[EXCESS]) + self._floor)
+        sizes[DISTANCE:] += table[VARIANCE] / (self._k + self._q)
+
+    def start(self, modes: Modes) -> Floats:
+        k, rule, starts = self._k, self.request.rule, self._stack.start
+        sources = np.append(np.tile(np.arange(k), len(starts)), k + np.arange(self._q))
+        shares = np.append(np.repeat(starts, k), np.ones(self._q))
+        a, b = np.triu_indices(self._moving, m=len(sources))
+        moments = (shares[a] * shares[b])[:, None] * self._gram(modes)[sources[a], sources[b]]
+        layer = np.outer(starts, self._layer).ravel() if self.outputs.loss._layer_rate else []
+        return np.r_[as_columns(moments).ravel(), 0.0, rule.start[: rule.memory_size], layer]
+
+    def _find_links(self) -> None:
+        """Which sums over the nodes are needed, and where each goes among the `Readings`."""
+        k, q, outputs, reads = self._k, self._q, self.outputs, self._reads
+        p, size, units = k + q, Overlaps.size(k, q), np.arange(k)
+        rows, columns, signs = symmetry.representatives(p, self.symmetries)
+        self._ends = np.cumsum([size, size, p * p, k, 3])
+        places = np.split(np.arange(self._ends[-1]), self._ends[:-1])
+        seen, shown = (Overlaps.of(each, k, q) for each in places[:2])
+        reported, travel, copies = self._stack.reported, self._vectors.travel, outputs.copies
+        links, layers = [], []
+
+        def link(targets: Any, function: int, vector: int, a: Any, b: Any, weights: Any) -> None:
+            """Add weights times the sums for the columns a and b of [this vector | F]."""
+            own = np.append(vector * k + units, self._moving + np.arange(q))
+            parts = np.broadcast_arrays(targets, function, own[a], own[b], weights)
+            links.append(np.reshape(parts, (5, -1)))
+
+        whole, cross = (
+            [x[:p] for x in (rows, columns, signs)],
+            [x[:k, k:] for x in (rows, columns, signs)],
+        )
+        for n, (at, vector) in enumerate([(seen, 0), (shown, reported)]):
+            link(at.covariance, BY_RISK, vector, *whole)
+            layers.append([at.second_layer, vector * k + columns[p, :k], signs[p, :k]])
+            if outputs.mixture:
+                link(at.means, BY_DISTANCE, vector, *cross)
+            if outputs.has_target and (n or "squared_distance" in reads):
+                for a, b, weight in (0, 0, 1), (0, k, -2), (k, k, 1):
+                    link(places[4][n], BY_DISTANCE, vector, a + units, b + units, weight * copies)
+        if "squared_risk_gradient" in reads:
+            link(places[2].reshape(p, p), BY_GRADIENT, 0, *whole)
+        if travel:
+            link(places[4][coupling.TRAVEL], BY_DISTANCE, travel, units, units, copies)
+            layers.append([places[3], travel * k + units, np.ones(k)])
+
+        table = np.hstack(links)
+        table = table[:, table[4] != 0]
+        moves = table[2] < self._moving
+        self._fixed_links = *table[:4, ~moves].astype(int), table[4, ~moves]
+        targets, self._weights = table[0, moves].astype(int), table[4, moves]
+        shape = 3, self._moving, self._moving + q
+        keys, sources = np.unique(
+            np.ravel_multi_index(table[1:4, moves].astype(int), shape), return_inverse=True
+        )
+        self._entries = np.array(np.unravel_index(keys, shape))  # each sum's function, a and b
+        inputs = np.unique(sources[targets != places[4][coupling.SHOWN_FROM_TARGET]])
+
+        self._first_layer_scalar = count = len(keys) + 1 + self.request.rule.memory_size
+        self._constants = np.zeros(self._ends[-1])
+        if outputs.loss._layer_rate:
+            layer_targets, layer_sources, layer_signs = np.hstack(layers).astype(int)
+            targets, sources = (
+                np.append(targets, layer_targets),
+                np.append(sources, count + layer_sources),
+            )
+            self._weights, count = np.append(self._weights, layer_signs), count + self._moving
+        else:
+            self._constants[seen.second_layer] = self._constants[shown.second_layer] = self._layer
+        self._targets, self._sources, self._scalars = targets, sources, count - len(keys)
+        self._inputs = np.append(inputs, np.arange(len(keys) + 1, count))
+
+    def _readings(self, modes: Modes, fixed_grams: Floats) -> Readings:
+        constants, (targets, functions, a, b, weights) = self._constants.copy(), self._fixed_links
+        np.add.at(
+            constants, targets, weights * fixed_grams[a - self._moving, b - self._moving, functions]
+        )
+        flat, p = np.zeros(len(constants)), self._k + self._q
+        if self.outputs.has_target:
+            constants[-3:-1] += self.outputs.copies * frozen_distance(modes)
+        seen, shown, gram, *rest = np.split(flat, self._ends[:-1])
+        links = self._targets, self._sources, self._weights
+        return Readings(flat, constants, *links, seen, shown, gram.reshape(p, p), *rest)
+
+    def system(
+        self,
+        modes: Modes,
+        reference: float,
+        step_tolerance: float,
+        servers: list[Server],
+        record: Record,
+        states: Array,
+    ) -> tuple[Equations, Shape]:
+        request, k, q, m, (nodes, weights, _) = self.request, self._k, self._q, self._moving, modes
+        model, exchange, fixed = self.model(modes), Exchange.of(k, q), self._gram(modes)[k:, k:]
+        mean, mean_square = weights[EIGEN].sum().real, (weights[EIGEN] @ nodes).real
+        facts = Facts(
+            float(mean), float(mean_square), float(request.training.batch_size), request.step_time
+        )
+        dimension = float((request.step_time and request.training.problem.dimension) or 1)
+        states["noise"] = dimension, 0.0
+
+        # L and N lie in one array, from which `NewtonSolver` learns their derivatives.
+        sources, coefficients = nodes * weights[EIGEN], np.zeros(3 * m * (m + q) + m * m)
+        moments = moments_on(
+            nodes, sources, fixed[np.triu_indices(q)], np.eye(m)[0], m + q, np.zeros(m, bool)
+        )
+        matrices, noise = (
+            coefficients[: -m * m].reshape(3, m, -1),
+            coefficients[-m * m :].reshape(m, m),
+        )
+        moments = moments._replace(matrices=matrices, noise=noise)
+
+        functions, (which, a, b) = np.array([nodes**0, nodes, 1 / nodes]), self._entries
+        fixed_grams = (fixed @ functions.T).real
+        servers.append(model.server(exchange))
+        arrays = Coupling(
+            model=servers[-1].callback,
+            exchange=exchange,
+            readings=self._readings(modes, fixed_grams),
+            fixed_gram=fixed_grams[..., BY_DISTANCE] * bool(self.outputs.mixture),
+            copies=float(self.outputs.copies),
+            minimum=float(model.minimum),
+            excess_floor=model.floor / request.rtol,
+            reports_average=bool(self._stack.reported),
+            reads_gradient="squared_risk_gradient" in request.reads,
+            layer_rate=self.outputs.loss._layer_rate,
+            first_layer_scalar=self._first_layer_scalar,
+            value_count=len(which) + self._scalars + PROBES,
+            sum_units=np.column_stack([a % k, np.where(b < m, b % k, b - m + k)]),
+            sum_scales=np.array([1, mean_square / mean, 1 / mean])[which],
+            moments=moments,
+            vectors=self._vectors,
+            updates=self._updates,
+            coefficients=coefficients_for(self._stack),
+            facts=facts,
+            now=np.zeros(QUANTITY_COUNT),
+            states=states,
+            table=record.table,
+        )
+        servers.append(CompiledServer(coupling.template, arrays))
+        equations = Equations(
+            **{
+                name: getattr(arrays, name)
+                for name in Equations._fields
+                if name in Coupling._fields
+            },
+            dimension=dimension,
+            steering=Steering(0.0, 1.0, 0.0),
+            terms=np.zeros(len(which), TERM),
+            places=np.zeros(0, int),
+            rule=request.rule,
+            loss=self.loss,
+            step_tolerance=step_tolerance,
+            coordinatewise=assembly.NO_GAINS,
+            response=servers[0].callback,
+            reports_factor=False,
+            schedule=servers[1].callback,
+            factors=np.full((4, assembly.KEPT_FACTORS), np.nan),
+            record=record._replace(outputs=np.zeros(1, int)),
+            ahead=request.rule.start.copy(),
+            outputs=servers[-1].callback,
+        )
+
+        rows, entries = as_columns(functions.conj()), m * (m + 1) // 2 + m * q
+        block_size = entries * rows.shape[1] // len(nodes)
+        shape = Shape(
+            block_size=block_size,
+            blocks=len(nodes),
+            scalars=self._scalars,
+            probes=PROBES,
+            sums=rows[which],
+            offsets=(a * (2 * (m + q) - a - 1) // 2 + b) * rows.shape[1],
+            inputs=self._inputs,
+            nonlinear=np.zeros(block_size, bool),
+            cancelling=request.dephases,
+        )
+        if request.contour and block_size > LARGEST_COMPLEX_BLOCK:
+            raise ValueError(
+                f"a contour allows {LARGEST_COMPLEX_BLOCK // 2} overlaps that move, but this needs "
+                f"{entries}; use method='eigen', with eigenvalues or a Density"
+            )
+        if not request.contour and block_size > LARGEST_PLAIN_BLOCK:
+            solver = NewtonSolver(shape, arrays, coefficients, functions, self._entries, dimension)
+            servers.append(solver.server)
+            shape = shape._replace(own_solver=solver.shared)
+        return equations, shape
