@@ -353,7 +353,10 @@ class Problem(Frozen):
             groups = DEFAULT_GROUPS
         limits.require_memory(200 * min(groups or 0, d), f"a problem with {groups} groups")
         with np.errstate(over="ignore", invalid="ignore"):
-            cells = self.spectrum._cells(d, self.delta, groups)
+            # With a mixture, a cell keeps its share of the means' lengths in place of the risk.
+            by_length = bool(self.mixture and self.delta)
+            cells = self.spectrum._cells(d, self.delta + by_length, groups)
+            cells = cells._replace(signal=cells.signal * cells.values) if by_length else cells
         require_representable(cells.values[cells.values > 0].min(), d)
         if not np.isfinite(cells.signal).all():
             raise ValueError(f"at d = {d}, the signal λ^(−{self.delta:g}) overflows; lower delta")

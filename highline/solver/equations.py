@@ -157,7 +157,7 @@ class Equations(NamedTuple):
         look_up(self, clock_time)
         state = self.states[0]
         prepare_step(self, values, observe(self, clock_time, values), out)
-        probes = out[1 + self.rule.memory_size :][:PROBES]
+        probes = out[: len(values) - len(self.terms)]
         probes[RATE], probes[EXCESS], probes[WATCHED] = state.rate, state.excess, state.watched
 
     @outlined

@@ -13,7 +13,7 @@ from highline.models.compilation import compile_loss
 from highline.models.least_squares import LeastSquares
 from highline.models.outputs.base import Exchange, Model, Overlaps
 from highline.numerics.ode.system import Shape
-from highline.problem.modes import EIGEN, SIGNAL, Modes
+from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.problem.outputs import GRAM
 from highline.solver import assembly
 from highline.solver.assembly import BY_DISTANCE, BY_GRADIENT, BY_RISK, Assembly
@@ -22,7 +22,6 @@ from highline.solver.moments import as_columns, moments_on
 from highline.solver.outputs import coupling, symmetry
 from highline.solver.outputs.coupling import Coupling, Readings
 from highline.solver.outputs.newton import NewtonSolver
-from highline.solver.quadratures import frozen_distance
 from highline.solver.quantities import Facts
 from highline.solver.request import DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
 
@@ -151,7 +150,7 @@ class OutputsAssembly(Assembly):
         )
         flat, p = np.zeros(len(constants)), self._k + self._q
         if self.outputs.has_target:
-            constants[-3:-1] += self.outputs.copies * frozen_distance(modes)
+            constants[-3:-1] += self.outputs.copies * modes.frozen[ERROR]
         seen, shown, gram, *rest = np.split(flat, self._ends[:-1])
         links = self._targets, self._sources, self._weights
         return Readings(flat, constants, *links, seen, shown, gram.reshape(p, p), *rest)

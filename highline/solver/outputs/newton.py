@@ -182,9 +182,7 @@ class NewtonSolver:
             axis=2,
         )
 
-        changes = (
-            self._changes.reshape(s, k, shape[-1], -1).swapaxes(0, 1).reshape(k, shape[-1], -1)
-        )
+        changes = self._changes.reshape(s, k, -1).swapaxes(0, 1).reshape(k, shape[-1], -1)
         response = (gains.reshape(k, -1, shape[-1]) @ changes).reshape(
             k, s, p, len(functions), PAIRS, -1
         )
