@@ -35,6 +35,7 @@ MOST_TOGETHER = 64
 def checked_quantity(quantity: object, problem: Problem) -> str:
     """What a search is about, which by default depends on the problem."""
     data = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").spectrum
+    offered: tuple[str, ...]
     usual, offered = "excess_risk", ("excess_risk", "risk", "squared_distance", "test_risk")
     if is_classifier := isinstance(data, Classification):
         usual, offered = "test_risk", ("risk", "test_risk", *ACCURACIES)

@@ -10,13 +10,28 @@ from numba.core.registry import cpu_target
 from highline.base.arrays import Array
 from highline.jit.decorators import kernel
 
+_types: dict[Any, Any] = {}
+
+
+def type_of(value: Any) -> Any:
+    """`numba.typeof`, which takes milliseconds for a tuple of many arrays, remembered."""
+
+    def outline(part: Any) -> Any:
+        if isinstance(part, np.ndarray):
+            return part.dtype, part.ndim, part.flags.num
+        return (type(part), *map(outline, part)) if isinstance(part, tuple) else type(part)
+
+    if (key := outline(value)) not in _types:
+        _types[key] = numba.typeof(value)
+    return _types[key]
+
 
 def in_memory(tuples: list[Any]) -> Array:
     """A row of bytes for each of `tuples`, as compiled code holds it. They must have one type.
 
     The rows point into the tuples' arrays, which the caller must keep alive.
     """
-    (kind,) = {numba.typeof(each) for each in tuples}
+    (kind,) = {type_of(each) for each in tuples}
     context = cpu_target.target_context
     table = np.zeros((len(tuples), context.get_abi_sizeof(context.get_value_type(kind))), np.uint8)
     for row, each in zip(table, tuples, strict=True):

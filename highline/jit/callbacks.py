@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from highline.base.arrays import Floats
-from highline.jit.addresses import in_memory
+from highline.jit.addresses import in_memory, type_of
 from highline.jit.decorators import inlined
 from highline.jit.members import members_of
 from highline.jit.plugins import call, compile_plugin
@@ -53,18 +52,17 @@ class CompiledServer(Server):
     """
 
     def __init__(self, template: Callable[..., float], arrays: Any) -> None:
-        if template not in _addresses:
-            kind = numba.typeof(arrays)
-            _addresses[template] = compile_plugin(template, members_of(arrays, []), {}, ARRAYS=kind)
+        if (key := (template, type_of(arrays))) not in _addresses:
+            _addresses[key] = compile_plugin(template, members_of(arrays, []), {}, ARRAYS=key[1])
         self.errors, self.arrays = [], arrays
-        self.callback = Callback(_addresses[template], in_memory([arrays])[0].view(float))
+        self.callback = Callback(_addresses[key], in_memory([arrays])[0].view(float))
 
     def ask(self) -> None:
         """Call it from Python, if it reads no other argument."""
         _WITH_VALUES(self.callback.address)(self.callback.values.ctypes.data)
 
 
-_addresses: dict[Callable[..., float], int] = {}
+_addresses: dict[tuple[Any, Any], int] = {}
 
 
 def _answers(

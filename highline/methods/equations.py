@@ -120,7 +120,7 @@ class Equations(Method):
             curves = outputs.curves(
                 found.model, Overlaps.of(table[STATISTICS:].T, *outputs.solved_sizes)
             )
-            curves["squared_distance"] = table[DISTANCE] if outputs.has_target else None
+            curves = curves | {"squared_distance": table[DISTANCE] if outputs.has_target else None}
         else:
             curves = {
                 "squared_distance": table[DISTANCE] if found.has_distance else np.nan * excess,

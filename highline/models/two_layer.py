@@ -113,6 +113,6 @@ class TwoLayer(SeveralOutputs):
                 holds = mixture._is_unchanged_by(order[k:] - k, signs[k:])
             else:
                 layer_signs[columns] = parity if sign < 0 else 1.0
-                holds = layer_signs.all() and np.array_equal(layer_signs * weights[order], weights)
+                holds = all(layer_signs) and np.array_equal(layer_signs * weights[order], weights)
             if holds and (columns != sources or sign < 0):
                 yield Symmetry(order, signs, layer_signs)

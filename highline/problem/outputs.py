@@ -62,7 +62,7 @@ class Outputs(NamedTuple):
         if isinstance(self.loss, TwoLayer):
             found["second_layer"] = at.second_layer.copy()
         if model.has_accuracy:
-            found["accuracy"] = np.full(len(is_live), np.nan)
+            found["accuracy"] = np.full(len(at.covariance), np.nan)
             for i in np.flatnonzero(is_live):
                 found["accuracy"][i] = model.accuracy(Overlaps(*(each[i] for each in at)))
         return found
@@ -158,6 +158,7 @@ class FiniteOutputs(finite.FixedInstance):
 
     def _drawn(self, number: int) -> "FiniteOutputs":
         """The same teacher, with this one of the starts that its seed gives. Its own is 0."""
+        assert self.overlap is not None
         k, fixed = self.units, self.columns[self.units :]
         spaces, places = _directions(self.multiplicities, len(self.columns))
         generator = np.random.default_rng([self.seed, number])

@@ -260,7 +260,9 @@ def _accuracy(request: Request, resolution: Resolution, rung: int) -> Accuracy:
         # A tighter tolerance would chase oscillations that the nodes alias, so steps are capped.
         share = STEP_SHARE_TIMES_DIGITS / resolution.digits * (not resolution.size)
         return Accuracy(max(loosest / 10, TIGHTEST_STEP), share)
-    tightening = TIGHTENING * LATER_TIGHTENING ** (rung - 1) if rung else 1.0
+    # With several outputs, the errors of many sums add up, so the steps are already cautious.
+    first = LATER_TIGHTENING if request.training.problem._outputs else TIGHTENING
+    tightening = first * LATER_TIGHTENING ** (rung - 1) if rung else 1.0
     return Accuracy(max(loosest / tightening, TIGHTEST_STEP))
 
 

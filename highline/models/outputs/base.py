@@ -51,7 +51,7 @@ class Exchange(NamedTuple):
     @classmethod
     def of(cls, k: int, q: int) -> "Exchange":
         flat = np.zeros(Overlaps.size(k, q))
-        found = Averages(*map(np.zeros, (1, (k, k + q), (k, k), (k, q), k)))
+        found = Averages(*(np.zeros(shape) for shape in ((1,), (k, k + q), (k, k), (k, q), (k,))))
         return cls(flat, Overlaps.of(flat, k, q), np.ones(1), found)
 
 

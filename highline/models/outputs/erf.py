@@ -5,21 +5,20 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from highline.base.arrays import Floats
 from highline.jit.callbacks import CompiledServer
-from highline.jit.decorators import inlined, jit, vectorised
+from highline.jit.decorators import inlined, jit, outlined, vectorised
 from highline.jit.plugins import read
 from highline.models.outputs.base import Averages, Exchange, Overlaps
 from highline.models.outputs.networks import Network
 
 # (2/π)·acos(x)/√(1 − x) is smooth on [0, 1]. These are its powers of 2x − 1, highest first.
 DEGREE = 19
-SERIES = np.polynomial.chebyshev.cheb2poly(
-    np.polynomial.chebyshev.chebinterpolate(
-        lambda u: 2 / math.pi * np.arccos((1 + u) / 2) / np.sqrt((1 - u) / 2), DEGREE
-    )
-)[::-1].copy()
+_NODES = (1 + chebyshev.chebpts1(DEGREE + 1)) / 2
+_FIT = chebyshev.chebfit(2 * _NODES - 1, np.arccos(_NODES) / np.sqrt(1 - _NODES), DEGREE)
+SERIES = 2 / math.pi * chebyshev.cheb2poly(_FIT)[::-1].reshape(-1, 4)
 # Loops over the pairs of units have no remainder if their number is a multiple of this.
 PADDING = 16
 
@@ -43,7 +42,7 @@ class ErfNetwork(Network):
         k, weights = self.units, np.append(np.zeros(self.units), -self._teacher)
         pairs = k * (k + 1) // 2
         pairs += -pairs % PADDING * (pairs > PADDING / 4)
-        scratch = np.zeros((3, len(weights), pairs)), np.zeros(pairs)
+        scratch = np.zeros((len(weights), 3, pairs)), np.zeros(pairs)
         return CompiledServer(_template, _Arrays(exchange, weights, self._noise_variance, *scratch))
 
     @functools.cached_property
@@ -103,30 +102,40 @@ def _condition(b: Floats, k: int, given: Floats) -> None:
             shared = b[i, j] * first
             second = 1 / math.sqrt(1 + b[j, j] - shared * shared)
             for a in range(len(b)):
-                u = given[0, a, pair] = b[i, a] * first
-                w = given[1, a, pair] = (b[j, a] - shared * u) * second
-                given[2, a, pair] = 1 / math.sqrt(1 + b[a, a] - u * u - w * w)
+                u = given[a, 0, pair] = b[i, a] * first
+                w = given[a, 1, pair] = (b[j, a] - shared * u) * second
+                given[a, 2, pair] = 1 / math.sqrt(1 + b[a, a] - u * u - w * w)
             pair += 1
 
 
-@vectorised
+@jit
 def _squared_errors(b: Floats, c: Floats, given: Floats, out: Floats) -> None:
-    u, w, scales = given[0], given[1], given[2]
     for pair in range(len(out)):
         out[pair] = 0.0
     for a in range(len(c)):
         for e in range(a + 1):
-            weight, covariance = (1 if a == e else 2) * c[a] * c[e], b[a, e]
-            for pair in range(len(out)):
-                left = covariance - u[a, pair] * u[e, pair] - w[a, pair] * w[e, pair]
-                out[pair] += weight * _arcsine(left * scales[a, pair] * scales[e, pair])
+            _add_arcsines(out, (1 if a == e else 2) * c[a] * c[e], b[a, e], given[a], given[e])
+
+
+@outlined
+@vectorised
+def _add_arcsines(
+    out: Floats, weight: float, covariance: float, left: Floats, right: Floats
+) -> None:
+    for j in range(len(out)):
+        rest = covariance - left[0, j] * right[0, j] - left[1, j] * right[1, j]
+        out[j] += weight * _arcsine(rest * left[2, j] * right[2, j])
 
 
 @inlined
 @vectorised
 def _arcsine(x: float) -> float:
     """(2/π)·asin(x). Unlike `math.asin`, it compiles to SIMD."""
-    u, series = 2 * abs(x) - 1, 0.0
-    for n in range(DEGREE + 1):
-        series = series * u + SERIES[n]
+    # Four short chains of Horner's rule run side by side, and the compiler unrolls them.
+    u = 2 * abs(x) - 1
+    square, first, second, third, fourth = u * u, 0.0, 0.0, 0.0, 0.0
+    for n in range(len(SERIES)):
+        first, second = first * square**2 + SERIES[n, 0], second * square**2 + SERIES[n, 1]
+        third, fourth = third * square**2 + SERIES[n, 2], fourth * square**2 + SERIES[n, 3]
+    series = (first * u + second) * square + third * u + fourth
     return math.copysign(1 - math.sqrt(1 - abs(x)) * series, x)

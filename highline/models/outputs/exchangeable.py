@@ -7,15 +7,16 @@ passes y with the chance 1 − exp(−e^(x − y)), whose density in y is e^(x �
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from highline.base.arrays import Floats
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
+from highline.models.outputs.points import RADIUS, trapezoid_rule
 
 # The trapezoid rule has this step in the logits, and at most the second in a standard normal.
-STEP, NORMAL_STEP, RADIUS = 0.3, 0.7, 7.8
+STEP, NORMAL_STEP = 0.3, 0.7
 # The work grows as the fourth power of the logits' deviation.
 LARGEST_DEVIATION = 30.0
 CACHED = 2**14  # entries of a table, which then stays in the cache
@@ -51,8 +52,8 @@ class Exchangeable(Model):
         k = self.copies + 1
         low = -4 - RADIUS * deviation / math.sqrt(k)
         high = math.log(k) + 32 + deviation * min(deviation / 2, RADIUS)
-        levels = STEP * np.arange(math.floor(low / STEP), math.ceil(high / STEP))
-        z, weights = _normals(_normal_step(deviation))
+        levels: Any = STEP * np.arange(math.floor(low / STEP), math.ceil(high / STEP))
+        z, weights = trapezoid_rule(_normal_step(deviation))
         rates, passing, density = _gumbel(-levels, deviation * z)
         others = k * STEP * self._none_passes(passing := passing @ weights)
         log_total = (others * levels) @ density @ weights - np.euler_gamma
@@ -99,12 +100,6 @@ def _normal_step(deviation: float) -> float:
     return 1 / math.hypot(1 / NORMAL_STEP, deviation / STEP)
 
 
-def _normals(step: float) -> tuple[Floats, Floats]:
-    z = step * np.arange(-(count := int(RADIUS / step)), count + 1)
-    weights = np.exp(-z * z / 2)
-    return z, weights / weights.sum()
-
-
 def _gumbel(rows: Floats, columns: Floats) -> Floats:
     """At each x − y = row + column: its exponential, the chance of passing, and the density."""
     rates, passing, density = tables = np.empty((3, len(rows), len(columns)))
@@ -123,14 +118,14 @@ def _given_normal(
     Those means depend on along·z − y alone. The step of z is shortened, so that few values occur.
     """
     stride = math.ceil(STEP / max(abs(along) * step, 1e-9))
-    if stride < len(_normals(step)[0]):
+    if stride < len(trapezoid_rule(step)[0]):
         step = STEP / stride / abs(along)
-    z, weights = _normals(step)
+    z, weights = trapezoid_rule(step)
     rising = np.arange(len(z))[:: 1 if along > 0 else -1]
     places = rising + min(stride, len(z)) * np.arange(len(levels))[::-1, None]
     shifts = np.empty(places.max() + 1)
     shifts[places] = along * z - levels[:, None]
-    inner, inner_weights = _normals(_normal_step(across))
+    inner, inner_weights = trapezoid_rule(_normal_step(across))
     parts = np.array_split(shifts, 1 + len(shifts) * len(inner) // CACHED)
     passing, density = np.hstack([_gumbel(x, across * inner)[1:] @ inner_weights for x in parts])
     return z, weights, passing[places], density[places]

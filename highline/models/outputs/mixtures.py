@@ -9,7 +9,7 @@ import numpy as np
 from highline.base.arrays import Floats
 from highline.models.outputs.activations import function_of, with_slopes
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
-from highline.models.outputs.points import normal_points, root
+from highline.models.outputs.points import normal_points, root, trapezoid_rule
 from highline.models.outputs.softmax import mean_hessian, softmax
 
 # Stein's lemma divides by a unit's variance, so this much is added to it.
@@ -17,8 +17,8 @@ JITTER = 1e-10
 # On points, ReLU's corner is rounded over this share of its unit's deviation, or steps would chase
 # each point across it. A coarse model has twice the width.
 CORNER = 0.1
-# The trapezoid rule for one linear output: its step, its radius and its largest number of nodes.
-STEP, RADIUS, MOST_NODES = 0.5, 8.5, 10**6
+# The trapezoid rule for one linear output: its step in the logit, and the least in the normal.
+STEP, LEAST_STEP = 0.5, 1e-4
 
 
 class MixtureModel(Model):
@@ -105,11 +105,8 @@ class NetworkMixture(MixtureModel):
             return super()._spread(covariance)
         deviation = math.sqrt(max(covariance.item(), 0.0))
         step = STEP / math.hypot(1.0, deviation * self.has_accuracy)
-        if 2 * RADIUS / step > MOST_NODES:
-            return np.full((1, 1), math.nan), np.ones(1)
-        z = step * np.arange(-(count := int(RADIUS / step)), count + 1)
-        weights = np.exp(-z * z / 2)
-        return deviation * z[None], weights / weights.sum()
+        z, weights = trapezoid_rule(max(step, LEAST_STEP))
+        return (deviation if step >= LEAST_STEP else math.nan) * z[None], weights
 
     def _of_class(self, at: Overlaps, x: Floats, label: float, weights: Floats) -> tuple[Any, ...]:
         k, v = self.units, at.second_layer

@@ -11,6 +11,8 @@ from highline.models.outputs.base import Task
 
 # A coarse model has this many times fewer points.
 COARSENING = 4
+# The trapezoid rule leaves out the standard normals beyond this.
+RADIUS = 8.0
 
 
 def normal_points(size: int, count: int, task: Task) -> Floats:
@@ -29,6 +31,13 @@ def _sobol_normals(size: int, doublings: int, seed: int) -> Floats:
     half = ndtri(qmc.Sobol(size, bits=30, seed=seed).random_base2(doublings - 1).T + 2.0**-31)
     half = np.linalg.solve(root(half @ half.T / half.shape[1]), half)
     return np.hstack([half, -half])
+
+
+def trapezoid_rule(step: float) -> tuple[Floats, Floats]:
+    """Nodes and weights for one standard normal."""
+    z = step * np.arange(-(count := int(RADIUS / step)), count + 1.0)
+    weights = np.exp(-z * z / 2)
+    return np.asarray(z), weights / weights.sum()
 
 
 def root(matrix: Floats) -> Floats:

@@ -79,8 +79,8 @@ class OutputsAssembly(Assembly):
         shares = np.append(np.repeat(starts, k), np.ones(self._q))
         a, b = np.triu_indices(self._moving, m=len(sources))
         moments = (shares[a] * shares[b])[:, None] * self._gram(modes)[sources[a], sources[b]]
-        layer = np.outer(starts, self._layer).ravel() if self.outputs.loss._layer_rate else []
-        return np.r_[as_columns(moments).ravel(), 0.0, rule.start[: rule.memory_size], layer]
+        layer = np.outer(starts, self._layer).flat if self.outputs.loss._layer_rate else ()
+        return np.append(as_columns(moments), [0.0, *rule.start[: rule.memory_size], *layer])
 
     def _find_links(self) -> None:
         """Which sums over the nodes are needed, and where each goes among the `Readings`."""
@@ -130,7 +130,7 @@ class OutputsAssembly(Assembly):
         inputs = np.unique(sources[targets != places[4][coupling.SHOWN_FROM_TARGET]])
 
         self._first_layer_scalar = count = len(keys) + 1 + self.request.rule.memory_size
-        self._constants = np.zeros(self._ends[-1])
+        self._constants: Any = np.zeros(self._ends[-1])
         if outputs.loss._layer_rate:
             layer_targets, layer_sources, layer_signs = np.hstack(layers).astype(int)
             targets, sources = (

@@ -22,7 +22,7 @@ from highline.numerics.ode.system import OwnSolver, Shape
 from highline.numerics.ode.tableau import PAIRS
 from highline.solver.outputs.coupling import Coupling
 
-# The coupling is differentiated again once its inputs have moved this far, in a stiff step.
+# The coupling is differentiated again once its inputs have moved this far in a stiff step.
 STALE = 0.03
 # Or at once, after a step that failed or took more iterations than this.
 MANY_ITERATIONS = 6
@@ -246,7 +246,7 @@ def _resolvents(matrices: Floats, eigenvalues: Complexes) -> Complexes:
     It is Gauss–Jordan elimination, which needs no pivoting for the reason given in `ode/jacobian`.
     """
     size = len(matrices)
-    inverse = np.zeros((*matrices.shape, len(eigenvalues)), complex) - matrices[..., None]
+    inverse: Any = np.zeros((*matrices.shape, len(eigenvalues)), complex) - matrices[..., None]
     inverse[range(size), range(size)] += eigenvalues
     for j in range(size):
         pivot, inverse[j, j] = 1 / inverse[j, j], 1.0
@@ -255,4 +255,4 @@ def _resolvents(matrices: Floats, eigenvalues: Complexes) -> Complexes:
             if i != j:
                 factor, inverse[i, j] = inverse[i, j].copy(), 0.0
                 inverse[i] -= factor * inverse[j]
-    return inverse
+    return np.asarray(inverse)

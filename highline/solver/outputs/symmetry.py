@@ -40,4 +40,5 @@ def representatives(size: int, symmetries: list[Symmetry]) -> tuple[Integers, In
             moved = factors * labels[np.append(order, size)][:, order]
             labels = np.where(np.abs(moved) < np.abs(labels), moved, labels) * (moved != -labels)
         if np.array_equal(labels, before):
-            return *np.divmod(np.maximum(np.abs(labels) - 1, 0), size), np.sign(labels)
+            rows, columns = np.divmod(np.maximum(np.abs(labels) - 1, 0), size)
+            return rows, columns, np.sign(labels)
