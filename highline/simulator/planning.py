@@ -45,7 +45,7 @@ from highline.training import Training
 AVERAGES_TOLERANCE, LARGEST_AVERAGES_ERROR = 1e-5, 1e-2
 LONGEST_SLICE = 2**16  # in steps, or in real rows
 # Products gain nothing from more than about this many outputs, and the runs would leave the cache.
-STACKED_OUTPUTS, MOST_STACKED = 80, 32
+STACKED_OUTPUTS, MOST_STACKED = 160, 32
 # Nor do they gain on the squared error's own sampler for a smaller batch.
 LEAST_STACKED_BATCH = 4
 

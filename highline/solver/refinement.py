@@ -155,6 +155,8 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
                 raise each.failure
         if request.confirms:
             error = float(_changes(request, coarse, solve, slice(None)).max())
+        if error > LOOSEST_RTOL and not problem.dimension:
+            warn(f"the curves may be {error:.0%} off; give the loss more points", ValidityWarning)
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
     return Answer(solve.solution(), count, 0.0, model.minimum, model=model, averages_error=error)
 

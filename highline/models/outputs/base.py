@@ -69,13 +69,15 @@ class Task(NamedTuple):
 class Model:
     """A loss on one problem. It is not to be shared between threads."""
 
-    units: int  # k
-    fixed: int  # q
     minimum = 0.0  # the risk from which the excess is measured
     # The excess risk is a difference of terms of order 1, and may be off by this much.
     floor = 1e-11
     uses_points = False
     has_accuracy = False
+
+    def __init__(self, units: int, task: Task) -> None:
+        self.units, self.fixed = units, len(task.b22)
+        self._inverse = np.linalg.pinv(task.b22, 1e-12, hermitian=True)
 
     def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
         """I is the costliest, and may be left out unless it is wanted."""
@@ -88,13 +90,28 @@ class Model:
         @np.errstate(all="ignore")
         def answer() -> tuple[()]:
             found: Any = [np.nan] * len(exchange.found)
-            if np.abs(exchange.flat).max() < np.inf:  # Newton's method may try any state at all.
-                found = self.averages(exchange.at, bool(exchange.wants_noise[0]))
+            if np.abs(exchange.flat).max() < 1e100:  # Newton's method may try any state at all.
+                found = self._extended(exchange.at, bool(exchange.wants_noise[0]))
             for target, values in zip(exchange.found, found, strict=True):
                 target[...] = values
             return ()
 
         return Server(answer, 0)
+
+    def _extended(self, at: Overlaps, wants_noise: bool) -> Any:
+        """The averages, continued linearly to a B that is just indefinite.
+
+        An exact fit lies on that border, and Newton's method needs the right slopes across it.
+        """
+        k, b = self.units, at.covariance
+        shortfall = -np.linalg.eigvalsh(b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k])[0]
+        if not shortfall > 1e-14 * np.trace(b):
+            return self.averages(at, wants_noise)
+        shift = np.diag(shortfall * (np.arange(len(b)) < k))
+        near, far = (
+            self.averages(at._replace(covariance=b + n * shift), wants_noise) for n in (1, 2)
+        )
+        return [2 * first - second for first, second in zip(near, far, strict=True)]
 
 
 class Symmetry(NamedTuple):

@@ -30,10 +30,10 @@ class _Marginal(NamedTuple):
 
 
 class Exchangeable(Model):
-    units = fixed = 1
     floor, has_accuracy = 1e-10, True
 
     def __init__(self, task: Task, is_hard: bool, classes: int) -> None:
+        super().__init__(1, task)
         self.copies, self._is_hard, self._star = classes - 1, is_hard, math.sqrt(task.b22.item())
         if self._star > LARGEST_DEVIATION / 2:
             raise ValueError(

@@ -26,7 +26,8 @@ class MixtureModel(Model):
 
     def __init__(self, units: int, task: Task, points: int) -> None:
         assert task.mixture
-        self.units, self.fixed, self._mixture = units, len(task.b22), task.mixture
+        super().__init__(units, task)
+        self._mixture = task.mixture
         if self.uses_points:
             self._points = normal_points(units, points, task)
 

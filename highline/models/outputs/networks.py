@@ -16,8 +16,10 @@ LEAST_VARIANCE = 1e-10
 
 class Network(Model):
     def __init__(self, units: int, teacher: Floats, task: Task) -> None:
-        self.units, self.fixed, self.minimum = units, len(teacher), task.noise_variance / 2
+        super().__init__(units, task)
         self._teacher, self._noise_variance = teacher, task.noise_variance
+        self.minimum = task.noise_variance / 2
+        self.floor *= float(teacher**2 @ task.b22.diagonal()) or 1.0
 
     def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
         """E φ(z_a)·φ(z_b), E φ′(z_a)·φ′(z_b) and E φ″(z_a)·φ(z_b)."""

@@ -30,12 +30,11 @@ class Softmax(Model):
     uses_points = has_accuracy = True
 
     def __init__(self, task: Task, is_hard: bool, points: int) -> None:
-        self.units = self.fixed = k = len(task.b22)
+        super().__init__(k := len(task.b22), task)
         # The rest takes both signs, which removes the infinite slope of its root at X = 0.
         normals = normal_points(2 * k, points // 2, task)
         self._rest = np.hstack([normals[k:], -normals[k:]])
         self._targets = root(task.b22) @ np.tile(normals[:k], 2)
-        self._inverse = np.linalg.pinv(task.b22, 1e-12, hermitian=True)
         self._chances, totals = softmax(self._targets)
         self._hessian, self._is_hard = mean_hessian(self._chances), is_hard
         self.minimum = self._risk(self._targets, totals)

@@ -1,7 +1,7 @@
 """From a request with several outputs, and a quadrature, to the system that is solved."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from highline.solver.request import DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE
 
 # A node with more unknowns than this is left to `NewtonSolver`, which needs real nodes.
 LARGEST_PLAIN_BLOCK, LARGEST_COMPLEX_BLOCK = 30, 120
+# A risk this many times the scale of the start counts as infinite. Each e-fold costs about a step.
+BLOWN_UP = 1e20
 
 
 class OutputsAssembly(Assembly):
@@ -88,8 +90,8 @@ class OutputsAssembly(Assembly):
         p, size, units = k + q, Overlaps.size(k, q), np.arange(k)
         rows, columns, signs = symmetry.representatives(p, self.symmetries)
         self._ends = np.cumsum([size, size, p * p, k, 3])
-        places = np.split(np.arange(self._ends[-1]), self._ends[:-1])
-        seen, shown = (Overlaps.of(each, k, q) for each in places[:2])
+        places: Any = np.split(np.arange(self._ends[-1]), self._ends[:-1])
+        seen, shown = (cast(Any, Overlaps.of(each, k, q)) for each in places[:2])
         reported, travel, copies = self._stack.reported, self._vectors.travel, outputs.copies
         links, layers = [], []
 
@@ -195,6 +197,8 @@ class OutputsAssembly(Assembly):
             copies=float(self.outputs.copies),
             minimum=float(model.minimum),
             excess_floor=model.floor / request.rtol,
+            largest_risk=BLOWN_UP
+            * float(1 + model.minimum + np.trace(self._gram(modes)).real.sum()),
             reports_average=bool(self._stack.reported),
             reads_gradient="squared_risk_gradient" in request.reads,
             layer_rate=self.outputs.loss._layer_rate,

@@ -71,6 +71,7 @@ class Coupling(NamedTuple):
     copies: float
     minimum: float
     excess_floor: float
+    largest_risk: float  # A larger one counts as infinite.
     reports_average: bool
     reads_gradient: bool
     layer_rate: float
@@ -114,7 +115,8 @@ def _observe(system: Coupling, values: Floats) -> None:
     if system.reports_average:
         state.excess = _average(system, readings.shown, 0.0)
     excess = _average(system, readings.seen, 1.0)
-    state.risk = system.minimum + excess
+    risk = system.minimum + excess
+    state.risk = math.inf if risk > system.largest_risk else risk
     state.excess = state.excess if system.reports_average else excess
 
     # These traces keep the formulas of one output: line search needs Tr(A·I), and Polyak Tr I.
@@ -126,7 +128,7 @@ def _observe(system: Coupling, values: Floats) -> None:
         if k == q:
             alignment += dot(found.pull[i], b[i]) - dot(found.pull[i], b[k + i])
     curvature = bend / noise if noise else plain_bend / k
-    averages = compiled.Averages(state.risk, excess, curvature, 0.0, system.copies * noise)
+    averages = compiled.Averages(risk, excess, curvature, 0.0, system.copies * noise)
     travel = readings.distances[TRAVEL] + dot(readings.layer_travel, readings.layer_travel)
     sums = Sums(0.0, 0.0, 0.0, 0.0, readings.distances[FROM_TARGET], travel)
     facts, now = in_batches(system.facts, state.timetable[BATCH_SIZE]), system.now

@@ -29,7 +29,7 @@ MANY_ITERATIONS = 6
 
 
 class NewtonSolver:
-    """It serves one solve. `functions` are the sums' weights, and `entries` say what each sum is."""
+    """For one solve. `functions` are the weights of the sums, and `entries` say what each is."""
 
     def __init__(
         self,
