@@ -63,11 +63,14 @@ def respond(spectrum: Spectrum, step: Step, rows: Array, h: float, shift: float)
         heat = h * load(nodes, j) * load(spectrum.eigen, j)
         store(source, j, heat)
         store(slope, j, step.first[0] * heat - decay * load(spectrum.energy, j))
-        for pair in range(PAIRS):
-            shifted = mu[pair].real + decay
-            inverse = 1.0 / (shifted * shifted + mu[pair].imag * mu[pair].imag)
-            store(resolvents[2 * pair], j, shifted * inverse)
-            store(resolvents[2 * pair + 1], j, mu[pair].imag * inverse)
+        for pair in range(0, PAIRS, 2):
+            # Divisions take most of the time, so one serves two pairs.
+            x, y = mu[pair].real + decay, mu[pair + 1].real + decay
+            xx, yy = x * x + mu[pair].imag ** 2, y * y + mu[pair + 1].imag ** 2
+            inverse = 1.0 / (xx * yy)
+            for k, real, factor in (pair, x, yy * inverse), (pair + 1, y, xx * inverse):
+                store(resolvents[2 * k], j, real * factor)
+                store(resolvents[2 * k + 1], j, mu[k].imag * factor)
 
     for r, row in enumerate(rows):
         for pair in range(PAIRS):
