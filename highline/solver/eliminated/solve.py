@@ -250,7 +250,7 @@ def _solve(
         control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
         h, scales = clock.h, (log_scale, -shift * clock.h)
 
-        respond(spectrum, step, sums.rows, h, shift)
+        respond(spectrum, step, sums, h, shift)
         converged = newton(coupling, step, clock, tolerances, scales)
         error = estimate_error(step, sums, h, scales) if converged else np.nan
         clock.error = error / tolerances.step
