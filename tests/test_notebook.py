@@ -64,6 +64,20 @@ def test_asymptotes_follow_the_quantities():
     assert_array_equal(figure.axes[1].lines[0].get_ydata(), curve.statistics["cost $"])
 
 
+def test_asymptotes_lie_over_runs_too():
+    runs = SAVED["simulation"]
+    laws = hl.asymptotics(LAW, runs.rule)
+    _, law = runs.plot(quantities="excess_risk", asymptotes=laws).axes[0].lines
+    assert_allclose(law.get_ydata(), laws.excess_risk(law.get_xdata()))
+
+
+@pytest.mark.parametrize(("count", "shown"), [(20, 20), (21, 8)])
+def test_only_a_long_table_is_printed_in_part(count, shown):
+    text = str(hl.Prediction.from_arrays(range(count), risk=np.full(count, 0.25)))
+    assert text.count("0.25") == shown
+    assert (f"({shown} of {count} rows)" in text) == (shown < count)
+
+
 @pytest.mark.parametrize(("shuffle", "samples"), [(False, [4, 12, 16]), (True, [4, 10, 14])])
 def test_samples_count_a_short_last_batch_as_short(shuffle, samples):
     problem = hl.Problem.from_data(np.random.default_rng(0).normal(size=(10, 2)), np.ones(10))

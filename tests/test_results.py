@@ -247,8 +247,8 @@ def test_a_concentration_prints_the_seed_that_repeats_it():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_styles_may_be_abbreviated(kind):
-    line = examples()[kind].plot(c="red", ls=":").axes[0].lines[0]
+def test_styles_may_be_abbreviated(results, kind):
+    line = results[kind].plot(c="red", ls=":").axes[0].lines[0]
     assert (line.get_color(), line.get_linestyle()) == ("red", ":")
 
 

@@ -1,26 +1,20 @@
-"""Explore phases and curves with sliders, in a browser."""
+"""The command that serves the explorer."""
 
-import argparse
 import importlib.util
 import os
 
 from highline.base import checks
+from highline.cli.flags import Arguments, Flag, command
 
-DEFAULT_PORT = 5006
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--port",
-        type=int,
-        default=DEFAULT_PORT,
-        metavar="N",
-        help=f"the port on 127.0.0.1, or 0 for any free one (default: {DEFAULT_PORT})",
-    )
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+FLAGS = {
+    "port": Flag("the port on 127.0.0.1, or 0 for any free one", "N", int),
+    "no_browser": Flag("only print the address", action="store_true"),
+}
 
 
-def run(arguments: argparse.Namespace) -> int:
+@command([], FLAGS, port=5006)
+def explore(arguments: Arguments) -> None:
+    """Explore phases and curves with sliders, in a browser."""
     checks.number("--port", arguments.port, at_least=0, at_most=65535)
     if importlib.util.find_spec("bokeh") is None:
         raise ValueError(
@@ -33,4 +27,3 @@ def run(arguments: argparse.Namespace) -> int:
     from highline.explorer.server import serve
 
     serve(arguments.port, open_browser=not arguments.no_browser)
-    return 0

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from highline.base.errors import SolverError
-from highline.cli import explore
 from highline.cli.curves import compare, predict, simulate
+from highline.cli.explore import explore
 from highline.cli.exponents import fit, frontier, phase
 from highline.cli.flags import Arguments, Command
 from highline.cli.forecast import forecast
@@ -20,7 +20,7 @@ from highline.cli.output import check_paths, say
 from highline.cli.searches import sweep, tune
 from highline.version import __version__
 
-COMMANDS = predict, simulate, compare, phase, fit, forecast, tune, sweep, frontier
+COMMANDS = predict, simulate, compare, phase, fit, forecast, tune, sweep, frontier, explore
 CONNECTION_SECONDS = 10
 BAD_INPUT, SOLVER_FAILED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 
@@ -84,9 +84,6 @@ def parse(argv: Sequence[str] | None) -> tuple[Command, Arguments]:
         )
         own.set_defaults(command=command)
         command.add_flags(own)
-    own = commands.add_parser("explore", help=explore.__doc__, allow_abbrev=False)
-    own.set_defaults(command=Command(explore.run, {}, {}, {}))  # type: ignore[arg-type]
-    explore.add_arguments(own)
     given = vars(parser.parse_args(argv))
     command = given.pop("command")
     return command, command.checked(given)

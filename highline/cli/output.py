@@ -70,7 +70,7 @@ def save(path: Path, entries: Sequence[Entry]) -> None:
         import pandas as pd
 
         # Only some results have a column, as a mean of runs has its standard error.
-        frames = [pd.DataFrame({**tags, **result._table()}) for tags, result in entries]
+        frames = [pd.DataFrame({**tags, **result.to_frame()}) for tags, result in entries]
         with files.replacing(path) as stream:
             files.write_csv(stream, pd.concat(frames, ignore_index=True))
     say(f"wrote {path}")

@@ -1,8 +1,6 @@
 """What the optimisers, their predictions and the samplers return."""
 
-import copy
 import functools
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,16 +9,12 @@ from highline.minibatch.objectives import FiniteSum, LeastSquares
 from highline.minibatch.optimisers.base import Optimiser
 from highline.minibatch.samplers import Sampler
 from highline.minibatch.targets import Target
-from highline.results import plotting, text
+from highline.results import curve_plots, plotting
 from highline.results.base import Result
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-DISTANCE = r"$\|x - x^*\|^2$"
-GRADIENT = r"$\|\nabla F(x)\|^2$"
-# matplotlib cannot place ticks near the largest float.
-LARGEST_DRAWN = 1e100
+IN_EPOCHS = plotting.Clock("epoch")
 TRACE_POINTS = 2000
 
 
@@ -49,6 +43,7 @@ class Optimisation(Result):
 
     _namespace = "minibatch."
     _panels = 1
+    _derived = ("squared_distance",)
 
     @functools.cached_property
     def squared_distance(self) -> Floats | None:
@@ -60,40 +55,24 @@ class Optimisation(Result):
         distance.flags.writeable = False
         return distance
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return every field by name, with copies of the arrays."""
-        return super().to_dict() | {"squared_distance": copy.copy(self.squared_distance)}
-
     def _curves(self) -> dict[str, Floats]:
         names = ("loss", "squared_gradient", "squared_distance")
         return {name: values for name in names if (values := getattr(self, name)) is not None}
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
+        yield f"{self.method!r} on {self.order} batches of {self.batch_size}"
+        yield f"mean of {_counted(len(self.x), 'run')}, seed {self.seed}{_losses(self.diverged_at)}"
         means = {name: (v / len(v)).sum(axis=0) for name, v in self._curves().items()}
-        lines = [
-            f"{self.method!r} on {self.order} batches of {self.batch_size}",
-            f"mean of {_counted(len(self.x), 'run')}, seed {self.seed}{_losses(self.diverged_at)}",
-            text.table({"epoch": self.epochs, **means}),
-        ]
-        return "\n".join(lines)
+        yield {"epoch": self.epochs} | means
 
     def _table(self) -> dict[str, Array]:
-        run, place = np.indices(self.x.shape[:2]).reshape(2, -1)
-        curves = {name: values.ravel() for name, values in self._curves().items()}
-        return {"run": run, "epoch": self.epochs[place], **curves, **_coordinates("x", self.x)}
+        index = {"run": np.arange(len(self.x))[:, None], "epoch": self.epochs}
+        return index | self._curves() | _coordinates("x", self.x)
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        known = self.squared_distance is not None
-        values = self._curves()["squared_distance" if known else "squared_gradient"]
-        values = _drawable(values)[:, np.argsort(self.epochs)]
-        epochs = np.sort(self.epochs)
-        (line,) = axes[0].plot(epochs, values.mean(axis=0), label=label, **style)
-        name = DISTANCE if known else GRADIENT
-        if len(values) > 1:
-            low, high = np.quantile(values, [0.1, 0.9], axis=0)
-            axes[0].fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-            name += f"\nmean and middle 80% of {len(values)} runs"
-        _label_errors(axes[0], name, values)
+    def _draw(self, canvas: Canvas) -> None:
+        """The distance, or where the minimiser is unknown, the gradient."""
+        name, values = self._curves().popitem()
+        curve_plots.draw(canvas._replace(clock=IN_EPOCHS), self.epochs, {name: values})
 
 
 class Prediction(Result):
@@ -123,22 +102,17 @@ class Prediction(Result):
     _namespace = "minibatch."
     _panels = 1
 
-    def _summary(self) -> str:
-        lines = [
-            f"{self.method!r} on {self.order} batches of {self.batch_size}",
-            f"exact mean; stationary {self.stationary:.6g}, rate {self.rate:.6g} an epoch",
-            text.table(self._table()),
-        ]
-        return "\n".join(lines)
+    def _summary(self) -> Summary:
+        yield f"{self.method!r} on {self.order} batches of {self.batch_size}"
+        yield f"exact mean; stationary {self.stationary:.6g}, rate {self.rate:.6g} an epoch"
+        yield self._table()
 
     def _table(self) -> dict[str, Array]:
         return {"epoch": self.epochs, "squared_distance": self.squared_distance}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        values = _drawable(self.squared_distance)[np.argsort(self.epochs)]
-        style = {"linestyle": "--"} | style
-        axes[0].plot(np.sort(self.epochs), values, label=label, **style)
-        _label_errors(axes[0], axes[0].get_ylabel() or f"mean of {DISTANCE}", values)
+    def _draw(self, canvas: Canvas) -> None:
+        canvas = canvas._replace(clock=IN_EPOCHS, style={"linestyle": "--"} | canvas.style)
+        curve_plots.draw(canvas, self.epochs, {"squared_distance": self.squared_distance})
 
 
 class Chains(Result):
@@ -166,52 +140,36 @@ class Chains(Result):
 
     _namespace = "minibatch."
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         chains, draws, dimension = self.draws.shape
         with np.errstate(all="ignore"):
             mean, spread = self.draws.mean(axis=(0, 1)), self.draws.std(axis=(0, 1))
         spread[np.isinf(mean)] = np.inf
-        lines = [
-            f"{self.sampler!r} on batches of {self.batch_size}",
-            f"{_counted(chains, 'chain')} of {_counted(draws, 'draw')}, seed {self.seed}"
-            + _losses(self.diverged_at),
-            f"acceptance rate {self.acceptance_rate.mean():.3g}, temperature {self.temperature:g}",
-            text.table({"coordinate": np.arange(dimension), "mean": mean, "std": spread}),
-        ]
-        return "\n".join(lines)
+        yield f"{self.sampler!r} on batches of {self.batch_size}"
+        counts = f"{_counted(chains, 'chain')} of {_counted(draws, 'draw')}"
+        yield f"{counts}, seed {self.seed}{_losses(self.diverged_at)}"
+        yield f"acceptance rate {self.acceptance_rate.mean():.3g}, temperature {self.temperature:g}"
+        yield {"coordinate": np.arange(dimension), "mean": mean, "std": spread}
 
     def _table(self) -> dict[str, Array]:
-        chain, draw = np.indices(self.draws.shape[:2]).reshape(2, -1)
-        return {"chain": chain, "draw": draw, **_coordinates("theta", self.draws)}
+        chain, draw = map(np.arange, self.draws.shape[:2])
+        return {"chain": chain[:, None], "draw": draw, **_coordinates("theta", self.draws)}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        trace, law = axes
-        first = _drawable(self.draws[:, :, 0])
+    def _draw(self, canvas: Canvas) -> None:
+        trace, law = canvas.panels
+        first = curve_plots.drawable(self.draws[:, :, 0])
         finite = first[np.isfinite(first)]
         density, edges = np.histogram(finite, bins=60, density=finite.size > 0)
-        middles = (edges[1:] + edges[:-1]) / 2
-        style = {"drawstyle": "steps-mid"} | style
-        (line,) = law.plot(middles, density, label=label, **style)
+        colour = canvas.line(law, (edges[1:] + edges[:-1]) / 2, density, drawstyle="steps-mid")
         shown = np.arange(0, first.shape[1], -(-first.shape[1] // TRACE_POINTS))
-        trace.plot(shown, first[:, shown].T, color=line.get_color(), alpha=0.6, linewidth=0.5)
+        trace.plot(shown, first[:, shown].T, color=colour, alpha=0.6, linewidth=0.5)
         trace.set(xlabel="draw", ylabel=r"$\theta_0$")
         law.set(xlabel=r"$\theta_0$", ylabel="density")
         plotting.legend(law)
 
 
-def _drawable(values: Floats) -> Floats:
-    return np.where(np.abs(values) <= LARGEST_DRAWN, values, np.nan)
-
-
-def _label_errors(panel: "Axes", name: str, values: Floats) -> None:
-    panel.set(xlabel="epoch", ylabel=name)
-    if (values > 0).any():
-        panel.set_yscale("log")
-    plotting.legend(panel)
-
-
 def _coordinates(name: str, points: Floats) -> dict[str, Array]:
-    return {f"{name}_{j}": points[:, :, j].ravel() for j in range(points.shape[2])}
+    return {f"{name}_{j}": points[:, :, j] for j in range(points.shape[2])}
 
 
 def _counted(count: int, noun: str) -> str:

@@ -36,7 +36,7 @@ def read(path: str | os.PathLike[str]) -> object:
     name = os.fspath(path)
     with open(name, "rb") as stream:
         try:
-            archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+            archive: Any = np.lib.npyio.NpzFile(stream, allow_pickle=False)
         except Exception:  # Damage raises exceptions of a dozen types.
             raise ValueError(
                 f"{name} is not a .npz archive, or is truncated; only a .npz written by .save() "

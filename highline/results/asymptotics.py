@@ -1,7 +1,7 @@
 """What theory says about the end of a curve."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,9 @@ from highline.numerics.lambert import lambert_gap
 from highline.problem.problem import Problem
 from highline.results import curve_plots
 from highline.results.base import Result
-from highline.results.curves import Prediction
+from highline.results.plotting import Canvas
 from highline.results.terms import PowerTerm, exp
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from highline.results.text import Summary
 
 NUMBERS = (
     "excess_risk_exponent",
@@ -137,48 +135,46 @@ class Asymptotics(Result):
             rate = f"tends to {self.learning_rate_limit:.6g}"
         return [f"The excess risk {risk}.", f"The learning rate {rate}."]
 
-    def _summary(self) -> str:
-        title = f"Asymptotics of {self.rule!r} on {self.problem!r}"
-        lines = [title, f"Phase: {self.phase}.", *self._sentences()]
+    def _summary(self) -> Summary:
+        yield f"Asymptotics of {self.rule!r} on {self.problem!r}"
+        yield from (f"Phase: {self.phase}.", *self._sentences())
         if self.stability_threshold is not None:
             threshold = f"γ = {self.stability_threshold:.6g}"
             if isinstance(self.rule, Rule) and (optimiser := optimiser_in(self.rule)):
                 lr = optimiser._lr_for(self.stability_threshold, self.problem.dimension or 1)
                 threshold = f"lr = {lr:.6g}, which is {threshold}"
-            lines.append(f"A constant rate is stable below {threshold}.")
-        return "\n".join([*lines, self.note]).strip()
+            yield f"A constant rate is stable below {threshold}."
+        yield self.note
 
     def _table(self) -> dict[str, Array]:
         numbers = {name: np.array([getattr(self, name)], dtype=float) for name in NUMBERS}
         return {"phase": np.array([self.phase]), **numbers}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _draw(self, canvas: Canvas) -> None:
         t = np.geomspace(*DRAWN_TIMES, 101)
         laws: dict[str, Floats | None] = {
             "excess_risk": self.excess_risk(t) if self._risk else None,
             "learning_rate": self.learning_rate(t) if self._rate else None,
         }
-        curve_plots.draw(axes, t, laws, label, {"linestyle": "--"} | style)
-        for panel, law in zip(axes, laws.values(), strict=True):
+        curve_plots.draw(canvas._replace(style={"linestyle": "--"} | canvas.style), t, laws)
+        for panel, law in zip(canvas.panels, laws.values(), strict=True):
             if law is None and not panel.lines:
                 panel.text(0.5, 0.5, "no law is known", ha="center", transform=panel.transAxes)
 
-    def _line_over(self, curve: Prediction, name: str) -> tuple[Floats, Floats]:
-        """The times and values of the law for one of `curve`'s quantities, if that is known."""
-        t, values = np.unique(curve.t[curve.t >= min(LATE, curve.t.max() / LATE)]), None
-        if name in ("risk", "excess_risk"):
-            terms, values = self._risk, getattr(curve, name)
-        else:
-            terms = self._rate if name == "learning_rate" else ()
-        if self.exponential_rate is None or values is None:
+    def _line_over(self, name: str, times: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """The times and values of the law for a curve of this quantity, if that is known."""
+        t = np.unique(times[times >= min(LATE, times.max() / LATE)])
+        is_risk = name in ("risk", "excess_risk")
+        if self.exponential_rate is None or not is_risk:
+            terms = self._risk if is_risk else self._rate if name == "learning_rate" else ()
             t = t[t > _earliest(terms)] if terms else t[:0]
             return t, _sum_at(terms, t) + (name == "risk") * self.problem._noise_variance() / 2
-        if not (alive := (values > 0) & (values < math.inf)).any():
+        if not (values > 0).any():
             return t[:0], t[:0]
         # Only the slope is known, so the line goes through the curve's last positive value.
-        last = np.argmax(np.where(alive, curve.t, -1.0))
+        last = np.argmax(np.where(values > 0, times, -1.0))
         with np.errstate(over="ignore"):
-            return t, values[last] * np.exp(self.exponential_rate * (curve.t[last] - t))
+            return t, values[last] * np.exp(self.exponential_rate * (times[last] - t))
 
 
 def _earliest(terms: tuple[PowerTerm, ...]) -> float:

@@ -9,10 +9,10 @@ import numpy as np
 from highline.base.arrays import Array
 from highline.base.frozen import Frozen
 from highline.results import archive, files, plotting, text
+from highline.results.plotting import Canvas
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -20,24 +20,25 @@ class Result(Frozen):
     """A result. A subclass gives fields, `_summary`, `_table`, `_panels` and `_draw`."""
 
     _panels: ClassVar[int] = 2
+    # Properties that `to_dict` gives along with the fields.
+    _derived: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         self._set(**self._fields())
 
-    def _summary(self) -> str:
-        """A few lines for a person to read."""
+    def _summary(self) -> text.Summary:
+        """A few sentences and tables for a person to read."""
         raise NotImplementedError
 
     def _table(self) -> dict[str, Array]:
-        """Columns of equal length, for a CSV file."""
+        """Columns that broadcast against each other, for a CSV file."""
         raise NotImplementedError
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        """Draw on one Axes for each panel. `label` is safe to hand to matplotlib."""
+    def _draw(self, canvas: Canvas) -> None:
         raise NotImplementedError
 
-    def _axes(self, axes: Any) -> list["Axes"]:
-        return plotting.panels(axes, self._panels)
+    def _panel_count(self, axes: Any) -> int:
+        return self._panels
 
     def __repr__(self) -> str:
         return text.printable(self._summary())
@@ -53,19 +54,22 @@ class Result(Frozen):
             latex: Whether to typeset the parts of `label` between dollar signs as mathematics.
             **style: Passed to matplotlib, as in `color="black"`.
         """
-        label, panels = plotting.label_of(label, latex), self._axes(axes)
-        self._draw(panels, label, plotting.spelled_out(style))
-        return plotting.figure_of(panels[0])
+        canvas = plotting.canvas_of(axes, self._panel_count(axes), label, latex, style)
+        self._draw(canvas)
+        return canvas.panels[0].figure.figure
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field by name, with copies of the arrays."""
-        return {name: _copied(value) for name, value in self._fields().items() if name[0] != "_"}
+        names = (name for name in (*self._fields(), *self._derived) if name[0] != "_")
+        return {name: _copied(getattr(self, name)) for name in names}
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the result as a pandas table, with the columns of its `.csv` file."""
         import pandas as pd
 
-        return pd.DataFrame(self._table(), copy=True)
+        table = self._table()
+        columns = map(np.ravel, np.broadcast_arrays(*table.values()))
+        return pd.DataFrame(dict(zip(table, columns, strict=True)), copy=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz`, which `highline.load` reads back whole, or a `.csv` of the table."""

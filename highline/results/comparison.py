@@ -2,20 +2,18 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from highline.base.arrays import Array, Booleans, Floats, Integers
-from highline.results import curve_plots, plotting, text
+from highline.results import curve_plots, plotting
 from highline.results.base import Result
-from highline.results.curve_plots import View
 from highline.results.curves import Prediction, Simulation
 from highline.results.fluctuations import Fluctuations
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.views import InTime
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Comparison(InTime):
@@ -52,6 +50,8 @@ class Comparison(InTime):
     _resolution: float
     _remedy: str
 
+    _derived = "verdict", "resolution"
+
     def __bool__(self) -> bool:
         return self.agrees
 
@@ -67,10 +67,6 @@ class Comparison(InTime):
             return "disagrees"
         return "agrees" if self.resolution <= self.rtol else "inconclusive"
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return every field by name, with copies of the arrays."""
-        return super().to_dict() | {"verdict": self.verdict, "resolution": self.resolution}
-
     def _finding(self) -> str:
         if not self.agrees:
             first = min(self.simulation.t[~ok].min(initial=np.inf) for ok in self.within.values())
@@ -80,25 +76,23 @@ class Comparison(InTime):
             return f"The prediction agrees: {error} would have been caught."
         return f"The test is inconclusive: {error} could have been missed, and {self._remedy}."
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         runs, t = self.simulation, self.simulation.t
+        spread = "their own spread" if self.fluctuations is None else "the predicted spread"
+        yield (
+            f"{runs.runs} run{'s' * (runs.runs > 1)} of {runs.rule!r} at "
+            f"d = {runs.problem.dimension} (seed {runs.seed}), tested with {spread}."
+        )
+        yield self._finding()
         worst = {name: int(np.argmax(np.abs(gap))) for name, gap in self.gap.items()}
-        columns = {
+        outside = [f"{(~ok).sum()} of {len(t)}" for ok in self.within.values()]
+        yield {
             "quantity": list(worst),
             "largest gap": [_gap_text(self.gap[name][k]) for name, k in worst.items()],
             "at t": [t[k] for k in worst.values()],
-            "times outside tolerance": [
-                f"{(~ok).sum()} of {len(t)}" for ok in self.within.values()
-            ],
+            "times outside tolerance": outside,
         }
-        spread = "their own spread" if self.fluctuations is None else "the predicted spread"
-        lines = [
-            f"{runs.runs} run{'s' * (runs.runs > 1)} of {runs.rule!r} at "
-            f"d = {runs.problem.dimension} (seed {runs.seed}), tested with {spread}.",
-            self._finding(),
-            text.table({name: np.array(values) for name, values in columns.items()}),
-        ]
-        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+        yield from (f"Note: {note}" for note in self.notes)
 
     def _table(self) -> dict[str, Array]:
         columns: dict[str, Array] = {"t": self.simulation.t}
@@ -118,28 +112,27 @@ class Comparison(InTime):
         # A user's formula may give only the excess risk, and the runs must be drawn to match.
         return self.prediction, self.simulation, self.simulation.problem.dimension
 
-    def _draw_view(
-        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
-    ) -> None:
-        runs = self.simulation
-        label = f"SGD, d = {runs.problem.dimension}" if label is None else label
-        curves, shaded = runs._in(view), self.fluctuations is None
-        curve_plots.draw(axes, runs.t, curves, label, style, view.clock, shaded)
+    def _draw(self, canvas: Canvas) -> None:
+        runs, axes = self.simulation, canvas.panels
+        curves, shaded = runs._in(canvas), self.fluctuations is None
+        curve_plots.draw(
+            canvas.labelled(f"SGD, d = {runs.problem.dimension}"), runs.t, curves, shaded
+        )
         colour, solid = axes[0].lines[-1].get_color(), {"color": "grey"}
         dashes = {"color": "black", "linestyle": "--", "linewidth": 1.0}
-        self.prediction._draw_view(axes, view, None, dashes | {"zorder": 3})
+        self.prediction._draw(canvas._replace(label=None, style=dashes | {"zorder": 3}))
         plotting.explain(axes[0], "prediction", dashes)
         if self.fluctuations is not None:
             for panel, values in zip(axes, curves.values(), strict=True):
                 assert values is not None
-                curve_plots.outline(panel, view.clock.place(runs.t), values, colour)
-            self.fluctuations._shade(axes, view, colour)
+                curve_plots.outline(panel, canvas.clock.place(runs.t), values, colour)
+            self.fluctuations._shade(canvas, colour)
         if runs.runs > 1:
             plotting.explain(axes[0], f"mean of {runs.runs} runs", solid)
             look = None if self.fluctuations is None else solid | curve_plots.OUTLINE
             plotting.explain(axes[0], "middle 90% of the runs", look)
         plotting.legend(axes[0])
-        figure = plotting.figure_of(axes[0])
+        figure = axes[0].figure.figure
         if len(figure.axes) == len(axes) and not figure.get_suptitle():
             figure.suptitle("Real SGD against its prediction")
 
@@ -165,13 +158,13 @@ class Concentration(Result):
 
     _panels = 1
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         runs = self.comparisons[0].simulation
         trend = f"approach the prediction as d^({self.exponent:.3f})"
         if np.isnan(self.exponent):
             trend = "diverge, or do not vary, so they have no exponent"
-        title = f"{runs.runs} runs of {runs.rule!r} at each d (seed {self.seed}) {trend}."
-        return f"{title}\n{text.table(self._table(), most_rows=20)}"
+        yield f"{runs.runs} runs of {runs.rule!r} at each d (seed {self.seed}) {trend}."
+        yield self._table()
 
     def _table(self) -> dict[str, Array]:
         return {
@@ -182,13 +175,13 @@ class Concentration(Result):
             "resolution": np.array([comparison.resolution for comparison in self.comparisons]),
         }
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        (panel,) = axes
+    def _draw(self, canvas: Canvas) -> None:
+        (panel,) = canvas.panels
         panel.set(xlabel="dimension d", ylabel="mean of the largest |run − prediction|")
         if np.isnan(self.exponent):
             return
-        label = f"slope {self.exponent:.2f}" if label is None else label
-        look: dict[str, Any] = {"marker": "o", "linestyle": "none"} | style
+        label = canvas.labelled(f"slope {self.exponent:.2f}").label
+        look: dict[str, Any] = {"marker": "o", "linestyle": "none"} | canvas.style
         bars = panel.errorbar(self.d, self.deviation, self.standard_error, label=label, **look)
         fitted = self.d**self.exponent
         fitted *= np.exp(np.mean(np.log(self.deviation / fitted)))

@@ -1,16 +1,14 @@
 """Drawing curves in time."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from highline.base.arrays import Floats
+from highline.base.arrays import Array, Floats
 from highline.results import plotting
+from highline.results.plotting import Canvas, Panel
 from highline.results.times import GRID_POINTS, LONGEST_LINEAR, PHASE_POINTS
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BAND = (0.05, 0.95)
 OUTLINE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
@@ -22,49 +20,27 @@ LARGEST_DRAWN = 1e200
 ROUNDED_ZERO = 1e-12
 
 
-class Clock(NamedTuple):
-    """The horizontal axis: its label, and the place on it of each time."""
-
-    label: str
-    place: Callable[[Floats], Floats]
-
-
-IN_T = Clock("t = steps / d", lambda t: t)
-
-
-class View(NamedTuple):
-    """The quantity in each panel, and the clock."""
-
-    names: tuple[str, ...]
-    clock: Clock
-    adds_test_risk: bool  # to the panel of the risk
+def drawable(values: Floats) -> Floats:
+    return np.where(np.abs(values) <= LARGEST_DRAWN, values, np.nan)
 
 
 def draw(
-    axes: list["Axes"],
-    t: Floats,
-    curves: Mapping[str, Floats | None],
-    label: str | None,
-    style: dict[str, Any],
-    clock: Clock = IN_T,
-    shaded: bool = True,
+    canvas: Canvas, t: Array, curves: Mapping[str, Floats | None], shaded: bool = True
 ) -> None:
     """One curve a panel. Several runs are drawn as their mean, in a band that holds 90% of them."""
     order = np.argsort(t, kind="stable")
-    t, x = t[order], clock.place(t[order])
+    t, x = t[order], canvas.clock.place(t[order])
     # A grid of iterations can be logarithmic although its times are short.
     long = t.max() > LONGEST_LINEAR or (len(t) >= PHASE_POINTS and np.median(t) < t.max() / 100)
-    if t[0] == t[-1] and "marker" not in style:
-        style = style | {"marker": "o"}  # A line through one point is invisible.
-    for panel, (name, values) in zip(axes, curves.items(), strict=True):
-        panel.set(xlabel=clock.label, ylabel=plotting.literal(name.replace("_", " ")))
+    look = {"marker": "o"} if t[0] == t[-1] else {}  # A line through one point is invisible.
+    for panel, (name, values) in zip(canvas.panels, curves.items(), strict=False):
+        panel.set(xlabel=canvas.clock.label, ylabel=plotting.literal(name.replace("_", " ")))
         if values is None:
             continue
-        runs = np.atleast_2d(values)[:, order]
-        runs = np.where(np.abs(runs) <= LARGEST_DRAWN, runs, np.nan)
+        runs = drawable(np.atleast_2d(values)[:, order])
         if name == "learning_rate" and len(t) >= GRID_POINTS:
             runs = _with_zeros(runs)
-        (line,) = panel.plot(x, runs.mean(axis=0), label=label, **style)
+        colour = canvas.line(panel, x, runs.mean(axis=0), **look)
         if long:
             panel.set_xscale("log", nonpositive="mask")
         # A warm-up or a decay to 0 has its usual shape only on linear axes.
@@ -74,11 +50,11 @@ def draw(
             panel.set_yscale("log", nonpositive="mask")
         if len(runs) > 1 and shaded:
             low, high = np.quantile(runs, BAND, axis=0)
-            shade(panel, x, low, high, line.get_color())
-    plotting.legend(axes[0] if axes[0].lines else axes[-1])
+            shade(panel, x, low, high, colour)
+    plotting.legend(canvas.panels[0 if canvas.panels[0].lines else -1])
 
 
-def shade(panel: "Axes", t: Floats, low: Floats, high: Floats, colour: Any) -> None:
+def shade(panel: Panel, t: Floats, low: Floats, high: Floats, colour: Any) -> None:
     """A band, which lies under the lines."""
     t, low, high = np.array([t, low, high])[:, np.argsort(t, kind="stable")]
     # A corner at 0 would tear the band's outline on a logarithmic axis.
@@ -88,13 +64,12 @@ def shade(panel: "Axes", t: Floats, low: Floats, high: Floats, colour: Any) -> N
     panel.fill_between(t, low, high, shown, color=colour, alpha=plotting.SHADE, linewidth=0)
 
 
-def outline(panel: "Axes", t: Floats, runs: Floats, colour: Any) -> None:
+def outline(panel: Panel, t: Floats, runs: Floats, colour: Any) -> None:
     """The edges of the band that holds 90% of the runs, to hold against a shaded one."""
     order = np.argsort(t, kind="stable")
     if len(runs) > 1:
-        runs = np.where(np.abs(runs) <= LARGEST_DRAWN, runs, np.nan)[:, order]
         # Unlike the usual quantiles, these are not biased inward for a few runs.
-        edges = np.quantile(runs, BAND, axis=0, method="weibull")
+        edges = np.quantile(drawable(runs)[:, order], BAND, axis=0, method="weibull")
         panel.plot(t[order], edges.T, color=colour, **OUTLINE)
 
 
@@ -103,7 +78,7 @@ def _with_zeros(rates: Floats) -> Floats:
     return np.where(rates < ROUNDED_ZERO * np.fmax(beside[:, :-2], beside[:, 2:]), 0.0, rates)
 
 
-def draw_asymptotes(axes: list["Axes"], view: View, curve: Any, laws: Any) -> None:
+def draw_asymptotes(canvas: Canvas, curve: Any, laws: Any) -> None:
     """Dash each law that is known over the curve that was drawn last, in that curve's colour."""
     from matplotlib.lines import Line2D
 
@@ -111,12 +86,11 @@ def draw_asymptotes(axes: list["Axes"], view: View, curve: Any, laws: Any) -> No
         raise TypeError(
             f"asymptotes must be what asymptotics(problem, rule) returned, but got {laws!r}"
         )
-    for panel, (name, values) in zip(axes, curve._in(view).items(), strict=True):
-        t, law = laws._line_over(curve, name)
-        if values is not None and len(t):
-            law = np.where(law <= LARGEST_DRAWN, law, np.nan)
-            colour = panel.lines[-1].get_color()
+    for panel, (name, values) in zip(canvas.panels, curve._in(canvas).items(), strict=True):
+        if values is None:
+            continue
+        t, law = laws._line_over(name, curve.t, np.atleast_2d(drawable(values)).mean(axis=0))
+        if len(t):
+            look: Any = {"color": panel.lines[-1].get_color(), "linestyle": "--", "linewidth": 0.9}
             # Added, not plotted: a law is far off at early times, and must not stretch the axes.
-            panel.add_artist(
-                Line2D(view.clock.place(t), law, color=colour, linestyle="--", linewidth=0.9)
-            )
+            panel.add_artist(Line2D(canvas.clock.place(t), drawable(law), **look))

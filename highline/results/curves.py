@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +12,12 @@ from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
-from highline.results import curve_plots, plotting, text
+from highline.results import curve_plots
 from highline.results.batches import Batches, in_batches_of
-from highline.results.curve_plots import View
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.times import whole_steps
 from highline.results.views import InTime
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The fields that hold one number at each time, and those that hold an array. Any may be `None`.
 ACCURACIES = ("accuracy", "test_accuracy")
@@ -95,24 +93,22 @@ class Curves(InTime):
         second = "learning_rate" if self.accuracy is None else "accuracy"
         return "risk" if self.risk is not None else "excess_risk", second
 
-    def _in(self, view: View) -> dict[str, Floats | None]:
+    def _in(self, canvas: Canvas) -> dict[str, Floats | None]:
         curves = self.statistics | self._given()
-        return {name: curves.get(name) for name in view.names}
+        return {name: curves.get(name) for name in canvas.quantities}
 
     def _shown(self) -> tuple[Any, Any, int | None]:
         return self, self, self.problem.dimension if self.problem else None
 
-    def _draw_view(
-        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
-    ) -> None:
-        if self.test_risk is None or not view.adds_test_risk:
-            curve_plots.draw(axes, self.t, self._in(view), label, style, view.clock)
+    def _draw(self, canvas: Canvas) -> None:
+        if self.test_risk is None or not canvas.adds_test_rows:
+            curve_plots.draw(canvas, self.t, self._in(canvas))
             return
-        train, test = (", ".join(filter(None, [label, part])) for part in ("train", "test"))
-        curve_plots.draw(axes, self.t, self._in(view), train, style, view.clock)
-        dashed = style | {"color": axes[0].lines[-1].get_color(), "linestyle": "--"}
-        held_out = {name: getattr(self, f"test_{name}", None) for name in view.names}
-        curve_plots.draw(axes, self.t, held_out, test, dashed, view.clock)
+        train, test = (", ".join(filter(None, [canvas.label, part])) for part in ("train", "test"))
+        curve_plots.draw(canvas._replace(label=train), self.t, self._in(canvas))
+        dashed = {"color": canvas.panels[0].lines[-1].get_color(), "linestyle": "--"}
+        held_out = {name: getattr(self, f"test_{name}", None) for name in canvas.quantities}
+        curve_plots.draw(canvas._replace(label=test, style=canvas.style | dashed), self.t, held_out)
 
 
 class Prediction(Curves):
@@ -210,35 +206,13 @@ class Prediction(Curves):
         low, high = np.quantile(values, [tail, 1 - tail], axis=0, method="nearest")
         return low, high
 
-    def plot(
-        self,
-        axes: Any = None,
-        *,
-        quantities: str | Sequence[str] | None = None,
-        x: str = "t",
-        label: str | None = None,
-        latex: bool = False,
-        asymptotes: Any = None,
-        **style: Any,
-    ) -> Any:
-        """Draw one quantity in each panel, and return the figure.
-
-        It takes the arguments of `Simulation.plot`, and one more.
-
-        Args:
-            asymptotes: What `asymptotics` returned, to draw as dashed lines.
-        """
-        panels, view = self._plot(axes, quantities, x, label, latex, style)
-        if asymptotes is not None:
-            curve_plots.draw_asymptotes(panels, view, self, asymptotes)
-        return plotting.figure_of(panels[0])
-
-    def _summary(self) -> str:
-        title = self._title() if self.rule else "Prediction"
-        lines = [title, text.table(self._clock() | self._given())]
+    def _summary(self) -> Summary:
+        yield self._title() if self.rule else "Prediction"
+        yield self._clock() | self._given()
         if self.diverged_at is not None:
-            lines.append(f"Diverged at t = {self.diverged_at:.6g}.")
-        return "\n".join([*lines, self._how()] if self.method != "given" else lines)
+            yield f"Diverged at t = {self.diverged_at:.6g}."
+        if self.method != "given":
+            yield self._how()
 
     def _how(self) -> str:
         """One sentence on what these numbers are."""
@@ -310,24 +284,17 @@ class Simulation(Curves):
         """The number of runs."""
         return len(self.risk)
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         with np.errstate(over="ignore"):
             means = {name: values.mean(axis=0) for name, values in self._given().items()}
-        lines = [
-            self._title(),
-            f"The mean of {self.runs} run{'s' * (self.runs > 1)}, with seed {self.seed}:",
-            text.table(self._clock() | means),
-        ]
+        yield self._title()
+        yield f"The mean of {self.runs} run{'s' * (self.runs > 1)}, with seed {self.seed}:"
+        yield self._clock() | means
         if diverged := np.isfinite(self.diverged_at).sum():
-            lines.append(f"{diverged} diverged, the first at t = {self.diverged_at.min():.6g}.")
-        return "\n".join(lines)
+            yield f"{diverged} diverged, the first at t = {self.diverged_at.min():.6g}."
 
     def _table(self) -> dict[str, Array]:
-        index = {
-            "run": np.repeat(np.arange(self.runs), len(self.t)),
-            **{name: np.tile(values, self.runs) for name, values in self._clock().items()},
-        }
-        return index | {name: values.ravel() for name, values in self._columns().items()}
+        return {"run": np.arange(self.runs)[:, None]} | self._clock() | self._columns()
 
 
 def covariance_of(variance: Floats, cross: Floats, b22: Floats | float) -> Floats:

@@ -1,20 +1,18 @@
 """Predicted error bands."""
 
 import statistics
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from highline.base import checks
 from highline.base.arrays import Array, Floats
-from highline.results import curve_plots, plotting, text
+from highline.results import curve_plots, plotting
 from highline.results.batches import in_batches_of
-from highline.results.curve_plots import View
 from highline.results.curves import Prediction
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.views import InTime
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BAND_KEY = "predicted 90% band"
 # Bands from real runs keep their quantiles at these numbers of a normal's standard deviations.
@@ -63,16 +61,17 @@ class Fluctuations(InTime):
             low, high = np.exp(middle - width), np.exp(middle + width)
         return np.where(np.isinf(spread), 0.0, low), np.where(np.isinf(spread), np.inf, high)
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         curve, columns = self.prediction, self.prediction._clock()
         for name in filter(self.spread.__contains__, curve._usual_panels()):
             columns[name] = getattr(curve, name)
             columns[f"{name}_spread"] = self.spread[name]
             columns[f"{name}_shift"] = self.shift[name]
         about = f" of {curve.rule!r} on {curve.problem!r}" if curve.rule else ""
-        batches = in_batches_of(curve.batch_size)
+        yield f"Fluctuations{about}{in_batches_of(curve.batch_size)}"
+        yield columns
         how = "the quantiles of real runs" if self._quantiles else "theory, to first order in 1/d"
-        return f"Fluctuations{about}{batches}\n{text.table(columns)}\nThe bands are from {how}."
+        yield f"The bands are from {how}."
 
     def _table(self) -> dict[str, Array]:
         columns = self.prediction._clock()
@@ -90,21 +89,17 @@ class Fluctuations(InTime):
     def _shown(self) -> tuple[Any, Any, int | None]:
         return self.prediction, self.prediction, self.dimension
 
-    def _draw_view(
-        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
-    ) -> None:
-        label = f"d = {self.dimension}" if label is None else label
-        self.prediction._draw_view(axes, view, label, style)
-        self._shade(axes, view, next(panel for panel in axes if panel.lines).lines[-1].get_color())
-        plotting.legend(axes[0])
+    def _draw(self, canvas: Canvas) -> None:
+        self.prediction._draw(canvas.labelled(f"d = {self.dimension}"))
+        self._shade(canvas, next(p for p in canvas.panels if p.lines).lines[-1].get_color())
+        plotting.legend(canvas.panels[0])
 
-    def _shade(self, axes: list["Axes"], view: View, colour: Any) -> None:
-        x = view.clock.place(self.prediction.t)
-        for panel, name in zip(axes, view.names, strict=True):
+    def _shade(self, canvas: Canvas, colour: Any) -> None:
+        x = canvas.clock.place(self.prediction.t)
+        for panel, name in zip(canvas.panels, canvas.quantities, strict=True):
             if name in self.spread:
                 curve_plots.shade(panel, x, *self.band(name), colour)
-        if self.spread.keys() & view.names:
-            plotting.explain(axes[0], BAND_KEY)
+                plotting.explain(canvas.panels[0], BAND_KEY)
 
 
 def _quantile(quantiles: Floats, score: float) -> Floats:

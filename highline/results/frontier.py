@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +10,10 @@ from highline.algorithms.rules.base import Rule
 from highline.base.arrays import Array, Floats, Integers
 from highline.base.frozen import brief
 from highline.problem.problem import Problem
-from highline.results import plotting, text
+from highline.results import plotting
 from highline.results.base import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 
 # A plot shows the curves up to this factor beyond the frontier's compute and risk.
 MARGIN = 10.0
@@ -68,40 +67,36 @@ class Frontier(Result):
         """The number of steps at each point of the frontier."""
         return np.asarray(np.round(self.compute / self.d / self.batch_size))
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         batches = f", in batches of {self.batch_size}" * (self.batch_size > 1)
-        title = f"Compute-optimal frontier of {brief(self.rule)} up to {self.problem!r}{batches}"
+        yield f"Compute-optimal frontier of {brief(self.rule)} up to {self.problem!r}{batches}"
+        yield self._table()
         slopes = {f"at d = {self.d[-1]:.6g}": (self.risk_exponent, self.dimension_exponent)}
         if self.theory_risk_exponent is not None and self.theory_dimension_exponent is not None:
             name = f"constant-rate SGD in theory (phase {self.phase})"
             slopes[name] = self.theory_risk_exponent, self.theory_dimension_exponent
-        columns = {"exponent in compute": np.array(["risk", "d"])}
-        columns |= {name: np.array([f"{x:.3f}" for x in pair]) for name, pair in slopes.items()}
-        return "\n".join([title, text.table(self._table()), text.table(columns)])
+        columns = {name: [f"{x:.3f}" for x in pair] for name, pair in slopes.items()}
+        yield {"exponent in compute": ["risk", "d"]} | columns
 
     def _table(self) -> dict[str, Array]:
         columns = {"d": self.d, "iterations": self.iterations, "compute": self.compute}
         errors = {} if self.standard_error is None else {"standard_error": self.standard_error}
         return columns | {"risk": self.risk} | errors
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        look: dict[str, Any] = {"marker": "o", "markersize": 3, "label": label} | style
-        (line,) = axes[0].plot(self.compute, self.risk, **look)
-        colour = look["color"] = line.get_color()
-        shown = (self.compute[0] / MARGIN**2 < self.curve_compute) & (
-            self.curve_compute < self.compute[-1] * MARGIN
-        )
+    def _draw(self, canvas: Canvas) -> None:
+        (curves, sizes), x = canvas.panels, self.compute[[0, -1]]
+        colour = canvas.line(curves, self.compute, self.risk, marker="o", markersize=3)
+        canvas.line(sizes, self.compute, self.d, marker="o", markersize=3, color=colour)
+        shown = (x[0] / MARGIN**2 < self.curve_compute) & (self.curve_compute < x[-1] * MARGIN)
+        faint: dict[str, Any] = {"color": colour, "alpha": 0.35, "linewidth": 0.7, "zorder": 1}
         for d in np.unique(self.curve_d):
-            ours = shown & (self.curve_d == d)
-            x, y = self.curve_compute[ours], self.curve_risk[ours]
-            axes[0].plot(x, y, color=colour, alpha=0.35, linewidth=0.7, zorder=1)
-        axes[1].plot(self.compute, self.d, **look)
+            own = shown & (self.curve_d == d)
+            curves.plot(self.curve_compute[own], self.curve_risk[own], **faint)
         for panel, values, name, slope in (
-            (axes[0], self.risk, "risk", self.risk_exponent),
-            (axes[1], self.d, "best d", self.dimension_exponent),
+            (curves, self.risk, "risk", self.risk_exponent),
+            (sizes, self.d, "best d", self.dimension_exponent),
         ):
             if not math.isnan(slope):
-                x = self.compute[[0, -1]]
                 y = values[-1] * (x / x[-1]) ** slope
                 panel.plot(x, y, "--", color=colour, linewidth=0.9, label=f"slope {slope:.3f}")
             panel.set(xscale="log", yscale="log", xlabel="compute", ylabel=name)

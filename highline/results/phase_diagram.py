@@ -1,7 +1,7 @@
 """Exponents over the (β, δ) plane."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +9,10 @@ from highline.algorithms.rules.base import Rule
 from highline.base.arrays import Array, Floats, Strings
 from highline.base.frozen import brief
 from highline.problem.problem import Problem
-from highline.results import phase_plots, plotting, text
+from highline.results import phase_plots, plotting
 from highline.results.base import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 
 INFINITE_RISK, DIVERGED, FAILED = "infinite initial risk", "diverged", "failed"
 QUANTITIES = ("excess_risk", "learning_rate")
@@ -60,15 +59,9 @@ class PhaseDiagram(Result):
     def _with_theory(self) -> list[str]:
         return [quantity for quantity in QUANTITIES if np.isfinite(self._gap(quantity)).any()]
 
-    def _axes(self, axes: Any) -> list["Axes"]:
-        count = 2 + len(self._with_theory)
-        if axes is None or np.size(np.array(axes, dtype=object)) != 4:
-            return plotting.panels(axes, count)
+    def _panel_count(self, axes: Any) -> int:
         # Four will always do, so that a script need not know whether there is a theory.
-        panels = plotting.panels(axes, 4)
-        for spare in panels[count:]:
-            spare.set_axis_off()
-        return panels[:count]
+        return 4 if plotting.count_of(axes) == 4 else 2 + len(self._with_theory)
 
     def _measured(self, quantity: str) -> Floats:
         return np.asarray(getattr(self, f"{quantity}_exponent"))
@@ -76,18 +69,18 @@ class PhaseDiagram(Result):
     def _gap(self, quantity: str) -> Floats:
         return np.asarray(self._measured(quantity) - getattr(self, f"theory_{quantity}_exponent"))
 
-    def _trouble(self, phase: str) -> str | None:
+    def _trouble(self, phase: str) -> str:
         """A sentence on the cells that diverged, or on those that failed, if there are any."""
         found = [(i, j, reason) for i, j, reason in self.failures if self.phase[i, j] == phase]
         if not found:
-            return None
+            return ""
         i, j, reason = found[0]
         return (
             f"{len(found)} of {self.phase.size} cells {phase}, the first at beta = "
             f"{self.beta[i]:.6g}, delta = {self.delta[j]:.6g}: {reason}"
         )
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         phases = list(dict.fromkeys(self.phase.ravel().tolist()))
         masks = [self.phase == phase for phase in phases]
         columns: dict[str, list[Any]] = {"phase": phases, "cells": [mask.sum() for mask in masks]}
@@ -96,36 +89,34 @@ class PhaseDiagram(Result):
             columns[f"{name} exponent"] = [_span(measured[mask]) for mask in masks]
             columns[f"{name} - theory"] = [_span(gap[mask]) for mask in masks]
         batches = f" and batch_size={self.batch_size}" if self.batch_size > 1 else ""
-        title = (
+        yield (
             f"Phase diagram of {brief(self.rule)} with noise_std={self.noise_std:g}{batches}: "
             f"slopes at t = {self.t_max:g} in {len(self.beta)} × {len(self.delta)} cells"
         )
-        table = text.table({name: np.array(values) for name, values in columns.items()}, 20)
-        return "\n".join(filter(None, [title, table, *map(self._trouble, (DIVERGED, FAILED))]))
+        yield from (columns, self._trouble(DIVERGED), self._trouble(FAILED))
 
     def _table(self) -> dict[str, Array]:
-        beta, delta = np.meshgrid(self.beta, self.delta, indexing="ij")
         reason = np.full(self.phase.shape, "", dtype=object)
         for i, j, message in self.failures:
             reason[i, j] = message
-        names = [
-            f"{kind}{quantity}_exponent" for kind in ("", "theory_") for quantity in QUANTITIES
-        ]
-        columns = {"beta": beta, "delta": delta, **{name: getattr(self, name) for name in names}}
-        columns |= {"phase": self.phase, "reason": reason}
-        return {name: values.ravel() for name, values in columns.items()}
+        names = [f"{kind}{name}_exponent" for kind in ("", "theory_") for name in QUANTITIES]
+        columns = {name: getattr(self, name) for name in (*names, "phase")}
+        return {"beta": self.beta[:, None], "delta": self.delta, **columns, "reason": reason}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _draw(self, canvas: Canvas) -> None:
+        axes, label, count = canvas.panels, canvas.label, 2 + len(self._with_theory)
         marked = {name: self.phase == name for name in (INFINITE_RISK, DIVERGED, FAILED)}
         plane = phase_plots.Plane(self.beta, self.delta, marked)
         for panel, quantity in zip(axes, QUANTITIES, strict=False):
             name = quantity.replace("_", " ")
-            plane.draw_exponent(panel, self._measured(quantity), self.t_max, style)
+            plane.draw_exponent(panel, self._measured(quantity), self.t_max, canvas.style)
             panel.set_title(name if label is None else f"{label}: {name}")
-        for panel, quantity in zip(axes[2:], self._with_theory, strict=True):
+        for panel, quantity in zip(axes[2:count], self._with_theory, strict=True):
             plane.draw_gap(panel, self._gap(quantity))
             panel.set_title(f"{quantity.replace('_', ' ')}, gap to theory")
-        plane.legend(axes[2 if len(axes) == 4 else 0])
+        for spare in axes[count:]:
+            spare.set_axis_off()
+        plane.legend(axes[2 if count == 4 else 0])
 
 
 def _span(values: Floats) -> str:

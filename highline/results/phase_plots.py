@@ -1,14 +1,13 @@
 """Drawing maps over the (β, δ) plane."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from highline.base.arrays import Array, Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from highline.results import plotting
+from highline.results.plotting import Panel
 
 # Greys, so that no colour map can be mistaken for a cell without a value.
 MARK_COLOURS = ("0.85", "0.55", "0.15")
@@ -33,7 +32,7 @@ class Plane:
         }
 
     def draw_exponent(
-        self, panel: "Axes", values: Floats, t: float, style: Mapping[str, Any]
+        self, panel: Panel, values: Floats, t: float, style: Mapping[str, Any]
     ) -> None:
         known = values[np.isfinite(values)]
         look: dict[str, Any] = {"cmap": "viridis"}
@@ -42,12 +41,12 @@ class Plane:
             look |= {"vmin": centre - LEAST_SPAN, "vmax": centre + LEAST_SPAN}
         self._draw(panel, values, f"exponent at t = {t:g}", look | dict(style))
 
-    def draw_gap(self, panel: "Axes", values: Floats) -> None:
+    def draw_gap(self, panel: Panel, values: Floats) -> None:
         reach = np.abs(values).max(where=np.isfinite(values), initial=LEAST_SPAN / 2)
         look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
         self._draw(panel, values, "measured − theory", look)
 
-    def legend(self, panel: "Axes") -> None:
+    def legend(self, panel: Panel) -> None:
         """Name the boundaries and the marked cells, below `panel`."""
         from matplotlib.patches import Patch
         from matplotlib.transforms import ScaledTranslation
@@ -65,7 +64,7 @@ class Plane:
             borderaxespad=0,
         )
 
-    def _draw(self, panel: "Axes", values: Floats, meaning: str, look: dict[str, Any]) -> None:
+    def _draw(self, panel: Panel, values: Floats, meaning: str, look: dict[str, Any]) -> None:
         from matplotlib.colors import ListedColormap
         from matplotlib.patheffects import withStroke
 
@@ -75,8 +74,7 @@ class Plane:
         if np.isfinite(values).any():
             look = {"rasterized": True} | look
             mesh = panel.pcolormesh(*self._edges, values[self._order], **look)
-            # An inset, so that the figure's Axes are still its panels.
-            panel.figure.colorbar(mesh, panel.inset_axes((1.03, 0, 0.05, 1)), label=meaning)
+            plotting.colour_bar(panel, mesh, meaning)
         else:
             box = {"facecolor": "white", "edgecolor": "none"}
             panel.text(

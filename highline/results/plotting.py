@@ -1,14 +1,17 @@
 """Pieces that all plots share. matplotlib is imported on first use."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from highline.base import checks
+from highline.base.arrays import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+
+Panel: TypeAlias = "Axes"
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, without its yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -17,7 +20,50 @@ SHADE = 0.2  # the opacity of a band
 _EXPLANATION = "explanation"
 
 
-def panels(axes: Any, count: int) -> list["Axes"]:
+class Clock(NamedTuple):
+    """The horizontal axis: its label, and the place on it of each time."""
+
+    label: str
+    place: Callable[[Floats], Floats] = lambda t: t
+
+
+IN_T = Clock("t = steps / d")
+
+
+class Canvas(NamedTuple):
+    """The panels that a result draws on, and how the user wants it to look."""
+
+    panels: list[Panel]
+    label: str | None  # safe to hand to matplotlib
+    style: dict[str, Any]
+    # These are for curves in time.
+    clock: Clock = IN_T
+    quantities: tuple[str, ...] = ()  # one for each panel
+    adds_test_rows: bool = False
+
+    def labelled(self, default: str) -> "Canvas":
+        return self._replace(label=default if self.label is None else self.label)
+
+    def line(self, panel: Panel, x: Any, y: Any, **look: Any) -> Any:
+        """Draw a line with the label, in the user's style or else in `look`. Return its colour."""
+        look = {"label": self.label, **look, **self.style}
+        return panel.plot(x, y, **look)[0].get_color()
+
+
+def canvas_of(axes: Any, count: int, label: object, latex: bool, style: dict[str, Any]) -> Canvas:
+    """From the arguments of `plot`. A style's `ls` becomes `linestyle`, and so on, as ours are."""
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    text = _label(label, latex)
+    return Canvas(_panels(axes, count), text, normalize_kwargs(style, Line2D))
+
+
+def count_of(axes: Any) -> int:
+    return 0 if axes is None else np.size(np.array(axes, dtype=object))
+
+
+def _panels(axes: Any, count: int) -> list[Panel]:
     """The user's `count` Axes, or those of a new figure."""
     from matplotlib.axes import Axes
 
@@ -37,16 +83,12 @@ def panels(axes: Any, count: int) -> list["Axes"]:
     return found
 
 
-def figure_of(panel: "Axes") -> "Figure":
-    return panel.figure.figure
-
-
 def literal(text: object) -> str:
     """`text` in a form that matplotlib shows as written, not as mathematics or not at all."""
     return _unhidden(str(text).replace("$", r"\$"))
 
 
-def label_of(label: object, latex: bool) -> str | None:
+def _label(label: object, latex: bool) -> str | None:
     """A user's label, for matplotlib. Faulty mathematics is refused now, and not at the drawing."""
     if not checks.flag("latex", latex) or label is None:
         return None if label is None else literal(label)
@@ -67,7 +109,7 @@ def _unhidden(label: str) -> str:
     return "\N{ZERO WIDTH SPACE}" + label if label.startswith("_") else label
 
 
-def explain(panel: "Axes", meaning: str, line: dict[str, Any] | None = None) -> None:
+def explain(panel: Panel, meaning: str, line: dict[str, Any] | None = None) -> None:
     """Add a legend entry that says what a style of `line`, or else a shaded band, stands for."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import Rectangle
@@ -80,7 +122,7 @@ def explain(panel: "Axes", meaning: str, line: dict[str, Any] | None = None) -> 
     panel.add_artist(entry)
 
 
-def legend(panel: "Axes") -> None:
+def legend(panel: Panel) -> None:
     """Show a legend, if anything on the panel has a label. What `explain` added comes last."""
     entries = zip(*panel.get_legend_handles_labels(), strict=True)
     last = [artist for artist in panel.get_children() if artist.get_gid() == _EXPLANATION]
@@ -88,9 +130,10 @@ def legend(panel: "Axes") -> None:
         panel.legend(*zip(*ordered, strict=True), frameon=False, fontsize="small")
 
 
-def spelled_out(style: dict[str, Any]) -> dict[str, Any]:
-    """`style` with `ls` as `linestyle` and so on, so that it overrides our own choices."""
-    from matplotlib.cbook import normalize_kwargs
-    from matplotlib.lines import Line2D
+def star(panel: Panel, x: Any, y: Any, colour: Any = "black") -> None:
+    panel.plot(x, y, "*", color=colour, markersize=10)
 
-    return normalize_kwargs(style, Line2D)
+
+def colour_bar(panel: Panel, image: Any, label: str) -> None:
+    """It is an inset, so that the figure's Axes are still its panels."""
+    panel.figure.colorbar(image, panel.inset_axes((1.03, 0, 0.05, 1)), label=label)

@@ -1,14 +1,14 @@
 """Powers of the rank, fitted to a problem's eigenvalues and its target."""
 
 import math
-from typing import TYPE_CHECKING, Any
 
 from highline.base.arrays import Array, Floats
 from highline.results import plotting
 from highline.results.base import Result
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+PLOTTED = "eigenvalues", "squared_target"
 
 
 class PowerLawFit(Result):
@@ -59,36 +59,28 @@ class PowerLawFit(Result):
         """δ = −2b/a, for which X*_j² is in proportion to λ_j^(−δ)."""
         return -2 * self.target_exponent / self.eigenvalue_exponent
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         first, last = self.fitted_range
         order = ", counted from the smallest eigenvalue" * (self.eigenvalue_exponent < 0)
-        lines = [
-            f"Power-law fit of {self._subject}",
-            f"It is not a power law: {self.note}." if self.note else "It is a power law.",
-            f"Over the ranks {first} to {last} of {self.ranks[-1]:.0f}{order}:",
-        ]
+        yield f"Power-law fit of {self._subject}"
+        yield f"It is not a power law: {self.note}." if self.note else "It is a power law."
+        yield f"Over the ranks {first} to {last} of {self.ranks[-1]:.0f}{order}:"
         for name, misfit in ("eigenvalue", self.eigenvalue_misfit), ("target", self.target_misfit):
-            exponent = getattr(self, f"{name}_exponent")
-            lines.append(
-                f"  {name}_exponent = {exponent:.4g}, off by a typical factor of "
-                f"{math.exp(misfit):.2f}"
-            )
-        return "\n".join([*lines, f"  beta = {self.beta:.4g}, delta = {self.delta:.4g}"])
+            exponent, factor = getattr(self, f"{name}_exponent"), math.exp(misfit)
+            yield f"  {name}_exponent = {exponent:.4g}, off by a typical factor of {factor:.2f}"
+        yield f"  beta = {self.beta:.4g}, delta = {self.delta:.4g}"
 
     def _table(self) -> dict[str, Array]:
         names = "eigenvalues", "fitted_eigenvalues", "squared_target", "fitted_squared_target"
         return {"rank": self.ranks} | {name: getattr(self, name) for name in names}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _draw(self, canvas: Canvas) -> None:
         first, last = self.fitted_range
         inside = (self.ranks > first - 1) & (self.ranks < last + 1)
-        dots: dict[str, Any] = {"marker": ".", "markersize": 3, "linestyle": "none", "label": label}
-        for panel, name, power in (
-            (axes[0], "eigenvalues", -self.eigenvalue_exponent),
-            (axes[1], "squared_target", -2 * self.target_exponent),
-        ):
+        powers = -self.eigenvalue_exponent, -2 * self.target_exponent
+        for panel, name, power in zip(canvas.panels, PLOTTED, powers, strict=True):
             values, fitted = getattr(self, name), getattr(self, f"fitted_{name}")
-            panel.plot(self.ranks, values, **dots | style)
+            canvas.line(panel, self.ranks, values, marker=".", markersize=3, linestyle="none")
             title = f"slope {power:.3g}" + ", not a power law" * bool(self.note)
             panel.plot(self.ranks[inside], fitted[inside], color="black", linewidth=1, label=title)
             panel.set(xlabel="rank", ylabel=name.replace("_", " "), xscale="log")

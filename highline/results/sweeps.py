@@ -1,20 +1,18 @@
 """Values over a grid of settings, and the steps that each batch size needs."""
 
-import itertools
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from highline.base.arrays import Array, Floats, Integers
 from highline.problem.problem import Problem
-from highline.results import plotting, text
+from highline.results import plotting
 from highline.results.base import Result
 from highline.results.curves import ACCURACIES
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.tuning import best_of, costs_of, shown, spelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A plot's scale ends at this many times the least value, so that a blow-up does not flatten it.
 PLOTTED_RANGE = 1e3
@@ -59,31 +57,25 @@ class Sweep(Result):
     def _costs(self) -> Floats:
         return costs_of(self.quantity, self.values)
 
-    def _summary(self) -> str:
-        table = self._table()
-        order = np.argsort(self._costs.ravel(), kind="stable")[:8]
+    def _summary(self) -> Summary:
         counts = {"diverged": np.isinf(self.values), "were refused": np.isnan(self.values)}
         counts["are means of real runs"] = self.methods == "runs"
         parts = "".join(f", {mask.sum()} {word}" for word, mask in counts.items() if mask.any())
         best = f"The {best_of(self.quantity)} {self.quantity} is at {spelled(self.best)}."
-        lines = [
-            f"Sweep of {self.family} on {self.problem!r}",
-            f"There are {self.values.size} cells{parts}. {best if self.best else ''}".strip(),
-            text.table({name: column[order] for name, column in table.items()}),
-        ]
-        return "\n".join(lines)
+        yield f"Sweep of {self.family} on {self.problem!r}"
+        yield f"There are {self.values.size} cells{parts}. {best if self.best else ''}".strip()
+        order = np.argsort(self._costs.ravel(), kind="stable")[:8]
+        yield {name: column.ravel()[order] for name, column in self._table().items()}
 
     def _table(self) -> dict[str, Array]:
-        axes = (_plain(values) for values in self.grid.values())
-        columns = zip(*itertools.product(*axes), strict=True)
-        table = {name: np.array(column) for name, column in zip(self.grid, columns, strict=True)}
-        table[self.quantity] = self.values.ravel()
+        settings = np.meshgrid(*map(_plain, self.grid.values()), indexing="ij")
+        table = dict(zip(self.grid, settings, strict=True)) | {self.quantity: self.values}
         if (self.methods == "runs").any():
-            table[f"{self.quantity}_standard_error"] = self.standard_error.ravel()
-        return table | {"method": self.methods.ravel()}
+            table[f"{self.quantity}_standard_error"] = self.standard_error
+        return table | {"method": self.methods}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        (panel,), name = axes, self.quantity.replace("_", " ")
+    def _draw(self, canvas: Canvas) -> None:
+        (panel,), name = canvas.panels, self.quantity.replace("_", " ")
         costs = np.fmin.reduce(self._costs, axis=tuple(range(2, self.values.ndim)))
         values = np.ma.masked_invalid(costs_of(self.quantity, costs))
         positive = values[values > 0].compressed()
@@ -91,18 +83,18 @@ class Sweep(Result):
         scale = "log" if is_log else "linear"
         top = min(positive.max(initial=0.0), PLOTTED_RANGE * positive.min(initial=np.inf)) or None
         if values.ndim == 1:
-            style = {"label": label, "marker": "."} | style
-            panel.plot(np.ma.masked_greater(values, top or 0), **style)
+            within = np.ma.masked_greater(values, top or 0)
+            canvas.line(panel, range(len(values)), within, marker=".")
             panel.set(ylabel=name, yscale=scale)
             plotting.legend(panel)
         else:
             image = panel.imshow(
                 values.T, "viridis_r", scale, aspect="auto", origin="lower", vmax=top
             )
-            panel.figure.colorbar(image, panel.inset_axes((1.03, 0, 0.05, 1)), label=name)
+            plotting.colour_bar(panel, image, name)
             if values.count():
-                panel.plot(*np.unravel_index(np.nanargmin(costs), costs.shape), "k*", markersize=10)
-            panel.set_title(label or "")
+                plotting.star(panel, *np.unravel_index(np.nanargmin(costs), costs.shape))
+            panel.set_title(canvas.label or "")
         for axis, (key, ticks) in zip((panel.xaxis, panel.yaxis), self.grid.items(), strict=False):
             places = range(0, len(ticks), -(-len(ticks) // MOST_TICKS))
             axis.set_ticks(places, [plotting.literal(shown(ticks[i], 3)) for i in places])
@@ -147,23 +139,23 @@ class CriticalBatchSize(Result):
         """The samples that each of `batch_sizes` needs."""
         return self.batch_sizes * self.iterations
 
-    def _summary(self) -> str:
-        return (
+    def _summary(self) -> Summary:
+        yield (
             f"The critical batch size on {self.problem!r} is {self.batch_size}.\nNo larger batch "
             f"takes the {self.quantity} to {self.target:.6g} with {self.overhead:.0%} more samples "
-            f"than batches of 1 do.\n{text.table(self._table(), most_rows=20)}"
+            f"than batches of 1 do."
         )
+        yield self._table()
 
     def _table(self) -> dict[str, Array]:
         needs = {"iterations": self.iterations, "samples": self.samples}
         return {"batch_size": self.batch_sizes, **needs, **self.settings, "method": self.methods}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        (panel,), chosen = axes, self.batch_sizes == self.batch_size
-        looks = {"label": label, "marker": "."} | style
-        (line,) = panel.loglog(self.samples, self.iterations, **looks)
+    def _draw(self, canvas: Canvas) -> None:
+        (panel,), chosen = canvas.panels, self.batch_sizes == self.batch_size
+        colour = canvas.line(panel, self.samples, self.iterations, marker=".")
         point = self.samples[chosen][0], self.iterations[chosen][0]
-        panel.plot(*point, "*", color=line.get_color(), markersize=10)
+        plotting.star(panel, *point, colour)
         panel.annotate(f"B = {self.batch_size}", point, (6, 4), textcoords="offset points")
-        panel.set(xlabel="samples to reach the target", ylabel="steps")
+        panel.set(xlabel="samples to reach the target", ylabel="steps", xscale="log", yscale="log")
         plotting.legend(panel)

@@ -1,7 +1,7 @@
 """The best settings of a rule, and the trials that found them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,13 @@ from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.timetable import Timetable
 from highline.base.arrays import Array, Floats
 from highline.base.frozen import brief
-from highline.results import curve_plots, plotting, text
+from highline.results import curve_plots, plotting
 from highline.results.base import Result
 from highline.results.batches import in_batches_of
 from highline.results.curves import ACCURACIES, Prediction
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.times import whole_steps
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The summary points out an earlier time at which the curve is lower by more than this share.
 NOTABLE_GAIN = 1e-3
@@ -62,9 +61,8 @@ class Tuning(Result):
         d = self.prediction.problem.dimension
         return int(whole_steps(np.array(self.t), d)) if d else None
 
-    @property
-    def _panels(self) -> int:  # type: ignore[override]
-        return len(self.settings) + (len(self.settings) == 2) + 1
+    def _panel_count(self, axes: Any) -> int:
+        return len(self.settings) + (len(self.settings) == 2) + 1 if self.trials else self._panels
 
     @property
     def _name(self) -> str:
@@ -74,85 +72,72 @@ class Tuning(Result):
         d = self.prediction.problem.dimension
         return f"t = {t:.6g}" + (f" ({whole_steps(np.array(t), d):.12g} steps)" if d else "")
 
-    def _summary(self) -> str:
-        low, high = np.array(list(self.bounds.values())).T
-        best = np.array(list(self.settings.values()))
+    def _summary(self) -> Summary:
+        yield self.prediction._title().replace("Prediction", "Tuning", 1)
+        best = f"{best_of(self.quantity)} {self._name}"
+        yield f"The {best} is {self.value:.6g}, at {self._when(self.t)}."
+        names, (low, high) = list(self.settings), np.transpose(list(self.bounds.values()))
+        yield {"setting": names, "best": list(self.settings.values()), "low": low, "high": high}
         counts = {"diverged": np.isinf(self.trial_values), "failed": np.isnan(self.trial_values)}
         bad = "".join(f", {mask.sum()} {word}" for word, mask in counts.items() if mask.any())
-        names = np.array(list(self.settings))
-        lines = [
-            self.prediction._title().replace("Prediction", "Tuning", 1),
-            f"The {best_of(self.quantity)} {self._name} is {self.value:.6g}, at "
-            f"{self._when(self.t)}.",
-            text.table({"setting": names, "best": best, "low": low, "high": high}),
-            f"There were {len(self.trial_values)} trials{bad}.",
-        ]
+        yield f"There were {len(self.trial_values)} trials{bad}."
         if self.prediction.runs:
-            lines.append(self.prediction._how())
+            yield self.prediction._how()
         if self.quantity in ACCURACIES:
-            return "\n".join(lines)
+            return
         if (self.trial_values < (1 - PASSED_OVER) * self.value).any():
-            lines.append(
+            yield (
                 "Some trials were lower, but they lie at the edge of stability, and would not "
                 "survive rounding or real runs, or they had lucky runs."
             )
         values = getattr(self.prediction, self.quantity)
         if values.min() < (1 - NOTABLE_GAIN) * self.value:
-            lines.append(
+            yield (
                 f"The curve is lower before the end: {values.min():.6g}, at "
                 f"{self._when(self.prediction.t[values.argmin()])}. Give a sequence of times to "
                 "tune the stopping time too."
             )
-        return "\n".join(lines)
 
     def _table(self) -> dict[str, Array]:
         order = np.argsort(costs_of(self.quantity, self.trial_values), kind="stable")
         columns = self.trials | {self.quantity: self.trial_values}
         return {name: values[order] for name, values in columns.items()}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _draw(self, canvas: Canvas) -> None:
         curve = getattr(self.prediction, self.quantity)
         # A trial on its way to infinity would flatten the valley.
         fair = self.trial_values[self.trial_values <= max(curve[self.prediction.t.argmin()], 0)]
         ceiling = HEADROOM * fair.max(initial=10 * self.value)
         ceiling = 1.0 if self.quantity in ACCURACIES else ceiling
         shown = np.where(np.abs(self.trial_values) <= ceiling, self.trial_values, np.nan)
-        for panel, name in zip(axes, self.settings, strict=False):
-            self._draw_slice(panel, name, shown, {"label": label, "marker": "."} | style)
+        is_log = self.value > 0 and self.quantity not in ACCURACIES
+        self._draw_trials(canvas, shown, "log" if is_log else "linear")
+        last = canvas.panels[-1]
+        curve_plots.draw(canvas._replace(panels=[last]), self.prediction.t, {self.quantity: curve})
+        plotting.star(last, self.t, self.value, last.lines[-1].get_color())
+
+    def _draw_trials(self, canvas: Canvas, shown: Floats, scale: str) -> None:
+        """A slice along each setting, and for two settings a map. A cross stands for a NaN."""
+        bad = np.isnan(shown)
+        for panel, (name, x) in zip(canvas.panels, self.trials.items(), strict=False):
+            fixed = [(self.trials[key] == at) | (key == name) for key, at in self.settings.items()]
+            on_slice = np.flatnonzero(np.all(fixed, axis=0))
+            order = on_slice[np.argsort(x[on_slice])]
+            colour = canvas.line(panel, x[order], shown[order], marker=".")
+            plotting.star(panel, self.settings[name], self.value, colour)
+            crosses, at_top = x[order][bad[order]], panel.get_xaxis_transform()
+            panel.plot(crosses, np.full(len(crosses), 0.98), "x", color=colour, transform=at_top)
+            panel.set(xlabel=plotting.literal(name), xscale=self._scale(name))
+            panel.set(ylabel=self._name, yscale=scale)
+            plotting.legend(panel)
         if len(self.settings) == 2:
-            self._draw_map(axes[2], shown)
-        curve_plots.draw(axes[-1:], self.prediction.t, {self.quantity: curve}, label, style)
-        axes[-1].plot(self.t, self.value, "*", color=axes[-1].lines[-1].get_color(), markersize=10)
-
-    def _draw_slice(self, panel: "Axes", name: str, shown: Floats, style: dict[str, Any]) -> None:
-        others = [self.trials[key] == best for key, best in self.settings.items() if key != name]
-        (on_slice,) = np.nonzero(np.all([np.ones(len(shown), bool), *others], axis=0))
-        order = on_slice[np.argsort(self.trials[name][on_slice])]
-        (line,) = panel.plot(self.trials[name][order], shown[order], **style)
-        panel.plot(self.settings[name], self.value, "*", color=line.get_color(), markersize=10)
-        off_scale = self.trials[name][order][np.isnan(shown[order])]
-        top, colour = np.full(len(off_scale), 0.98), line.get_color()
-        panel.plot(off_scale, top, "x", color=colour, transform=panel.get_xaxis_transform())
-        panel.set(xlabel=plotting.literal(name), xscale=self._scale(name), ylabel=self._name)
-        panel.set_yscale(self._value_scale)
-        plotting.legend(panel)
-
-    def _draw_map(self, panel: "Axes", shown: Floats) -> None:
-        across, up = self.settings
-        x, y, bad = self.trials[across], self.trials[up], np.isnan(shown)
-        dots = panel.scatter(
-            x[~bad], y[~bad], c=shown[~bad], norm=self._value_scale, cmap="viridis_r"
-        )
-        panel.plot(x[bad], y[bad], "x", color="0.6")
-        panel.plot(*self.settings.values(), "k*", markersize=10)
-        # An inset, so that the figure's Axes are still its panels.
-        panel.figure.colorbar(dots, panel.inset_axes((1.03, 0, 0.05, 1)), label=self._name)
-        panel.set(xlabel=plotting.literal(across), xscale=self._scale(across))
-        panel.set(ylabel=plotting.literal(up), yscale=self._scale(up))
-
-    @property
-    def _value_scale(self) -> str:
-        return "log" if self.value > 0 and self.quantity not in ACCURACIES else "linear"
+            panel, ((across, x), (up, y)) = canvas.panels[2], self.trials.items()
+            dots = panel.scatter(x[~bad], y[~bad], c=shown[~bad], norm=scale, cmap="viridis_r")
+            panel.plot(x[bad], y[bad], "x", color="0.6")
+            plotting.star(panel, *self.settings.values())
+            plotting.colour_bar(panel, dots, self._name)
+            panel.set(xlabel=plotting.literal(across), xscale=self._scale(across))
+            panel.set(ylabel=plotting.literal(up), yscale=self._scale(up))
 
     def _scale(self, name: str) -> str:
         return "log" if self.bounds[name][0] > 0 else "linear"
@@ -195,24 +180,24 @@ class OptimalSchedule(Tuning):
 
     _panels = 3
 
-    def _summary(self) -> str:
-        curves = {"optimal": self.prediction} | self.rivals
-        values = np.array([curve.excess_risk[-1] for curve in curves.values()])
-        columns = {
-            "schedule": np.array(list(curves)),
-            "peak rate": np.array([curve.learning_rate.max() for curve in curves.values()]),
-            "excess risk": values,
-            "ratio": values / self.value,
-        }
+    def _summary(self) -> Summary:
         batch, cap = self.prediction.batch_size, self.settings["max_rate"]
-        title = (
+        yield (
             f"Optimal schedule to {self._when(self.t)} on {self.prediction.problem!r}"
             + in_batches_of(batch)
             + f", with momentum {self.settings.get('momentum')}" * ("momentum" in self.settings)
             + f", with γ ≤ {cap:.6g}" * (cap < np.inf)
         )
-        how = [self.prediction._how()] if self.prediction.runs else []
-        return "\n".join([title, text.table(columns), *how])
+        curves = {"optimal": self.prediction} | self.rivals
+        values = np.array([curve.excess_risk[-1] for curve in curves.values()])
+        yield {
+            "schedule": list(curves),
+            "peak rate": [curve.learning_rate.max() for curve in curves.values()],
+            "excess risk": values,
+            "ratio": values / self.value,
+        }
+        if self.prediction.runs:
+            yield self.prediction._how()
 
     def _table(self) -> dict[str, Array]:
         spline, sizes = self.rule._schedules()[0].function, self.prediction.batch_size
@@ -223,14 +208,13 @@ class OptimalSchedule(Tuning):
         t = np.union1d(spline.times, np.linspace(0, self.t, 101))
         return {"t": t, "learning_rate": spline(t)}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        looks = [(label or "optimal", self.prediction, style)]
-        looks += [(name, curve, {"linewidth": 1}) for name, curve in self.rivals.items()]
-        for name, curve, look in looks:
-            panels = {"excess_risk": curve.excess_risk, "learning_rate": curve.learning_rate}
-            curve_plots.draw(axes[:2], curve.t, panels, name, look)
-            axes[2].plot(*rates_of(curve), **look)
-        axes[2].set(xlabel="t = steps / d", ylabel="learning rate")
+    def _draw(self, canvas: Canvas) -> None:
+        drawn, thin = [(canvas.labelled("optimal"), self.prediction)], {"linewidth": 1}
+        drawn += [(Canvas(canvas.panels, name, thin), each) for name, each in self.rivals.items()]
+        for own, curve in drawn:
+            curve_plots.draw(own, curve.t, curve._given(["excess_risk", "learning_rate"]))
+            own.line(canvas.panels[2], *rates_of(curve))
+        canvas.panels[2].set(xlabel=canvas.clock.label, ylabel="learning rate")
 
 
 def rates_of(curve: Prediction) -> tuple[Floats, Floats]:

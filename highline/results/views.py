@@ -3,32 +3,24 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from highline.base import checks
-from highline.results import plotting
+from highline.results import curve_plots, plotting
 from highline.results.base import Result
 from highline.results.batches import Batches
-from highline.results.curve_plots import IN_T, Clock, View
+from highline.results.plotting import IN_T, Clock
 from highline.results.times import whole_steps
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 CLOCKS = "t", "iterations", "samples"
 
 
 class InTime(Result):
-    """A result that is drawn as curves in time. A subclass gives `_shown` and `_draw_view`."""
+    """A result that is drawn as curves in time."""
 
     def _shown(self) -> tuple[Any, Any, int | None]:
         """The curves that set the usual panels, those that set the clock, and the dimension."""
-        raise NotImplementedError
-
-    def _draw_view(
-        self, axes: list["Axes"], view: View, label: str | None, style: dict[str, Any]
-    ) -> None:
         raise NotImplementedError
 
     def plot(
@@ -39,6 +31,7 @@ class InTime(Result):
         x: str = "t",
         label: str | None = None,
         latex: bool = False,
+        asymptotes: Any = None,
         **style: Any,
     ) -> "Figure":
         """Draw one quantity in each panel, and return the figure.
@@ -51,27 +44,25 @@ class InTime(Result):
             x: `"t"`, or for a problem with a dimension, `"iterations"` or `"samples"`.
             label: The legend entry, shown exactly as written.
             latex: Whether to typeset the parts of `label` between dollar signs as mathematics.
+            asymptotes: What `asymptotics` returned, to draw as dashed lines.
             **style: Passed to matplotlib, as in `color="black"`.
         """
-        return plotting.figure_of(self._plot(axes, quantities, x, label, latex, style)[0][0])
-
-    def _plot(
-        self, axes: Any, quantities: Any, x: str, label: Any, latex: bool, style: dict[str, Any]
-    ) -> tuple[list["Axes"], View]:
         usual, run, d = self._shown()
         if quantities is None:
-            alone = axes is not None and np.size(np.array(axes, dtype=object)) == 1
-            names = usual._usual_panels()[: 1 if alone else None]
+            names = usual._usual_panels()[: 1 if plotting.count_of(axes) == 1 else None]
         else:
             listed = quantities if isinstance(quantities, list | tuple) else [quantities]
             offered = (*run._given(), *run.statistics)
             names = tuple(checks.choice("quantities", name, offered) for name in listed or [None])
             if len(set(names)) < len(names):
                 raise ValueError(f"quantities must not repeat a name, but got {quantities!r}")
-        view = View(names, _clock(x, run, d), adds_test_risk=quantities is None)
-        label, panels = plotting.label_of(label, latex), plotting.panels(axes, len(names))
-        self._draw_view(panels, view, label, plotting.spelled_out(style))
-        return panels, view
+        clock = _clock(x, run, d)
+        canvas = plotting.canvas_of(axes, len(names), label, latex, style)
+        canvas = canvas._replace(clock=clock, quantities=names, adds_test_rows=quantities is None)
+        self._draw(canvas)
+        if asymptotes is not None:
+            curve_plots.draw_asymptotes(canvas, usual, asymptotes)
+        return canvas.panels[0].figure.figure
 
 
 def _clock(x: str, run: Any, d: int | None) -> Clock:

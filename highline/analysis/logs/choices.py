@@ -17,12 +17,11 @@ from highline.analysis.tuning import checked_bounds
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.base.errors import ValidityWarning, warn
-from highline.results import text
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 from highline.results.tuning import Tuning, spelled
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from highline.analysis.logs.fit import LogFit
 
 # After its warm-up, the best schedule has this many straight pieces, each solved in these strides.
@@ -47,23 +46,19 @@ class LogTuning(Tuning):
     def _name(self) -> str:
         return "loss"
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         place = np.argmax(self.prediction.iterations == self.iterations)
         low, high = (ends[place] for ends in self.prediction.band())
-        return (
-            f"Tuning from training logs\nThe best settings are {spelled(self.settings)}.\n"
+        yield f"Tuning from training logs\nThe best settings are {spelled(self.settings)}."
+        yield (
             f"The loss after {self.iterations} steps is then {self.value:.6g}, with a 90% band "
             f"from {low:.6g} to {high:.6g}.\nThere were {len(self.trial_values)} trials, and "
             f"{np.isnan(self.trial_values).sum()} of them were refused."
         )
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        for panel, name in zip(axes, self.settings, strict=False):
-            self._draw_slice(panel, name, self.trial_values, {"marker": "."} | style)
-            panel.set_yscale("linear")
-        if len(self.settings) == 2:
-            self._draw_map(axes[2], self.trial_values)
-        self.prediction._draw(axes[-1:], label, style)
+    def _draw(self, canvas: Canvas) -> None:
+        self._draw_trials(canvas, self.trial_values, "linear")
+        self.prediction._draw(canvas._replace(panels=canvas.panels[-1:]))
 
 
 class LogSchedule(LogTuning):
@@ -81,27 +76,26 @@ class LogSchedule(LogTuning):
 
     _panels = 2
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
         curves = {"optimal": self.prediction} | self.rivals
-        ends = np.array([np.array([c.risk, *c.band()])[:, -1] for c in curves.values()])
-        peaks = np.array([getattr(curve.rule, "lr", math.nan) for curve in curves.values()])
-        columns = {"schedule": np.array(list(curves)), "peak rate": peaks}
-        return (
-            f"Optimal schedule of {self.iterations} steps from training logs, with "
-            f"{spelled(self.settings)}\n"
-        ) + text.table(columns | dict(zip(("loss", "low", "high"), ends.T, strict=True)))
+        loss, low, high = np.transpose([[c.risk, *c.band()] for c in curves.values()])[-1]
+        peaks = [getattr(curve.rule, "lr", math.nan) for curve in curves.values()]
+        settings = spelled(self.settings)
+        yield f"Optimal schedule of {self.iterations} steps from training logs, with {settings}"
+        yield {"schedule": list(curves), "peak rate": peaks, "loss": loss, "low": low, "high": high}
 
     def _table(self) -> dict[str, Array]:
         assert isinstance(self.rule, AdamW) and isinstance(self.rule.schedule, BrokenLine)
         line = self.rule.schedule
         return {"iterations": line.corners, "learning_rate": self.rule.lr * line.factors}
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        self.prediction._draw(axes, label or "optimal", style)
+    def _draw(self, canvas: Canvas) -> None:
+        self.prediction._draw(canvas.labelled("optimal"))
+        losses, rates = canvas.panels
         for name, curve in self.rivals.items():
-            (line,) = axes[0].plot(curve.iterations, curve.risk, linewidth=1, label=name)
-            axes[1].plot(curve.iterations, curve.learning_rate, linewidth=1, c=line.get_color())
-        name_axes(axes)
+            (line,) = losses.plot(curve.iterations, curve.risk, linewidth=1, label=name)
+            rates.plot(curve.iterations, curve.learning_rate, linewidth=1, c=line.get_color())
+        name_axes(canvas.panels)
 
 
 def tuned(

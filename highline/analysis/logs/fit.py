@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +17,13 @@ from highline.analysis.logs.support import HIGHER, LONGER, Support
 from highline.base import checks
 from highline.base.arrays import Array, Floats, Integers
 from highline.base.errors import DIVERGED
-from highline.results import plotting, text
+from highline.results import plotting
 from highline.results.base import Result
+from highline.results.plotting import Canvas
+from highline.results.text import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.axes import Axes
 
     Log: TypeAlias = str | os.PathLike[str] | pd.DataFrame
     Logs: TypeAlias = Log | Iterable[Log | Sequence[Log]] | Mapping[str, Log | Sequence[Log]]
@@ -318,38 +319,33 @@ class LogFit(Result):
         columns = {"run": np.array(self.names)[self.run], "step": self.steps, "lr": self.rates}
         return columns | {"loss": self.losses, "fitted": self.fitted}
 
-    def _summary(self) -> str:
+    def _summary(self) -> Summary:
+        decays = ", ".join(f"{decay:g}" for decay in np.unique(self.weight_decays))
+        yield f"Fit to training logs from step {self.first_step:.0f}, at weight decay {decays}"
         counts, support = np.bincount(self.run), self._support
-        columns = {
-            "run": np.array(self.names),
+        yield {
+            "run": self.names,
             "last step": self.steps[np.cumsum(counts) - 1].round().astype(int),
             "last loss": self.losses[np.cumsum(counts) - 1],
             "mean error": np.bincount(self.run, np.abs(self.fitted - self.losses)) / counts,
         }
-        decays = ", ".join(f"{decay:g}" for decay in np.unique(self.weight_decays))
-        low, high = support.peak_range
-        fall = support.deepest_fall
-        return "\n".join(
-            [
-                f"Fit to training logs from step {self.first_step:.0f}, at weight decay {decays}",
-                text.table(columns, most_rows=20),
-                *self.notes,
-                f"It forecasts up to {LONGER * support.last_step:.0f} steps, at peak rates from "
-                f"{low:g} to {high:g}" + f" that fall by at most {fall:.0%}" * (fall < 1) + ".",
-            ]
+        yield from self.notes
+        (low, high), fall = support.peak_range, support.deepest_fall
+        yield (
+            f"It forecasts up to {LONGER * support.last_step:.0f} steps, at peak rates from "
+            f"{low:g} to {high:g}" + f" that fall by at most {fall:.0%}" * (fall < 1) + "."
         )
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
+    def _draw(self, canvas: Canvas) -> None:
+        losses, rates = canvas.panels
         for i, name in enumerate(self.names):
             own, steps = self.run == i, self.steps[self.run == i]
             entry = plotting.literal(name) if len(self.names) <= MOST_LABELS else None
-            entry = label if label and i == 0 else None if label else entry
-            look: dict[str, Any] = {"linewidth": 1, "label": entry}
-            (line,) = axes[0].plot(steps, self.fitted[own], **look | style)
-            colour = line.get_color()
-            axes[0].plot(steps, self.losses[own], ".", color=colour, markersize=3, alpha=0.4)
-            axes[1].plot(steps, self.rates[own], color=colour, linewidth=1)
-        name_axes(axes)
+            entry = entry if not canvas.label else None if i else canvas.label
+            colour = canvas.line(losses, steps, self.fitted[own], linewidth=1, label=entry)
+            losses.plot(steps, self.losses[own], ".", color=colour, markersize=3, alpha=0.4)
+            rates.plot(steps, self.rates[own], color=colour, linewidth=1)
+        name_axes(canvas.panels)
 
 
 def _decays(weight_decay: object, runs: list[Run]) -> list[float]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from highline.algorithms.rules.timetable import Timetable
 from highline.algorithms.updates.optim import SGD, AdamW, Lion, Optimiser
 from highline.base import checks, limits
 from highline.base.arrays import Array, Floats, Integers
-from highline.results import plotting, text
+from highline.results import curve_plots, plotting
 from highline.results.base import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from highline.results.plotting import Canvas, Panel
+from highline.results.text import Summary
 
 # Errors on unseen runs have tails like Student's t with this many degrees of freedom.
 DEGREES = 5
@@ -105,27 +104,23 @@ class Forecast(Result):
         columns = {"iterations": self.iterations, "learning_rate": self.learning_rate}
         return columns | {"risk": self.risk, "low": low, "high": high}
 
-    def _summary(self) -> str:
-        return (
-            f"Forecast of {self.rule!r}\n"
-            f"From training logs, at weight decay {getattr(self.rule, 'weight_decay', 0):g}:\n"
-            f"{text.table(self._table())}\n"
-            "It is empirical. A logged loss should lie between low and high 9 times in 10."
-        )
+    def _summary(self) -> Summary:
+        yield f"Forecast of {self.rule!r}"
+        yield f"From training logs, at weight decay {getattr(self.rule, 'weight_decay', 0):g}:"
+        yield self._table()
+        yield "It is empirical. A logged loss should lie between low and high 9 times in 10."
 
-    def _draw(self, axes: list["Axes"], label: str | None, style: dict[str, Any]) -> None:
-        order = np.argsort(self.iterations)
-        steps, (low, high) = self.iterations[order], self.band()
-        (line,) = axes[0].plot(steps, self.risk[order], label=label, **style)
-        colour = line.get_color()
-        axes[0].fill_between(steps, low[order], high[order], fc=colour, alpha=plotting.SHADE)
+    def _draw(self, canvas: Canvas) -> None:
+        axes, order = canvas.panels, np.argsort(self.iterations)
+        colour = canvas.line(axes[0], self.iterations[order], self.risk[order])
+        curve_plots.shade(axes[0], self.iterations.astype(float), *self.band(), colour)
         plotting.explain(axes[0], "90% band")
         for panel in axes[1:]:
-            panel.plot(steps, self.learning_rate[order], **style)[0].set_color(colour)
+            canvas.line(panel, self.iterations[order], self.learning_rate[order], color=colour)
         name_axes(axes)
 
 
-def name_axes(axes: list["Axes"]) -> None:
+def name_axes(axes: list[Panel]) -> None:
     for panel, name in zip(axes, ("loss", "learning rate"), strict=False):
         panel.set(xlabel="step", ylabel=name)
         panel.locator_params(axis="x", nbins=5)
