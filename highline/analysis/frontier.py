@@ -77,21 +77,17 @@ class Curve(NamedTuple):
 
     compute: Floats
     risk: Floats
+    spline: Any  # through those points
     step_compute: int  # not a logarithm
     has_settled: bool  # on its last plateau
     has_ended: bool  # at an underflow, or at the latest time
     is_doubted: bool  # whether the equations may be far from real runs
 
-    def spline(self) -> Any:
-        from scipy.interpolate import CubicSpline
-
-        return CubicSpline(self.compute, self.risk)
-
     def point_near(self, log_compute: float) -> tuple[float, float]:
         """The compute and the risk, not their logarithms, after the nearest whole step."""
         first, last = self.compute[[0, -1]]
         steps = round(math.exp(min(max(log_compute, first), last) - first))
-        return float(steps * self.step_compute), math.exp(self.spline()(first + math.log(steps)))
+        return float(steps * self.step_compute), math.exp(self.spline(first + math.log(steps)))
 
 
 class Crossing(NamedTuple):
@@ -264,7 +260,7 @@ class _Race:
         behind, ahead = self.curves[large], self.curves[small]
         start, end = behind.compute[0], min(behind.compute[-1], ahead.compute[-1])
         x = np.append(behind.compute[behind.compute < end], end)
-        ours, theirs = behind.spline(), ahead.spline()
+        ours, theirs = behind.spline, ahead.spline
         trails = ours(x) >= theirs(x)
         if end < start or trails[-1]:
             if not (behind.has_settled and behind.risk[-1] >= ahead.risk[-1] - SETTLED_CHANGE):
@@ -308,6 +304,8 @@ class _Race:
 
 def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caution:
     """The curve of one size, or the reason why it has none."""
+    from scipy.interpolate import CubicSpline
+
     count = math.ceil(POINTS_PER_DECADE * math.log10(horizon * d)) + 1
     steps = np.unique(np.geomspace(1, horizon * d, count).round())
     question = sweep.question(d, steps, "auto" if sweep.method == "runs" else sweep.method)
@@ -328,7 +326,8 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
     is_flat = np.ptp(risk[-POINTS_PER_DECADE:]) < SETTLED_CHANGE
     has_settled = bool(is_flat and (relaxed or not curve.learning_rate[-1]))
     has_ended = count < len(steps) or horizon == LAST_HORIZON
-    return Curve(compute, risk, sweep.batch_size * d, has_settled, has_ended, doubt is not None)
+    spline, is_doubted = CubicSpline(compute, risk), doubt is not None
+    return Curve(compute, risk, spline, sweep.batch_size * d, has_settled, has_ended, is_doubted)
 
 
 def _approximation_error(problem: Problem) -> float:

@@ -42,7 +42,7 @@ LOG_SPACING = 0.05
 # Below this, the solver does not promise relative accuracy.
 LEAST_MEASURED = 1e-280
 # A batch repays the cost of sending it, and is still done soon after Ctrl-C.
-LARGEST_BATCH = 50
+LARGEST_BATCH = 100
 BATCHES_PER_WORKER = 8
 CELL_SECONDS, CELL_BYTES = 0.001, 600
 # The part of a cell that holds the GIL: with one rule, a rule of its own, and a schedule.

@@ -27,8 +27,8 @@ class Frozen:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     # A file names a class by this and the class's own name, so its module is free to move.
     _namespace: ClassVar[str] = ""
-    # For each checked field, its check and whether it may be `None`.
-    _checks: ClassVar[dict[str, tuple[Callable[[str, Any], Any], bool]]] = {}
+    # For each checked field, its check and a value that needs none: `None`, or our own default.
+    _checks: ClassVar[dict[str, tuple[Callable[[str, Any], Any], object]]] = {}
     # Whether its `repr` shows the fields that have their default values.
     _shows_defaults: ClassVar[bool] = True
 
@@ -65,18 +65,20 @@ class Frozen:
             if typing.get_origin(checked) is Annotated:
                 kind, check = typing.get_args(checked)
                 annotations[name] = kind | None if optional else kind
-                cls._checks[name] = check, optional
+                default = vars(cls).get(name)
+                spared = default if type(default) is float else dataclasses.MISSING
+                cls._checks[name] = check, None if optional else spared
         cls.__annotations__ = annotations
 
     def __post_init__(self) -> None:
-        for name, (check, optional) in self._checks.items():
-            if (value := getattr(self, name)) is not None or not optional:
+        for name, (check, spared) in self._checks.items():
+            if (value := getattr(self, name)) is not spared:
                 self._set(**{name: check(name, value)})
 
     def _set(self, **values: object) -> None:
         for name, value in values.items():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                value.setflags(write=False)
             object.__setattr__(self, name, value)
 
     def _fields(self) -> dict[str, Any]:

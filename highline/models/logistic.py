@@ -8,9 +8,12 @@ import numpy as np
 
 from highline.base import checks
 from highline.jit.decorators import inlined, jit, vectorised
+from highline.jit.packs import LANES
 from highline.models.base import Loss, Moments, Sample
 
 SMALL_GAP = 1e-3
+GREGORY = 1 / np.arange(1.0, 40.0, 2.0)
+NORMAL_PEAK, TAN_PI_8 = 1 / math.sqrt(2 * math.pi), math.sqrt(2) - 1
 LARGEST_DEVIATION = 1e7  # of x*
 # A logistic variable is a normal one with a random variance v (Andrews and Mallows, 1974), so
 # σ(x) = E Φ(x/√v). Every Gaussian average of Φ has a closed form, at any variance. These are the
@@ -34,8 +37,10 @@ VARIANCES, WEIGHTS = np.array(
 ).T.copy()
 # Each pair of nodes stands once, for both of its orders.
 _FIRST, _SECOND = np.tril_indices(len(VARIANCES))
-PAIRS = np.array([VARIANCES[_FIRST], VARIANCES[_SECOND]])
-PAIR_WEIGHTS = np.where(_FIRST == _SECOND, 1, 2) * WEIGHTS[_FIRST] * WEIGHTS[_SECOND]
+_WEIGHTS = np.where(_FIRST == _SECOND, 1, 2) * WEIGHTS[_FIRST] * WEIGHTS[_SECOND]
+# Pairs without weight fill up the last SIMD register.
+PAIR_WEIGHTS = np.pad(_WEIGHTS, (0, -len(_WEIGHTS) % LANES))
+PAIRS = np.array([np.resize(VARIANCES[k], len(PAIR_WEIGHTS)) for k in (_FIRST, _SECOND)])
 
 
 class Logistic(Loss):
@@ -84,28 +89,28 @@ class Logistic(Loss):
         # The variance of x given y.
         spread = across * (moments.b22 / b) + a * (moments.noise_variance / b) if b > 0 else 0.0
 
-        risk = mismatch = variances = 0.0
+        risk = curvature = coupling = mismatch = variances = 0.0
         for k in range(len(VARIANCES)):
-            v, weight = VARIANCES[k], WEIGHTS[k] / math.sqrt(2 * math.pi)
+            v, weight = VARIANCES[k], WEIGHTS[k] * NORMAL_PEAK
             root_a, root_b = math.sqrt(a + v), math.sqrt(b + v)
-            mismatch -= weight * (difference / (root_a + root_b)) / root_a / root_b
+            per_a, per_b = 1 / root_a, 1 / root_b
+            curvature, coupling = curvature + weight * per_a, coupling + weight * per_b  # E σ′
+            mismatch -= weight * (difference / (root_a + root_b)) * per_a * per_b
             # E log(1 + eˣ) − E x·σ(y) has the terms root_a − c/root_b, which cancel if c > 0.
             if c > 0:
-                squares = spread * (b / (b + v)) + v * (1 + a / (b + v))
-                risk += weight * squares / (root_a + c / root_b)
+                squares = spread * (b * per_b * per_b) + v * (1 + a * per_b * per_b)
+                risk += weight * squares / (root_a + c * per_b)
             else:
-                risk += weight * (root_a - c / root_b)
-            # Var σ(x) + Var σ(y), where Var σ(x) = 1/4 − E σ′(x).
-            root = math.sqrt(v)
-            variances += (
-                weight * (a / root_a / (root_a + root) + b / root_b / (root_b + root)) / root
-            )
+                risk += weight * (root_a - c * per_b)
+                # Var σ(x) + Var σ(y), where Var σ(x) = 1/4 − E σ′(x).
+                root = math.sqrt(v)
+                both = a * per_a / (root_a + root) + b * per_b / (root_b + root)
+                variances += weight * both / root
 
         squared_slope = _squared_gap(a, b, abs(c), difference, spread)
         if c < 0:  # σ − 1/2 is odd, so the gaps at c and at −c add up to twice the variances.
             squared_slope = 2 * variances - squared_slope
-        coupling = _mean_curvature(b)
-        return risk, _mean_curvature(a), coupling, squared_slope + self.hard * coupling, mismatch
+        return risk, curvature, coupling, squared_slope + self.hard * coupling, mismatch
 
     def _kurtosis(self, squared_slope: Any) -> Any:
         # |f′| ≤ 1 gives the first bound. Near an exact fit, f′ is a normal times σ′(x*).
@@ -140,15 +145,6 @@ def _label(sample: Sample, hard: float) -> float:
 
 
 @jit
-def _mean_curvature(variance: float) -> float:
-    """E σ′(x) for x ~ N(0, variance)."""
-    total = 0.0
-    for k in range(len(VARIANCES)):
-        total += WEIGHTS[k] / math.sqrt(2 * math.pi * (variance + VARIANCES[k]))
-    return total
-
-
-@jit
 def _conditional_variance(variance: float, covariance: float, given: float) -> float:
     return max(variance - covariance * (covariance / given), 0.0) if given > 0 else variance
 
@@ -164,15 +160,15 @@ def _squared_gap(a: float, b: float, c: float, difference: float, spread: float)
     themselves. The tangent of half of that sum is a ratio of positive terms, which keeps its
     relative accuracy as x nears y.
     """
-    if a + b == 0:
+    if a + b < 1e-305:
         return 0.0
     # Angles do not depend on the unit, and this one keeps every product within the range of floats.
-    unit, lopsided = 1 + a + b, difference / (a + b)
-    a_share, b_share, c_share = a / (a + b), b / (a + b), c / (a + b)
-    a, b, difference, spread = a / unit, b / unit, difference / unit, spread / unit
+    scale, share = 1 / (1 + a + b), 1 / (a + b)
+    a_share, b_share, c_share, lopsided = a * share, b * share, c * share, difference * share
+    a, b, difference, spread = a * scale, b * scale, difference * scale, spread * scale
     determinant, total = b * spread, 0.0
     for pair in range(len(PAIR_WEIGHTS)):
-        v, w = PAIRS[0, pair] / unit, PAIRS[1, pair] / unit
+        v, w = PAIRS[0, pair] * scale, PAIRS[1, pair] * scale
         # Each is the sine of an angle, times the two deviations.
         xy = math.sqrt(determinant + a * w + b * v + v * w)
         yx = math.sqrt(determinant + a * v + b * w + v * w)
@@ -180,18 +176,22 @@ def _squared_gap(a: float, b: float, c: float, difference: float, spread: float)
         inverse = 1 / (xy * yx + xx * yy)
         across = b_share * spread * (1 + (determinant + xx * xx + yy * yy) * inverse)
         along = v * (w * inverse) * lopsided * difference
-        tangent = (across + along) / (c_share * (xy + yx) + a_share * yy + b_share * xx)
-        total += PAIR_WEIGHTS[pair] * _arctangent(tangent)
+        run = c_share * (xy + yx) + a_share * yy + b_share * xx
+        total += PAIR_WEIGHTS[pair] * _angle(across + along, run)
     return total / math.pi
 
 
 @inlined
-def _arctangent(tangent: float) -> float:
-    """Unlike `math.atan`, it compiles to SIMD: halve the angle thrice, and sum Gregory's series."""
-    run = 1.0
-    for _ in range(3):
-        run += math.sqrt(run * run + tangent * tangent)
-    x, series = tangent / run, 0.0
-    for k in range(21, 0, -2):
-        series = 1 / k - x * x * series
-    return 8 * x * series
+@vectorised
+def _angle(rise: float, run: float) -> float:
+    """Unlike `math.atan2`, it compiles to SIMD: turn by 0, π/4 or π/2, and sum Gregory's series."""
+    turned = 0.0
+    if TAN_PI_8 * rise > run:
+        turned, rise, run = math.pi / 2, -run, rise
+    elif rise > TAN_PI_8 * run:
+        turned, rise, run = math.pi / 4, rise - run, rise + run
+    x, series = rise / run, 0.0
+    square = x * x
+    for k in range(len(GREGORY) - 2, -1, -2):  # Two terms at a time wait less for each other.
+        series = (GREGORY[k] - square * GREGORY[k + 1]) + square * square * series
+    return turned + x * series

@@ -20,8 +20,20 @@ class PowerTerm(Frozen):
     logs: float = 0.0
     log_shift: float = -math.inf
 
+    def __init__(
+        self,
+        log_scale: float = 0.0,
+        power: float = 0.0,
+        logs: float = 0.0,
+        log_shift: float = -math.inf,
+    ) -> None:
+        """That of a dataclass takes twice as long, and each cell of a phase diagram makes many."""
+        vars(self).update(log_scale=log_scale, power=power, logs=logs, log_shift=log_shift)
+
     def __mul__(self, other: "PowerTerm | float") -> "PowerTerm":
-        other = _as_term(other)
+        if not isinstance(other, PowerTerm):
+            log_factor = math.log(other) if other else -math.inf
+            return PowerTerm(self.log_scale + log_factor, self.power, self.logs, self.log_shift)
         return PowerTerm(
             self.log_scale + other.log_scale,
             self.power + other.power,
@@ -32,7 +44,7 @@ class PowerTerm(Frozen):
     __rmul__ = __mul__
 
     def __truediv__(self, other: "PowerTerm | float") -> "PowerTerm":
-        return self * _as_term(other) ** -1
+        return self * (other if isinstance(other, PowerTerm) else ONE * other) ** -1
 
     def __pow__(self, exponent: float) -> "PowerTerm":
         return PowerTerm(
@@ -76,9 +88,3 @@ def exp(x: float) -> float:
         return math.exp(x)
     except OverflowError:
         return math.inf
-
-
-def _as_term(value: PowerTerm | float) -> PowerTerm:
-    if isinstance(value, PowerTerm):
-        return value
-    return PowerTerm(math.log(value) if value else -math.inf)

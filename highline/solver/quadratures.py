@@ -79,7 +79,8 @@ def gauss_resolutions(request: Request) -> list[Resolution]:
     (low, high), digits = request.training.problem.spectrum._edges(), -math.log10(request.rtol)
     # A stable step moves a mode by at most about λ/λ_max of the way.
     span = min(high / (low or high * TINY), 1 + 10 * request.times[-1])
-    first = GAUSS_NODES * max(digits, 3) * span**0.125
+    # Smaller rules seldom agree, though the second of them serves a search's trial.
+    first = GAUSS_NODES * max(digits, 6 if request.confirms else 3) * span**0.125
     if request.remembers:  # Such an update evens out the speeds of the modes.
         first /= 2
     if first > LARGEST_FIRST_GAUSS / (1 + (request.times[-1] > MOST_SINGLE_STEPS)):

@@ -52,11 +52,12 @@ class Decay(Shape):
 
     def __call__(self, t: Any) -> Any:
         # The solver asks for one time after another, and NumPy is slow on single numbers.
-        least, most = (min, max) if isinstance(t, float | int) else (np.minimum, np.maximum)
-        t = t if isinstance(t, float | int) else checks.plain(t)
-        left = 1.0 * (t < self.until)
-        if self._fall_time:
-            left = least(most((self.until - t) / self._fall_time, 0.0), 1.0)
+        fall, least, most = self._fall_time, min, max
+        if not isinstance(t, (float, int)):
+            t, least, most = checks.plain(t), np.minimum, np.maximum  # type: ignore[assignment]
+        elif self.warmup <= t < self.until - fall:
+            return 1.0
+        left = least(most((self.until - t) / fall, 0.0), 1.0) if fall else 1.0 * (t < self.until)
         factor = self.floor + (1 - self.floor) * self._height(left)
         return factor * least(t / self.warmup, 1.0) if self.warmup else factor
 

@@ -40,7 +40,7 @@ class Spectrum(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """A sum is (its row)·(the modes)·e^ℓ + offset."""
+    """A sum is (its row)·(the modes)·e^ℓ + offset. One with an infinite offset is not followed."""
 
     rows: Array
     offsets: Floats  # (2, sums): by the fine rule, and by the coarse one
@@ -54,7 +54,7 @@ def slack_of(rows: Array, nodes: Array) -> Floats:
 
 
 @jit
-def respond(spectrum: Spectrum, step: Step, rows: Array, h: float, shift: float) -> None:
+def respond(spectrum: Spectrum, step: Step, sums: Sums, h: float, shift: float) -> None:
     """Find each quantity's free increment and gain: the only way in which a step sees the modes."""
     nodes, slope, source = spectrum.nodes, spectrum.slope, spectrum.source
     resolvents, mu, lanes = spectrum.resolvents, step.tableau.eigenvalues, _lanes(nodes)
@@ -63,24 +63,28 @@ def respond(spectrum: Spectrum, step: Step, rows: Array, h: float, shift: float)
         heat = h * load(nodes, j) * load(spectrum.eigen, j)
         store(source, j, heat)
         store(slope, j, step.first[0] * heat - decay * load(spectrum.energy, j))
-        for pair in range(PAIRS):
-            shifted = mu[pair].real + decay
-            inverse = 1.0 / (shifted * shifted + mu[pair].imag * mu[pair].imag)
-            store(resolvents[2 * pair], j, shifted * inverse)
-            store(resolvents[2 * pair + 1], j, mu[pair].imag * inverse)
+        for pair in range(0, PAIRS, 2):
+            # Divisions take most of the time, so one serves two pairs.
+            x, y = mu[pair].real + decay, mu[pair + 1].real + decay
+            xx, yy = x * x + mu[pair].imag ** 2, y * y + mu[pair + 1].imag ** 2
+            inverse = 1.0 / (xx * yy)
+            for k, real, factor in (pair, x, yy * inverse), (pair + 1, y, xx * inverse):
+                store(resolvents[2 * k], j, real * factor)
+                store(resolvents[2 * k + 1], j, mu[k].imag * factor)
 
-    for r, row in enumerate(rows):
+    for r, row in enumerate(sums.rows):
+        count = spectrum.fine_count if sums.offsets[0, r] < math.inf else 0
         for pair in range(PAIRS):
             first, second = resolvents[2 * pair], resolvents[2 * pair + 1]
             a = b = c = d = 0.0 * load(nodes, 0)
-            for j in range(0, spectrum.fine_count, lanes):
+            for j in range(0, count, lanes):
                 moving, heating = load(row, j) * load(slope, j), load(row, j) * load(source, j)
                 a, b = a + moving * load(first, j), b - moving * load(second, j)
                 c, d = c + heating * load(first, j), d - heating * load(second, j)
             step.free[r, pair] = complex(total(a), total(b))
             step.gain[r, pair] = complex(total(c), total(d))
         store(step.free[r], 0, load(step.free[r], 0) * load(step.to_pairs[STAGES], 0))
-    for gain in step.gain[len(rows) :]:
+    for gain in step.gain[len(sums.rows) :]:
         store(gain, 0, h / load(mu, 0))
 
 
@@ -104,6 +108,9 @@ def read_sums(spectrum: Spectrum, sums: Sums, log_scale: float, values: Floats) 
     worst, half, count = 0.0, math.exp(log_scale / 2) if log_scale else 1.0, spectrum.fine_count
     for r, row in enumerate(sums.rows):
         modes, offset, fine, coarse, size = spectrum.energy, sums.offsets[0, r], 0.0, 0.0, 0.0
+        if offset == math.inf:
+            values[r] = 0.0
+            continue
         for j in range(count):
             part = (row[j] * modes[j]).real
             fine, size = fine + part, size + abs(part)

@@ -60,6 +60,8 @@ MOST_E_FOLDS = -math.log(LEAST_CHECKED)
 # The change of basis rounds to about 5e-13, which those e-folds multiply too.
 FAST_PATH_RTOL = 1e-9
 MOST_ATTEMPTS = 5000
+# The largest hλ. The resolvents hold its eighth power.
+STIFFEST = 1e36
 
 # How a solve ended, as in `Solution`.
 ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
@@ -244,10 +246,11 @@ def _solve(
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
             return STALLED, start[-1]
         clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
+        clock.longest = min(clock.longest, STIFFEST / constants.highest)
         control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
         h, scales = clock.h, (log_scale, -shift * clock.h)
 
-        respond(spectrum, step, sums.rows, h, shift)
+        respond(spectrum, step, sums, h, shift)
         converged = newton(coupling, step, clock, tolerances, scales)
         error = estimate_error(step, sums, h, scales) if converged else np.nan
         clock.error = error / tolerances.step

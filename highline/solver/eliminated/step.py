@@ -200,9 +200,7 @@ def estimate_error(step: Step, sums: Any, h: float, scales: tuple[float, float])
         for i in range(STAGES):
             least = min(least, abs(start[q] + increments[q, i]))
         swing = sums.slack[q] * (abs(start[q]) + abs(increments[q, -1]))
-        if sums.offsets[0, q] < math.inf:
-            error = abs(total(leading * load(increments[q], 0)))
-            worst = max(worst, error / (least + swing + TINY))
+        worst = max(worst, abs(total(leading * load(increments[q], 0))) / (least + swing + TINY))
     for o, rise in enumerate(step.rises):
         size, q = abs(step.first[o] + rise[PAIRS]), len(sums.rows) + o - 1
         if 0 < o < len(step.rises) - 1:  # The slope gives a scale to a memory that passes 0.
