@@ -30,6 +30,12 @@ def test_a_noiseless_decay_has_its_closed_form(gamma):
     assert not found.spread["learning_rate"].any()
 
 
+def test_a_long_decay_toward_a_low_noise_floor_has_the_same_form():
+    problem, t = hl.Problem(hl.Isotropic(), noise_std=1e-60), np.array([20, 200])
+    found = hl.fluctuations(problem, hl.Constant(1), t, d=D)
+    assert_allclose(D * found.spread["excess_risk"] ** 2, 2 * t, rtol=5e-3)
+
+
 def test_the_noise_floor_has_its_closed_form():
     found = hl.fluctuations(NOISY, hl.Constant(1), [30, 1e9], d=D)
     assert_allclose(D * found.spread["excess_risk"] ** 2, 2, rtol=1e-3)

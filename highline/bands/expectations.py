@@ -10,7 +10,7 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.timetable import declared_breaks
 from highline.bands.explanations import first_share
-from highline.bands.fluctuations import conditions, corrections_for, obstacles, schedule_lag
+from highline.bands.fluctuations import corrections_for, obstacle_to, schedule_lag
 from highline.bands.spread.corrections import Corrections
 from highline.base.arrays import Booleans, Floats
 from highline.base.errors import SolverError
@@ -32,6 +32,9 @@ BIAS = 4.0
 # and at most this over d, times the square of those e-folds, for runs that fan out.
 FANNING = 2.0
 
+# The expected log(mean/prediction), and a bound on the error in that.
+Expectation = tuple[Floats, Floats]
+
 
 class Theory(NamedTuple):
     """What is known of a simulation without looking at its runs."""
@@ -42,12 +45,6 @@ class Theory(NamedTuple):
     schedule_lag: Floats  # log(that value/its value at the time), or NaN if it may be anything
     training: Training | None = None
     corrections: Corrections | None = None
-    smallness: float = 0.0  # the largest number that they need to be small
-
-
-class Expectation(NamedTuple):
-    shift: Floats  # log(mean/prediction)
-    slack: Floats  # a bound on the error in that
 
 
 def theory_of(simulation: Simulation) -> Theory:
@@ -67,19 +64,14 @@ def theory_of(simulation: Simulation) -> Theory:
     schedule = training.timetable.over(last_steps(t, d)) if training.timetable else None
     model_error = _model_error(training.rule)
     theory = Theory(None, model_error, schedule, schedule_lag(training), training)
-    if obstacle := next(obstacles(training), None):
-        return theory._replace(failure=f"there are no error bands for {obstacle}")
+    if obstacle := obstacle_to(training):
+        return theory._replace(failure=obstacle)
     try:
         found = corrections_for(training)
     except SolverError as error:
         return theory._replace(failure=str(error))
-    needs = conditions(problem, found)
-    smallness = max(need.size for need in needs)
-    return theory._replace(
-        failure=next((need.failure for need in needs if need.size > need.limit), None),
-        corrections=found if smallness <= HOPELESS else None,
-        smallness=smallness,
-    )
+    usable = found if found.smallness <= HOPELESS else None
+    return theory._replace(failure=found.failure, corrections=usable)
 
 
 def _changes_sharply(simulation: Simulation, breaks: Sequence[float]) -> Booleans:
@@ -115,23 +107,22 @@ def readings_of(prediction: Prediction, theory: Theory) -> tuple[str, ...]:
     return (prediction.method if prediction.method in ("discrete", "exact") else "limit",)
 
 
-def predicted_bias(name: str, reading: str, theory: Theory, of_logarithms: bool) -> Expectation:
+def predicted_bias(name: str, reading: str, found: Corrections, of_logarithms: bool) -> Expectation:
     """The shift of order 1/d, and the size of the next order.
 
     `of_logarithms` says that the test is of the mean logarithm, which lies V/2 below.
     """
-    assert theory.corrections is not None
-    known = theory.corrections.of[name]
-    shift = {"limit": known.shift, "discrete": known.shift - known.discrete_shift}.get(
-        reading, 0 * known.shift
-    )
+    known = found.of[name]
+    # What the prediction already has of the shift.
+    included = {"limit": 0.0, "discrete": known.discrete_shift, "exact": known.shift}[reading]
+    shift = known.shift - included
     size = np.abs(shift) + known.variance / 2 * (of_logarithms or reading != "exact")
     # Along a long decay, S and V/2 grow large together, but only their difference has a next order.
     bend = np.minimum(size, 1 + np.abs(shift - known.variance / 2)) if of_logarithms else size
-    slack = size * (NUMERICAL_ERROR + NEXT_ORDER * theory.smallness) + np.minimum(size, 1.0) * bend
+    slack = size * (NUMERICAL_ERROR + NEXT_ORDER * found.smallness) + np.minimum(size, 1.0) * bend
     lag = known.lag * (reading == "limit")
     slack += NUMERICAL_ERROR * np.abs(lag) + known.doubt_in_shift * (reading != "exact")
-    return Expectation(shift + lag, slack)
+    return shift + lag, slack
 
 
 def unknown_bias(
@@ -140,7 +131,7 @@ def unknown_bias(
     """An empirical bound, for what has no theory of order 1/d."""
     d, t = simulation.problem.dimension or 1, simulation.t
     if reading == "exact":
-        return Expectation(0 * t, 0 * t)
+        return 0 * t, 0 * t
     times, first, index = np.unique(t, return_index=True, return_inverse=True)
     path = np.r_[max(_first_value(name, simulation), floor), mean[first]]
     # Moves to and from 0 are left out.
@@ -155,7 +146,7 @@ def unknown_bias(
         slopes = np.abs(np.diff(np.log(mean[first]))) / np.diff(times)
         slopes = np.r_[slopes[:1], slopes] if len(slopes) else 1 / np.maximum(times, 1e-300)
         slack += 2 * slopes[index] * np.maximum(t - last_steps(t, d) - 1e-6 / d, 0.0)
-    return Expectation(0 * t, slack)
+    return 0 * t, slack
 
 
 def _first_value(name: str, simulation: Simulation) -> float:

@@ -1,15 +1,15 @@
 """Known reasons for a gap between a prediction and real SGD."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from highline.algorithms.rules.adagrad_norm import AdaGradNorm
-from highline.algorithms.rules.base import Wrapper
+from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.d_adaptation import DAdaptation
 from highline.algorithms.rules.dog import DoG
 from highline.algorithms.rules.rmsprop_norm import RMSpropNorm
-from highline.bands.fluctuations import intrinsic_dimension
+from highline.bands.spread.corrections import intrinsic_dimension
 from highline.base.arrays import Array
 from highline.base.frozen import brief
 from highline.models.least_squares import is_least_squares
@@ -32,22 +32,21 @@ def notes_on(
     model_error: float,
 ) -> tuple[str, ...]:
     """`failure` says why the predicted spread could not be used."""
-    notes: list[str | None] = [failure and f"the test used the runs' own spread, since {failure}."]
+    notes = [failure and f"the test used the runs' own spread, since {failure}."]
     if not all(ok.all() for ok in within.values()):
-        notes += [_other_settings(prediction, simulation), _real_rows(simulation)]
-        if prediction.method != "exact":
-            notes += [_few_directions(simulation), _edge(simulation), _saddle(simulation)]
-    notes.append(_small_b(simulation))
+        notes += [_other_settings(prediction, simulation), *_causes(prediction, simulation)]
+    if (share := first_share(simulation)) > LARGE_FIRST_STEP:
+        notes.append(
+            f"the finite-d bias of {type(simulation.rule._core()).__name__} grows as 1/(b²d), and "
+            f"here one sample adds about {share:.2g} times b² to a denominator that the equations "
+            "take to change smoothly. Use a larger b or d."
+        )
     if model_error and prediction.method != "exact":
         notes.append(
             "the equations of this rule are heuristic, so the tolerance includes "
             f"{model_error:.0%} for them."
         )
     return tuple(note for note in notes if note)
-
-
-def _core(rule: object) -> object:
-    return _core(rule.rule) if isinstance(rule, Wrapper) else rule
 
 
 def _other_settings(prediction: Prediction, simulation: Simulation) -> str | None:
@@ -73,66 +72,43 @@ def _other_settings(prediction: Prediction, simulation: Simulation) -> str | Non
     return None
 
 
-def _real_rows(simulation: Simulation) -> str | None:
-    if not isinstance(simulation.problem.spectrum, Data):
-        return None
-    return (
-        "the equations of real rows are an approximation, and method='eigen' even treats the rows "
-        "as Gaussian. Rows of very unequal norm, clusters, residuals that depend on the "
-        "row, and few rows for each dimension all open a gap that no number of runs will close."
-    )
+def _causes(prediction: Prediction, simulation: Simulation) -> Iterator[str]:
+    problem = simulation.problem
+    if isinstance(problem.spectrum, Data):
+        yield (
+            "the equations of real rows are an approximation, and method='eigen' even treats the "
+            "rows as Gaussian. Rows of very unequal norm, clusters, residuals that depend on the "
+            "row, and few rows for each dimension all open a gap that no number of runs will close."
+        )
+    if prediction.method == "exact":
+        return
+    if (intrinsic := intrinsic_dimension(problem)) <= SMALL_INTRINSIC_DIMENSION:
+        yield (
+            f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}, and runs follow the "
+            "equations only where it is large. For least squares at a fixed rate, method='exact' "
+            "holds for any K."
+        )
+    rates = np.median(simulation.learning_rate, axis=0)
+    threshold = problem._stability_threshold(int(np.max(simulation.batch_size)))
+    nearness = rates[np.isfinite(rates)].max(initial=0.0) / threshold
+    if is_least_squares(problem.loss) and nearness > NEAR_THE_EDGE:
+        yield (
+            f"the rate reaches {nearness:.2g} times the edge of stability, where the O(1/d) bias "
+            "is amplified. If that is the cause, the gap shrinks in proportion as d grows."
+        )
+    if isinstance(problem.loss, PhaseRetrieval):
+        yield (
+            "no theorem covers phase retrieval, and from a small overlap the runs leave the saddle "
+            "at times that differ from the equations' and from each other's."
+        )
 
 
 def first_share(simulation: Simulation) -> float:
     """G/(b²d): what the first sample adds to an adaptive rule's squared denominator, over b²."""
-    rule, d = _core(simulation.rule), simulation.problem.dimension or 1
+    rule = simulation.rule._core() if isinstance(simulation.rule, Rule) else None
     if not isinstance(rule, AdaGradNorm | RMSpropNorm | DoG | DAdaptation):
         return 0.0
     # G = 2mR/B on least squares, which is near enough on other losses.
-    risk = float(np.median(simulation.risk[:, np.argmin(simulation.t)]))
-    gradient = (
-        2 * simulation.problem.spectrum._mean() * abs(risk) / np.ravel(simulation.batch_size)[0]
-    )
-    return float(gradient / (rule.b**2 * d))
-
-
-def _small_b(simulation: Simulation) -> str | None:
-    share = first_share(simulation)
-    if not share > LARGE_FIRST_STEP:
-        return None
-    return (
-        f"the finite-d bias of {type(_core(simulation.rule)).__name__} grows as 1/(b²d), and "
-        f"here one sample adds about {share:.2g} times b² to a denominator that the equations take "
-        "to change smoothly. Use a larger b or d."
-    )
-
-
-def _edge(simulation: Simulation) -> str | None:
-    rates = np.median(simulation.learning_rate, axis=0)
-    threshold = simulation.problem._stability_threshold(int(np.max(simulation.batch_size)))
-    nearness = rates[np.isfinite(rates)].max(initial=0.0) / threshold
-    if not (is_least_squares(simulation.problem.loss) and nearness > NEAR_THE_EDGE):
-        return None
-    return (
-        f"the rate reaches {nearness:.2g} times the edge of stability, where the O(1/d) bias "
-        "is amplified. If that is the cause, the gap shrinks in proportion as d grows."
-    )
-
-
-def _few_directions(simulation: Simulation) -> str | None:
-    intrinsic = intrinsic_dimension(simulation.problem)
-    if intrinsic > SMALL_INTRINSIC_DIMENSION:
-        return None
-    return (
-        f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}, and runs follow the equations "
-        "only where it is large. For least squares at a fixed rate, method='exact' holds for any K."
-    )
-
-
-def _saddle(simulation: Simulation) -> str | None:
-    if not isinstance(simulation.problem.loss, PhaseRetrieval):
-        return None
-    return (
-        "no theorem covers phase retrieval, and from a small overlap the runs leave the saddle at "
-        "times that differ from the equations' and from each other's."
-    )
+    problem, risk = simulation.problem, np.median(simulation.risk[:, np.argmin(simulation.t)])
+    gradient = 2 * problem.spectrum._mean() * abs(risk) / np.ravel(simulation.batch_size)[0]
+    return float(gradient / (rule.b**2 * (problem.dimension or 1)))

@@ -1,8 +1,7 @@
 """Error bands from theory: what they cover, where they hold, and the function that gives them."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +16,7 @@ from highline.base.errors import SolverError, ValidityWarning, warn
 from highline.methods.base import Question
 from highline.methods.limit import Eigen
 from highline.methods.predict import by_equations, question_of, warn_about
-from highline.methods.runs import Tally, TooSlow
+from highline.methods.runs import Tally, needing_runs
 from highline.models.least_squares import LeastSquares
 from highline.models.logistic import Logistic
 from highline.problem.data import Data
@@ -34,15 +33,6 @@ METHODS = ("auto", "eigen", "runs")
 LEAST_RUNS, MOST_RUNS = 250, 4000
 # A shift of this share of the spread changes that share by less than 0.1%.
 NOTABLE_SHARE = 0.05
-
-
-class Condition(NamedTuple):
-    """A number that must be small for the terms of order 1/d to describe the runs."""
-
-    size: float
-    limit: float
-    failure: str
-
 
 _latest: list[tuple[Any, Corrections]] = []
 
@@ -85,41 +75,29 @@ def fluctuations(
     problem, batch_size = at_dimension(problem, d, batch_size)
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     question = question_of(training, rule, method=checks.choice("method", method, METHODS))
-    obstacle = next(obstacles(training), None)
-    failure = obstacle and f"the theory has no error bands for {obstacle}"
-    if method == "eigen" and failure:
-        raise ValueError(f"{failure}; method='runs' measures them")
-    if method != "runs" and not failure:
+    result, failure = None, obstacle_to(training)
+    other = "ask for fewer steps" if failure else "take the theory anyway with method='eigen'"
+    if method == "eigen":
+        if failure:
+            raise ValueError(f"{failure}; method='runs' measures them")
+        if failure := (found := corrections_for(training)).failure:
+            warn(f"the error bands may be far off, since {failure}", ValidityWarning)
+        result = _from_theory(question, found)
+    elif method == "auto" and not failure:
         try:
-            result, failure = _from_theory(question)
+            if not (failure := (found := corrections_for(training)).failure):
+                result = _from_theory(question, found)
         except SolverError as error:
-            if method == "eigen":
-                raise
             failure = str(error)
-        else:
-            if failure and method == "eigen":
-                warn(f"the error bands may be far off, since {failure}", ValidityWarning)
-            if method == "eigen" or not failure:
-                warn_about(result.prediction)
-                return result
-    try:
-        result = _from_runs(question)
-    except TooSlow as error:
-        forced = "" if obstacle else ", or take the theory anyway with method='eigen'"
-        raise ValueError(
-            f"the error bands need real runs, since {failure}. But {error}; wait for them with "
-            f"method='runs'{forced}"
-        ) from None
+    with needing_runs(f"the error bands need real runs, since {failure}", other):
+        result = result or _from_runs(question)
     warn_about(result.prediction)
     return result
 
 
-def _from_theory(question: Question) -> tuple[Fluctuations, str | None]:
-    """The bands, and the first condition that fails."""
-    training, problem = question.training, question.training.problem
-    limit = question._replace(method="eigen", is_judged=False)
-    curve, found = Eigen().solve(limit).curve, corrections_for(training)
-    failure = next((c.failure for c in conditions(problem, found) if c.size > c.limit), None)
+def _from_theory(question: Question, found: Corrections) -> Fluctuations:
+    training = question.training
+    curve = Eigen().solve(question._replace(method="eigen", is_judged=False)).curve
     shifts = {name: correction.shift + correction.lag for name, correction in found.of.items()}
     lag = schedule_lag(training)
     shifts["learning_rate"] = shifts["learning_rate"] + np.where(np.isfinite(lag), lag, 0.0)
@@ -131,7 +109,7 @@ def _from_theory(question: Question) -> tuple[Fluctuations, str | None]:
         rest = exact - found.of[name].discrete_shift - found.of[name].lag
         matters = np.isfinite(rest) & (rest**2 > NOTABLE_SHARE**2 * found.of[name].variance)
         shifts[name] = shifts[name] + np.where(matters, rest, 0.0)
-    return bands(curve, found, shifts, problem), failure
+    return bands(curve, found, shifts, training.problem)
 
 
 @np.errstate(all="ignore")
@@ -148,8 +126,14 @@ def _from_runs(question: Question) -> Fluctuations:
     return Fluctuations(tally.settle(), spread, shift, d, quantiles)
 
 
-def obstacles(training: Training) -> Iterator[str]:
-    """Each thing about this training that the theory does not cover."""
+def obstacle_to(training: Training) -> str | None:
+    """Why the theory does not cover this training, if it does not."""
+    return next(
+        (f"the theory has no error bands for {each}" for each in _uncovered(training)), None
+    )
+
+
+def _uncovered(training: Training) -> Iterator[str]:
     problem, rule = training.problem, training.rule
     if isinstance(problem.spectrum, Data):
         yield "real rows, which are not Gaussian"
@@ -157,7 +141,7 @@ def obstacles(training: Training) -> Iterator[str]:
         yield "random features, which differ with each draw"
     if type(problem.loss) not in (LeastSquares, Logistic):
         yield f"the loss {problem.loss!r}"
-    if getattr(problem, "noise_dof", None) is not None:
+    if problem.noise_dof is not None:
         yield "Student-t noise (noise_dof)"
     if training.varying:
         yield training.varying
@@ -165,39 +149,6 @@ def obstacles(training: Training) -> Iterator[str]:
         yield f"{rule!r}, whose step is not that of plain SGD"
     if averaging_caution(rule):
         yield f"{rule!r}, which uses now.squared_gradient other than linearly in drift"
-
-
-def conditions(problem: Problem, found: Corrections) -> list[Condition]:
-    intrinsic = intrinsic_dimension(problem)
-    return [
-        Condition(
-            1 / intrinsic, 1 / 25, f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}"
-        ),
-        Condition(found.step_ratio, 0.05, f"γ·λ_max/d reaches {found.step_ratio:.2g}"),
-        Condition(
-            found.first_share,
-            0.05,
-            f"one sample changes the logarithm of the rate by about {found.first_share:.2g}",
-        ),
-        Condition(
-            found.batch_share,
-            0.1,
-            f"the batch is so large that its mean gradient adds {found.batch_share:.0%} to G",
-        ),
-        Condition(
-            found.kurtosis / 600,
-            0.05,
-            f"only about one sample in {found.kurtosis:.0f} has a gradient that matters",
-        ),
-        Condition(0.25 * (found.kink > 1), 0.0, "the rate jumps or reaches 0 in some runs only"),
-        Condition(
-            float(found.blow_up < math.inf), 0.0, f"the risk blows up by t = {found.blow_up:.3g}"
-        ),
-    ]
-
-
-def intrinsic_dimension(problem: Problem) -> float:
-    return (problem.dimension or 1) * problem.spectrum._mean() / problem.spectrum._edges()[1]
 
 
 def corrections_for(training: Training) -> Corrections:
@@ -224,10 +175,8 @@ def corrections_for(training: Training) -> Corrections:
 def schedule_lag(training: Training) -> Floats:
     """The logarithm of the schedule at the last whole step, over its value at each time."""
     t, d = training.times, training.problem.dimension or 1
-    early, late = (
-        training.timetable.over(last_steps(t, d)),
-        training.in_the_limit().timetable.over(t),
-    )
+    early = training.timetable.over(last_steps(t, d))
+    late = training.in_the_limit().timetable.over(t)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(early == late, 0.0, np.log(early / late))
 

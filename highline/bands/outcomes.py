@@ -57,11 +57,11 @@ def outcome_of(
     test: PredictedSpread | OwnSpread
     if theory.corrections and not theory.failure:
         known, anchors = theory.corrections.of[name], theory.corrections.anchors
-        shift, slack = predicted_bias(name, reading, theory, of_logarithms=True)
+        shift, slack = predicted_bias(name, reading, theory.corrections, of_logarithms=True)
         middle = np.log(expected) + lag + shift - known.variance / 2
         observed, middle = np.maximum([logs.mean(axis=0), middle], math.log(floor))
         # The 1/d² covers what is left where the leading order cancels.
-        widening = (1 + NEXT_ORDER * theory.smallness) ** 2
+        widening = (1 + NEXT_ORDER * theory.corrections.smallness) ** 2
         spread = np.sqrt(widening * known.variance + 1 / d**2) + known.doubt_in_spread
         between = anchors, widening * known.covariance
         test = PredictedSpread(
@@ -71,7 +71,7 @@ def outcome_of(
     else:
         spread, too_wide = _own_spread(t, np.maximum(values, floor), floor, is_rate), False
         if theory.corrections:
-            shift, slack = predicted_bias(name, reading, theory, of_logarithms=False)
+            shift, slack = predicted_bias(name, reading, theory.corrections, of_logarithms=False)
         else:
             own = mean if schedule is None else _unscheduled(mean, schedule, floor)
             shift, slack = unknown_bias(name, reading, simulation, own, spread, floor)

@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
 from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.base import limits
+from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.jit.callbacks import Server
 from highline.numerics.ode.control import CLOCK, Tolerances
@@ -132,14 +133,25 @@ class Solve:
             self._iterate(int(t), int(min(t + count, self._plain_until, end)))
         else:
             self._collocate(count, t, end)
-        for server in self._servers:
-            if server.errors:
-                raise server.errors[0]
         # A slice that ended early seems fast, so the speed may only rise by degrees.
         speed = count / (time.perf_counter() - before + 1e-6)
         self._speeds[not is_plain] = min(speed, 4 * count / self._seconds, 1e7 if is_plain else 1e5)
         self._seconds = min(1.5 * self._seconds, SLICE_SECONDS)
         self._review(end)
+
+    def steps(self, stops: list[float]) -> Iterator[tuple[float, Floats, float]]:
+        """t, the unknowns and the rule's running maximum: at first, and then after each step.
+
+        It serves the limit of large d, in place of `advance`. A step also ends at each of `stops`.
+        """
+        self._breaks, end = sorted({*self._breaks, *stops}), float(self._request.times[-1])
+        last, turns = -1.0, 0
+        while self.running:
+            self._collocate(turns, self.reached, end)
+            self._review(end)
+            if self.reached > last or self.failure:
+                yield self.reached, self._y, float(self._state["peak"])
+            last, turns = self.reached, 1
 
     def solution(self) -> Solution:
         state, t, steps = (
@@ -219,6 +231,9 @@ class Solve:
         collocate(self.system, self._work, self._clocks, turns)
 
     def _review(self, end: float) -> None:
+        for server in self._servers:
+            if server.errors:
+                raise server.errors[0]
         clock, state, share = self._clock, self._state, self.accuracy.longest_share
         if state["status"] == LEFT_ORIGIN:
             self.assembly.recentre(self._y, self.modes)

@@ -1,9 +1,4 @@
-"""The mean path of the state.
-
-`predict` solves the same equations, but does not keep the modes or the rule's memory. Where X
-converges exponentially, the modes are stored divided by powers of e^ℓ, and ℓ is steered after
-log E², so that a long decay takes few steps.
-"""
+"""The mean path of the state, which the solver finds, on a grid that resolves it."""
 
 import itertools
 import math
@@ -11,108 +6,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.bands.spread.system import DECAY, NEW_PEAK, OLD_PEAK, RISE, VARIANCE, System
+from highline.bands.spread.system import System
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
+from highline.solver.assembly import Assembly
+from highline.solver.driver import Accuracy, Solve
+from highline.solver.quadratures import in_whole_packs
+from highline.solver.request import DISTANCE, EXCESS, RATE, Request
 
-RTOL, NUDGE = 1e-3, 1e-7
-# ℓ′ is this many times the slowest mode's rate of decay, times the logarithm of the stored E².
-STEERING = 10.0
-# Rules see no smaller ℓ, so that a rate such as Polyak's does not become 0/0.
-LEAST_LOG_SCALE = math.log(1e-200)
+TOLERANCE, MOST_STEPS = 1e-6, 2000
+# The grid has about this many points in each of the solver's steps, and at most this gap in log t.
+POINTS_A_STEP, WIDEST_GAP = 5.0, 0.2
 # The path ends far past underflow, before rounding adds up over the e-folds, or at this growth.
 LAST_LOG_SCALE, BLOWN_UP = -1e4, 1e30
-# Where the rate depends on t, there are at least this many steps, so that a pulse is not missed.
-TIMED_STEPS = 32
-MOST_EVALUATIONS = 20_000
 
 
-class Points(NamedTuple):
-    """The path at some times."""
+class Path(NamedTuple):
+    """Past its last time, it has blown up, or nothing changes."""
 
     t: Floats
     states: Floats  # as the rule sees them
-    scales: Floats  # what each state is stored over
-    log_scale: Floats  # ℓ
+    scales: Floats  # what each state is stored over: a power of the path's size
+    log_scale: Floats  # of that size, so that no error adds up over the e-folds of a decay
+    blew_up: bool
 
 
-class Path:
-    """The solution up to `horizon`. Past `times[-1]` it has blown up, or nothing changes."""
+def path_through(system: System, anchors: Floats) -> Path:
+    """The anchors and both sides of each break, with points between them where they are sparse."""
+    (ends, *_, blew_up), step_time = _path(system, np.zeros(0)), system.step_time
+    sides = np.outer(system.timetable.breaks, [1 - 1e-12, 1 + 1e-12]).ravel()
+    fixed = np.unique(np.minimum(np.r_[0.0, sides, anchors, ends[-1]], ends[-1]))
+    logs = np.log1p(ends / step_time)
+    needed = np.r_[0, np.cumsum(np.maximum(POINTS_A_STEP, np.diff(logs) / WIDEST_GAP))]
+    marks = np.interp(np.log1p(fixed / step_time), logs, needed)
+    between = [np.linspace(a, b, round(b - a) + 1)[1:-1] for a, b in itertools.pairwise(marks)]
+    free = step_time * np.expm1(np.interp(np.hstack(between), needed, logs))
+    return _path(system, np.union1d(fixed, free))._replace(blew_up=blew_up)
 
-    def __init__(self, system: System, horizon: float) -> None:
-        from scipy.integrate import OdeSolution, Radau
 
-        self.system, self._evaluations = system, 0
-        variance, optimum = system.inputs(system.start)[VARIANCE], np.zeros(1)
-        decays = variance > 0 and system.loss.exact_fit_curvature
-        self._steering = STEERING * system.nodes.min() if decays else 0.0
-        first = math.log(variance + system.averages(optimum, optimum)[-1, 0] or 1.0)
-        self._least = min(LEAST_LOG_SCALE, first)
-        y = np.r_[system.start * np.exp(-system.powers * first), first]
-        timed = system.timetable or "t" in system.reads
-        options = {"rtol": RTOL, "vectorized": True, "jac": self._jacobian}
-        options["max_step"] = horizon / TIMED_STEPS if timed else math.inf
+def log_values(system: System, t: Floats) -> Floats:
+    """The logarithms of the `REPORTED` quantities, with a row for each time."""
+    times, index = np.unique(t, return_inverse=True)
+    solve = _solve(system, times)
+    while solve.running:
+        solve.advance()
+    excess, rate, distance = solve.table[[EXCESS, RATE, DISTANCE]][:, index]
+    return np.log([system.loss.minimum + excess, excess, rate, distance]).T
 
-        times, pieces, self.blew_up = [0.0], [], False
-        self._peaks = [self._peak(0.0, y, -math.inf)]
-        breaks = [t for t in system.timetable.breaks if 0 < t < horizon]
-        for start, end in itertools.pairwise([0.0, *breaks, horizon]):
-            # Each stretch reads the schedule on its own side of a break.
-            self._within = start * (1 + 1e-13), end * (1 - 1e-13)
-            first_step = min(end - start, max(1e-2 * system.step_time, 1e-3 * start))
-            solver = Radau(self._slopes, start, y, end, first_step=first_step, **options)
-            while solver.status == "running" and y[-1] > LAST_LOG_SCALE and not self.blew_up:
-                solver.atol = RTOL / 10 * self._sizes(y)
-                if solver.step() or self._evaluations > MOST_EVALUATIONS:
-                    raise SolverError(f"the rate is too rough at t = {solver.t:.6g}", solver.t)
-                y = solver.y
-                times.append(solver.t)
-                pieces.append(solver.dense_output())
-                self._peaks.append(self._peak(solver.t, y, self._peaks[-1]))
-                growth = np.log(system.sums[VARIANCE] @ y[:-1]) + y[-1] - first
-                self.blew_up = growth > math.log(BLOWN_UP)
-        self.times, self._solution = np.array(times), OdeSolution(times, pieces)
 
-    def at(self, t: Floats) -> Points:
-        peaks = np.array(self._peaks)[np.maximum(np.searchsorted(self.times, t) - 1, 0)]
-        return self._points(t, self._solution(np.minimum(t, self.times[-1])), peaks)
+def _solve(system: System, times: Floats) -> Solve:
+    request = Request(system.training, system.rule, system.reads, times, 0.0, TOLERANCE, False, {})
+    modes = in_whole_packs(system.modes)
+    return Solve(Assembly(request, system.loss), modes, 1.0, Accuracy(TOLERANCE))
 
-    def _points(self, t: Floats, y: Floats, peaks: Floats | float) -> Points:
-        scales = np.exp(np.maximum(y[-1], self._least)[:, None] * self.system.powers)
-        states = y[:-1].T * scales
-        states[:, self.system.first_scalar] = peaks
-        return Points(t, states, scales, y[-1])
 
-    def _peak(self, t: float, y: Floats, peak: float) -> float:
-        """The running maximum, which is brought up to date between steps."""
-        if not self.system.rule.watch:
-            return 0.0
-        points = self._points(np.array([t]), y[:, None], 0.0)
-        inputs = self.system.inputs(points.states)
-        inputs[:, OLD_PEAK] = peak
-        return float(self.system.respond(points.t, inputs[:, None]).values[0, 0, NEW_PEAK])
-
-    def _slopes(self, t: float, y: Floats) -> Floats:
-        system, self._evaluations = self.system, self._evaluations + 1
-        times = np.array([min(max(t, self._within[0]), self._within[1])])
-        points = self._points(times, y, self._peaks[-1])
-        values = system.respond(times, system.inputs(points.states)[None]).values[0]
-        values[:, RISE] = 0.0
-        slopes = (system.terms(points.states) * values.T[DECAY:, None]).sum(axis=0)
-        growth = self._steering * values[:, DECAY]
-        if self._steering:
-            growth = growth * np.log(system.sums[VARIANCE] @ y[:-1])
-        stored = slopes / points.scales.T - system.powers[:, None] * growth * y[:-1]
-        return np.concatenate([stored, growth[None]])
-
-    def _jacobian(self, t: float, y: Floats) -> Floats:
-        nudges = NUDGE * self._sizes(y)
-        slopes = self._slopes(t, np.c_[y, y[:, None] + np.diag(nudges)])
-        return np.asarray((slopes[:, 1:] - slopes[:, :1]) / nudges)
-
-    def _sizes(self, y: Floats) -> Floats:
-        """The least change in each state that would double one of the sums that it is in."""
-        rows = self.system.sums[self.system.varying]
-        totals = (rows @ np.abs(y[:-1]))[:, None]
-        sizes = np.where(rows * totals > 0, totals / rows, np.inf).min(axis=0)
-        return np.append(np.where(sizes < np.inf, sizes, NUDGE), 1.0)
+def _path(system: System, grid: Floats) -> Path:
+    """At the times of the `grid`, or else at the ends of the solver's own steps."""
+    solve = _solve(system, grid[-1:] if len(grid) else np.array([system.horizon]))
+    # The places of E², E·X* and P² in the triangle of (E, X*), or of (E, P, X*).
+    rows = np.array([0, 2, 3] if 2 in system.rows else [0, 1])[list(system.rows)]
+    places = len(solve.modes.nodes) * rows[:, None] + np.arange(len(system.nodes))
+    floor, points = system.loss.noise_variance + (not system.loss.least_squares), []
+    for t, y, peak in solve.steps(grid.tolist()):
+        if solve.failure or solve.attempts > MOST_STEPS + len(grid):
+            raise SolverError(f"the rate is too rough at t = {t:.6g}", t)
+        if t in grid or not len(grid):
+            ell, *memory = y[-1 - system.rule.memory_size :]  # The moments are stored over e^ℓ.
+            size = y[places[0]].sum() + floor or 1.0
+            scales = np.exp(max(ell, solve.system.steering.least_log_scale) * system.powers)
+            state, log_scale = np.r_[y[places].ravel(), peak, memory], ell + np.log(size)
+            points.append((t, state * scales, scales * size**system.powers, log_scale))
+            if not LAST_LOG_SCALE < (growth := log_scale - points[0][-1]) < math.log(BLOWN_UP):
+                break
+    times, states, scales, log_scales = map(np.array, zip(*points, strict=True))
+    blew_up = growth >= math.log(BLOWN_UP) or solve.diverged_at < math.inf
+    return Path(times, states, scales, log_scales, blew_up)

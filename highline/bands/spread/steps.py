@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.bands.spread import system as names
-from highline.bands.spread.path import Points
+from highline.bands.spread.path import Path
 from highline.bands.spread.system import DECAY, FACTOR, NOISE, RATE, SAMPLE, SLOPE, System
 from highline.base.arrays import Floats
 from highline.jit.decorators import kernel
@@ -40,8 +40,8 @@ class Derivatives(NamedTuple):
     lead_by_slope: Floats
 
 
-def differentiate(system: System, points: Points) -> Derivatives:
-    inputs = system.inputs(points.states)
+def differentiate(system: System, path: Path) -> Derivatives:
+    inputs = system.inputs(path.states)
     sizes = np.where(np.isfinite(inputs), np.abs(inputs), 0.0)
     sizes[:, names.CROSS] = np.sqrt(sizes[:, names.VARIANCE]) * np.sqrt(system.loss.b22)
     sizes[:, names.CROSS_GRADIENT] = np.sqrt(sizes[:, names.GRADIENT] * system.signal_gradient)
@@ -50,16 +50,16 @@ def differentiate(system: System, points: Points) -> Derivatives:
     centres[:, names.CROSS] *= 1 - 4 * STEP
     # A watched quantity that is this near its maximum keeps raising it.
     centres[:, names.OLD_PEAK] -= NEAR_PEAK * sizes[:, names.OLD_PEAK]
-    first, second, by_slope = _differences(system, points.t, centres, sizes)
+    first, second, by_slope = _differences(system, path.t, centres, sizes)
     # A kink within reach of the differences would pass for a huge curvature. One look a little to
     # the side, in a direction that changes every ratio of inputs, shows that.
     offsets = 16 * STEP * np.arange(1, inputs.shape[1] + 1)
     offsets[names.CROSS] = 0.0
-    other = _differences(system, points.t, centres + offsets * sizes, sizes)[1]
+    other = _differences(system, path.t, centres + offsets * sizes, sizes)[1]
     here, there = (np.abs(each).sum(axis=(1, 2), keepdims=True) for each in (second, other))
     second = np.where(here > 2 * there, other, second)
 
-    values, early = (each[:, 0] for each in system.respond(points.t, inputs[:, None]))
+    values, early = (each[:, 0] for each in system.respond(path.t, inputs[:, None]))
     values[:, names.RISE] = 0.0  # The path holds the maximum itself, so nothing is left to rise.
     by_memory = ratio(first[:, names.MEMORY :, RATE], sizes[:, names.MEMORY :])
     by_memory = ratio(by_memory, values[:, RATE, None])
@@ -100,28 +100,30 @@ class Steps:
             knows of it.
         sample_means: d times the relative bias of ‖a‖², in the same two rows.
         sample_variance: d times its relative variance.
+        rates: γ, with its schedule.
         kurtosis: E f′⁴/I², which is large if only a few samples have a gradient.
     """
 
-    def __init__(self, system: System, points: Points, local: Derivatives) -> None:
+    def __init__(self, system: System, path: Path, local: Derivatives) -> None:
         self._system = system
-        self._scales, self._coefficients = points.scales, local.values[:, DECAY:]
-        self.terms = system.terms(points.states).transpose(2, 0, 1) / points.scales[:, None]
+        self._scales, self._coefficients = path.scales, local.values[:, DECAY:]
+        self.terms = system.terms(path.states).transpose(2, 0, 1) / path.scales[:, None]
         self.slopes = np.einsum("kc,kci->ki", self._coefficients, self.terms)
         self.by_input = local.first[..., DECAY:] @ self.terms
-        self.sums = ratio(system.sums * points.scales[:, None], local.sizes[..., None])
+        self.sums = ratio(system.sums * path.scales[:, None], local.sizes[..., None])
         self.sample_variance = 2 * system.mean_square / system.mean**2
 
-        gram = _gram(system, points.states)
-        squared_slope = system.averages(*local.inputs.T[:2])[-1]
-        moments = _sample_moments(system, local.inputs, squared_slope)
+        squared_slope, gram = local.values[:, names.SQUARED_SLOPE], _gram(system, path.states)
+        self._axes, moments = _plane(system, local.inputs, squared_slope)
         missed = (moments[:, 2, 2] == 0) & (squared_slope > 0)
         self.kurtosis = np.where(missed, SAMPLES, moments[:, 2, 2])
-        self._set_noise(points, local, gram, squared_slope, moments)
-        self._set_sources(points, local, gram, squared_slope, moments)
+        self.rates = system.timetable.over(path.t) * local.values[:, RATE]
+        self._kick = -(self.rates * np.sqrt(squared_slope))[:, None] * system.nodes
+        self._set_noise(gram, moments)
+        self._set_sources(local, gram, moments)
 
     def jacobian(self, k: int) -> Floats:
-        direct = np.tensordot(self._coefficients[k], self._system.tensor[..., :-1], 1)
+        direct = np.einsum("c,cij->ij", self._coefficients[k], self._system.tensor[..., :-1])
         scales = self._scales[k]
         return np.asarray(direct * scales / scales[:, None] + self.by_input[k].T @ self.sums[k])
 
@@ -137,8 +139,8 @@ class Steps:
             noise[rows[a], rows[b]] += own[k]
         by_length = np.tile(self.by_input[k, SAMPLE] / system.mean, (len(system.nodes), 1))
         for places in (rows[f] for f in rows if f != 1):
-            heating = self._coefficients[k, NOISE - DECAY] / self._scales[k, places]
-            by_length[rows[0], places] += heating * system.nodes
+            by_node = self._coefficients[k, NOISE - DECAY] / self._scales[k, places]
+            by_length[rows[0], places] += by_node * system.nodes
         variances = 2 * system.step_time * system.nodes * system.weights[EIGEN]
         squared = 1 + self._shared[k, 2, 2]
         return np.array([noise, squared * (by_length.T * variances) @ by_length])
@@ -149,19 +151,14 @@ class Steps:
         total = np.einsum("cij,cj->i", self._system.tensor[..., :-1], covariances * scales)
         return np.asarray(total / scales)
 
-    def _set_noise(
-        self, points: Points, local: Derivatives, gram: Floats, squared: Floats, moments: Floats
-    ) -> None:
+    def _set_noise(self, gram: Floats, moments: Floats) -> None:
         """The three families move by −γλ times the gradient's component along 2E, X* and 2P."""
         system, rows = self._system, self._system.rows
-        rates = system.timetable.over(points.t) * local.values[:, RATE]
-        kick = self._kick = -(rates * np.sqrt(squared))[:, None] * system.nodes
-        kicks = {f: (1 if f == 1 else 2) * kick / points.scales[:, rows[f]] for f in rows}
+        kicks = {f: (1 if f == 1 else 2) * self._kick / self._scales[:, rows[f]] for f in rows}
         self._own = {
             (a, b): kicks[a] * gram[a, b] * kicks[b] / system.batch_size for a in rows for b in rows
         }
-        self._axes = _axes(system, local.inputs)
-        self._loadings = np.zeros((len(rates), 3, len(system.start)))
+        self._loadings = np.zeros((len(self.rates), 3, len(system.start)))
         for f, places in rows.items():
             along = np.einsum("kab,bkj->kaj", self._axes, gram[f, :2])
             self._loadings[:, :2, places] = kicks[f][:, None] * along
@@ -170,9 +167,7 @@ class Steps:
         # The kicks already count the plane as if it were like any other direction.
         self._shared = (covariance - np.diag([1.0, 1.0, 0.0])) / system.batch_size
 
-    def _set_sources(
-        self, points: Points, local: Derivatives, gram: Floats, squared: Floats, moments: Floats
-    ) -> None:
+    def _set_sources(self, local: Derivatives, gram: Floats, moments: Floats) -> None:
         system, batch = self._system, self._system.batch_size
         # The gradient's mean square along a node exceeds λI/B, since the plane is special.
         pull = moments[:, :2, 3:] * moments[:, 3:, :2]
@@ -190,7 +185,7 @@ class Steps:
         sources += (local.lead[:, None] * self.by_input[:, FACTOR])[:, None]
         for f, places in system.rows.items():
             if f != 1:
-                squares = self._kick / points.scales[:, places] * excess[:2] * self._kick
+                squares = self._kick / self._scales[:, places] * excess[:2] * self._kick
                 sources[..., places] += squares.swapaxes(0, 1)
             # ‖a‖² is correlated with the sample's own component along each node.
             by_sample = self.by_input[:, SAMPLE, places]
@@ -219,24 +214,14 @@ def _gram(system: System, states: Floats) -> Floats:
     return np.array([[ee, ex, pe], [ex, blank + signal, px], [pe, px, pp]])
 
 
-def _plane(system: System, inputs: Floats) -> tuple[Floats, Floats, Floats]:
-    """The length of E in the norm of K, and X*'s components along it and across it."""
-    length = np.sqrt(np.maximum(inputs[:, names.VARIANCE], 0.0))
+def _plane(system: System, inputs: Floats, squared_slope: Floats) -> tuple[Floats, Floats]:
+    """Its axes in terms of E and X*, and the second moments of (f′ζ₁, f′ζ₂, f′², 1), for I = 1."""
+    # The length of E in the norm of K, and X*'s components along it and across it.
+    length, b22 = np.sqrt(np.maximum(inputs[:, names.VARIANCE], 0.0)), system.loss.b22
     along = ratio(inputs[:, names.CROSS], length)
-    across = np.sqrt(np.maximum(system.loss.b22 - along**2, STEP * system.loss.b22))
-    return length, along, across * (not system.loss.least_squares)
-
-
-def _axes(system: System, inputs: Floats) -> Floats:
-    """Each axis of the plane, as multiples of E and X*."""
-    length, along, across = _plane(system, inputs)
+    across = np.sqrt(np.maximum(b22 - along**2, STEP * b22)) * (not system.loss.least_squares)
     first, second = ratio(np.ones(1), length), ratio(np.ones(1), across)
-    return np.array([[first, 0 * first], [-along * first * second, second]]).transpose(2, 0, 1)
-
-
-def _sample_moments(system: System, inputs: Floats, squared_slope: Floats) -> Floats:
-    """The second moments of (f′ζ₁, f′ζ₂, f′², 1), with f′ in units of √I."""
-    length, along, across = _plane(system, inputs)
+    axes = np.array([[first, 0 * first], [-along * first * second, second]]).transpose(2, 0, 1)
     if system.loss.least_squares:
         c, o = ratio(length, np.sqrt(squared_slope)), np.zeros(len(length))
         rows = (
@@ -245,14 +230,14 @@ def _sample_moments(system: System, inputs: Floats, squared_slope: Floats) -> Fl
             (3 * c, o, o + 3, o + 1),
             (c, o, o + 1, o + 1),
         )
-        return np.array(rows).transpose(2, 0, 1)
+        return axes, np.array(rows).transpose(2, 0, 1)
     normals, slopes, moments = _normals(), np.empty(SAMPLES), []
     for plane in zip(length, along, across, strict=True):
         _slopes(system.loss, plane, normals, slopes)
         unit = ratio(slopes, np.sqrt(np.mean(slopes**2)))
         shared = np.array([unit * normals[0], unit * normals[1], unit**2, np.ones(SAMPLES)])
         moments.append(shared @ shared.T / SAMPLES)
-    return np.array(moments)
+    return axes, np.array(moments)
 
 
 @functools.cache

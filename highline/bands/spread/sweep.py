@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.bands.spread.path import Points
+from highline.bands.spread.path import Path
 from highline.bands.spread.steps import Derivatives, Steps, ratio
 from highline.bands.spread.system import DECAY, FACTOR, NEW_PEAK, RATE, REPORTED, SAMPLE, System
 from highline.base.arrays import Floats, Integers
@@ -34,14 +34,14 @@ class Moments(NamedTuple):
 
 
 def sweep(
-    system: System, points: Points, local: Derivatives, steps: Steps, anchors: Integers
+    system: System, path: Path, local: Derivatives, steps: Steps, anchors: Integers
 ) -> Moments:
     """`anchors` are the places of the points between which covariances are wanted, in order."""
-    t, count, size = points.t, len(REPORTED), len(system.start)
+    t, count, size = path.t, len(REPORTED), len(system.start)
     first = ratio(local.first[..., :count], local.values[:, None, :count])
     readouts = first.swapaxes(1, 2) @ steps.sums
     halves = np.diff(t, prepend=0.0, append=t[-1]) / 2
-    growth = np.r_[0, np.diff(points.log_scale) / np.diff(t), 0][:, None] * system.powers
+    growth = np.r_[0, np.diff(path.log_scale) / np.diff(t), 0][:, None] * system.powers
     peaks = np.abs(local.values[:, NEW_PEAK, None])
     to_peak = ratio((local.first[:, None, :, NEW_PEAK] @ steps.sums)[:, 0], peaks)
     rises = np.gradient(np.log(peaks[:, 0]), t)
@@ -59,7 +59,7 @@ def sweep(
 
         with_inputs = steps.sums[k] @ state.sum(axis=0)
         inputs[k] = with_inputs @ steps.sums[k].T
-        bends = np.tensordot(inputs[k], local.second[k]) / 2
+        bends = np.einsum("ab,abv->v", inputs[k], local.second[k]) / 2
         peak_variance, peak_noise = np.array([state[0], noise[0]]) @ to_peak[k] @ to_peak[k]
         if peak_variance > 0 and peak_noise > 0:  # Otherwise the maximum stays where it was.
             h = system.step_time

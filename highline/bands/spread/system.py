@@ -1,4 +1,4 @@
-"""The mean equations of plain SGD, in a form that is easy to differentiate.
+"""The slope of plain SGD's mean state, in a form that can be differentiated twice.
 
 Along each node the state holds λ times E², E·X* and P², where E = X − X* and P = X − X₀. The last
 two are left out unless the loss or the rule needs them. The rule's running maximum and its memory
@@ -10,25 +10,16 @@ where the few coefficients are functions of a few inputs: sums over the nodes, a
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from highline.algorithms.rules import compiled
 from highline.algorithms.rules.base import Quantities
-from highline.algorithms.rules.compiled import (
-    PEAK,
-    QUANTITY_COUNT,
-    CompiledRule,
-    compiled_with_reads,
-    drift_of,
-    rate_of,
-    show,
-    watched_by,
-)
 from highline.bands.spread.modes import coarse_modes
 from highline.base.arrays import Floats
 from highline.jit.decorators import kernel
-from highline.models.compiled import Averages, CompiledLoss, averages_at
+from highline.models.compiled import CompiledLoss, averages_at
 from highline.models.preparation import prepare_loss
 from highline.problem import modes
 from highline.solver.quantities import Facts, Sums, quantities_of
@@ -37,14 +28,14 @@ from highline.training import Training
 # The inputs. SAMPLE, SLOPE and FACTOR multiply ‖a‖², f′² and γ, and are 1 in the mean equations.
 VARIANCE, CROSS, GRADIENT, CROSS_GRADIENT, DISTANCE, TRAVEL, SAMPLE, SLOPE, FACTOR = range(9)
 OLD_PEAK, MEMORY = 9, 10
-# What is computed from them: the quantities that results report, the running maximum, and then the
-# coefficients γA, γ(A − C), γ²I/B, the rise of that maximum, and the memory's drift.
+# What is computed from them: the quantities that results report, the running maximum, I, and then
+# the coefficients γA, γ(A − C), γ²I/B, the rise of that maximum, and the memory's drift.
 REPORTED = ("risk", "excess_risk", "learning_rate", "squared_distance")
-RATE = REPORTED.index("learning_rate")
-NEW_PEAK, DECAY, FORCING, NOISE, RISE, DRIFT = range(len(REPORTED), len(REPORTED) + 6)
+RISK, EXCESS, RATE, SHOWN_DISTANCE, NEW_PEAK, SQUARED_SLOPE = range(6)
+DECAY, FORCING, NOISE, RISE, DRIFT = range(6, 11)
 
-SQUARED_GRADIENT, SQUARED_SAMPLE = map(
-    Quantities._fields.index, ("squared_gradient", "squared_sample")
+SQUARED_GRADIENT, SQUARED_SAMPLE, PEAK = map(
+    Quantities._fields.index, ("squared_gradient", "squared_sample", "peak")
 )
 # The quantities that need inputs beyond those that results do.
 INPUTS_OF = {
@@ -58,37 +49,28 @@ INPUTS_OF = {
 PEAK_LAG = 2e-3
 
 
-class Response(NamedTuple):
-    """What the rule and the loss make of some inputs. Both keep the inputs' leading axes."""
-
-    values: Floats  # the reported quantities, with the rate before any schedule, and coefficients
-    early_drift: Floats  # The part of the memory's drift that a step applies before its rate.
-
-
 class System:
     """One algorithm on one problem. `rows` maps 0, 1 and 2 to the states E², E·X* and P²."""
 
     def __init__(self, training: Training) -> None:
-        problem, self.timetable = training.problem, training.timetable
-        self.rule, self.reads = compiled_with_reads(training.rule)
+        self.training, problem, self.timetable = training, training.problem, training.timetable
+        self.rule, self.reads = compiled.compiled_with_reads(training.rule)
         self.batch_size, self.step_time = training.batch_size, 1 / (problem.dimension or 1)
-        self.mean = problem.spectrum._mean()
+        self.mean, self.horizon = problem.spectrum._mean(), max(training.times.max(), 1e-100)
         # A stable rate is below 2B/m.
-        reach = 2 * self.batch_size * max(training.times.max(), self.step_time) / self.mean
-        self.nodes, self.weights, frozen = coarse_modes(problem, reach)
-        nodes, (eigen, error, cross, signal) = self.nodes, self.weights
+        reach = 2 * self.batch_size * max(self.horizon, self.step_time) / self.mean
+        self.modes = nodes, (eigen, error, cross, signal), frozen = coarse_modes(problem, reach)
+        self.nodes, self.weights = nodes, self.modes.weights
         self.mean_square, self.signal_gradient = float(nodes @ eigen), float(nodes @ signal)
-        first = [(float(error.sum()), float(cross.sum()))]
-        self.loss, _ = prepare_loss(
-            problem.loss, float(signal.sum()), problem._noise_variance(), first, 1e-6
-        )
+        start, noise = (float(error.sum()), float(cross.sum())), problem._noise_variance()
+        self.loss, _ = prepare_loss(problem.loss, float(signal.sum()), noise, [start], 1e-6)
 
         signal_sums = self.loss.b22, self.signal_gradient
         self._facts = Facts(self.mean, self.mean_square, float(self.batch_size), 0.0, *signal_sums)
         general, travels = not self.loss.least_squares, "squared_travel" in self.reads
         families = [0] + [1] * general + [2] * travels
         self.rows = {f: np.arange(len(nodes)) + k * len(nodes) for k, f in enumerate(families)}
-        self.first_scalar = len(families) * len(nodes)
+        self._first_scalar = len(families) * len(nodes)
         memory = self.rule.start[: self.rule.memory_size]
         self.start = np.r_[np.array([error, cross, 0 * error])[families].ravel(), 0.0, memory]
         # Where X converges, each state falls as this power of E².
@@ -102,9 +84,9 @@ class System:
         self.tensor = self._tensor()
 
     def _sums(self) -> Floats:
-        scalars = len(self.start) - self.first_scalar
+        scalars = len(self.start) - self._first_scalar
         sums = np.zeros((OLD_PEAK + scalars, len(self.start)))
-        sums[OLD_PEAK:, self.first_scalar :] = np.eye(scalars)
+        sums[OLD_PEAK:, self._first_scalar :] = np.eye(scalars)
         for place, family, power in (
             (VARIANCE, 0, 0),
             (CROSS, 1, 0),
@@ -119,7 +101,7 @@ class System:
 
     def _tensor(self) -> Floats:
         size, nodes, (eigen, error, cross, signal) = len(self.start), self.nodes, self.weights
-        scalars = np.arange(self.first_scalar, size)
+        scalars = np.arange(self._first_scalar, size)
         tensor = np.zeros((RISE + len(scalars), size, size + 1))
         tensor[RISE + np.arange(len(scalars)), scalars, -1] = 1.0
         # Each term is a coefficient, the family that it moves, the one that it reads (`None` for a
@@ -149,66 +131,47 @@ class System:
         """What each coefficient multiplies, of shape (coefficients, size, ...)."""
         return self.tensor @ np.concatenate([states, np.ones_like(states[..., :1])], axis=-1).T
 
-    def averages(self, variance: Floats, cross: Floats) -> Floats:
-        """The fields of `Averages`, along the first axis."""
-        found = np.empty((len(Averages._fields), *variance.shape))
-        if self.loss.least_squares:
-            total = variance + self.loss.noise_variance
-            found[0], found[1], found[2], found[3], found[4] = total / 2, variance / 2, 1, 0, total
-        else:
-            _average(self.loss, variance.flatten(), cross.flatten(), found.reshape(len(found), -1))
-        return found
+    def respond(self, t: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        """What is computed from the inputs, and the drift that a step applies before its rate.
 
-    def respond(self, t: Floats, inputs: Floats) -> Response:
-        """`inputs` has the axes (times, variants, inputs).
-
-        If the running maximum is rising at a time's first variant, it is taken to rise at all.
+        `inputs` has the axes (times, variants, inputs), and the results keep the first two. If the
+        running maximum is rising at a time's first variant, it is taken to rise at all of them.
         """
-        x = inputs.transpose(2, 0, 1)
-        averages = self.averages(x[VARIANCE], x[CROSS])
-        risk, excess, curvature, mismatch, squared_slope = averages
         shape, memory_size = inputs.shape[:2], inputs.shape[2] - MEMORY
         values, early = np.zeros((*shape, DRIFT + memory_size)), np.zeros((*shape, memory_size))
-        factors = self.timetable.over(t)[:, None] * x[FACTOR]
-        seen = t.copy(), inputs.copy(), np.moveaxis(averages, 0, -1).copy(), factors
-        _ask_rule(self.rule, self._facts, seen, np.empty(QUANTITY_COUNT), values, early)
-        out, rate = values.transpose(2, 0, 1), factors * values[..., RATE]
-        out[0], out[1], out[3] = risk, excess, x[DISTANCE]
-        out[DECAY], out[FORCING] = rate * curvature, rate * mismatch
-        out[NOISE] = rate * rate * x[SLOPE] * squared_slope / self.batch_size
-        out[RISE] = (out[NEW_PEAK] - x[OLD_PEAK]) / (PEAK_LAG * (t[:, None] + self.step_time))
-        return Response(values, np.where(np.isnan(early), 0.0, early))
+        seen = t.copy(), self.timetable.over(t), inputs.copy(), np.empty(len(Quantities._fields))
+        _respond(self.rule, self.loss, self._facts, seen, values, early)
+        lag = PEAK_LAG * (t[:, None] + self.step_time)
+        values[..., RISE] = (values[..., NEW_PEAK] - inputs[..., OLD_PEAK]) / lag
+        return values, np.where(np.isnan(early), 0.0, early)
 
 
 @kernel
-def _ask_rule(
-    rule: CompiledRule, facts: Facts, seen: Any, now: Floats, values: Floats, early: Floats
+def _respond(
+    rule: Any, loss: CompiledLoss, facts: Facts, seen: Any, values: Floats, early: Floats
 ) -> None:
-    times, inputs, averages, factors = seen
+    times, factors, inputs, now = seen
     for k in range(len(times)):
-        rising = False
+        rising, law = False, (math.nan, math.nan)
         for v in range(inputs.shape[1]):
-            x, a, memory = inputs[k, v], averages[k, v], inputs[k, v, MEMORY:]
+            x, memory, out = inputs[k, v], inputs[k, v, MEMORY:], values[k, v]
+            if law != (x[VARIANCE], x[CROSS]):
+                law = x[VARIANCE], x[CROSS]
+                averages = averages_at(loss, *law)
             sums = Sums(x[0], x[1], x[2], x[3], x[DISTANCE], x[TRAVEL])
-            show(now, quantities_of(times[k], facts, sums, Averages(a[0], a[1], a[2], a[3], a[4])))
+            compiled.show(now, quantities_of(times[k], facts, sums, averages))
             now[SQUARED_GRADIENT] *= x[SAMPLE] * x[SLOPE]
             now[SQUARED_SAMPLE] *= x[SAMPLE]
             now[PEAK] = x[OLD_PEAK]
             if rule.watch:
-                watched = watched_by(rule, now, memory)
+                watched = compiled.watched_by(rule, now, memory)
                 rising = rising if v else watched >= now[PEAK]
                 now[PEAK] = watched if rising else max(watched, now[PEAK])
-            values[k, v, NEW_PEAK] = now[PEAK]
-            rate = values[k, v, RATE] = rate_of(rule, now, memory)
-            drift_of(rule, now, memory, factors[k, v] * rate, values[k, v, DRIFT:])
-            drift_of(rule, now, memory, math.nan, early[k, v])
-
-
-@kernel
-def _average(loss: CompiledLoss, variance: Floats, cross: Floats, out: Floats) -> None:
-    found = averages_at(loss, variance[0], cross[0])
-    for k in range(len(variance)):
-        if k and (variance[k] != variance[k - 1] or cross[k] != cross[k - 1]):
-            found = averages_at(loss, variance[k], cross[k])
-        for i in range(len(out)):
-            out[i, k] = found[i]
+            out[RATE] = compiled.rate_of(rule, now, memory)  # before any schedule
+            rate = factors[k] * x[FACTOR] * out[RATE]
+            out[RISK], out[EXCESS], out[SHOWN_DISTANCE] = *averages[:2], x[DISTANCE]
+            out[NEW_PEAK], out[SQUARED_SLOPE] = now[PEAK], averages.squared_slope
+            out[DECAY], out[FORCING] = rate * averages.curvature, rate * averages.mismatch
+            out[NOISE] = rate * rate * x[SLOPE] * averages.squared_slope / facts.batch_size
+            compiled.drift_of(rule, now, memory, rate, out[DRIFT:])
+            compiled.drift_of(rule, now, memory, math.nan, early[k, v])
