@@ -137,3 +137,11 @@ def test_armijo_does_not_shrink_a_short_step_for_rounding():
     problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=0.8, init_norm=1)
     curve = hl.predict(problem, hl.Armijo(1e-5, 0.02), 1e4)
     np.testing.assert_allclose(curve.learning_rate, 1e-5, rtol=1e-8)
+
+
+@pytest.mark.parametrize("rule", [hl.Polyak(), hl.Scaled(hl.Polyak(), lambda t: 1.0)], ids=type)
+def test_a_decay_from_a_huge_risk_on_both_paths(rule):
+    t = np.array([1, 500, 1000])
+    curve = hl.predict(hl.Problem(hl.Isotropic(), signal_scale=1e90), rule, t)
+    np.testing.assert_allclose(curve.risk, np.exp(180 * np.log(10) - t) / 2, rtol=1e-8)
+    np.testing.assert_allclose(curve.learning_rate, 1, rtol=1e-8)

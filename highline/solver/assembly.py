@@ -155,7 +155,8 @@ class Assembly:
         if (variance := totals[ERROR]) > 0 and reference and self._homogeneous:
             # No decay outpaces the slowest mode's by much, so the stored risk stays of order 1.
             speed = 2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0]
-            steering = Steering(speed, variance, min(math.log(LEAST_SEEN / variance), 0.0))
+            least = math.log(LEAST_SEEN) - math.log(variance)
+            steering = Steering(speed, variance, min(least, 0.0))
         if self._homogeneous:
             vectors = vectors._replace(positions=0 * vectors.positions)
 
