@@ -266,11 +266,14 @@ def test_standardised_digits_get_a_warning_where_real_runs_blow_up(method):
     assert hl.simulate(problem, rule, [300], runs=5, seed=0).risk.mean() > 1e3 * curve.risk[0]
 
 
-@pytest.mark.parametrize("engine", [hl.predict, hl.simulate])
+# A mean of runs would never settle on the way up, so the default is asked only for the two ends.
+@pytest.mark.parametrize(
+    ("engine", "steps"), [(hl.predict, [0, 3000]), (named, 3000), (hl.simulate, 3000)]
+)
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_a_divergence_is_infinite_on_the_test_rows_too(engine, shuffle):
+def test_a_divergence_is_infinite_on_the_test_rows_too(engine, steps, shuffle):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        result = engine(PROBE, hl.optim.SGD(9), iterations=3000, batch_size=4, shuffle=shuffle)
+        result = engine(PROBE, hl.optim.SGD(9), iterations=steps, batch_size=4, shuffle=shuffle)
     assert hl.DivergenceWarning in [warning.category for warning in caught]
     assert np.isinf(result.test_risk[..., -1]).all()
     assert_array_equal(np.isfinite(result.test_risk), np.isfinite(result.risk))
