@@ -114,8 +114,8 @@ def predicted_bias(name: str, reading: str, found: Corrections, of_logarithms: b
     """
     known = found.of[name]
     # What the prediction already has of the shift.
-    included = {"limit": 0.0, "discrete": known.discrete_shift, "exact": known.shift}[reading]
-    shift = known.shift - included
+    included = {"discrete": known.discrete_shift, "exact": known.shift}
+    shift = known.shift - included.get(reading, 0.0)
     size = np.abs(shift) + known.variance / 2 * (of_logarithms or reading != "exact")
     # Along a long decay, S and V/2 grow large together, but only their difference has a next order.
     bend = np.minimum(size, 1 + np.abs(shift - known.variance / 2)) if of_logarithms else size
