@@ -74,6 +74,8 @@ class Model:
     floor = 1e-11
     uses_points = False
     has_accuracy = False
+    # The averages are smooth if this share of each output's variance is its own.
+    _margin = -1e-14
 
     def __init__(self, units: int, task: Task) -> None:
         self.units, self.fixed = units, len(task.b22)
@@ -99,15 +101,20 @@ class Model:
         return Server(answer, 0)
 
     def _extended(self, at: Overlaps, wants_noise: bool) -> Any:
-        """The averages, continued linearly to a B that is just indefinite.
+        """The averages, continued linearly to a B that is nearly singular, or just indefinite.
 
-        An exact fit lies on that border, and Newton's method needs the right slopes across it.
+        An exact fit lies on that border, and Newton's method needs them to be smooth across it.
         """
         k, b = self.units, at.covariance
-        shortfall = -np.linalg.eigvalsh(b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k])[0]
-        if not shortfall > 1e-14 * np.trace(b):
+        rest, variances = (
+            b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k],
+            np.abs(b.diagonal()[:k]),
+        )
+        deviations = np.sqrt(variances) + 1e-100
+        shortfall = self._margin - np.linalg.eigvalsh(rest / np.outer(deviations, deviations))[0]
+        if not 0 < shortfall < 1:
             return self.averages(at, wants_noise)
-        shift = np.diag(shortfall * (np.arange(len(b)) < k))
+        shift = np.diag(np.append(shortfall * variances, np.zeros(self.fixed)))
         near, far = (
             self.averages(at._replace(covariance=b + n * shift), wants_noise) for n in (1, 2)
         )

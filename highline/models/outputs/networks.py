@@ -25,7 +25,7 @@ class Network(Model):
         """E φ(z_a)·φ(z_b), E φ′(z_a)·φ′(z_b) and E φ″(z_a)·φ(z_b)."""
         raise NotImplementedError
 
-    def _weighted_errors(self, covariance: Floats, c: Floats, excess_risk: float) -> Floats:
+    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
         """J, which is E φ′(x_i)·φ′(x_l)·(the error without its noise)²."""
         raise NotImplementedError
 
@@ -37,14 +37,14 @@ class Network(Model):
         pull[range(k), range(k)] += bends[:k] @ c
         excess, noise = c @ values @ c / 2, self._noise_variance * slopes[:k, :k]
         if wants_noise:
-            noise += self._weighted_errors(at.covariance, c, excess)
+            noise += self._weighted_errors(at.covariance, c)
         return Averages(excess, v[:, None] * pull, np.outer(v, v) * noise, 0.0, values[:k] @ c)
 
 
 class SmoothNetwork(Network):
     """Any smooth φ. Mehler's formula gives the tables, and points give J."""
 
-    uses_points = True
+    uses_points, floor, _margin = True, 1e-9, 1e-5
 
     def __init__(
         self, units: int, teacher: Floats, task: Task, function: Function, points: int
@@ -72,7 +72,7 @@ class SmoothNetwork(Network):
         values, slopes, bends = series
         return table(values, values), table(slopes, slopes), table(bends, values)
 
-    def _weighted_errors(self, covariance: Floats, c: Floats, excess_risk: float) -> Floats:
+    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
         values, slopes = with_slopes(self._function, root(covariance) @ self._points)
         weighted = slopes[: self.units] * (c @ values)
         return np.asarray(weighted @ weighted.T / weighted.shape[1])

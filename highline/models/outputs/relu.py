@@ -37,7 +37,7 @@ class _Sets(NamedTuple):
 
 
 class ReluNetwork(Network):
-    floor = 1e-9
+    floor, _margin = 1e-9, 3e-7
 
     def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
         deviations, correlations = _standardised(covariance)
@@ -46,7 +46,7 @@ class ReluNetwork(Network):
         values = np.outer(deviations, deviations) * (sines + correlations * slopes)
         return values, slopes, sines * deviations / deviations[:, None]
 
-    def _weighted_errors(self, covariance: Floats, c: Floats, excess_risk: float) -> Floats:
+    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
         k, p, (deviations, correlations) = self.units, len(c), _standardised(covariance)
         sets, least = _sets_of(k, p), np.linalg.eigvalsh(correlations)[0]
         filled, gap = np.eye(p + 3), max(least, LEAST_GAP)
@@ -63,8 +63,7 @@ class ReluNetwork(Network):
         (entry, place, a, b), scaled = sets.terms, c * deviations
         terms = sets.weights * scaled[a] * scaled[b] * means.ravel()[place]
         upper = np.bincount(entry, terms, k * k).reshape(k, k)
-        # As φ′ is 0 or 1, J lies within these bounds. Near an exact fit, its rounding does not.
-        return np.asarray(np.clip(upper + np.triu(upper, 1).T, 0.0, max(2 * excess_risk, 0.0)))
+        return np.asarray(upper + np.triu(upper, 1).T)
 
 
 def _standardised(covariance: Floats) -> tuple[Floats, Floats]:

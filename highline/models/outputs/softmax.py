@@ -28,6 +28,7 @@ class Softmax(Model):
     """
 
     uses_points = has_accuracy = True
+    floor, _margin = 1e-9, 1e-5
 
     def __init__(self, task: Task, is_hard: bool, points: int) -> None:
         super().__init__(k := len(task.b22), task)
