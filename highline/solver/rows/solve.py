@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from highline.algorithms.rules.compiled import QUANTITY_COUNT
 from highline.algorithms.rules.stepping import rule_failure, rule_state
 from highline.algorithms.rules.timetable import FACTOR
 from highline.algorithms.updates.base import Stack, coefficients_for, stack_of
@@ -58,11 +59,13 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
     rule = rule_state(request.rule, request.reads, model.mean, np.sum(tables.modes.values**2) / d)
 
     table = np.full((DISTANCE + len(readouts), len(steps)), np.inf)
+    observed = np.full((len(steps), QUANTITY_COUNT + rule.memory.shape[1]), np.nan)
     clock, done = state.clock[0], 0
     while clock["status"] == RUNNING and done < len(steps):
         due, first = steps[done : done + SLICE_RECORDS], int(clock["step"])
         timetable = training.timetable.rows_between(first, min(first + SLICE_STEPS, due[-1] + 1))
-        record = Record(due, np.empty((len(due), *state.seen.shape)), np.empty(len(due)))
+        columns = np.empty((len(due), *state.seen.shape))
+        record = Record(due, columns, np.empty(len(due)), observed[done:])
         clock["recorded"] = 0
         take_steps(model, state, rule, chain, rows, record, timetable[FACTOR])
         count = int(clock["recorded"])
@@ -77,7 +80,8 @@ def solve_on_rows(request: Request, report: Callable[[float], None]) -> Answer:
         raise rule_failure(training.rule, rule, clock["rate"], step / d)
     status = FINISHED if done == len(steps) else DIVERGED
     taken, b22 = min(step, int(steps[-1])), float(data.values @ data.star**2)
-    solution = Solution(flushed(table[:, index]), status, step / d, taken, gain=clock["gain"])
+    more = {"gain": clock["gain"], "observed": observed[index]}
+    solution = Solution(flushed(table[:, index]), status, step / d, taken, **more)
     return Answer(solution, len(model.values), b22, model.floor / 2)
 
 

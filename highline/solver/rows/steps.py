@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.algorithms.rules.compiled import QUANTITY_COUNT
 from highline.algorithms.rules.stepping import UNNAMED, RuleState, next_rate, resting_rate
 from highline.algorithms.updates.base import Coefficients, Instant
 from highline.algorithms.updates.compiled import Chain, fill_slopes
@@ -91,6 +92,7 @@ class Record(NamedTuple):
     steps: Integers
     columns: Floats
     rates: Floats
+    observed: Floats  # as in `Solution`
 
 
 @kernel
@@ -128,6 +130,9 @@ def take_steps(
                 return
             for b, place in enumerate(model.places[model.reported]):
                 assign(record.columns[clock.recorded, b], 1.0, state.z[place])
+            observed = record.observed[clock.recorded]
+            assign(observed[:QUANTITY_COUNT], 1.0, rule.now[:QUANTITY_COUNT])
+            assign(observed[QUANTITY_COUNT:], 1.0, rule.memory[0])
             clock.recorded += 1
         clock.rate, valid = next_rate(rule, factor, h, clock.step == 0)
         if not valid:
