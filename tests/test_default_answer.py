@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose
 
 import highline as hl
 from highline.methods import runs as runs_module
+from highline.methods.predict import question_of
+from highline.methods.rows import Rows
+from highline.training import checked_training
 from validation.checks.finite import own
 
 LAW = hl.Problem(hl.Eigenvalues([1.5, 0.5]), noise_std=0.5)
@@ -152,3 +155,21 @@ def test_a_running_maximum_of_a_noisy_memory_is_doubted():
     real = hl.simulate(problem, rule, [100], runs=20, seed=0).excess_risk.mean()
     assert forced.excess_risk[0] < 0.95 * real
     assert hl.predict(problem, rule, [100]).excess_risk[0] == pytest.approx(real, rel=0.03)
+
+
+def test_even_rows_in_many_directions_need_no_runs_and_uneven_ones_do():
+    generator, rule, t = np.random.default_rng(0), hl.AdaGradNorm(), [0.3, 3, 30]
+    rows = generator.standard_normal((6400, 400))
+    labels = rows[:, 0] + generator.standard_normal(6400)
+
+    def by_equations(problem, rule):
+        return Rows().solve(question_of(checked_training(problem, rule, t), rule))
+
+    curve, doubt = by_equations(problem := hl.Problem.from_data(rows, labels), rule)
+    assert doubt is None
+    assert_allclose(curve.risk, hl.simulate(problem, rule, t, runs=32, seed=0).risk.mean(0), 0.03)
+    assert "single samples" in by_equations(problem, hl.AdaGradNorm(0.01, 0.05)).doubt.reason
+    # Half the rows are longer, in directions of their own.
+    rows[:3200, 200:] *= 1.5
+    rows[:3200, :200] = rows[3200:, 200:] = 0
+    assert by_equations(hl.Problem.from_data(rows, labels), hl.Constant(1.5)).doubt

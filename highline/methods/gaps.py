@@ -29,6 +29,7 @@ from highline.training import Training
 # The estimates are cautious, so a method that the user named warns only from this size on.
 WARNED_GAP = 4 * PROMISED_GAP
 KNOWN_IN_ADVANCE = {"t", "mean_eigenvalue", "mean_squared_eigenvalue"}
+OF_THE_SAMPLE = {"squared_gradient", "squared_sample"}
 # These scatter as the error does, which no batch and no label noise can calm.
 OF_THE_ERROR = {"excess_risk", "alignment", "squared_risk_gradient", "squared_distance"}
 PROBES = 24  # evenly spaced, and as many again that are spaced evenly in the logarithm
@@ -157,7 +158,7 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         if mixture := training.problem.mixture:  # A class's mean acts as one more eigenvalue.
             lengths = ((mixture.means @ instance.columns[instance.units :]) ** 2).sum(axis=1)
             setting = setting._replace(largest=setting.largest + lengths.max())
-    scatter, rate_variance = _scatter(path, setting), np.zeros(len(path.times))
+    scatter = _scatter(path, setting)
     if reads or not setting.least_squares or not training.is_plain:
         yield Gap(
             "few directions carry the risk, or the steps are long, so single runs scatter widely",
@@ -173,12 +174,8 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
             "few directions carry the error, so the rate that is read from it scatters widely",
             4 * setting.spread / setting.mean**2 * (1 + path.steepness),
         )
-    if reads & {"squared_gradient", "squared_sample"}:
-        bias, rate_variance = _rate_noise(path, setting)
-        yield Gap(
-            "single samples move the learning rate too far",
-            2 * bias * (1 + path.steepness) + rate_variance * (1 + path.steepness) ** 2,
-        )
+    if reads & OF_THE_SAMPLE:
+        yield _gaussian_rate_noise(path, setting)
     if not loss._is_convex:
         secants = _squared_secants(path, setting)
         advice = " (starts=20 gives a median and a band)" if training.problem._outputs else ""
@@ -233,24 +230,34 @@ def _e_folds(path: Path) -> Floats:
     return np.minimum(np.r_[0.0, np.cumsum(np.abs(np.diff(logs)))], 2 + 2 * path.steepness)
 
 
-def _rate_noise(path: Path, setting: Setting) -> tuple[Floats, Floats]:
-    """The relative bias of a step whose own sample moves its rate, and the rate's variance."""
-    training, rule = path.request.training, path.request.training.rule._core()
-    lengths = 2 * setting.spread / setting.mean**2  # the relative variance of ‖a‖²
+def _gaussian_rate_noise(path: Path, setting: Setting) -> Gap:
+    training, lengths = path.request.training, 2 * setting.spread / setting.mean**2
     tails = training.problem.loss._kurtosis(path.seen.squared_slope * setting.batch_size)
     if setting.noise_dof < math.inf:
         tails = tails + 6 / max(setting.noise_dof - 4, 0.5)
     slopes = (tails - 1) / setting.batch_size * (1 + lengths)
-    h = 1 / (training.problem.dimension or 1)
+    # Where G has no variance, a sum of its terms settles more slowly than 1/count.
+    return rate_noise(path, slopes + lengths, lengths, min(setting.noise_dof / 2 - 1, 1.0))
+
+
+def rate_noise(path: Path, gradients: Floats | float, lengths: float, power: float = 1.0) -> Gap:
+    """From the bias of a step whose own sample moves its rate, and from the rate's variance.
+
+    `gradients` is the relative variance of G, and `lengths` is that of ‖a‖².
+    """
+    training = path.request.training
+    rule, h = training.rule._core(), 1 / (training.problem.dimension or 1)
     responses = [_responses(rule, x, h, "peak" in path.request.reads) for x in path.observed]
     own, by_gradient, by_length, by_peak = np.transpose(responses)
-    # Where G has no variance, a sum of its terms settles more slowly than 1/count.
-    power = min(setting.noise_dof / 2 - 1, 1.0)
-    bias = by_gradient**power * (slopes + lengths) + by_length * lengths
+    bias = by_gradient**power * gradients + by_length * lengths
     # A running maximum keeps the highest swing of what it watches, and so feels its deviation.
-    bias = bias + np.sqrt(by_peak * (slopes + lengths))
+    bias = bias + np.sqrt(by_peak * gradients)
     # A memory forgets as it grows, and the rate falls as its root.
-    return _fading(bias, path.elapsed), _fading(bias * (by_gradient > 0), own**-2)
+    bias, variance = _fading(bias, path.elapsed), _fading(bias * (by_gradient > 0), own**-2)
+    return Gap(
+        "single samples move the learning rate too far",
+        2 * bias * (1 + path.steepness) + variance * (1 + path.steepness) ** 2,
+    )
 
 
 def _responses(rule: Rule, observed: Floats, h: float, watches: bool) -> tuple[float, ...]:

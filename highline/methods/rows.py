@@ -7,13 +7,15 @@ import numpy as np
 from highline.algorithms.updates.own import OwnUpdate
 from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.equations import Equations
-from highline.methods.gaps import KNOWN_IN_ADVANCE, WARNED_GAP, Gap, Path
+from highline.methods.gaps import KNOWN_IN_ADVANCE, OF_THE_SAMPLE, WARNED_GAP, Gap, Path, rate_noise
 from highline.problem.data import LEAST_TEST_SHARE, Data
 from highline.solver.request import EXCESS, Answer, Request
 from highline.solver.rows.solve import solve_on_rows
 from highline.solver.rows.tables import tables_of
 
 MOST_NAMED = 5
+# Rows count as wholly uneven once the relative variance of ‖a‖², plus λ_max/Tr K, reaches this.
+UNEVEN = 0.05
 
 
 class Rows(Equations):
@@ -46,10 +48,14 @@ class Rows(Equations):
         feedback = feedback_gap(path, data, tolerated=0.75)
         yield feedback._replace(size=feedback.size * sensitivity)
         load = np.maximum.accumulate(path.rates) / data._stability_threshold(batch)
+        # Rows of one length, in many directions, feed all modes alike, until the edge comes near.
+        lengths = float(data._squared_lengths.var() / data._squared_lengths.mean() ** 2)
+        unevenness = (lengths + data._edges()[1] / data._trace) / UNEVEN
+        feeding = np.minimum(unevenness + load**3, 1.0)
         yield Gap(
             f"the rate reaches {load.max():.2g} of the largest stable one, where the modes that "
             "the equations keep apart feed each other; lower it",
-            0.1 * load * sensitivity,
+            0.1 * load * feeding * sensitivity,
         )
         gain = path.found.solution.gain
         # The equations give the gain no memory, but a momentum may remember more than an epoch.
@@ -62,8 +68,11 @@ class Rows(Equations):
         )
         if any(isinstance(update, OwnUpdate) for update in training.updates):
             yield Gap("their gaps were measured for the built-in updates", 2 * PROMISED_GAP)
-        if path.request.reads - KNOWN_IN_ADVANCE:
+        reads = path.request.reads - KNOWN_IN_ADVANCE
+        if reads - OF_THE_SAMPLE or (reads and unevenness > 1 / 4):
             yield Gap("its rate follows the lengths of single rows", 2 * PROMISED_GAP)
+        elif reads:
+            yield rate_noise(path, _gradient_variance(data) / batch, lengths)
         if "test_risk" in path.question.promised:
             # The noise in X adds to the test loss at most `stretch` times what it adds in training.
             steps = np.maximum.accumulate(path.rates * path.risks) / data.dimension / batch
@@ -74,6 +83,16 @@ class Rows(Equations):
             )
             is_lost = path.table[-1] < LEAST_TEST_SHARE * path.table[-1, 0]
             yield Gap("the test loss falls so far that rounding takes its digits", 1.0 * is_lost)
+
+
+def _gradient_variance(data: Data) -> float:
+    """The relative variance of one row's squared gradient, at X₀ or at X*, whichever is larger."""
+    variances = [0.0]
+    for residuals in np.atleast_2d(data.x0 @ data.features.T - data.labels), data._fit.residuals:
+        squares = (residuals**2).sum(axis=0) * data._squared_lengths
+        if squares.any():
+            variances.append(float(np.var(squares / squares.mean())))
+    return max(variances)
 
 
 def feedback_gap(path: Path, data: Data, tolerated: float) -> Gap:
