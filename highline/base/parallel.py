@@ -23,6 +23,8 @@ T = TypeVar("T")
 Report: TypeAlias = Callable[[float], None]
 
 POLL_SECONDS = 0.1
+# Enough tasks to keep the cores, or an executor's workers, evenly busy.
+TASKS_PER_CORE, EXECUTOR_TASKS = 8, 64
 PROCESS_START_SECONDS = 2.5
 
 
@@ -76,11 +78,10 @@ def run_in_batches(
     progress: bool | None,
     title: str,
 ) -> list[T]:
-    """Split the run numbers evenly among at most `batches` tasks, and join their results.
-
-    By default there are enough tasks to keep the cores, or an executor's workers, evenly busy.
-    """
-    count = min(runs, batches or max(8 * core_count(), 64 if executor else 0))
+    """Split the run numbers evenly among at most `batches` tasks, and join their results."""
+    count = min(
+        runs, batches or max(TASKS_PER_CORE * core_count(), EXECUTOR_TASKS if executor else 0)
+    )
     shares = (range(runs * k // count, runs * (k + 1) // count) for k in range(count))
     tasks = [functools.partial(work, numbers) for numbers in shares]
     done = run_tasks(tasks, executor=executor, progress=progress, title=title)

@@ -18,7 +18,7 @@ RUN, STEP, SCHEDULE = 2e-4, 6e-8, 3e-7
 COORDINATE = 1e-9  # for each coordinate of each vector
 SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a real row
 FIT, DRAW, PRODUCT = 1e-3, 2e-8, 1e-10  # for each W, each of its entries, each product in WᵀCW
-LOGIT, SINGLE_PRODUCT = 1e-8, 2.5e-11  # for each logit of a classifier, and each product in it
+LOGIT, SINGLE_PRODUCT = 5e-9, 2.5e-11  # for each logit of a classifier, and each product in it
 AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
 # With several outputs: a normal, and an entry of a column, in each sample. Then the Python in one
 # average, and an entry of a point or of a column in it.

@@ -43,7 +43,7 @@ from highline.training import Training
 
 # The accuracy that a loss's Gaussian averages aim for, and the least that is accepted.
 AVERAGES_TOLERANCE, LARGEST_AVERAGES_ERROR = 1e-5, 1e-2
-LONGEST_SLICE = 2**16  # in steps, or in real rows
+LONGEST_SLICE = 2**15  # in steps, or in real rows. Its tables then stay in the cache.
 # Products gain nothing from more than about this many outputs, and the runs would leave the cache.
 STACKED_OUTPUTS, MOST_STACKED = 160, 32
 # Nor do they gain on the squared error's own sampler for a smaller batch.

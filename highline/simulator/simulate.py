@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
-from highline.base.parallel import Report, run_in_batches
+from highline.base.parallel import TASKS_PER_CORE, Report, core_count, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize, in_batches_of
 from highline.results.curves import Simulation, covariance_of, flushed
@@ -26,8 +27,8 @@ from highline.simulator.runs import Outcome, run_share
 from highline.training import Training, at_dimension, checked_training
 
 # Threads gain nothing on runs that are this brief, since those mostly hold the interpreter's lock.
-# Nor do they on a job that is this brief. Both are in seconds.
-BRIEF_RUN, BRIEF_JOB = 4e-4, 0.01
+# Nor do they on a job that is this brief. A task repays its setting up from the third time on.
+BRIEF_RUN, BRIEF_JOB, BRIEF_TASK = 4e-4, 0.01, 0.02  # in seconds
 
 
 def simulate(
@@ -176,10 +177,10 @@ def run_together(
             len(order.numbers) * plan.cost.of(plan.steps[-1] / plan.dimension)
             for order, plan in zip(orders, plans, strict=True)
         )
-        is_brief = not executor and (seconds < BRIEF_RUN * count or seconds < BRIEF_JOB)
+        tasks = None if executor else _tasks_for(seconds, count)
         work = functools.partial(_run_share, jobs, heartbeat)
         how = {"executor": executor, "progress": progress, "title": "simulate"}
-        done = iter(run_in_batches(work, count, 1 if is_brief else None, **how))
+        done = iter(run_in_batches(work, count, tasks, **how))
         outcomes: list[list[Outcome]] = [[] for _ in orders]
         for places, numbers in stacks:
             for stack in itertools.islice(done, len(numbers)):
@@ -193,6 +194,13 @@ def run_together(
             (outcomes,) = outcomes_of([order])
         results.append(order.simulator.result(outcomes, order.times))
     return results
+
+
+def _tasks_for(seconds: float, runs: int) -> int:
+    """How many tasks to share a job among, on this machine's cores."""
+    if seconds < max(BRIEF_RUN * runs, BRIEF_JOB):
+        return 1
+    return min(math.ceil(seconds / BRIEF_TASK / core_count()), TASKS_PER_CORE) * core_count()
 
 
 def _stacks(plans: list[Plan], wanted: list[range]) -> Iterator[tuple[list[int], range]]:
