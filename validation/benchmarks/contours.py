@@ -1,6 +1,5 @@
 """The price of a contour, and of random features at a size that no one can diagonalise."""
 
-import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 import highline as hl
 from highline.problem.modes import Resolution
 from validation.benchmarks.baseline import HORIZON, PROBLEM, RULE, scipy_seconds
-from validation.benchmarks.harness import Row, best_time
+from validation.benchmarks.harness import Row, best_time, peak_bytes
 
 
 def run() -> Iterator[Row]:
@@ -40,12 +39,7 @@ def run() -> Iterator[Row]:
         f"{seconds:.3f} s against {scipy_seconds():.3f} s",
         at_most=5,
     )
-    tracemalloc.start()
-    try:
-        random_features()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(random_features)
     yield Row(work, peak / 500e6, "times 500 MB, at the peak", f"{peak / 1e6:.0f} MB", at_most=1)
 
     def nodes(d: int, latent: int | None) -> None:

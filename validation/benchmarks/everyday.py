@@ -10,7 +10,6 @@ import numba
 import numpy as np
 
 import highline as hl
-from highline.algorithms.updates.adam_response import adam_constants
 from validation.benchmarks.harness import Row, best_times
 
 D, NOISE, BATCH, STEPS = 1000, 0.5, 64, 5000
@@ -90,34 +89,38 @@ def sgd_row(work: str, problem: Callable[[], hl.Problem], steps: int, at_most: f
     return against(work, ours, loop, at_most, rounds=3 + 10**5 // steps)
 
 
+def adamw() -> float:
+    optimiser = hl.optim.AdamW(1e-3, eps=0, schedule=hl.Cosine(STEPS))
+    curve = hl.predict(new_problem(), optimiser, iterations=STEPS, batch_size=BATCH)
+    assert curve.method != "runs"
+    return curve.excess_risk[-1]
+
+
 def adamw_row() -> Row:
-    def ours():
-        adamw = hl.optim.AdamW(1e-3, eps=0, schedule=hl.Cosine(STEPS))
-        curve = hl.predict(new_problem(), adamw, iterations=STEPS, batch_size=BATCH)
-        assert curve.method == "discrete"
-        return curve.excess_risk[-1]
+    from highline.algorithms.updates.adam_response import adam_constants  # Release 2 lacks it.
 
     def loop():
         constants = adam_constants(0.9, 0.999, BATCH)
         return adamw_recursion(VALUES, STAR, 1e-3 * cosine(STEPS), 0.9, 0.999, 0.01, *constants)
 
-    np.testing.assert_allclose(ours(), loop(), rtol=1e-8)
-    return against("AdamW on the same problem", ours, loop, 0.8)
+    np.testing.assert_allclose(adamw(), loop(), rtol=1e-8)
+    return against("AdamW on the same problem", adamw, loop, 0.8)
 
 
-def tune_row() -> Row:
+def tune() -> None:
     def with_cooldown(lr, cooldown):
         schedule = hl.WarmupStableDecay(STEPS, cooldown=cooldown)
         return hl.optim.SGD(lr, momentum=0.9, schedule=schedule)
 
-    def ours():
-        bounds = {"lr": (0.001, 1), "cooldown": (10, STEPS)}
-        hl.tune(new_problem(), with_cooldown, bounds=bounds, iterations=STEPS, batch_size=BATCH)
+    bounds = {"lr": (0.001, 1), "cooldown": (10, STEPS)}
+    hl.tune(new_problem(), with_cooldown, bounds=bounds, iterations=STEPS, batch_size=BATCH)
 
+
+def tune_row() -> Row:
     def loop():
         sgd_recursion(VALUES, STAR, 0.05 * cosine(STEPS), 0.9, 0.0)
 
-    return against("the README's `tune`", ours, loop, 29, rounds=8)
+    return against("the README's `tune`", tune, loop, 29, rounds=8)
 
 
 def run() -> Iterator[Row]:

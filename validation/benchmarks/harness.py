@@ -1,8 +1,15 @@
 """Timing, and the rows of the benchmark table."""
 
+import contextlib
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+import tracemalloc
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
 
 
 class Row(NamedTuple):
@@ -40,3 +47,22 @@ def best_times(*works: Callable[[], object], rounds: int = 10) -> list[float]:
         work()
     taken = [[best_time(work, 1, warm_up=False) for work in works] for _ in range(rounds)]
     return [min(times) for times in zip(*taken, strict=True)]
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    """The most memory that `work` holds at once. It should have compiled already."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@contextlib.contextmanager
+def released(commit: str) -> Iterator[Path]:
+    """A folder that holds the package as it was at an earlier commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "highline"], cwd=ROOT)
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+        yield Path(folder)

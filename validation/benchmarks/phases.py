@@ -2,7 +2,6 @@
 
 import math
 import os
-import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 import highline as hl
 from highline.base.parallel import core_count
 from validation.benchmarks.baseline import scipy_seconds
-from validation.benchmarks.harness import Row, best_time
+from validation.benchmarks.harness import Row, best_time, peak_bytes
 
 
 def seconds(rows: int, columns: int, repeats: int) -> float:
@@ -41,10 +40,7 @@ def run() -> Iterator[Row]:
         f"{large:.1f} s against {small:.2f} s",
         at_most=12,
     )
-    tracemalloc.start()
-    seconds(100, 100, 1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: seconds(100, 100, 1))
     yield Row(work, peak / 1e6, "MB at the peak", "beside what the imports take", at_most=500)
     if core_count() >= 2 and hasattr(os, "sched_setaffinity"):
         cores, times = os.sched_getaffinity(0), [math.inf, math.inf]

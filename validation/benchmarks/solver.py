@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import tracemalloc
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ import highline as hl
 from highline.problem.modes import EIGEN, ERROR, Resolution
 from validation.benchmarks import baseline
 from validation.benchmarks.baseline import BETA, DELTA, HORIZON, PROBLEM, RULE, scipy_curve
-from validation.benchmarks.harness import Row, best_times
+from validation.benchmarks.harness import Row, best_times, peak_bytes
 
 TIMES = hl.predict(PROBLEM, RULE, HORIZON).t
 # No call sees a problem that an earlier one did.
@@ -93,10 +92,7 @@ def run() -> Iterator[Row]:
         f"{listed * 1e3:.0f} ms against {scipy * 1e3:.0f} ms",
         at_most=0.5,
     )
-    tracemalloc.start()
-    long_list()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(long_list)
     size = f"{peak / values.nbytes:.0f} times the eigenvalues' own size"
     yield Row(work, peak / 1e6, "MB at the peak", size, at_most=300)
     work = "1e9 real steps of SGD, on 1e6 distinct eigenvalues"

@@ -7,9 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from validation.benchmarks.harness import Row, best_time, best_times
+from validation.benchmarks.harness import ROOT, Row, best_time, best_times, released
 
-ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "6bdadc4"
 FIRST_CURVE = (
     "import highline as hl; "
@@ -74,10 +73,8 @@ def first_curve() -> Row:
 
 
 def first_command() -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "highline"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        before = seconds(python(*README_COMMAND, cold=True, package=Path(folder)))
+    with released(FIRST_RELEASE) as folder:
+        before = seconds(python(*README_COMMAND, cold=True, package=folder))
     now = seconds(python(*README_COMMAND, cold=True))
     return Row(
         "the README's first command, on an empty cache",

@@ -9,7 +9,6 @@ import numpy as np
 import highline as hl
 from validation.benchmarks.baseline import HORIZON, PROBLEM, RULE, scipy_curve
 from validation.benchmarks.harness import Row, best_times
-from validation.checks.frontiers import sgd
 
 
 def noisy(delta: float) -> hl.Problem:
@@ -20,11 +19,18 @@ def cooled(peak: float, cooldown: float) -> hl.Rule:
     return hl.Scaled(hl.Constant(peak), hl.WarmupStableDecay(1e4, cooldown=cooldown))
 
 
+def tune_cooldown() -> None:
+    hl.tune(noisy(1.3), cooled, 1e4, bounds={"peak": (0.01, 10), "cooldown": (10, 1e4)})
+
+
 def frontier(a: float, b: float) -> hl.Frontier:
     def family(d):
         return hl.Problem.scaling_law(
             d, eigenvalue_exponent=a, target_exponent=b, latent_dimension=4 * d
         )
+
+    def sgd(problem):
+        return hl.Constant(0.375 / problem.spectrum._mean())
 
     return hl.compute_optimal(family, sgd, d=np.geomspace(100, 1e8, 20))
 
@@ -32,7 +38,6 @@ def frontier(a: float, b: float) -> hl.Frontier:
 def run() -> Iterator[Row]:
     schedule = functools.partial(hl.optimal_schedule, t=1e8)
     adagrad = {"eta": (0.01, 1000), "b": (0.01, 1000)}
-    cooling = {"peak": (0.01, 10), "cooldown": (10, 1e4)}
     works = {
         "an optimal schedule to T = 1e8, δ = 0.3": (lambda: schedule(noisy(0.3)), 3),
         "the same, δ = 1.3": (lambda: schedule(noisy(1.3)), 3),
@@ -41,10 +46,7 @@ def run() -> Iterator[Row]:
             lambda: hl.tune(noisy(1.3), hl.AdaGradNorm, 1e8, bounds=adagrad),
             1,
         ),
-        "tuning a schedule's peak and cooldown at t = 1e4": (
-            lambda: hl.tune(noisy(1.3), cooled, 1e4, bounds=cooling),
-            None,
-        ),
+        "tuning a schedule's peak and cooldown at t = 1e4": (tune_cooldown, None),
         "a frontier of 20 sizes to d = 1e8, phase III": (lambda: frontier(1.4, 1.2), 10),
         "the same in phase Ia, whose runs are the longest": (lambda: frontier(2, 0.3), 10),
     }
