@@ -17,6 +17,7 @@ from highline.base.errors import DIVERGED as DIVERGED_RISK
 from highline.jit.decorators import inlined, kernel
 from highline.jit.packs import LANES, load, local_matrix, total
 from highline.models.least_squares import is_least_squares
+from highline.numerics.memory import isolated
 from highline.numerics.ode.rows import dot, flush
 from highline.problem.modes import EIGEN, SIGNAL, Modes
 from highline.solver.moments import (
@@ -108,7 +109,7 @@ def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution 
     slopes = step_matrix(updates, Instant(0.0, h, 1.0, batch, math.nan))
     steps, variance = _recur(
         moments_on(nodes, nodes * weights[EIGEN], constants, stack.query, k + 1, np.zeros(k, bool)),
-        first_moments(tuple(stack.start.tolist())) @ weights,
+        isolated(first_moments(tuple(stack.start.tolist())) @ weights),
         Steps(timetable, slopes, slopes[0].copy(), stack.start, h, noise_variance),
         request.times,
         1 / nodes,
