@@ -8,6 +8,7 @@ from highline.bands.expectations import readings_of, theory_of
 from highline.bands.explanations import notes_on
 from highline.bands.fluctuations import bands
 from highline.bands.outcomes import LEAST_RUNS, Outcome, outcome_of
+from highline.bands.passages import by_passages
 from highline.bands.significance import least_error
 from highline.base import checks
 from highline.methods.predict import by_equations
@@ -27,6 +28,7 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
     The risks and the learning rate are each compared in relative terms, at a level that rejects a
     true prediction at most about once in a thousand comparisons. Where `fluctuations` holds, the
     test uses its spread and shift, and one run is enough. Elsewhere it uses the runs' own spread.
+    From drawn `starts`, it tests the times at which given risks are reached.
 
     Args:
         prediction: Best made for `simulation.problem`, at the times `simulation.t`. If it is a
@@ -42,6 +44,8 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
             "prediction and simulation must have the same times, in the same order; "
             "use predict(problem, rule, simulation.t)"
         )
+    if prediction.starts or simulation.drew_starts:
+        return by_passages(prediction, simulation, rtol)
     prediction, remarks = _equations_of(prediction)
     names = [name for name in COMPARED if name in prediction._given().keys() & simulation._given()]
     # Bonferroni's bound holds however these tests are correlated.

@@ -51,6 +51,8 @@ def _simulations(arguments: Arguments, cases: list[Case]) -> list[hl.Simulation]
     """Simulate each case, from the one seed that repeats the whole command."""
     settings = arguments.keywords(hl.simulate)
     settings["seed"] = checks.seed(arguments.seed)
+    if "starts" in settings:
+        settings.pop("runs", None)
     # The largest first, so that work which cannot finish is refused before any is done.
     order = sorted(range(len(cases)), key=lambda k: -(cases[k].problem.dimension or 0))
     done = {k: hl.simulate(cases[k].problem, cases[k].rule, **settings) for k in order}
@@ -59,6 +61,8 @@ def _simulations(arguments: Arguments, cases: list[Case]) -> list[hl.Simulation]
 
 def _curve_of(case: Case, arguments: Arguments) -> hl.Prediction:
     """For plain SGD on a law, the claim under test is by default the limit of large d."""
+    if arguments.starts is not None:
+        return hl.predict(case.problem, case.rule, **arguments.keywords(hl.predict))
     run = {"t": None} | arguments.keywords(checked_training)
     training, method = checked_training(case.problem, case.rule, **run), arguments.method or "auto"
     is_plain = not (training.updates or training.counts_steps or training.batch_size > 1)

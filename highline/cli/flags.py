@@ -63,6 +63,9 @@ KEYWORDS = {
     "rtol": Flag("the relative error of the curves", "X", float),
     "method": Flag("auto takes real runs where no equations hold", choices=METHOD_NAMES),
     "runs": Flag("how many", "N", int),
+    "starts": Flag(
+        "with several outputs and --d, draw this many starts", "N", int, excludes=["runs"]
+    ),
     "seed": Flag("(default: a fresh one, which is printed)", "N", int),
     "executor": Flag("run on the Dask cluster with this scheduler", "ADDRESS"),
     "progress": Flag("show a bar (default: on a terminal)", action=argparse.BooleanOptionalAction),

@@ -17,15 +17,17 @@ from highline.cli.flags import Arguments, Flag
 from highline.cli.output import say
 from highline.cli.rules import rules_from
 from highline.models.cross_entropy import CrossEntropy
+from highline.models.mixture import Mixture
+from highline.models.outputs.base import SeveralOutputs
 from highline.problem import finite
 from highline.problem.data import numbered_classes
 from highline.problem.problem import Problem
 from highline.problem.spectra.base import Spectrum
-from highline.problem.spectra.eigenvalues import Eigenvalues
+from highline.problem.spectra.eigenvalues import Eigenvalues, Isotropic
 from highline.training import require_basis
 
 EXAMPLE_SPECTRUM = "power-law:beta=0.2"
-SIGNAL = "signal_scale", "delta", "overlap", "init_norm"
+SIGNAL = "signal_scale", "delta", "overlap", "init_norm", "signal_gram"
 NOISE = "noise_std", "noise_dof"
 READING = "decimal", "header", "index"
 YES_OR_NO = argparse.BooleanOptionalAction
@@ -41,7 +43,14 @@ PROBLEM = {
     "loss": Flag(f"{', '.join(specs.LOSSES)}, or FILE.py:NAME (default: least-squares)", "NAME"),
     "signal_scale": Flag("d·⟨X*, w⟩² = signal_scale²·λ^(−delta) (default: 1)", "X", float),
     "delta": Flag("(default: 0)", "X", float),
-    "overlap": Flag("X₀ = overlap·X* + init_norm·(a random unit vector) (default: 0)", "X", float),
+    "overlap": Flag(
+        "X₀ = overlap·X* + init_norm·(a random unit vector) (default: 0). With several outputs, it "
+        "may be a matrix, as in '0.2,0;0,0.1'",
+        "X",
+        specs.numbers_of,
+    ),
+    "signal_gram": Flag("of the columns of X* (default: the identity)", "MATRIX", specs.numbers_of),
+    "mixture": Flag("classes in place of a teacher, as in 'means=2,0;0,2,labels=0,1'", "SETTINGS"),
     "init_norm": Flag("(default: 0)", "X", float),
     "noise_std": Flag("of the label noise (default: 0)", "X", float),
     "noise_dof": Flag("make it Student-t (default: Gaussian)", "NU", float),
@@ -120,8 +129,12 @@ def _problem(arguments: Arguments, rules: Iterable[Rule]) -> Source:
     settings = arguments.among([*SIGNAL, *NOISE])
     if arguments.loss is not None:
         settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
+    if arguments.mixture is not None:
+        settings["mixture"] = specs.build("--mixture", f"of:{arguments.mixture}", {"of": Mixture})
+    if np.ndim(settings.get("overlap")) == 1:  # It is the one row of a matrix.
+        settings["overlap"] = [settings["overlap"]]
     if arguments.data is not None:
-        arguments.refuse(["spectrum", *NOISE, "x_star", *SIGNAL], "with --data")
+        arguments.refuse(["mixture", "spectrum", *NOISE, "x_star", *SIGNAL], "with --data")
         return _from_data(arguments, settings)
     text = EXAMPLE_SPECTRUM if arguments.spectrum is None else arguments.spectrum
     if _is_file(text):
@@ -130,7 +143,7 @@ def _problem(arguments: Arguments, rules: Iterable[Rule]) -> Source:
     law = specs.build("--spectrum", text, specs.SPECTRA)
     if not isinstance(law, functools.partial):
         return Problem(law, **settings)
-    arguments.refuse(["loss", *SIGNAL], f"with --spectrum {text.partition(':')[0]}")
+    arguments.refuse(["loss", "mixture", *SIGNAL], f"with --spectrum {text.partition(':')[0]}")
     return functools.partial(law, **settings)
 
 
@@ -145,9 +158,15 @@ def _from_covariance(
     else:
         arguments.refuse(SIGNAL, "with --x-star")
     if arguments.random_features:
-        arguments.refuse(["loss", "x0"], "with --random-features")
+        arguments.refuse(["loss", "mixture", "x0"], "with --random-features")
     covariance = read_spectrum(arguments.spectrum, drop=arguments.drop or (), **_reading(arguments))
-    x_star, x0 = (_vector(arguments, name, len(covariance)) for name in ("x_star", "x0"))
+    loss, counts = settings.get("loss"), (1, 1)
+    if isinstance(loss, SeveralOutputs) or "mixture" in settings:
+        outputs = Problem(Isotropic(), **settings | {"init_norm": 1.0})._outputs
+        counts = (outputs.units, outputs.fixed) if outputs else counts
+    x0, x_star = (
+        _weights(arguments, *x, len(covariance)) for x in zip(("x0", "x_star"), counts, strict=True)
+    )
     with _about(arguments.spectrum, "covariance"):
         if x_star is None:
             return Problem(_law_of(covariance, rules), **settings)
@@ -157,7 +176,7 @@ def _from_covariance(
 
 
 def _from_data(arguments: Arguments, settings: dict[str, Any]) -> Problem:
-    from highline.cli.reading import read_data, read_weights
+    from highline.cli.reading import read_data
 
     if arguments.label is None:
         raise ValueError("--data needs --label, to say which column holds the labels")
@@ -174,21 +193,20 @@ def _from_data(arguments: Arguments, settings: dict[str, Any]) -> Problem:
             "note: the labels are fitted as numbers; if they are classes, pass --one-hot or --loss "
             "cross-entropy"
         )
-    if outputs == 1 or arguments.x0 is None:
-        x0 = _vector(arguments, "x0", d)
-    else:
-        x0 = read_weights(arguments.x0, (outputs, d), **_reading(arguments))
+    x0 = _weights(arguments, "x0", outputs, d)
     settings |= arguments.among(["bias"])
     with _about(arguments.data + (f" and {arguments.test}" if test else "")):
         held_out = (test[0], test[1]) if test else None
         return Problem.from_data(features, labels, x0, test=held_out, **settings)
 
 
-def _vector(arguments: Arguments, name: str, size: int) -> Any:
-    from highline.cli.reading import read_vector
+def _weights(arguments: Arguments, name: str, outputs: int, size: int) -> Any:
+    from highline.cli.reading import read_vector, read_weights
 
     if (path := getattr(arguments, name)) is None:
         return None
+    if outputs > 1:
+        return read_weights(path, (outputs, size), **_reading(arguments))
     values = read_vector(path, size=size, **_reading(arguments))
     with _about(path):
         return finite.checked_vector(name, values, size)

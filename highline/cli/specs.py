@@ -30,6 +30,21 @@ def _eigenvalues(values: Any, multiplicities: Any = None) -> hl.Eigenvalues:
     return hl.Eigenvalues(listed(values), multiplicities=listed(multiplicities))
 
 
+@functools.wraps(hl.TwoLayer, assigned=(), updated=())
+def _two_layer(**settings: Any) -> hl.TwoLayer:
+    if isinstance(settings.get("teacher"), float):
+        settings["teacher"] = [settings["teacher"]]
+    if "loss" in settings:
+        settings["loss"] = build("its loss", str(settings["loss"]), LOSSES)
+    return hl.TwoLayer(**settings)
+
+
+def numbers_of(text: str) -> Any:
+    """A number, a list as in 1,2, or a matrix as in 1,2;3,4."""
+    rows = [[float(part) for part in row.split(",")] for row in text.split(";")]
+    return rows if len(rows) > 1 else rows[0] if len(rows[0]) > 1 else rows[0][0]
+
+
 def _scaling_law(eigenvalue_exponent: float, target_exponent: float) -> Callable[..., Problem]:
     return functools.partial(
         Problem.scaling_law,
@@ -85,7 +100,7 @@ SPECTRA: Table = {
     "scaling-law": _scaling_law,
     "random-features": _random_features,
 }
-LOSSES = _public(hl, hl.Loss)
+LOSSES: Table = {**_public(hl, hl.Loss, hl.TwoLayer), "two-layer": _two_layer}
 RULES_WITH_GAMMA = _public(hl, hl.Rule, leave_out=(Wrapper, hl.Schedule))
 # A name in both, such as adam, means PyTorch's optimiser unless the rate is given as gamma.
 RULES: Table = {**RULES_WITH_GAMMA, **_public(hl.optim, hl.Rule)}
@@ -182,12 +197,11 @@ def _value(name: str, text: str, parameter: inspect.Parameter | None) -> Any:
     if kind in (int, "int") and text.isdecimal():
         return int(text)
     try:
-        numbers = [float(part) for part in text.split(",")]
+        value = numbers_of(text)
     except ValueError:
         return text
-    if len(numbers) > 1:
-        return numbers
-    return int(numbers[0]) if kind in (int, "int") and numbers[0].is_integer() else numbers[0]
+    is_whole = kind in (int, "int") and isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole else value
 
 
 def _from_file(flag: str, path: Path, name: str) -> Any:

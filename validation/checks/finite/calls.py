@@ -64,7 +64,22 @@ LINES = {
         "test=True), bias=True)  # -gaussian -frontier +squares +dense +rows",
         "hl.Problem.from_data(**{classes}, loss=hl.CrossEntropy())"
         "  # -gaussian -frontier -only_squares -gentle +dense +rows +classes",
+        "hl.Problem.from_arrays(**inputs.columns({seed}, {eigenvalues}, {several})"
+        "  # -gaussian -only_squares -small -tiny +classes",
     ],
+    "several": [
+        "2, 2, {signal}, {share} / 2), loss=hl.TwoLayer(2, [1, 1]), noise_std={noise_std}",
+        "3, 2, {signal}, {share}), loss=hl.TwoLayer(3, [1, -0.5], activation='{activation}', "
+        "second_layer={share}, second_layer_rate=1, points=512), noise_std={noise_std}",
+        "3, 3, {signal}, {share}), loss=hl.CrossEntropy(3, labels='{labels}', points=512)",
+        "1, 1, {signal}, {share}), loss=hl.Logistic(), mixture=hl.Mixture([1, -1], [1, 0], [1, 2])",
+        "3, 2, {signal}, {share}), loss=hl.CrossEntropy(points=512), "
+        "mixture=hl.Mixture([[1, 0], [0, 1], [-1, -1]], [0, 1, 2])",
+        "2, 2, {signal}, {share}), loss=hl.TwoLayer(2, activation='{activation}', points=512, "
+        "loss=hl.Logistic()), mixture=hl.Mixture([[1, 0], [-1, 0], [0, 1]], [1, 1, 0])",
+    ],
+    "activation": ["erf", "relu", "tanh"],
+    "labels": ["hard", "soft"],
     "classes": [
         *[
             "inputs.classes({seed}, {n}, {d}, {exponent}, {noise_std}, {count}{quirk}, text={flag})"

@@ -26,6 +26,14 @@ def gaussian(seed, values, target_exponent, signal, overlap=0.0, scatter=0.0, de
     return {"covariance": basis * values @ basis.T, "x_star": basis @ star, "x0": basis @ x0}
 
 
+def columns(seed, values, k, q, signal, overlap):
+    """For k outputs and q fixed vectors. Each column of X₀ has a random share of each of those."""
+    generator, d = np.random.default_rng(seed), len(values)
+    star, random = (generator.standard_normal((d, n)) / np.sqrt(values.sum()) for n in (q, k))
+    x0 = overlap * star @ generator.standard_normal((q, k)) + random / 2
+    return {"covariance": values, "x_star": signal * star, "x0": x0}
+
+
 def rows(seed, n, d, exponent, noise, outputs=1, quirk=None, test=False, x0=False):
     """n training rows of correlated features and linear labels, and perhaps n test rows."""
     generator = np.random.default_rng(seed)

@@ -7,7 +7,8 @@ that is added to one of the modules below is found here by its name.
 from validation.checks.finite.twins import optim
 from validation.checks.finite.twins.laws import *  # noqa: F403
 from validation.checks.finite.twins.losses import *  # noqa: F403
+from validation.checks.finite.twins.outputs import Mixture, TwoLayer
 from validation.checks.finite.twins.problems import CrossEntropy, MeanSquaredError, Problem
 from validation.checks.finite.twins.rules import *  # noqa: F403
 
-__all__ = ["CrossEntropy", "MeanSquaredError", "Problem", "optim"]
+__all__ = ["CrossEntropy", "MeanSquaredError", "Mixture", "Problem", "TwoLayer", "optim"]

@@ -176,7 +176,10 @@ class MeanSquaredError:
 
 
 class CrossEntropy:
-    """Only `Problem.from_data` reads it."""
+    """Only `Problem` and `outputs` read it."""
+
+    def __init__(self, classes=None, *, labels="hard", points=None):
+        self.labels = labels
 
 
 class Rows:
@@ -317,6 +320,10 @@ class Problem:
 
     @staticmethod
     def from_arrays(covariance, x_star, x0=0.0, **settings):
+        if x_star.ndim == 2:
+            from validation.checks.finite.twins.outputs import Several
+
+            return Several(covariance, x_star, x0, **settings)
         values, basis = (covariance, None) if covariance.ndim == 1 else np.linalg.eigh(covariance)
         values = np.where(values > 1e-13 * values.max(), values, 0)
         return Gaussian(values, x_star, x0, basis, **settings)
