@@ -18,8 +18,8 @@ from highline.results.curves import Prediction, Simulation
 # share of the starts reach it. Elsewhere, a run's scatter decides when it first gets there.
 LEAST_SLOPE, LEAST_REACHED = 0.5, 0.75
 NOTE = (
-    "the starts were drawn, so each gap is in the time at which the runs reach the excess risk that "
-    "the median has at that t. Flat stretches are not tested."
+    "the starts were drawn, so each gap is in the time at which the runs reach the excess risk "
+    "that the median has at that t. Flat stretches are not tested."
 )
 
 

@@ -73,7 +73,8 @@ def run() -> Iterator[Row]:
         "An erf network with two units, on 100 eigenvalues, to t = 1e6",
         theirs / ours,
         "times as fast as SciPy's LSODA",
-        f"{1e3 * ours:.0f} ms against {theirs:.1f} s, with errors of {errors[0]:.0e} and {errors[1]:.0e}",
+        f"{1e3 * ours:.0f} ms against {theirs:.1f} s, with errors of "
+        f"{errors[0]:.0e} and {errors[1]:.0e}",
         at_least=100,
     )
 

@@ -1,4 +1,4 @@
-"""Networks, softmax and mixtures on a diagonal K. Risks are means over fresh draws of the outputs."""
+"""Networks, softmax and mixtures on a diagonal K. Risks are means over fresh draws."""
 
 import copy
 from types import SimpleNamespace
