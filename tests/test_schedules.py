@@ -98,3 +98,13 @@ def test_an_empty_phase_is_allowed():
     steps = np.arange(10.0)
     assert hl.WarmupStableDecay(10, warmup=0, cooldown=0)(steps).tolist() == [1] * 10
     assert hl.Cosine(10, warmup=10)(steps).tolist() == (steps / 10).tolist()
+
+
+@pytest.mark.parametrize("phases", [{"warmup": 1e6, "cooldown": 0}, {"warmup": 1e5}])
+def test_strides_over_a_flat_stretch_follow_the_same_schedule_as_a_function(phases):
+    problem = hl.Problem(hl.Isotropic(), noise_std=1).at_dimension(10**5)
+    shape, risks = hl.WarmupStableDecay(1e6, **phases), []
+    for schedule in shape, shape(np.arange(1e6)):
+        sgd = hl.optim.SGD(1e-5, schedule=schedule)
+        risks.append(hl.predict(problem, sgd, iterations=[5e5, 9e5, 1e6]).risk)
+    np.testing.assert_allclose(*risks, rtol=2e-8)

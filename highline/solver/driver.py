@@ -15,7 +15,7 @@ from highline.algorithms.rules.timetable import BATCH_SIZE
 from highline.base import limits
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
-from highline.jit.callbacks import Server
+from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.numerics.ode.control import CLOCK, Tolerances
 from highline.numerics.ode.system import Work, allocate, bytes_needed
 from highline.numerics.ode.tableau import SHORTEST_STRIDE
@@ -227,8 +227,13 @@ class Solve:
                 state["first"] = math.nextafter(t, stop)
             if not is_map and stop in self._breaks:
                 state["last"] = math.nextafter(stop, t)
+        system, timetable = self.system, self._request.training.timetable
+        first, last = (float(state[side]) / system.dimension for side in ("first", "last"))
+        if timetable and timetable.is_flat(first, last):  # The kernel then need not ask Python.
+            state["timetable"] = timetable.rows_at(first)
+            system = system._replace(schedule=NO_CALLBACK)
         self.has_collocated = True
-        collocate(self.system, self._work, self._clocks, turns)
+        collocate(system, self._work, self._clocks, turns)
 
     def _review(self, end: float) -> None:
         for server in self._servers:

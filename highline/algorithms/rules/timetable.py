@@ -11,7 +11,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.schedules import InSteps
-from highline.algorithms.rules.shapes import Shape
+from highline.algorithms.rules.shapes import Decay, Shape
 from highline.base import checks
 from highline.base.arrays import Floats
 from highline.base.frozen import brief
@@ -80,6 +80,14 @@ class Timetable:
         """Sorted times between which it is smooth, with no feature that a solver could skip."""
         found = (t for user in self._users for t in user.breaks(self._declared).tolist())
         return sorted({*self._declared, *found})
+
+    def is_flat(self, first: float, last: float) -> bool:
+        """Whether it is known not to change between two times that no break parts."""
+        return all(
+            isinstance(getattr(f, "function", f), Decay)
+            and f(first) == f((first + last) / 2) == f(last)
+            for _, f in self._functions
+        )
 
     def over(self, times: Floats) -> Floats:
         """The product of the schedules."""
