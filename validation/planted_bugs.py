@@ -49,7 +49,16 @@ BUGS = (
     Bug(*STEP, ("concentration", "general", "updates", "bands")),
     # These checks measure approximations, and so allow several percent.
     Bug(*STEP, ("data", "optimisers", "gaps", "finite"), 1.5),
-    Bug("the mean of runs", "methods/runs.py", 'means["risk"]', ("probes",), 1.1),
+    Bug(
+        "the mean of runs", "methods/runs.py", "np.moveaxis(values, -1, 0)[asked]", ("probes",), 1.1
+    ),
+    Bug(
+        "a search's later rounds",
+        "analysis/rounds.py",
+        "self._trials.cost_of(mean)",
+        ("classifiers",),
+        -1,
+    ),
     # Both engines run this one definition, so they still agree. Only a reference can see it.
     Bug(
         "AdaGrad-Norm's rate",
