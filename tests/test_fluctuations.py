@@ -145,3 +145,14 @@ def test_a_band_needs_a_known_name_and_a_share():
         found.band("loss")
     with pytest.raises(ValueError, match="level must be"):
         found.band("risk", 90)
+
+
+def test_a_variance_whose_first_order_cancels_is_that_of_real_runs_at_every_size():
+    law, rule, runs = hl.Problem(hl.Isotropic()), hl.AdaGradNorm(), 400
+    real = hl.simulate(law, rule, [20], d=500, runs=runs, seed=0).learning_rate
+    # What is left of the spread falls as 1/d. The runs tell it to 1/√(2·runs), or 3.5%.
+    expected = 500 * np.log(real).std()
+    for d in 10**4, 10**6:
+        found = hl.fluctuations(law, rule, [20], d=d)
+        assert found.prediction.method == "eigen"
+        assert d * found.spread["learning_rate"][0] == pytest.approx(expected, rel=3 / 800**0.5)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.bands.spread.cancellation import refined
 from highline.bands.spread.path import log_values, path_through
 from highline.bands.spread.steps import Derivatives, Steps, differentiate, ratio
-from highline.bands.spread.sweep import DISCRETE, OVERSHOOT, TRUE, Moments, sweep
+from highline.bands.spread.sweep import DISCRETE, OVERSHOOT, TRUE, Moments, sweep, variance_of
 from highline.bands.spread.system import RATE, REPORTED, SAMPLE, System
 from highline.base.arrays import Floats, Integers
 from highline.base.errors import SolverError
@@ -56,9 +57,13 @@ def corrections(training: Training) -> Corrections:
     steps = Steps(system, path, local)
     places = np.searchsorted(grid, np.minimum(stops[anchors], grid[-1]))
     found = sweep(system, path, local, steps, places)
-    if not (finite := np.isfinite(found.variance + found.shifts[:, TRUE]).all(axis=1)).all():
+    if not (
+        finite := np.isfinite(found.orders.sum(axis=0) + found.shifts[:, TRUE]).all(axis=1)
+    ).all():
         t = float(grid[~finite][0])
         raise SolverError(f"the rule has no finite derivative at t = {t:.6g}", t)
+    found, is_resolved = refined(system, path, local, found, places)
+    variance = variance_of(found.orders)
 
     kinks = np.outer(_kinks(system, grid, local, found), np.arange(len(REPORTED)) == RATE)
     doubt = (np.abs(found.shifts[:, OVERSHOOT]) + _jumps(grid * d, steps.rates, found)) / d
@@ -70,7 +75,7 @@ def corrections(training: Training) -> Corrections:
 
     def correction(q: int) -> Correction:
         return Correction(
-            np.interp(stops, grid, found.variance[:, q]) / d,
+            np.interp(stops, grid, variance[:, q]) / d,
             np.interp(stops, grid, found.shifts[:, TRUE, q] + found.shifts[:, OVERSHOOT, q]) / d,
             np.interp(stops, grid, found.shifts[:, DISCRETE, q]) / d,
             lag[:, q],
@@ -93,6 +98,7 @@ def corrections(training: Training) -> Corrections:
         (mean_share, 0.1, f"the mean gradient of so large a batch adds {mean_share:.0%} to G"),
         (kurtosis / 600, 0.05, f"only one sample in {kurtosis:.0f} has a gradient that matters"),
         (0.25 * (kinks.max() > 1), 0, "the rate jumps or reaches 0 in some runs only"),
+        (0.25 * (not is_resolved), 0, "the runs' fluctuations cancel too closely to be computed"),
         (float(path.blew_up), 0, f"the risk blows up by t = {blow_up:.3g}"),
     ]
     smallness = float(max(size for size, _, _ in conditions))

@@ -44,6 +44,11 @@ def path_through(system: System, anchors: Floats) -> Path:
     return _path(system, np.union1d(fixed, free))._replace(blew_up=blew_up)
 
 
+def bisected(system: System, path: Path) -> Path:
+    """The same path, with one more point between any two."""
+    return _path(system, np.union1d(path.t, (path.t[1:] + path.t[:-1]) / 2))
+
+
 def log_values(system: System, t: Floats) -> Floats:
     """The logarithms of the `REPORTED` quantities, with a row for each time."""
     times, index = np.unique(t, return_inverse=True)

@@ -27,7 +27,7 @@ class Moments(NamedTuple):
     """Relative covariances and shifts, times d. The reported quantities are on the last axis."""
 
     inputs: Floats  # (points, inputs, inputs)
-    variance: Floats  # (points, quantities)
+    orders: Floats  # (3, points, quantities): the variance's two orders, and a fresh sample's part
     shifts: Floats  # (points, 3, quantities)
     slopes: Floats  # (points, quantities): of each logarithm in t, along the path
     between: Floats  # (anchors, anchors, quantities)
@@ -90,10 +90,13 @@ def sweep(
     bend = ratio(local.second[:, SAMPLE, SAMPLE, :count], local.values[:, :count])
     shifts[:, :OVERSHOOT] += steps.sample_means[..., None] * first[:, None, SAMPLE]
     shifts[:, TRUE] += steps.sample_variance * bend / 2
-    leading, second = np.maximum(variances, 0.0).swapaxes(0, 1)
-    variance = leading + fresh + second * ratio(second, second + CANCELLED * leading)
     slopes = np.einsum("kqi,ki->kq", readouts, steps.slopes)
-    return Moments(inputs, variance, shifts, slopes, between)
+    return Moments(inputs, np.array([*variances.swapaxes(0, 1), fresh]), shifts, slopes, between)
+
+
+def variance_of(orders: Floats) -> Floats:
+    leading, second, fresh = np.maximum(orders, 0.0)
+    return np.asarray(leading + fresh + second * ratio(second, second + CANCELLED * leading))
 
 
 def _overshoot(variance: float, noise: float, rise: float, t: float) -> float:
