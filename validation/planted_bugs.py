@@ -84,7 +84,7 @@ BUGS = (
     Bug(
         "the predicted variance",
         "bands/spread/corrections.py",
-        "found.variance[:, q]",
+        "variance[:, q]",
         ("bands",),
         1.2,
     ),
