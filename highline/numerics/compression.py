@@ -6,6 +6,7 @@ import numpy as np
 
 from highline.base.arrays import Array, Floats, Integers
 from highline.jit.decorators import jit, kernel, vectorised
+from highline.numerics.memory import isolated
 
 # A positive double has one of fewer binary exponents than this.
 _PANELS = 2100
@@ -46,7 +47,7 @@ def compress(
     crowded = counts > orders
     moments = np.zeros((len(counts), len(weights), orders.max(where=crowded, initial=0)))
     queues = np.empty((len(counts), 1 + len(weights), QUEUE))
-    work = np.zeros(len(counts), np.int64), queues, np.empty((2, QUEUE))
+    work = np.zeros(len(counts), np.int64), isolated(queues), isolated(np.empty((2, QUEUE)))
     _chebyshev_moments(atoms, weights, panels, centres, radii, moments, work)
 
     sparse = ~crowded[panels]
