@@ -188,7 +188,7 @@ class _Tuner:
         nearby = [settings]
         if self._trials.problem.dimension is None:
             nudges = FINITE_MARGIN * np.diag(settings)
-            nearby += [tuple(x) for x in (settings + np.r_[nudges, -nudges]).tolist()]
+            nearby[:0] = map(tuple, (settings + np.r_[nudges, -nudges]).tolist())
         self._at_the_edge[settings] = any(map(self._blows_up, nearby))
         return self._at_the_edge[settings]
 
