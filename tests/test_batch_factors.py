@@ -13,7 +13,7 @@ import highline as hl
 from highline.methods.predict import equations_for, question_of
 from highline.models.evaluation import evaluate_averages
 from highline.models.preparation import prepare_loss
-from highline.solver import factors
+from highline.solver import factors, sampling_error
 from highline.training import checked_training
 from tests import adaptive_twins as twins
 from validation.checks.general import PROBLEM_S
@@ -238,3 +238,15 @@ def test_rounding_does_not_choose_the_sign_of_a_trial_step():
         for size in (0.758, 0.758 + 1e-12, 0.758 + 2e-12)
     ]
     assert np.ptp(risks) < 2e-8 * risks[0]
+
+
+def test_a_curve_from_trial_batches_states_an_error_that_covers_its_own(monkeypatch):
+    law, rule = hl.Problem(hl.Isotropic(), noise_std=0.5), hl.Clipped(hl.Constant(1.0), 0.5)
+    exact = hl.predict(law, rule, [1, 5, 20], batch_size=4)
+    assert (exact.averages_error, exact.rtol) == (0, 1e-8)
+    for module in factors, sampling_error:
+        monkeypatch.setattr(module, "is_tabulated", lambda request: True)
+    sampled = hl.predict(law, rule, [1, 5, 20], batch_size=4)
+    error = np.abs(sampled.excess_risk / exact.excess_risk - 1).max()
+    assert 1e-8 < error < sampled.averages_error == sampled.rtol < 0.05
+    assert "solved to rtol" not in str(sampled)

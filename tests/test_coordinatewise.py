@@ -106,3 +106,10 @@ def test_a_covariance_that_is_not_diagonal_is_refused(run):
     with pytest.raises(ValueError, match="diagonal covariance"):
         options = {"method": "eigen"} if run is hl.predict else {}
         run(hl.Problem.from_arrays([[1, 0.5], [0.5, 1]], [1, 0]), rule, 1, **options)
+
+
+def test_only_the_modes_with_sampled_constants_state_an_error_beyond_rtol():
+    law = hl.Problem(hl.Isotropic(), noise_std=1.0)
+    assert hl.predict(law, hl.BCOS(0.1, "g"), [50]).rtol == 1e-8
+    # The risk ends at a floor that is nearly in proportion to c₂/c₁, and each is known to 1%.
+    assert hl.predict(law, hl.BCOS(0.02, "c"), [500]).rtol == pytest.approx(0.02, rel=0.15)

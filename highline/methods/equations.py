@@ -22,6 +22,7 @@ from highline.results.times import whole_steps
 from highline.solver import request as solver
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import CROSS, DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
+from highline.solver.sampling_error import with_sampling_error
 from highline.solver.setting import setting_of, within
 from highline.training import Training
 
@@ -99,6 +100,8 @@ class Equations(Method):
                 bar.reach(math.log1p(reached))
 
             found = self.integrate(request, report)
+            if question.is_judged and training.updates and not self.takes_steps:
+                found = with_sampling_error(found, request, training, report)
 
         table = _finished_table(request, found)
         if is_judged or not (times[1:] >= times[:-1]).all():

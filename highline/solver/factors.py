@@ -44,13 +44,20 @@ class Query(NamedTuple):
 Reply: TypeAlias = tuple[float, float, float, float]
 
 
+def is_tabulated(request: Request) -> bool:
+    """Whether there is a factor whose averages have no closed form."""
+    if not (update := factor_among(request.training.updates)):
+        return False
+    setting = request.setting
+    is_known = setting.noise_dof == math.inf or setting.batch_size == 1 or update._scale_free
+    return not (setting.least_squares and is_known)
+
+
 def averages_for(request: Request, loss: CompiledLoss) -> Callable[..., Reply] | None:
     """A function of the fields of `Query`, if an update has a factor."""
     if not (update := factor_among(request.training.updates)):
         return None
-    setting = request.setting
-    is_known = setting.noise_dof == math.inf or setting.batch_size == 1 or update._scale_free
-    source = (ClosedForms if loss.least_squares and is_known else Tabulated)(update, request, loss)
+    source = (Tabulated if is_tabulated(request) else ClosedForms)(update, request, loss)
 
     def averages(*fields: float) -> Reply:
         # Newton's method may try any state at all.
@@ -96,10 +103,11 @@ class Tabulated:
         self._stretch = stretch if request.step_time and stretch > LEAST_STRETCH else 0.0
         batches = TrialBatches(update, request, loss)
         self._star, self._nearest = batches.star, NEAREST * (min(math.sqrt(loss.b22), 1.0) or 1.0)
+        spacing = max(SPACING / setting.batch_size**0.125, LEAST_SPACING)
         lengths = {1.0, 1 + self._stretch}
         self._table = HalfPlaneTable(
             lambda x, y: np.concatenate([batches.at(x, y, length) for length in sorted(lengths)]),
-            max(SPACING / setting.batch_size**0.125, LEAST_SPACING),
+            1.5 * spacing if setting.variant else spacing,
             constant_along_rows=not batches.star,
         )
 

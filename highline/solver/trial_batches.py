@@ -38,7 +38,10 @@ class TrialBatches:
         self.star = 0.0 if loss.least_squares or loss.residual_only else math.sqrt(loss.b22)
         # Each batch also comes mirrored, so that the averages keep the loss's symmetries exactly.
         mirrors = [SECOND, FIRST][: 1 + loss.even]
-        points = _normals(SAMPLES >> len(mirrors), size).copy()
+        variant = request.setting.variant
+        points = _normals(
+            (SAMPLES // 4 if variant else SAMPLES) >> len(mirrors), size, variant
+        ).copy()
         points[NOISE] = _noises(
             points, loss.noise_variance, problem.noise_std**2, problem.noise_dof
         )
@@ -87,14 +90,15 @@ class TrialBatches:
             )
 
 
-@functools.lru_cache(maxsize=4)
-def _normals(count: int, batch_size: int) -> Floats:
+@functools.lru_cache(maxsize=8)
+def _normals(count: int, batch_size: int, seed: int) -> Floats:
     """Five for each sample of as many whole batches as fit in `count`, in a random order."""
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    uniforms = qmc.Sobol(5, scramble=False).random(count)[: count // batch_size * batch_size]
-    ranks = np.random.default_rng(0).permutation(uniforms.argsort(axis=0).argsort(axis=0))
+    sequence = qmc.Sobol(5, scramble=seed > 0, seed=seed)
+    uniforms = sequence.random(count)[: count // batch_size * batch_size]
+    ranks = np.random.default_rng(seed).permutation(uniforms.argsort(axis=0).argsort(axis=0))
     return np.ascontiguousarray(ndtri((ranks.T + 0.5) / len(ranks)))
 
 

@@ -104,6 +104,8 @@ class Setting(NamedTuple):
     largest: float  # eigenvalue
     spread: float  # m₂/d, which is half the variance of ‖a‖²/d. It is found only if needed.
     diagonal: Floats | None  # of K, for a coordinate-wise update if K is dense
+    # Sampled averages are best at 0. Each other number gives worse ones, which show their error.
+    variant: int = 0
 
     @property
     def is_uneven(self) -> bool:

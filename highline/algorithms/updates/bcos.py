@@ -27,7 +27,7 @@ from highline.algorithms.updates.bcos_moments import (
     MODES,
     bcos_update,
 )
-from highline.algorithms.updates.bcos_response import response_constants
+from highline.algorithms.updates.bcos_response import ERROR, is_sampled, response_constants
 from highline.base import checks
 from highline.base.arrays import Floats
 
@@ -69,6 +69,8 @@ class Normaliser(RootMeanSquare):
         if setting.noise_dof < math.inf and self.mode != MODE_CONCEPTUAL:
             raise ValueError("they need Gaussian label noise")
         response, diffusion = response_constants(self.mode, self.beta, setting.batch_size)
+        if setting.variant and is_sampled(self.mode, self.beta):
+            response, diffusion = response / (1 + ERROR), diffusion * (1 + ERROR)
         return dataclasses.replace(self, response=response, diffusion=diffusion)
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
@@ -113,8 +115,9 @@ class BCOS(FixedRate):
     """BCOS for a `Problem`: X ← (1 − αw)X − αu/(√v + ε) in each coordinate, α = γ/d, ε = 1e-6.
 
     The rule is from arXiv 2507.08963: u is the gradient or its momentum, and v estimates E u².
-    `simulate` runs the real update. The prediction is heuristic, and `rtol` does not cover its two
-    constants. It needs least squares, a diagonal K and d(1 − β) ≫ 1.
+    `simulate` runs the real update. The equations are heuristic, and a prediction states the error
+    that comes from their two sampled constants. They need least squares, a diagonal K and
+    d(1 − β) ≫ 1.
 
     Args:
         gamma: The rate γ, at least 0.

@@ -23,11 +23,17 @@ BLOCKS, BLOCK_LENGTH, QUANTILES = 32, 2**20, 2**16
 MEMORIES = 7
 # Sampling error grows with the time constant, so past the second β these two are extrapolated.
 ANCHORS = 0.9, 0.98
+# A bound on the relative error of a constant that is sampled.
+ERROR = 0.01
+
+
+def is_sampled(mode: int, beta: float) -> bool:
+    return beta > 0 and mode not in (MODE_CONCEPTUAL, MODE_G)
 
 
 @functools.lru_cache(maxsize=64)
 def response_constants(mode: int, beta: float, batch_size: int = 1) -> tuple[float, float]:
-    """c₁ and c₂: from a formula where there is one, and else by seeded Monte Carlo, to 1%."""
+    """c₁ and c₂: from a formula where there is one, and else by seeded Monte Carlo."""
     if mode == MODE_CONCEPTUAL:
         return 1.0, 1.0
     if beta == 0:  # Every practical mode is then signSGD.

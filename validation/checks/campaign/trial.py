@@ -1,6 +1,7 @@
 """Trying calls in another process, so that one which hangs or crashes ends only itself."""
 
 import ast
+import dataclasses
 import multiprocessing
 import time
 import traceback
@@ -31,6 +32,11 @@ class Outcome(NamedTuple):
     shortened: str | None = None  # a refusal whose advice, to end earlier, was taken
 
 
+def predict(*arguments, rtol=1e-8, **keywords) -> hl.Prediction:
+    """A result may state a larger error for its averages, but its solve must still reach `rtol`."""
+    return dataclasses.replace(hl.predict(*arguments, rtol=rtol, **keywords), rtol=rtol)
+
+
 def may_be_chaotic(rule: hl.Rule) -> bool:
     """Whether it is momentum with a rate that follows the run."""
     has_momentum = isinstance(rule, hl.Momentum | hl.DANA | hl.ScheduleFree)
@@ -47,14 +53,14 @@ def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
         try:
             arguments, keywords = eval(compile(call, "<call>", "eval"), scope)
             try:
-                curve = hl.predict(*arguments, **keywords)
+                curve = predict(*arguments, **keywords)
             except hl.SolverError as error:
                 is_prompt = clock() - started <= REFUSAL_SECONDS
                 if not (is_prompt and error.time > 0 and may_be_chaotic(arguments[1])):
                     raise
                 shortened, arguments = str(error), (*arguments[:2], [error.time])
                 yield Outcome(f"no answer on taking the advice of: {error}")
-                curve = hl.predict(*arguments, **keywords)
+                curve = predict(*arguments, **keywords)
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"
     ours = hl.ValidityWarning, hl.DivergenceWarning
@@ -70,9 +76,7 @@ def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
         return
     for judge in JUDGES:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            expectations = list(
-                judge(curve, lambda **new: hl.predict(*arguments, **keywords | new))
-            )
+            expectations = list(judge(curve, lambda **new: predict(*arguments, **keywords | new)))
         if expectations:
             misses = filter(None, (expectation.miss(curve.rtol) for expectation in expectations))
             outcome = outcome._replace(
