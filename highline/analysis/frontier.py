@@ -264,17 +264,14 @@ class _Race:
         trails = ours(x) >= theirs(x)
         if end < start or trails[-1]:
             if not (behind.has_settled and behind.risk[-1] >= ahead.risk[-1] - SETTLED_CHANGE):
-                self._pending |= {d for d in (small, large) if self._should_go_on(d, end)}
+                for d, curve in (small, ahead), (large, behind):
+                    if curve.compute[-1] < end + math.log(LEAST_GROWTH) and not curve.has_ended:
+                        self._pending.add(d)
             return None
         if trails.any():
             last = np.flatnonzero(trails)[-1]
             start = brentq(lambda x: ours(x) - theirs(x), x[last], x[last + 1])
         return Crossing(math.log(small * large) / 2, float(start), float(ours(start)))
-
-    def _should_go_on(self, d: int, shared_end: float) -> bool:
-        curve = self.curves[d]
-        is_short = curve.compute[-1] < shared_end + math.log(LEAST_GROWTH)
-        return bool(is_short) and not curve.has_ended
 
     def report(self, sizes: list[int], winners: list[int]) -> None:
         """Warn once about each kind of trouble, or raise if it leaves no frontier."""

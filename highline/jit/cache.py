@@ -24,17 +24,13 @@ class Caches(caching.NullCache):  # type: ignore[misc]
     """A damaged or stale file is a miss. So is any failure, such as a full disk or a new numba."""
 
     def __init__(self, function: types.FunctionType, is_tested: bool) -> None:
-        self._shipped, self._local = caching.NullCache(), caching.NullCache()
-        self._is_tested = is_tested
-        # numba raises if the function has no source file, or if no folder is writable.
-        with contextlib.suppress(Exception):
-            self._local = _Cache(function)
-        with contextlib.suppress(Exception):
-            if prebuilt.STORE.is_dir():
-                self._shipped = _ShippedCache(function)
+        self._is_tested, self._caches = is_tested, dict[type, Any]()
+        for kind in (_ShippedCache, _Cache) if prebuilt.STORE.is_dir() else (_Cache,):
+            with contextlib.suppress(Exception):  # It may have no source, or no writable folder.
+                self._caches[kind] = kind(function)
 
     def load_overload(self, signature: Any, target: Any) -> Any:
-        for cache in self._shipped, self._local:
+        for cache in self._caches.values():
             with contextlib.suppress(Exception):  # A stale file may name a module that has gone.
                 rtsys.initialize(target)
                 # The public method first imports all that numba can compile, which doubles a start.
@@ -46,7 +42,7 @@ class Caches(caching.NullCache):  # type: ignore[misc]
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(Exception):
-            self._local.save_overload(signature, result)
+            self._caches[_Cache].save_overload(signature, result)
 
 
 class _CacheFiles(caching.IndexDataCacheFile):  # type: ignore[misc]

@@ -17,14 +17,8 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils
 
-from highline.jit import fingerprint
-from highline.jit.decorators import (
-    IS_TESTED,
-    KERNEL_COMPILER,
-    cache_on_disk,
-    copy_function,
-    require_compiler,
-)
+from highline.jit import decorators, fingerprint
+from highline.jit.decorators import IS_TESTED, KERNEL_COMPILER, cache_on_disk, copy_function
 from highline.jit.members import Members
 from highline.jit.references import Reference
 from highline.jit.translation import Translator
@@ -121,7 +115,7 @@ def compile_plugin(
     Raises:
         TypeError: numba cannot compile a method. Its own error is the cause.
     """
-    require_compiler()
+    decorators.require_compiler()
     layouts = [(repr(value), getattr(value, "fields", None)) for value in bindings.values()]
     # A user's code is compiled afresh in each process, so an edit can never be missed.
     ours = members.owner.__module__.startswith("highline.")

@@ -20,16 +20,6 @@ class PowerTerm(Frozen):
     logs: float = 0.0
     log_shift: float = -math.inf
 
-    def __init__(
-        self,
-        log_scale: float = 0.0,
-        power: float = 0.0,
-        logs: float = 0.0,
-        log_shift: float = -math.inf,
-    ) -> None:
-        """That of a dataclass takes twice as long, and each cell of a phase diagram makes many."""
-        vars(self).update(log_scale=log_scale, power=power, logs=logs, log_shift=log_shift)
-
     def __mul__(self, other: "PowerTerm | float") -> "PowerTerm":
         if not isinstance(other, PowerTerm):
             log_factor = math.log(other) if other else -math.inf

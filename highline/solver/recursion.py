@@ -12,14 +12,15 @@ import numpy as np
 
 from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR
 from highline.algorithms.updates.base import Instant, stack_of, step_matrix
+from highline.base import errors
 from highline.base.arrays import Floats
-from highline.base.errors import DIVERGED as DIVERGED_RISK
 from highline.jit.decorators import inlined, kernel
 from highline.jit.packs import LANES, load, local_matrix, total
 from highline.models.least_squares import is_least_squares
 from highline.numerics.memory import isolated
 from highline.numerics.ode.rows import dot, flush
 from highline.problem.modes import EIGEN, SIGNAL, Modes
+from highline.solver import request as solver
 from highline.solver.moments import (
     FLUSH_STEPS,
     Moments,
@@ -37,19 +38,7 @@ from highline.solver.quadratures import (
     in_whole_packs,
     modes_of,
 )
-from highline.solver.request import (
-    CROSS,
-    DISTANCE,
-    DIVERGED,
-    EXCESS,
-    FINISHED,
-    RATE,
-    STATISTICS,
-    VARIANCE,
-    Answer,
-    Request,
-    Solution,
-)
+from highline.solver.request import EXCESS, RATE, VARIANCE, Answer, Request, Solution
 
 # A risk below this needs the moving scale of the general path.
 LEAST_VARIANCE = 1e-250
@@ -103,7 +92,7 @@ def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution 
     training, h, (nodes, weights, _) = request.training, request.step_time, in_whole_packs(modes)
     updates, batch = training.updates, float(training.batch_size)
     stack, noise_variance = stack_of(updates), training.problem._noise_variance()
-    k, table = len(stack.start), np.empty((STATISTICS, len(request.times)))
+    k, table = len(stack.start), np.empty((solver.STATISTICS, len(request.times)))
     is_homogeneous = all(update._homogeneous for update in updates)
     constants = weights[len(weights) if is_homogeneous else SIGNAL :]
     slopes = step_matrix(updates, Instant(0.0, h, 1.0, batch, math.nan))
@@ -117,9 +106,9 @@ def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution 
     )
     if not variance >= LEAST_VARIANCE:
         return None
-    table[DISTANCE] += frozen_distance(modes)
-    status = DIVERGED if variance > 2 * DIVERGED_RISK else FINISHED
-    if status == DIVERGED:
+    table[solver.DISTANCE] += frozen_distance(modes)
+    status = solver.DIVERGED if variance > 2 * errors.DIVERGED else solver.FINISHED
+    if status == solver.DIVERGED:
         table[:, request.times >= steps] = math.inf
     return Solution(table, status, request.time_of(steps), steps)
 
@@ -141,9 +130,9 @@ def _recur(
             done = _take_steps(task, two, two)
         else:
             done = _take_steps(task, two, three)
-        table[VARIANCE, column], table[CROSS, column] = _sum_of(y[0]), _sum_of(y[k])
+        table[VARIANCE, column], table[solver.CROSS, column] = _sum_of(y[0]), _sum_of(y[k])
         table[EXCESS, column], table[RATE, column] = table[VARIANCE, column] / 2, 0.0
-        table[DISTANCE, column] = dot(inverses, y[0])
+        table[solver.DISTANCE, column] = dot(inverses, y[0])
     return done, _sum_of(y[0])
 
 
@@ -155,7 +144,7 @@ def _take_steps(task: Any, k: Any, inner: Any) -> int:
     rates, sizes, per_step = steps.timetable[FACTOR], steps.timetable[BATCH_SIZE], 1 / steps.h
     while done < end:
         variance = _sum_of(y[0])
-        if not LEAST_VARIANCE <= variance <= 2 * DIVERGED_RISK:
+        if not LEAST_VARIANCE <= variance <= 2 * errors.DIVERGED:
             break
         if not done or rates[done] != rates[done - 1]:
             for c in range(k + 1):

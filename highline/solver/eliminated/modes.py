@@ -8,12 +8,9 @@ better than the gap shows, which covers the growth of its error along an exponen
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from highline.base.arrays import EPSILON, Array, Floats
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.jit.packs import LANES, lane, load, store, total
-from highline.numerics.ode.error_norm import CANCELLATION
 from highline.numerics.ode.tableau import PAIRS, STAGES
 from highline.numerics.small_matrices import scaled
 from highline.solver.eliminated.step import Step, transformed
@@ -37,24 +34,13 @@ class Spectrum(NamedTuple):
     slope: Array  # h·dD/du at the start of the step
     source: Array  # times h
     resolvents: Array  # 1/(μ + 2hλ) = resolvents[2k] − i·resolvents[2k + 1], for the k-th μ
-
-
-class Sums(NamedTuple):
-    """A sum is (its row)·(the modes)·e^ℓ + offset. One with an infinite offset is not followed."""
-
+    # A sum is (its row)·D·e^ℓ + offset. One with an infinite offset is not followed.
     rows: Array
     offsets: Floats  # (2, sums): by the fine rule, and by the coarse one
-    slack: Floats  # A sum's error is relative to its value, plus this times its terms' sizes.
-
-
-def slack_of(rows: Array, nodes: Array) -> Floats:
-    """For those that change sign. On a contour, the signs are those near the real axis."""
-    signs = np.sign((rows * nodes).real[:, np.abs(nodes.imag) <= nodes.real])
-    return np.asarray(CANCELLATION * (signs.min(axis=1) * signs.max(axis=1) <= 0))
 
 
 @jit
-def respond(spectrum: Spectrum, step: Step, sums: Sums, h: float, shift: float) -> None:
+def respond(spectrum: Spectrum, step: Step, h: float, shift: float) -> None:
     """Find each quantity's free increment and gain: the only way in which a step sees the modes."""
     nodes, slope, source = spectrum.nodes, spectrum.slope, spectrum.source
     resolvents, mu, lanes = spectrum.resolvents, step.tableau.eigenvalues, _lanes(nodes)
@@ -72,8 +58,8 @@ def respond(spectrum: Spectrum, step: Step, sums: Sums, h: float, shift: float) 
                 store(resolvents[2 * k], j, real * factor)
                 store(resolvents[2 * k + 1], j, mu[k].imag * factor)
 
-    for r, row in enumerate(sums.rows):
-        count = spectrum.fine_count if sums.offsets[0, r] < math.inf else 0
+    for r, row in enumerate(spectrum.rows):
+        count = spectrum.fine_count if spectrum.offsets[0, r] < math.inf else 0
         for pair in range(PAIRS):
             first, second = resolvents[2 * pair], resolvents[2 * pair + 1]
             a = b = c = d = 0.0 * load(nodes, 0)
@@ -84,7 +70,7 @@ def respond(spectrum: Spectrum, step: Step, sums: Sums, h: float, shift: float) 
             step.free[r, pair] = complex(total(a), total(b))
             step.gain[r, pair] = complex(total(c), total(d))
         store(step.free[r], 0, load(step.free[r], 0) * load(step.to_pairs[STAGES], 0))
-    for gain in step.gain[len(sums.rows) :]:
+    for gain in step.gain[len(spectrum.rows) :]:
         store(gain, 0, h / load(mu, 0))
 
 
@@ -103,11 +89,11 @@ def advance_modes(spectrum: Spectrum, step: Step, factor: float) -> None:
 
 
 @vectorised
-def read_sums(spectrum: Spectrum, sums: Sums, log_scale: float, values: Floats) -> float:
+def read_sums(spectrum: Spectrum, log_scale: float, values: Floats) -> float:
     """Write the fine rule's sums. Return their largest relative gap to the coarse rule's."""
     worst, half, count = 0.0, math.exp(log_scale / 2) if log_scale else 1.0, spectrum.fine_count
-    for r, row in enumerate(sums.rows):
-        modes, offset, fine, coarse, size = spectrum.energy, sums.offsets[0, r], 0.0, 0.0, 0.0
+    for r, row in enumerate(spectrum.rows):
+        modes, offset, fine, coarse, size = spectrum.energy, spectrum.offsets[0, r], 0.0, 0.0, 0.0
         if offset == math.inf:
             values[r] = 0.0
             continue
@@ -120,8 +106,8 @@ def read_sums(spectrum: Spectrum, sums: Sums, log_scale: float, values: Floats) 
         # Both may start from one compressed list, whose rounding their difference cannot show.
         gap = EPSILON * size * half * half
         if len(others):
-            gap += abs((fine - coarse) * half * half + (offset - sums.offsets[1, r]))
-        value = abs(fine * half * half + offset) + sums.slack[r] * size * half * half
+            gap += abs((fine - coarse) * half * half + (offset - spectrum.offsets[1, r]))
+        value = abs(fine * half * half + offset)
         # The first sum is the modes' own, so it shows whether they have lost their digits.
         has_digits = abs(values[0]) * half * half >= LEAST_CHECKED and size > UNRESOLVED
         if has_digits and LEAST_CHECKED < value < math.inf:
@@ -142,15 +128,6 @@ def cross_at(spectrum: Spectrum, elapsed: float) -> float:
             decay *= decay
         result += (weights[j] * decay).real if x.real > -DECAYED / 2**7 else 0.0
     return result
-
-
-@inlined
-def mean_of(spectrum: Spectrum, row: Array) -> float:
-    """Σ row·(the weights of the eigenvalues' measure), by the fine rule."""
-    result = 0.0 * load(row, 0)
-    for j in range(0, spectrum.fine_count, _lanes(row)):
-        result += load(row, j) * load(spectrum.eigen, j)
-    return float(total(result))
 
 
 @inlined

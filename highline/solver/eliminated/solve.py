@@ -16,47 +16,23 @@ from highline.numerics.ode import control
 from highline.numerics.ode.control import CLOCK, LOOSEST_STEP, MOST_ITERATIONS, Tolerances
 from highline.numerics.ode.tableau import PAIRS, STAGES
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
-from highline.solver.eliminated.modes import (
-    Spectrum,
-    Sums,
-    advance_modes,
-    cross_at,
-    mean_of,
-    read_sums,
-    respond,
-    slack_of,
-)
+from highline.solver import request as solver
+from highline.solver.eliminated.modes import Spectrum, advance_modes, cross_at, read_sums, respond
 from highline.solver.eliminated.step import (
     Constants,
     Step,
     bases,
     drive,
     estimate_error,
-    first_step,
     interpolate,
     newton,
 )
 from highline.solver.quadratures import agree, modes_of, readouts, resolutions, true_value
 from highline.solver.quantities import Facts
-from highline.solver.request import (
-    CROSS,
-    DISTANCE,
-    DIVERGED,
-    EXCESS,
-    FINISHED,
-    LEAST_CHECKED,
-    LEAST_SEEN,
-    RATE,
-    STALLED,
-    UNCONFIRMED,
-    VARIANCE,
-    Answer,
-    Request,
-    Solution,
-)
+from highline.solver.request import DIVERGED, FINISHED, STALLED, Answer, Request, Solution
 
 # Along an exponential decay, an error left in the rate is multiplied by the e-folds to come.
-MOST_E_FOLDS = -math.log(LEAST_CHECKED)
+MOST_E_FOLDS = -math.log(solver.LEAST_CHECKED)
 # The change of basis rounds to about 5e-13, which those e-folds multiply too.
 FAST_PATH_RTOL = 1e-9
 MOST_ATTEMPTS = 5000
@@ -130,7 +106,7 @@ def solve_cases(request: Request, rules: list[Modes], cases: int) -> list[Soluti
         nodes[columns], weights[: len(rule.weights), columns] = rule.nodes, rule.weights
 
     rows, at_zero = readouts(request, nodes, bool(request.statistics and frozen.any()))
-    tables = np.full((cases, DISTANCE + len(rows) - 2, len(request.times)), math.inf)
+    tables = np.full((cases, solver.DISTANCE + len(rows) - 2, len(request.times)), math.inf)
     # The sums are the variance, the distance, the statistics, and ‖∇R‖² if the rule reads it.
     order, gradient, unknowns = [0, *range(2, len(rows))], -1, [0]
     if "squared_distance" in reads:
@@ -140,25 +116,22 @@ def solve_cases(request: Request, rules: list[Modes], cases: int) -> list[Soluti
         order.append(1)
     size = len(order) + memory_size + 1
     unknowns += range(len(order), size if "t" in reads else size - 1)
-    slack = np.zeros(len(order))
-    if request.statistics:
-        slack[2 : len(rows) - 1] = slack_of(rows[3:], nodes)
 
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
-    batch, lowest = float(request.training.batch_size), 0.0 if noise else low
-    tolerances = _tolerances(request.rtol)
+    mean, mean_square = (rows[:2, : len(fine.nodes)] @ fine.weights[EIGEN]).real.tolist()
+    facts = Facts(mean, mean_square, float(request.training.batch_size))
+    tolerances, lowest = _tolerances(request.rtol), 0.0 if noise else low
     if lowest:
         tolerances = tolerances._replace(newton=tolerances.newton / MOST_E_FOLDS)
     endings = np.zeros(cases, ENDING)
     _solve_each(
-        (nodes, sizes[0], weights, frozen, rows.take(order, 0), at_zero.take(order), slack),
+        (nodes, sizes[0], weights, frozen, rows.take(order, 0), at_zero.take(order)),
         (*bases(), np.array(unknowns + [q for q in range(size) if q not in unknowns])),
         np.zeros((6 + len(unknowns), size)),
         np.zeros((3, size, STAGES)),
         np.zeros((3 + len(unknowns), size, PAIRS), complex),
         request.rule,
-        Constants(noise, batch, lowest, high, gradient, request.rtol / 2),
-        tolerances,
+        Constants(noise, facts, lowest, high, gradient, tolerances, request.rtol / 2),
         np.zeros(cases, CLOCK),
         request.times,
         tables,
@@ -169,21 +142,20 @@ def solve_cases(request: Request, rules: list[Modes], cases: int) -> list[Soluti
 
 @kernel
 def _solve_each(
-    quadrature: tuple[Array, int, Array, Floats, Array, Floats, Floats],
+    quadrature: tuple[Array, int, Array, Floats, Array, Floats],
     form: tuple[Array, Complexes, Floats, Integers],
     vectors: Floats,
     stages: Floats,
     pairs: Complexes,
     rule: CompiledRule,
     constants: Constants,
-    tolerances: Tolerances,
     clocks: Array,
     times: Floats,
     tables: Floats,
     endings: Array,
 ) -> None:
     """The clocks, tables and endings have one entry a case. Weights end in rows of scratch."""
-    nodes, count, weights, frozen, rows, at_zero, slack = quadrature
+    nodes, count, weights, frozen, rows, at_zero = quadrature
     tableaux, to_pairs, to_stages, order = form
     drivers, unknowns = rule.memory_size + 2, len(pairs) - 3
     step = Step(
@@ -197,16 +169,12 @@ def _solve_each(
             for which in range(2):
                 offsets[which, r] = value and value * frozen[which, ERROR + k]
         energy, cross = weights[ERROR + k], weights[ERROR + len(endings) + k]
-        spectrum = Spectrum(
-            nodes, count, weights[EIGEN], energy, cross, scratch[0], scratch[1], scratch[2:]
-        )
+        modes = weights[EIGEN], energy, cross, scratch[0], scratch[1], scratch[2:]
         ending.status, ending.time = _solve(
-            by_reference(spectrum),
-            by_reference(Sums(rows, offsets, slack)),
+            by_reference(Spectrum(nodes, count, *modes, rows, offsets)),
             by_reference(step),
             by_reference(rule),
             by_reference(constants),
-            tolerances,
             clocks[k],
             times,
             tables[k],
@@ -217,28 +185,24 @@ def _solve_each(
 @outlined
 def _solve(
     spectrum: Spectrum,
-    sums: Sums,
     step: Step,
     rule: CompiledRule,
     constants: Constants,
-    tolerances: Tolerances,
     clock: Any,
     times: Floats,
     table: Floats,
 ) -> tuple[int, float]:
     """Fill `table`. Return the status and the last time."""
-    start, first_scalar = step.start, len(sums.rows)
+    start, first_scalar = step.start, len(spectrum.rows)
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
     log_scale = shift = 0.0
-    recorded, gap = 0, read_sums(spectrum, sums, log_scale, start)
+    recorded, gap = 0, read_sums(spectrum, log_scale, start)
     for i in range(rule.memory_size):
         start[first_scalar + i] = rule.start[i]
     start[-1], first_variance = 0.0, start[0]
     decays = constants.lowest > 0 and first_variance > 0
-    mean, mean_square = mean_of(spectrum, sums.rows[0]), mean_of(spectrum, spectrum.nodes)
-    facts = Facts(mean, mean_square, constants.batch_size, 0.0, 0.0, 0.0, 1.0)
-    least_log_scale = min(math.log(LEAST_SEEN / first_variance), 0.0) if decays else 0.0
-    coupling = rule, constants, by_reference(facts), sums.offsets[0, 1], least_log_scale
+    least_log_scale = min(math.log(solver.LEAST_SEEN / first_variance), 0.0) if decays else 0.0
+    coupling = rule, constants, spectrum.offsets[0, 1], least_log_scale
 
     clock.stop = math.inf
     while gap <= constants.allowed_gap:
@@ -247,13 +211,14 @@ def _solve(
             return STALLED, start[-1]
         clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
         clock.longest = min(clock.longest, STIFFEST / constants.highest)
-        control.propose(clock, clock.wanted_h or first_step(step, rate, facts.mean, constants))
+        fastest = constants.highest * (2 + rate * constants.facts.mean / constants.facts.batch_size)
+        control.propose(clock, clock.wanted_h or 0.25 / fastest)
         h, scales = clock.h, (log_scale, -shift * clock.h)
 
-        respond(spectrum, step, sums, h, shift)
-        converged = newton(coupling, step, clock, tolerances, scales)
-        error = estimate_error(step, sums, h, scales) if converged else np.nan
-        clock.error = error / tolerances.step
+        respond(spectrum, step, h, shift)
+        converged = newton(coupling, step, clock, constants.tolerances, scales)
+        error = estimate_error(step, h, scales) if converged else np.nan
+        clock.error = error / constants.tolerances.step
         if not control.is_accepted(clock):
             continue
 
@@ -264,13 +229,13 @@ def _solve(
         while recorded < len(times) and times[recorded] <= end:
             theta = _share_at(step, h, times[recorded])
             column, scale = table[:, recorded], log_scale + theta * scales[1]
-            column[RATE] = drive(coupling, step.point, scale, step.driven)
-            column[VARIANCE] = true_value(step.point[0], 2.0, scale)
-            column[EXCESS] = column[VARIANCE] / 2
-            column[CROSS] = cross_at(spectrum, clock.t + theta * h)
-            for r in range(1, len(column) - DISTANCE + 1):
+            column[solver.RATE] = drive(coupling, step.point, scale, step.driven)
+            column[solver.VARIANCE] = true_value(step.point[0], 2.0, scale)
+            column[solver.EXCESS] = column[solver.VARIANCE] / 2
+            column[solver.CROSS] = cross_at(spectrum, clock.t + theta * h)
+            for r in range(1, len(column) - solver.DISTANCE + 1):
                 stored = true_value(step.point[r], 2.0, scale)
-                column[DISTANCE - 1 + r] = stored + sums.offsets[0, r]
+                column[solver.DISTANCE - 1 + r] = stored + spectrum.offsets[0, r]
             recorded += 1
 
         # Bring the stored variance back to its first value, and follow its rate of decay.
@@ -285,11 +250,11 @@ def _solve(
             start[q] += increments[-1]
             kept = factor if q < first_scalar else 1.0
             store(step.last_increments[q], 0, kept * load(increments, 0))
-        gap = max(gap, read_sums(spectrum, sums, log_scale, start))
+        gap = max(gap, read_sums(spectrum, log_scale, start))
         control.move_on(clock, clock.t + h, shift * h < 1)
         if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
             return FINISHED if recorded == len(times) else DIVERGED, end
-    return UNCONFIRMED, start[-1]
+    return solver.UNCONFIRMED, start[-1]
 
 
 @jit

@@ -21,20 +21,23 @@ from highline.numerics.ode.error_norm import TINY
 from highline.numerics.ode.jacobian import DIFFERENCE
 from highline.numerics.ode.tableau import PAIRS, STAGES, radau
 from highline.solver.equations import UNDERFLOW
-from highline.solver.quantities import Sums, quantities_of
+from highline.solver.quantities import Facts, Sums, quantities_of
 
 # A step's last Chebyshev coefficient, over that of θ⁸: on [0, 1], T₈ leads with 4⁸/2.
 CHEBYSHEV = 2 / 4**STAGES
 # An error of the shape T₈ in a slope changes its integral over the step by less than this share.
 INTEGRATED = 1 / STAGES
 
+Scales = tuple[float, float]  # ℓ at the start of a step, and its change
+
 
 class Constants(NamedTuple):
     noise_variance: float
-    batch_size: float
+    facts: Facts
     lowest: float  # λ_min, if the risk can fall exponentially, and otherwise 0
     highest: float
     gradient: int  # the index of ‖∇R‖² among the sums, or −1
+    tolerances: Tolerances
     allowed_gap: float
 
 
@@ -71,14 +74,14 @@ def bases() -> tuple[Array, Complexes, Floats]:
 @inlined
 def drive(coupling: Any, point: Floats, log_scale: float, drivers: Floats) -> float:
     """Fill `drivers` from the quantities at `point`, and return the rate."""
-    rule, constants, facts, frozen_distance, least_log_scale = coupling
+    rule, constants, frozen_distance, least_log_scale = coupling
     scale = math.exp(max(log_scale, least_log_scale)) if log_scale else 1.0
-    variance, batch = scale * point[0], constants.batch_size
+    variance, batch = scale * point[0], constants.facts.batch_size
     gradient = scale * point[constants.gradient] if constants.gradient > 0 else np.nan
     sums = Sums(variance, 0.0, gradient, np.nan, scale * point[1] + frozen_distance, np.nan)
     square = variance + constants.noise_variance
     averages = Averages(square / 2, variance / 2, 1.0, 0.0, square)
-    now = quantities_of(point[-1], facts, sums, averages)
+    now = quantities_of(point[-1], constants.facts, sums, averages)
     memory = point[len(point) - 1 - rule.memory_size :]
     rate = rate_of(rule, now, memory)
     drift_of(rule, now, memory, rate, drivers[1:])
@@ -90,19 +93,7 @@ def drive(coupling: Any, point: Floats, log_scale: float, drivers: Floats) -> fl
 
 
 @jit
-def first_step(step: Step, rate: float, mean: float, constants: Constants) -> float:
-    fastest = constants.highest * (2 + rate * mean / constants.batch_size)
-    for o in range(1, len(step.first) - 1):
-        memory = step.start[o - len(step.first)]
-        if memory:
-            fastest = max(fastest, abs(step.first[o] / memory))
-    return float(0.25 / fastest)
-
-
-@jit
-def newton(
-    coupling: Any, step: Step, clock: Any, tolerances: Tolerances, scales: tuple[float, float]
-) -> bool:
+def newton(coupling: Any, step: Step, clock: Any, limits: Tolerances, scales: Scales) -> bool:
     """Find the increments of every quantity, and say whether Newton's method converged."""
     start, point, increments, rises = step.start, step.point, step.increments, step.rises
     first, driven, nodes = step.first, step.driven, load(step.tableau.nodes, 0)
@@ -126,9 +117,9 @@ def newton(
         change = _correct(step, clock.h)
         if blind and not math.isnan(change):
             continue
-        progress = control.newton_progress(change, previous, tolerances)
+        progress = control.newton_progress(change, previous, limits)
         # An unknown that converges at once can hide another's pace, so the change must be small.
-        if progress == FAILED or (progress == CONVERGED and change <= tolerances.step):
+        if progress == FAILED or (progress == CONVERGED and change <= limits.step):
             for q in step.others:
                 curved = transformed(step.to_stages, _response(step, q))
                 store(increments[q], 0, _straight(step, q, clock.h) + curved)
@@ -191,18 +182,17 @@ def _linearise(coupling: Any, step: Step, log_scale: float) -> None:
 
 
 @jit
-def estimate_error(step: Step, sums: Any, h: float, scales: tuple[float, float]) -> float:
+def estimate_error(step: Step, h: float, scales: Scales) -> float:
     """The largest last Chebyshev coefficient of a sum or a driver, relative to what it changes."""
     worst, start, increments = 0.0, step.start, step.increments
-    leading = load(step.tableau.barycentric, 0)
-    for q in range(len(sums.rows)):
+    leading, first_scalar = load(step.tableau.barycentric, 0), len(start) - len(step.first) + 1
+    for q in range(first_scalar):
         least = math.inf
         for i in range(STAGES):
             least = min(least, abs(start[q] + increments[q, i]))
-        swing = sums.slack[q] * (abs(start[q]) + abs(increments[q, -1]))
-        worst = max(worst, abs(total(leading * load(increments[q], 0))) / (least + swing + TINY))
+        worst = max(worst, abs(total(leading * load(increments[q], 0))) / (least + TINY))
     for o, rise in enumerate(step.rises):
-        size, q = abs(step.first[o] + rise[PAIRS]), len(sums.rows) + o - 1
+        size, q = abs(step.first[o] + rise[PAIRS]), first_scalar + o - 1
         if 0 < o < len(step.rises) - 1:  # The slope gives a scale to a memory that passes 0.
             size = INTEGRATED * size + abs(start[q] + increments[q, PAIRS]) / (INTEGRATED * h)
         elif o and scales[0] > -UNDERFLOW:
