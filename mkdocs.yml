@@ -9,6 +9,7 @@ nav:
       - Coming from PyTorch: pytorch.md
       - Your own data: data.md
       - Classifiers: classifiers.md
+      - Networks and mixtures: networks.md
       - Forecasts from training logs: logs.md
   - Choose a problem and an algorithm:
       - Problems: problems.md

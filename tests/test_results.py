@@ -97,6 +97,7 @@ SAVED_NAMES = """
     minibatch.Objective minibatch.Optimisation minibatch.Prediction minibatch.RSGLD minibatch.SGD
     minibatch.SGLD minibatch.SSA2 BrokenLine Forecast LogFit LogSchedule LogTuning logs.Support
     Buffer CriticalBatchSize MeanSquaredError Sweep optim.DANA optim.Lion optim.LionUpdate
+    CrossEntropy FiniteOutputs Mixture TwoLayer
 """
 
 

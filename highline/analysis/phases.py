@@ -1,6 +1,7 @@
 """Sweeping the (β, δ) plane of power laws."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import math
@@ -16,10 +17,12 @@ from highline.algorithms.rules.compiled import checked_rule, compile_rule
 from highline.algorithms.rules.constant import Constant
 from highline.base import checks, limits
 from highline.base.arrays import Floats
-from highline.base.errors import DivergenceWarning, ValidityWarning, warn
+from highline.base.errors import DivergenceWarning, ValidityWarning, muted, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, core_count, run_tasks
 from highline.methods.predict import by_equations, equations_for, question_of
+from highline.models.grids import EXCESS_FLOOR
+from highline.models.least_squares import is_least_squares
 from highline.problem.modes import Modes
 from highline.problem.problem import Problem
 from highline.problem.spectra.eigenvalues import Isotropic
@@ -41,10 +44,12 @@ DEFAULT_RTOL = 1e-5
 LOG_SPACING = 0.05
 # Below this, the solver does not promise relative accuracy.
 LEAST_MEASURED = 1e-280
+# Another loss's excess risk must be this many times its absolute error.
+ABOVE_FLOOR = 1e3
 # A batch repays the cost of sending it, and is still done soon after Ctrl-C.
 LARGEST_BATCH = 100
 BATCHES_PER_WORKER = 8
-CELL_SECONDS, CELL_BYTES = 0.001, 600
+CELL_SECONDS, OTHER_CELL_SECONDS, CELL_BYTES = 0.001, 0.02, 600
 # The part of a cell that holds the GIL: with one rule, a rule of its own, and a schedule.
 PYTHON_SECONDS, OWN_RULE_PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 1e-4, 4e-4, 4e-3
 
@@ -59,6 +64,12 @@ class Sweep(NamedTuple):
     t_max: float
     rtol: float
     batch_size: int
+    problem: Problem | None
+
+    def problem_at(self, law: PowerLaw, delta: float = 0.0) -> Problem:
+        if self.problem is None:
+            return Problem(law, delta=delta, noise_std=self.noise_std)
+        return dataclasses.replace(self.problem, spectrum=law, delta=delta)
 
 
 class Cell(NamedTuple):
@@ -75,6 +86,7 @@ def phase_diagram(
     *,
     beta: ArrayLike,
     delta: ArrayLike,
+    problem: Problem | None = None,
     noise_std: float = 0.0,
     batch_size: int = 1,
     t_max: float = DEFAULT_T_MAX,
@@ -91,6 +103,8 @@ def phase_diagram(
         rule: The learning-rate rule, or a function from a cell's problem to its rule.
         beta: The values of β, each below 1.
         delta: The values of δ, each at least 0.
+        problem: A law whose loss, start and noise each cell takes, in place of least squares. Its
+            excess risk must stay clear of rounding, so lower `t_max`.
         noise_std: The standard deviation ω of the label noise.
         batch_size: How many samples each step averages.
         t_max: The time at which the slopes of the solved curves are taken, in log–log axes.
@@ -106,18 +120,30 @@ def phase_diagram(
     betas = checks.array("beta", beta, ndim=(0, 1)).ravel()
     deltas = checks.array("delta", delta, ndim=(0, 1), at_least=0).ravel()
     checks.number("beta", betas.max(), below=1)
+    if problem is not None:
+        if (
+            checks.instance("problem", problem, Problem, "Problem(Isotropic())").dimension
+            or noise_std
+        ):
+            raise ValueError("problem must be a law, and then it also gives the noise_std")
+        noise_std = problem.noise_std
     sweep = Sweep(
         _checked_rule(rule),
         Problem(Isotropic(), noise_std=noise_std).noise_std,
         checks.number("t_max", t_max, above=0, at_most=LATEST),
         checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL),
         checks.integer("batch_size", batch_size),
+        problem,
     )
     shape = len(betas), len(deltas)
     count, work = math.prod(shape), f"a phase diagram of {shape[0]} × {shape[1]} cells"
-    limits.require_time(count * CELL_SECONDS, work)
+    limits.require_time(count * (OTHER_CELL_SECONDS if problem else CELL_SECONDS), work)
     limits.require_memory(count * CELL_BYTES, work)
     # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
+    if problem:  # This also refuses it, or warns of its start, once.
+        by_equations(
+            checked_training(sweep.problem_at(PowerLaw(0.0)), Constant(1.0), 0.0), Constant(1.0)
+        )
     with contextlib.suppress(ValueError):  # Each cell reports its own failure.
         first = sweep.rule if isinstance(sweep.rule, Rule) else Constant(1.0)
         by_equations(checked_training(_ANY_CELL, first, 0.0), first)
@@ -172,15 +198,15 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
         law, deltas = PowerLaw(beta), [delta for _, delta in row]
         # One rule for all cells is compiled once, and the fast path then takes a row at a time.
         shared, solutions = None, {}
-        if isinstance(sweep.rule, Rule):
-            shared = _request(sweep, Problem(law, noise_std=sweep.noise_std), sweep.rule)
+        if isinstance(sweep.rule, Rule) and not sweep.problem:
+            shared = _request(sweep, sweep.problem_at(law), sweep.rule)
             finite = [delta for delta in deltas if law._finite_risk(delta)]
             if finite and can_eliminate(shared):
                 solutions = _solve_row(shared, law, finite)
         for delta in deltas:
             cell = Cell(INFINITE_RISK)
             if law._finite_risk(delta):
-                problem = Problem(law, delta=delta, noise_std=sweep.noise_std)
+                problem = sweep.problem_at(law, delta)
                 cell = _solve_cell(sweep, problem, shared, solutions.get(delta), report)
             cells.append(cell)
             report(1 / len(points))
@@ -213,39 +239,46 @@ def _solve_cell(
     solution: Solution | None,
     report: Report,
 ) -> Cell:
-    cell, rule_of = Cell(FAILED), cast(Any, sweep.rule)
+    cell, rule, least = Cell(FAILED), cast(Any, sweep.rule), LEAST_MEASURED
     try:
-        request = shared or _request(sweep, problem, rule_of(problem))
+        request = shared or _request(
+            sweep, problem, rule if isinstance(rule, Rule) else rule(problem)
+        )
         laws = findings_on(problem, request.training.rule, sweep.batch_size).laws
         cell = Cell(laws.phase, theory=laws.exponents())
         if solution is None:
             request = request._replace(training=request.training._replace(problem=problem))
-            solution = solve_to_tolerance(request, lambda _: report(0)).solution
-        return _measured(cell, request, solution)
+            with muted():
+                found = solve_to_tolerance(request, lambda _: report(0))
+            solution, floor = found.solution, found.model.floor if found.model else EXCESS_FLOOR
+            least = least if is_least_squares(problem.loss) else ABOVE_FLOOR * floor
+        return _measured(cell, request, solution, least)
     except (TypeError, CancelledError):
         raise  # A fault of the program, or the end of the sweep: neither is this cell's.
     except Exception as error:
         return cell._replace(phase=FAILED, reason=f"{type(error).__name__}: {error}")
 
 
-def _measured(cell: Cell, request: Request, solution: Solution) -> Cell:
+def _measured(cell: Cell, request: Request, solution: Solution, least: float) -> Cell:
     if solution.status == status.DIVERGED:
         return cell._replace(
             phase=DIVERGED, reason=f"the risk is infinite from t = {solution.time:.6g}"
         )
     if timetable := request.training.timetable:
         solution.table[RATE] *= timetable.over(request.times)
-    risk, rate = _slope(solution.table[EXCESS].tolist()), _slope(solution.table[RATE].tolist())
+    risk, rate = _slope(solution.table[EXCESS], least), _slope(solution.table[RATE], LEAST_MEASURED)
     if math.isnan(risk + rate):
-        name = "excess risk" if math.isnan(risk) else "learning rate"
-        reason = f"the {name} is below {LEAST_MEASURED:g} near t_max, so it has no slope"
+        name, least = (
+            ("excess risk", least) if math.isnan(risk) else ("learning rate", LEAST_MEASURED)
+        )
+        reason = f"the {name} is below {least:g} near t_max, so it has no slope"
         return Cell(FAILED, reason, (risk, rate), cell.theory)
     return Cell(cell.phase, "", (risk, rate), cell.theory)
 
 
-def _slope(values: list[float]) -> float:
+def _slope(values: Floats, least: float) -> float:
     """d ln(value) / d ln t at the last of three times."""
-    first, second, third = values
-    if not min(values) >= LEAST_MEASURED:
+    first, second, third = listed = values.tolist()
+    if not min(listed) >= least:
         return math.nan
     return (3 * math.log(third / second) - math.log(second / first)) / (2 * LOG_SPACING)

@@ -13,10 +13,11 @@ from highline.cli.problems import PROBLEM, family_from, problems_from
 from highline.cli.rules import EXAMPLE_RULE, RULES, rules_from
 
 GRID = "an even grid, or a list of values; write {}=... if it starts with a minus"
+OWN_PROBLEM = "loss", "mixture", "signal_scale", "overlap", "init_norm", "signal_gram"
 PLANE = {
     "beta": Flag(GRID.format("--beta"), "FIRST:LAST:COUNT", nargs="+"),
     "delta": Flag(GRID.format("--delta"), "FIRST:LAST:COUNT", nargs="+"),
-    "noise_std": PROBLEM["noise_std"],
+    **{name: PROBLEM[name] for name in ("noise_std", *OWN_PROBLEM)},
     "t_max": Flag("the time at which slopes are taken", "T", float),
 }
 
@@ -34,6 +35,9 @@ def phase(arguments: Arguments) -> None:
     if arguments.plot is not None and len(rules) > 1:
         raise ValueError("--plot takes one --rule, since maps cannot be laid over each other")
     settings = arguments.keywords(hl.phase_diagram) | arguments.among(["noise_std"])
+    if arguments.among(OWN_PROBLEM):
+        own = Arguments(arguments.among(["noise_std", *OWN_PROBLEM]), {})
+        settings |= {"problem": problems_from(own, rules.values())[0], "noise_std": 0.0}
     for name in "beta", "delta":
         items = ",".join(getattr(arguments, name)).split(",")
         settings[name] = np.concatenate([_values(spelled(name), item) for item in items])

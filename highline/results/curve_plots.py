@@ -10,6 +10,8 @@ from highline.results import plotting
 from highline.results.plotting import Canvas, Panel
 from highline.results.times import GRID_POINTS, LONGEST_LINEAR, PHASE_POINTS
 
+# These have a row, and get a line, for each entry.
+ENTRYWISE = "overlaps", "second_layer"
 BAND = (0.05, 0.95)
 OUTLINE: dict[str, Any] = {"linestyle": ":", "linewidth": 0.9}
 # Values that span more than this ratio get a logarithmic axis.
@@ -38,11 +40,15 @@ def draw(
         if values is None:
             continue
         runs = drawable(np.atleast_2d(values)[:, order])
+        if long:
+            panel.set_xscale("log", nonpositive="mask")
+        if name in ENTRYWISE:
+            colour = canvas.line(panel, x, runs[0], **look)
+            panel.plot(x, runs[1:].T, **(look | canvas.style | {"color": colour}))
+            continue
         if name == "learning_rate" and len(t) >= GRID_POINTS:
             runs = _with_zeros(runs)
         colour = canvas.line(panel, x, runs.mean(axis=0), **look)
-        if long:
-            panel.set_xscale("log", nonpositive="mask")
         # A warm-up or a decay to 0 has its usual shape only on linear axes.
         linear = name == "learning_rate" and not long and (runs == 0).any()
         positive = runs[(runs > 0) & (not linear)]

@@ -14,6 +14,7 @@ from highline.problem.classes import RealRows
 from highline.problem.problem import Problem
 from highline.results import curve_plots
 from highline.results.batches import Batches, in_batches_of
+from highline.results.curve_plots import ENTRYWISE
 from highline.results.plotting import Canvas
 from highline.results.text import Summary
 from highline.results.times import whole_steps
@@ -22,7 +23,7 @@ from highline.results.views import InTime
 # The fields that hold one number at each time, and those that hold an array. Any may be `None`.
 ACCURACIES = ("accuracy", "test_accuracy")
 QUANTITIES = ("risk", "test_risk", *ACCURACIES, "excess_risk", "learning_rate", "squared_distance")
-ARRAYS = ("covariance", "overlaps", "second_layer")
+ARRAYS = ("covariance", *ENTRYWISE)
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
@@ -84,17 +85,19 @@ class Curves(InTime):
             size = self.covariance.shape[-1]
             for i, j in zip(*np.triu_indices(size), strict=True):
                 columns[f"b{i + 1}{'_' * (size > 9)}{j + 1}"] = self.covariance[..., i, j]
-        for name, values in self._given(ARRAYS[1:]).items():
+        for name, values in self._given(ENTRYWISE).items():
             for place in np.ndindex(values.shape[self.risk.ndim :]):
                 columns["_".join([name, *(str(i + 1) for i in place)])] = values[..., *place]
         return columns | {f"statistic:{name}": v for name, v in self.statistics.items()}
 
     def _usual_panels(self) -> tuple[str, ...]:
-        second = "learning_rate" if self.accuracy is None else "accuracy"
+        second = next(iter(self._given(("accuracy", "overlaps"))), "learning_rate")
         return "risk" if self.risk is not None else "excess_risk", second
 
     def _in(self, canvas: Canvas) -> dict[str, Floats | None]:
         curves = self.statistics | self._given()
+        for name, values in self._given(ENTRYWISE).items():  # Runs may order their units apart.
+            curves[name] = (values[0] if self.risk.ndim > 1 else values).reshape(len(self.t), -1).T
         return {name: curves.get(name) for name in canvas.quantities}
 
     def _shown(self) -> tuple[Any, Any, int | None]:
@@ -194,6 +197,13 @@ class Prediction(Curves):
             raise ValueError("give at least one of risk, excess_risk and learning_rate")
         own = {"method": "given", "rtol": 0.0, "diverged_at": None, "steps": 0, "nodes": 0}
         return cls(t=times, statistics={}, **fields, **own)  # type: ignore[arg-type]
+
+    def _draw(self, canvas: Canvas) -> None:
+        super()._draw(canvas)
+        for panel, name in zip(canvas.panels, canvas.quantities, strict=False):
+            if name in (self.starts or ()):
+                x, colour = canvas.clock.place(self.t), panel.lines[-1].get_color()
+                curve_plots.shade(panel, x, *self.band(name), colour)
 
     def band(self, quantity: str = "excess_risk", level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and the upper edge of the band that holds this share of the `starts`."""

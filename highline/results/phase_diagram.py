@@ -39,6 +39,7 @@ class PhaseDiagram(Result):
         t_max: The time at which slopes were taken.
         rtol: The relative accuracy of the curves.
         batch_size: How many samples each step averages.
+        problem: The law whose loss and start each cell took, if it was not least squares.
     """
 
     beta: Floats
@@ -54,6 +55,7 @@ class PhaseDiagram(Result):
     t_max: float
     rtol: float
     batch_size: int = 1
+    problem: Problem | None = None
 
     @property
     def _with_theory(self) -> list[str]:
@@ -89,6 +91,7 @@ class PhaseDiagram(Result):
             columns[f"{name} exponent"] = [_span(measured[mask]) for mask in masks]
             columns[f"{name} - theory"] = [_span(gap[mask]) for mask in masks]
         batches = f" and batch_size={self.batch_size}" if self.batch_size > 1 else ""
+        batches += f", on {self.problem.loss!r}" if self.problem else ""
         yield (
             f"Phase diagram of {brief(self.rule)} with noise_std={self.noise_std:g}{batches}: "
             f"slopes at t = {self.t_max:g} in {len(self.beta)} × {len(self.delta)} cells"

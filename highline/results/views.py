@@ -39,8 +39,9 @@ class InTime(Result):
         Args:
             axes: One Axes for each panel. Pass `figure.axes` to lay one result over another.
             quantities: The names of one or several curves, such as `"excess_risk"` or
-                `"test_accuracy"`, or of `.statistics`. The default is the risk and the learning
-                rate, or the risk alone on a single Axes.
+                `"test_accuracy"`, or of `.statistics`. `"overlaps"` and `"second_layer"` draw each
+                entry, for the first run. The default is the risk, and then the accuracy, the
+                overlaps or the learning rate. A single Axes gets the risk alone.
             x: `"t"`, or for a problem with a dimension, `"iterations"` or `"samples"`.
             label: The legend entry, shown exactly as written.
             latex: Whether to typeset the parts of `label` between dollar signs as mathematics.
@@ -52,7 +53,7 @@ class InTime(Result):
             names = usual._usual_panels()[: 1 if plotting.count_of(axes) == 1 else None]
         else:
             listed = quantities if isinstance(quantities, list | tuple) else [quantities]
-            offered = (*run._given(), *run.statistics)
+            offered = (*run._given(), *run._given(curve_plots.ENTRYWISE), *run.statistics)
             names = tuple(checks.choice("quantities", name, offered) for name in listed or [None])
             if len(set(names)) < len(names):
                 raise ValueError(f"quantities must not repeat a name, but got {quantities!r}")

@@ -154,7 +154,10 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
             if each.failure:
                 raise each.failure
         if request.confirms:
-            error = float(_changes(request, coarse, solve, slice(None)).max())
+            with np.errstate(all="ignore"):
+                ratios = np.divide(*(x.assembly.scores(x.modes, x.table) for x in (coarse, solve)))
+            changes = np.append(_changes(request, coarse, solve, slice(None)), np.abs(ratios - 1))
+            error = float(changes.max(where=np.isfinite(changes), initial=0.0))
         if error > LOOSEST_RTOL and not problem.dimension:
             warn(f"the curves may be {error:.0%} off; give the loss more points", ValidityWarning)
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)

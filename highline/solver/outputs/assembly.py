@@ -69,6 +69,15 @@ class OutputsAssembly(Assembly):
         b22 = self._gram(modes)[self._k :, self._k :].sum(axis=2).real
         return self.outputs.model(b22, self._is_coarse)
 
+    def scores(self, modes: Modes, table: Floats) -> Floats:
+        """The risk and any accuracy, at a few of the times. They are not in the table itself."""
+        model, table = self.model(modes), table[:, :: -(1 + table.shape[1] // 8)]
+        curves = self.outputs.curves(model, Overlaps.of(table[STATISTICS:].T, self._k, self._q))
+        return np.append(
+            model.minimum + table[EXCESS] + model.floor / self.request.rtol,
+            curves.get("accuracy", ()),
+        )
+
     def add_floors(self, sizes: Floats, table: Floats) -> None:
         floor = self._floor / self.request.rtol
         sizes[EXCESS] += floor
