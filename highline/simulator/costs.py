@@ -54,12 +54,9 @@ def cost_of(training: Training) -> Cost:
     if outputs := problem._outputs:
         k, p = outputs.units, outputs.units + outputs.fixed
         classes = len(outputs.mixture.means) if outputs.mixture else 1
-        is_closed = not outputs.mixture and getattr(outputs.loss, "activation", "") in (
-            "erf",
-            "relu",
-        )
         average = OVERLAPS + (POINT * d + PRODUCT * p * d) * k / 4
-        average += POINT * outputs.loss.points * k * classes * (not is_closed)
+        if outputs.mixture or getattr(outputs.loss, "activation", "") not in ("erf", "relu"):
+            average += classes * (OVERLAPS + POINT * outputs.loss.points * k * (1 + k / 10))
         step += batch * (SAMPLE * p + d * (NORMAL + COLUMN * p)) + COLUMN * (1 + vectors) * k * d
         step += average * reads_averages(training)
         return Cost(10 * RUN + average * (len(training.times) + 2), step, d)

@@ -45,7 +45,7 @@ class Exchange(NamedTuple):
 
     flat: Floats  # the memory of `at`
     at: Overlaps
-    wants_noise: Floats  # 1 or 0
+    wants_all: Floats  # 1 or 0
     found: Averages
 
     @classmethod
@@ -81,8 +81,8 @@ class Model:
         self.units, self.fixed = units, len(task.b22)
         self._inverse = np.linalg.pinv(task.b22, 1e-12, hermitian=True)
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
-        """I is the costliest, and may be left out unless it is wanted."""
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
+        """Unless it `wants_all`, only the excess risk need be right."""
         raise NotImplementedError
 
     def accuracy(self, at: Overlaps) -> float:
@@ -93,14 +93,14 @@ class Model:
         def answer() -> tuple[()]:
             found: Any = [np.nan] * len(exchange.found)
             if np.abs(exchange.flat).max() < 1e100:  # Newton's method may try any state at all.
-                found = self._extended(exchange.at, bool(exchange.wants_noise[0]))
+                found = self._extended(exchange.at, bool(exchange.wants_all[0]))
             for target, values in zip(exchange.found, found, strict=True):
                 target[...] = values
             return ()
 
         return Server(answer, 0)
 
-    def _extended(self, at: Overlaps, wants_noise: bool) -> Any:
+    def _extended(self, at: Overlaps, wants_all: bool) -> Any:
         """The averages, continued linearly to a B that is nearly singular, or just indefinite.
 
         An exact fit lies on that border, and Newton's method needs them to be smooth across it.
@@ -113,10 +113,10 @@ class Model:
         deviations = np.sqrt(variances) + 1e-100
         shortfall = self._margin - np.linalg.eigvalsh(rest / np.outer(deviations, deviations))[0]
         if not 0 < shortfall < 1:
-            return self.averages(at, wants_noise)
+            return self.averages(at, wants_all)
         shift = np.diag(np.append(shortfall * variances, np.zeros(self.fixed)))
         near, far = (
-            self.averages(at._replace(covariance=b + n * shift), wants_noise) for n in (1, 2)
+            self.averages(at._replace(covariance=b + n * shift), wants_all) for n in (1, 2)
         )
         return [2 * first - second for first, second in zip(near, far, strict=True)]
 

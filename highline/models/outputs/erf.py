@@ -49,10 +49,10 @@ class ErfNetwork(Network):
     def _own_server(self) -> CompiledServer:
         return self.server(Exchange.of(self.units, self.fixed))
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         exchange = self._own_server.arrays.exchange
         exchange.at.covariance[:], exchange.at.second_layer[:] = at.covariance, at.second_layer
-        exchange.wants_noise[0] = wants_noise
+        exchange.wants_all[0] = wants_all
         self._own_server.ask()
         return Averages(exchange.found.excess_risk[0], *map(np.copy, exchange.found[1:]))
 
@@ -81,7 +81,7 @@ def _template(pointer: Any, _: Any, __: Any, ___: Any, ____: float) -> float:
     found.excess_risk[0] = excess
 
     # The weight φ′(x_i)·φ′(x_l) keeps the law Gaussian, so J is a risk at another covariance.
-    if arrays.exchange.wants_noise[0]:
+    if arrays.exchange.wants_all[0]:
         _condition(b, k, arrays.given)
         _squared_errors(b, c, arrays.given, arrays.errors)
         pair = 0

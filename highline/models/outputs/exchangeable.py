@@ -59,7 +59,7 @@ class Exchangeable(Model):
         log_total = (others * levels) @ density @ weights - np.euler_gamma
         return _Marginal(levels, passing, log_total, others @ (rates * density) @ weights)
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         (b11, b12), star, teacher = at.covariance[0].tolist(), self._star, self._teacher
         along = b12 / star if star else 0.0
         across = math.sqrt(max(b11 - along * along, 0.0))
@@ -67,7 +67,7 @@ class Exchangeable(Model):
             return Averages(math.nan, np.full((1, 2), math.nan), math.nan)
         own, noise = self._marginal(deviation), 0.0
         excess = own.log_total - self._slope * b12 - self.minimum
-        if wants_noise:
+        if wants_all:
             step = _normal_step(max(star, abs(along)))
             z, weights, passing, density = _given_normal(along, across, step, own.levels)
             _, star_passing, star_density = _gumbel(star * z, -teacher.levels)

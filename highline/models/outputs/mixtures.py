@@ -45,12 +45,20 @@ class MixtureModel(Model):
         """E f, g at each point, A, and then E ∂f/∂v and a term to add to I."""
         raise NotImplementedError
 
+    def _losses(self, at: Overlaps, x: Floats, label: float) -> Any:
+        raise NotImplementedError
+
     def _guesses(self, at: Overlaps, x: Floats) -> Any:
         raise NotImplementedError
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k = self.units
         spread, weights = self._spread(at.covariance[:k, :k] + JITTER * np.eye(k))
+        if not wants_all:
+            risks = (
+                p * weights @ self._losses(at, m + spread, y) for m, y, p, _ in self._classes(at)
+            )
+            return Averages(sum(risks), np.zeros(1), 0.0)
         totals: list[Any] = [0.0] * 5
         for mean, label, chance, e in self._classes(at):
             risk, g, hessian, layer_slope, extra = self._of_class(at, mean + spread, label, weights)
@@ -83,6 +91,9 @@ class SoftmaxMixture(MixtureModel):
         hessian = mean_hessian(g)
         g[int(label)] -= 1
         return weights @ (totals - x[int(label)]), g, hessian, 0.0, 0.0
+
+    def _losses(self, at: Overlaps, x: Floats, label: float) -> Any:
+        return softmax(x)[1] - x[int(label)]
 
     def _guesses(self, at: Overlaps, x: Floats) -> Any:
         return x.argmax(axis=0)
@@ -142,6 +153,9 @@ class NetworkMixture(MixtureModel):
         losses = np.maximum(wrong, 0.0) + np.log1p(np.exp(-np.abs(wrong)))
         misses = -np.expm1(-losses)
         return losses, (1 - 2 * label) * misses, misses * (1 - misses)
+
+    def _losses(self, at: Overlaps, x: Floats, label: float) -> Any:
+        return self._loss(at.second_layer @ self._function(x), label)[0]
 
     def _guesses(self, at: Overlaps, x: Floats) -> Any:
         return at.second_layer @ self._function(x) > 0

@@ -29,14 +29,14 @@ class Network(Model):
         """J, which is E φ′(x_i)·φ′(x_l)·(the error without its noise)²."""
         raise NotImplementedError
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k, v = self.units, at.second_layer
         c = np.concatenate([v, -self._teacher])
         values, slopes, bends = self._tables(at.covariance)
         pull = slopes[:k] * c
         pull[range(k), range(k)] += bends[:k] @ c
         excess, noise = c @ values @ c / 2, self._noise_variance * slopes[:k, :k]
-        if wants_noise:
+        if wants_all:
             noise += self._weighted_errors(at.covariance, c)
         return Averages(excess, v[:, None] * pull, np.outer(v, v) * noise, 0.0, values[:k] @ c)
 

@@ -48,12 +48,15 @@ class Softmax(Model):
         regression = b[:k, k:] @ self._inverse
         return regression @ self._targets + root(b[:k, :k] - regression @ b[k:, :k]) @ self._rest
 
-    def averages(self, at: Overlaps, wants_noise: bool = True) -> Averages:
+    def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         chances, totals = softmax(logits := self._logits(at))
+        excess = self._risk(logits, totals) - self.minimum
+        if not wants_all:
+            return Averages(excess, np.zeros(1), 0.0)
         gaps = chances - self._chances
         noise = gaps @ gaps.T / len(totals) + self._is_hard * self._hessian
         pull = np.hstack([mean_hessian(chances), -self._hessian])
-        return Averages(self._risk(logits, totals) - self.minimum, pull, noise)
+        return Averages(excess, pull, noise)
 
     def accuracy(self, at: Overlaps) -> float:
         guesses = self._logits(at).argmax(axis=0)

@@ -138,9 +138,9 @@ def _observe(system: Coupling, values: Floats) -> None:
 
 
 @inlined
-def _average(system: Coupling, overlaps: Floats, wants_noise: float) -> float:
+def _average(system: Coupling, overlaps: Floats, wants_all: float) -> float:
     assign(system.exchange.flat, 1.0, overlaps)
-    system.exchange.wants_noise[0] = wants_noise
+    system.exchange.wants_all[0] = wants_all
     ask(system.model)
     return float(system.exchange.found.excess_risk[0])
 

@@ -65,7 +65,7 @@ LINES = {
         "hl.Problem.from_data(**{classes}, loss=hl.CrossEntropy())"
         "  # -gaussian -frontier -only_squares -gentle +dense +rows +classes",
         "hl.Problem.from_arrays(**inputs.columns({seed}, {eigenvalues}, {several})"
-        "  # -gaussian -only_squares -small -tiny +classes",
+        "  # -gaussian -only_squares -small -tiny +classes +outputs",
     ],
     "several": [
         "2, 2, {signal}, {share} / 2), loss=hl.TwoLayer(2, [1, 1]), noise_std={noise_std}",
@@ -353,7 +353,7 @@ class Call:
         if "rows" in self.facts:
             self.batch_size = min(self.batch_size, self.problem.n // 2)
             self.facts |= {"test_rows"} if self.problem.test else set()
-        if self.gentle:
+        if self.gentle or "outputs" in self.facts:
             self.batch_size = min(self.batch_size, 32)
         if self.batch_size * self.problem.d <= 1000:
             self.facts.add("few_samples")

@@ -1,15 +1,16 @@
-"""Networks, softmax and mixtures on a diagonal K. Risks are means over fresh draws."""
+"""Networks, softmax and mixtures on a diagonal K. Risks are quasi-random sums."""
 
 import copy
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from validation.checks.finite.twins.losses import LeastSquares, Logistic
 from validation.checks.finite.twins.problems import Batch, row_means
 
-DRAWS = 1000  # for each run's risk
+HALF = special.ndtri(stats.qmc.Sobol(6, bits=52, seed=1).random(1024))
+NORMALS = np.vstack([HALF, -HALF])
 # φ and φ′.
 ACTIVATIONS = {
     "erf": (lambda x: special.erf(x / 2**0.5), lambda x: np.exp(-x * x / 2) * (2 / np.pi) ** 0.5),
@@ -113,11 +114,18 @@ class Several:
         (own, layer), runs = self.split(weights), len(weights)
         columns = np.concatenate([own, np.tile(self.fixed.T, (runs, 1, 1))], axis=1)
         factors = np.linalg.qr((columns * np.sqrt(self.values)).mT, "r")
-        z = self.generator.standard_normal((runs, DRAWS, factors.shape[1])) @ factors
-        means, labels = self.classes((runs, DRAWS))
-        x = z[..., : self.k] + means @ (own @ self.fixed).mT
-        excess = self.head.terms(x, z[..., self.k :], layer, labels, 0.0, self.generator)[0]
-        return dict.fromkeys(["excess_risk", "risk"], row_means(excess))
+        x, targets = np.split(NORMALS[:, : factors.shape[1]] @ factors, [self.k], axis=2)
+        classes = [(np.zeros(self.fixed.shape[1]), None)]
+        if mixture := self.mixture:
+            classes = zip(mixture.means, mixture.labels, strict=True)
+        risks = [
+            self.head.terms(
+                x + (own @ self.fixed @ e)[:, None], targets, layer, y, 0, self.generator
+            )[0]
+            for e, y in classes
+        ]
+        excess = row_means(np.average(risks, 0, mixture and mixture.chances))
+        return dict.fromkeys(["excess_risk", "risk"], excess)
 
     def sampler(self, training, generator):
         def draw(weights, size=training.batch_size):
