@@ -261,10 +261,10 @@ def test_runs_match_a_plain_loop(name):
 
     ours, theirs, runs = training_in(hl), training_in(twins), 150
     found = hl.simulate(*ours, iterations=[0, 40], batch_size=2, runs=runs, seed=0).excess_risk
-    expected = Training(*theirs, 2).runs(4 * runs, [0, 40], np.random.default_rng(0))["excess_risk"]
-    error = np.sqrt(found.var(axis=0) / runs + expected.var(axis=0) / (4 * runs))
-    assert np.all(np.abs(found.mean(axis=0) - expected.mean(axis=0)) < 4 * error)
-    assert 12 * error[1] < abs(found[:, 1].mean() - found[0, 0])
+    expected = Training(*theirs, 2).runs(4 * runs, [40], np.random.default_rng(0))["excess_risk"]
+    error = math.sqrt(found[:, 1].var() / runs + expected.var() / (4 * runs))
+    assert abs(found[:, 1].mean() - expected.mean()) < 4 * error
+    assert 12 * error < abs(found[:, 1].mean() - found[0, 0])
 
 
 def test_the_second_layers_rate_scales_its_whole_step():

@@ -17,6 +17,7 @@ from highline.cli.flags import Arguments, Flag
 from highline.cli.output import say
 from highline.cli.rules import rules_from
 from highline.models.cross_entropy import CrossEntropy
+from highline.models.least_squares import LeastSquares
 from highline.models.mixture import Mixture
 from highline.models.outputs.base import SeveralOutputs
 from highline.problem import finite
@@ -131,7 +132,7 @@ def _problem(arguments: Arguments, rules: Iterable[Rule]) -> Source:
         settings["loss"] = specs.build("--loss", arguments.loss, specs.LOSSES)
     if arguments.mixture is not None:
         settings["mixture"] = specs.build("--mixture", f"of:{arguments.mixture}", {"of": Mixture})
-    if np.ndim(settings.get("overlap")) == 1:  # It is the one row of a matrix.
+    if np.ndim(settings.get("overlap", 0)) == 1:  # It is the one row of a matrix.
         settings["overlap"] = [settings["overlap"]]
     if arguments.data is not None:
         arguments.refuse(["mixture", "spectrum", *NOISE, "x_star", *SIGNAL], "with --data")
@@ -160,9 +161,11 @@ def _from_covariance(
     if arguments.random_features:
         arguments.refuse(["loss", "mixture", "x0"], "with --random-features")
     covariance = read_spectrum(arguments.spectrum, drop=arguments.drop or (), **_reading(arguments))
-    loss, counts = settings.get("loss"), (1, 1)
-    if isinstance(loss, SeveralOutputs) or "mixture" in settings:
-        outputs = Problem(Isotropic(), **settings | {"init_norm": 1.0})._outputs
+    loss, mixture, counts = settings.get("loss"), settings.get("mixture"), (1, 1)
+    if isinstance(loss, SeveralOutputs) or mixture:
+        outputs = Problem(
+            Isotropic(), loss or LeastSquares(), mixture=mixture, init_norm=1
+        )._outputs
         counts = (outputs.units, outputs.fixed) if outputs else counts
     x0, x_star = (
         _weights(arguments, *x, len(covariance)) for x in zip(("x0", "x_star"), counts, strict=True)

@@ -34,7 +34,9 @@ def draw(
     t, x = t[order], canvas.clock.place(t[order])
     # A grid of iterations can be logarithmic although its times are short.
     long = t.max() > LONGEST_LINEAR or (len(t) >= PHASE_POINTS and np.median(t) < t.max() / 100)
-    look = {"marker": "o"} if t[0] == t[-1] else {}  # A line through one point is invisible.
+    look: dict[str, Any] = (
+        {"marker": "o"} if t[0] == t[-1] else {}
+    )  # A line through one point is invisible.
     for panel, (name, values) in zip(canvas.panels, curves.items(), strict=False):
         panel.set(xlabel=canvas.clock.label, ylabel=plotting.literal(name.replace("_", " ")))
         if values is None:
@@ -43,8 +45,9 @@ def draw(
         if long:
             panel.set_xscale("log", nonpositive="mask")
         if name in ENTRYWISE:
-            colour = canvas.line(panel, x, runs[0], **look)
-            panel.plot(x, runs[1:].T, **(look | canvas.style | {"color": colour}))
+            style = look | canvas.style
+            style["color"] = canvas.line(panel, x, runs[0], **look)
+            panel.plot(x, runs[1:].T, **style)
             continue
         if name == "learning_rate" and len(t) >= GRID_POINTS:
             runs = _with_zeros(runs)

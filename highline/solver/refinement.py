@@ -21,7 +21,7 @@ from highline.models.least_squares import is_least_squares
 from highline.models.preparation import prepare_loss, warn_about_start
 from highline.numerics.ode.control import LOOSEST_STEP, TIGHTEST_STEP
 from highline.problem import modes
-from highline.problem.modes import Resolution
+from highline.problem.modes import Modes, Resolution
 from highline.solver import factors
 from highline.solver.assembly import Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
@@ -126,7 +126,6 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
 
 
 def _with_several_outputs(request: Request, report: Report) -> Answer:
-    """If the averages come from points, the first solve has fewer, and the gap is stated."""
     problem, first = request.training.problem, next(resolutions(request))
     assembly = OutputsAssembly(request, rough := modes_of(request, first))
     if assembly.symmetries and not problem.dimension:
@@ -136,32 +135,33 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
             "Break it with a matrix for overlap, or use problem.at_dimension(d) and starts=20",
             ValidityWarning,
         )
-    error = 0.0
-    if not assembly.model(rough).uses_points:
-        solve = _confirmed(assembly, 0.0, _ladders(request), report)
+    if assembly.model(rough).uses_points:
+        solve, error = _on_points(request, rough, report)
     else:
-        assembly.request = request = request._replace(rtol=max(request.rtol, POINTS_RTOL))
-        coarse, solve = (
-            Solve(each, in_whole_packs(modes_of(request, rule)), 0.0, _accuracy(request, rule, 0))
-            for each, rule in zip(
-                (OutputsAssembly(request, rough, is_coarse=True), assembly),
-                resolutions(request._replace(rtol=POINTS_RTOL)),
-                strict=False,
-            )
-        )
-        for each in (solve, coarse) if request.confirms else (solve,):
-            _suffices_alone(request, each, report)
-            if each.failure:
-                raise each.failure
-        if request.confirms:
-            with np.errstate(all="ignore"):
-                ratios = np.divide(*(x.assembly.scores(x.modes, x.table) for x in (coarse, solve)))
-            changes = np.append(_changes(request, coarse, solve, slice(None)), np.abs(ratios - 1))
-            error = float(changes.max(where=np.isfinite(changes), initial=0.0))
-        if error > LOOSEST_RTOL and not problem.dimension:
-            warn(f"the curves may be {error:.0%} off; give the loss more points", ValidityWarning)
+        solve, error = _confirmed(assembly, 0.0, _ladders(request), report), 0.0
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
     return Answer(solve.solution(), count, 0.0, model.minimum, model=model, averages_error=error)
+
+
+def _on_points(request: Request, rough: Modes, report: Report) -> tuple[Solve, float]:
+    """The solve, and its largest relative gap to one with fewer nodes and fewer points."""
+    request, solves, scores = request._replace(rtol=max(request.rtol, POINTS_RTOL)), [], []
+    coarse, fine = itertools.islice(resolutions(request._replace(rtol=POINTS_RTOL)), 2)
+    for resolution in (fine, coarse) if request.confirms else (fine,):
+        assembly = OutputsAssembly(request, rough, is_coarse=resolution is coarse)
+        rule = in_whole_packs(modes_of(request, resolution))
+        solves.append(solve := Solve(assembly, rule, 0.0, _accuracy(request, resolution, 0)))
+        _suffices_alone(request, solve, report)
+        if solve.failure:
+            raise solve.failure
+        scores.append(assembly.scores(rule, solve.table))
+    with np.errstate(all="ignore"):
+        changes = _changes(request, solves[-1], solves[0], slice(None))
+        changes = np.append(changes, np.abs(scores[-1] / scores[0] - 1))
+    error = float(np.minimum(np.nan_to_num(changes), 1.0).max())
+    if error > LOOSEST_RTOL and not request.training.problem.dimension:
+        warn(f"the curves may be {error:.0%} off; give the loss more points", ValidityWarning)
+    return solves[0], error
 
 
 def _ladders(request: Request) -> Iterator[list[Resolution]]:

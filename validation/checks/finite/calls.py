@@ -270,8 +270,13 @@ LINES = {
     ],
     # What is asked.
     "horizon": ["iterations={steps}", "t={t}"],
-    "end": ["{horizon}", "iterations=[{steps} // 4, {steps} // 2, {steps}]"],
-    "times": ["{horizon}", "{end}", "iterations=[{steps}, 3, {early}]", "t=[{early_t}, {t}]"],
+    "end": ["{horizon}  # -outputs", "iterations=[{steps} // 4, {steps} // 2, {steps}]"],
+    "times": [
+        "{horizon}  # -outputs",
+        "{end}",
+        "iterations=[{steps}, 3, {early}]",
+        "t=[{early_t}, {t}]",
+    ],
     "batches": ["{batch_size}", "{batch_size}, shuffle=True  # rows -limits"],
     "search": [
         "hl.optim.SGD, bounds=dict(lr=({edge} / 1000, 10 * {edge}))",

@@ -97,7 +97,10 @@ class Several:
         return drawing
 
     def work(self, batch_size, whole):
-        return self.k * self.d + batch_size * (self.d * (1 + self.k / 8) + 10 * self.k)
+        """The risks of a run are shared among a few hundred steps."""
+        return self.k * (self.d + len(NORMALS) / 10) + batch_size * (
+            self.d * (1 + self.k / 8) + 10 * self.k
+        )
 
     def split(self, weights):
         own, layer = np.split(weights, [self.k * self.d], axis=1)
