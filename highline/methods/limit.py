@@ -26,16 +26,13 @@ class Eigen(Equations):
 
     def obstacle(self, question: Question) -> str | None:
         training, spectrum = question.training, question.training.problem.spectrum
-        if isinstance(spectrum, Data):
-            if training.shuffle or not training.is_plain or question.method == "auto":
-                return "it takes the rows for fresh Gaussian samples, with no order or coordinates"
-        elif question.method == "auto" and not training.problem.dimension:
-            return super().obstacle(question) or self._other_default(question)
+        needs_rows = training.shuffle or not training.is_plain or question.method == "auto"
+        if isinstance(spectrum, Data) and needs_rows:
+            return "it takes the rows for fresh Gaussian samples, with no order or coordinates"
+        is_law_by_default = question.method == "auto" and not training.problem.dimension
+        if is_law_by_default and (default := spectrum._default_method) != self.name:
+            return super().obstacle(question) or f"this spectrum needs method={default!r}"
         return super().obstacle(question)
-
-    def _other_default(self, question: Question) -> str | None:
-        default = question.training.problem.spectrum._default_method
-        return None if default == self.name else f"this spectrum needs method={default!r}"
 
     def is_exact(self, question: Question) -> bool:
         training = question.training
