@@ -361,3 +361,10 @@ def test_the_command_line_trains_a_classifier(run):
     swept = run(f"sweep {flags} --rule adam:lr=0.01..1 --quantity test_accuracy --runs 2")
     assert "The greatest test_accuracy" in swept.out
     assert "--one-hot has no meaning" in run(f"predict {flags} --one-hot", 2).err
+
+
+def test_the_summary_says_which_loss_each_standard_error_belongs_to():
+    curve = hl.predict(PROBLEM, hl.optim.SGD(0.1), **RUN)
+    for name in "risk", "test_risk":
+        share = np.max(curve.standard_error[name] / getattr(curve, name))
+        assert f"{share:.2%} in {name}" in str(curve)

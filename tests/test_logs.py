@@ -199,6 +199,7 @@ def test_tune_finds_the_rate_that_real_runs_prefer(fit):
 
     best = hl.tune(fit, family, bounds={"lr": (1e-5, 1e-1)}, iterations=2 * N)
     assert best.rule == family(**best.settings) and best.iterations == 2 * N
+    assert best == hl.tune(fit, family(1e-3), bounds={"lr": (1e-5, 1e-1)}, iterations=2 * N)
     assert best.value == pytest.approx(real_loss(best.rule), abs=3e-3)
     assert real_loss(best.rule) < min(real_loss(family(best.rule.lr * x)) for x in (0.7, 1.4))
     with pytest.warns(hl.ValidityWarning, match="upper bound"):

@@ -46,6 +46,17 @@ def test_pytorchs_units():
     assert best.iterations == 40
 
 
+def test_a_rule_keeps_the_settings_that_have_no_range():
+    """Half of `lr` is applied, so the best is twice that of the test above."""
+    d, batch = 50, 8
+    problem, run = hl.Problem.from_arrays(np.ones(d), np.ones(d)), {"iterations": 40}
+    recipe = hl.optim.SGD(1e-3, schedule=np.full(40, 0.5))
+    best = hl.tune(problem, recipe, bounds={"lr": (1e-4, 9)}, batch_size=batch, **run)
+    assert_allclose(best.settings["lr"], 2 * batch / (d + batch + 1), rtol=1e-3)
+    table = hl.sweep(problem, recipe, grid={"lr": [best.settings["lr"]]}, batch_size=batch, **run)
+    assert_allclose(table.values, [best.value], rtol=1e-4)
+
+
 def test_no_point_of_a_scan_beats_two_tuned_settings(adagrad):
     eta, b = adagrad.settings.values()
     factors = [0.1, 0.5, 0.97, 1, 1.03, 2, 10]
@@ -193,7 +204,8 @@ def test_a_risk_that_underflows_warns():
         ({"bounds": {"gamma": (1, math.inf)}}, ValueError, "finite"),
         ({"bounds": {"lr": (1, 2)}}, TypeError, "'lr'.*its keywords are gamma"),
         ({"family": hl.Momentum, "bounds": {"friction": (1, 2)}}, TypeError, "'rule'.*partial"),
-        ({"family": hl.Constant(1)}, TypeError, "without parentheses"),
+        ({"family": "constant"}, TypeError, "family must be a rule"),
+        ({"family": hl.AdaGradNorm()}, TypeError, "'gamma'.*its keywords are eta, b"),
         ({"family": lambda gamma: gamma}, TypeError, "returns must be a Rule"),
         ({"bounds": {"gamma": (50, 90)}}, ValueError, "diverges everywhere"),
         ({"bounds": {"gamma": (3, 4)}}, ValueError, "diverges everywhere"),

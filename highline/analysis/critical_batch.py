@@ -26,7 +26,7 @@ STEP_TOLERANCE = 0.01
 
 def critical_batch_size(
     problem: Problem,
-    family: Callable[..., Rule],
+    family: Rule | Callable[..., Rule],
     *,
     bounds: Mapping[str, tuple[float, float]],
     samples: int,
@@ -42,7 +42,7 @@ def critical_batch_size(
 
     Args:
         problem: A finite problem.
-        family: A rule's class, or a function that may ask for `iterations` and `batch_size`.
+        family: A rule, its class, or a function that may ask for `iterations` and `batch_size`.
         bounds: The ranges of the settings. They must suit every batch size.
         samples: The target is the least risk that batches of 1 reach with this many.
         overhead: The share of further samples that a larger batch may take to reach it.

@@ -35,7 +35,7 @@ class Cell(NamedTuple):
 
 def sweep(
     problem: Problem,
-    family: Callable[..., Rule],
+    family: Rule | Callable[..., Rule],
     t: ArrayLike | None = None,
     *,
     grid: Mapping[str, Iterable[Any]],
@@ -56,7 +56,7 @@ def sweep(
 
     Args:
         problem: A law, or a finite problem.
-        family: A rule's class, or any function from keywords to a rule.
+        family: A rule, its class, or any function from keywords to a rule, as for `tune`.
         grid: The values of each keyword. One may be `batch_size`.
         runs: Give every cell the mean of just this many real runs, on shared samples. By default,
             a cell that needs runs takes at least 8, and more until its mean has settled.

@@ -1,5 +1,6 @@
 """The ways in which a search can put a value on a rule, from the cheapest to the surest."""
 
+import functools
 import inspect
 import math
 import reprlib
@@ -184,15 +185,21 @@ class Trials(NamedTuple):
 
 
 class Family:
-    """A user's function from keywords to a rule. The `names` are those that `argument` varies."""
+    """A function from keywords to a rule. The `names` are those that `argument` varies.
 
-    def __init__(self, function: Any, names: Collection[str], argument: str) -> None:
-        if isinstance(function, Rule) or not callable(function):
+    A rule stands for its class, with its own settings as the defaults.
+    """
+
+    def __init__(self, family: Any, names: Collection[str], argument: str) -> None:
+        self._given = self.function = family
+        if isinstance(family, Rule):
+            self.function = functools.partial(type(family), **family._fields())
+        elif not callable(family):
             raise TypeError(
-                "family must be a rule's class, such as AdaGradNorm without parentheses, or a "
-                f"function from keywords to a rule, but got {reprlib.repr(function)}"
+                "family must be a rule, a rule's class or a function from keywords to a rule, but "
+                f"got {reprlib.repr(family)}"
             )
-        self._function, signature = function, inspect.signature(function)
+        signature = inspect.signature(self.function)
         takes = signature.parameters
         # The batch size belongs to the run. A family may ask for it, and for the run's length.
         needed = (name for name in takes if takes[name].default is signature.empty)
@@ -208,7 +215,7 @@ class Family:
                 raise TypeError(f"{argument} does not fit {self}: {error}; {advice}") from None
 
     def __str__(self) -> str:
-        return brief(self._function)
+        return brief(self._given)
 
     def case(self, trials: Trials, settings: Mapping[str, Any]) -> tuple[Trials, Rule]:
         """The run and the rule for these settings."""
@@ -219,5 +226,5 @@ class Family:
             if trials.iterations is None:
                 raise TypeError(f"{self} asks for iterations, so give iterations or samples, not t")
             known["iterations"] = int(np.max(checks.plain(trials.iterations)))
-        rule = self._function(**{name: known[name] for name in self._keywords})
+        rule = self.function(**{name: known[name] for name in self._keywords})
         return trials, checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")

@@ -36,7 +36,7 @@ FINITE_MARGIN = 0.01
 @delegating
 def tune(
     problem: Problem,
-    family: Callable[..., Rule],
+    family: Rule | Callable[..., Rule],
     t: ArrayLike | None = None,
     *,
     bounds: Mapping[str, tuple[float, float]],
@@ -60,8 +60,9 @@ def tune(
 
     Args:
         problem: A law, a finite problem, or a fit from `fit_logs`.
-        family: A rule's class, or any function from keywords to a rule. If it needs the keyword
-            `iterations` or `batch_size`, it is given that of each trial.
+        family: A rule, which keeps the settings that have no range; a rule's class; or any
+            function from keywords to a rule. If that needs the keyword `iterations` or
+            `batch_size`, it is given that of each trial.
         t: The time at which the run ends. Given a sequence, the run may stop at whichever of
             those times is best, so the stopping time is tuned too.
         bounds: The range (low, high) of each keyword, for up to six. A range above 0 is searched

@@ -242,10 +242,14 @@ class Prediction(Curves):
                 return f"{lead} the exact mean of real runs, {solved}."
             points = f", {solved}" * bool(self.averages_error)
             return f"{lead} equations that approximate the mean of real runs{points}."
-        name = "risk" if isinstance(self.problem.spectrum, RealRows) else "excess_risk"
+        on_rows = isinstance(self.problem.spectrum, RealRows)
         with np.errstate(all="ignore"):
-            shares = self.standard_error[name] / getattr(self, name)
-        worst = f"{np.nanmax(shares, initial=0.0):.1%}"
+            shares = {
+                name: np.nanmax(self.standard_error[name] / getattr(self, name), initial=0.0)
+                for name in (("risk", "test_risk") if on_rows else ("excess_risk",))
+                if name in self.standard_error
+            }
+        worst = " and ".join(f"{share:.2%} in {name}" for name, share in shares.items())
         if self.settled:
             return f"{lead} the mean of {self.runs} real runs, to a standard error of {worst}."
         return (

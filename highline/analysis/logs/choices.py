@@ -100,21 +100,21 @@ class LogSchedule(LogTuning):
 
 def tuned(
     fit: "LogFit",
-    family: Callable[..., Rule],
+    family: Rule | Callable[..., Rule],
     bounds: Mapping[str, tuple[float, float]],
     steps: Floats,
     stops: Floats,
 ) -> LogTuning:
     """The settings with the least loss at any of `stops`, and their forecast at `steps`."""
     ranges, best_fit = checked_bounds(bounds), fit._model(1)
-    Family(family, ranges, "bounds")  # This checks its keywords.
+    build = Family(family, ranges, "bounds").function
     values: dict[Settings, float] = {}
     refusals: dict[Settings, ValueError] = {}
 
     def value(settings: Settings) -> float:
         if settings not in values:
             try:
-                rule = family(**dict(zip(ranges, settings, strict=True)))
+                rule = build(**dict(zip(ranges, settings, strict=True)))
                 recipe = fit._recipe(rule, stops.max())
                 values[settings] = float(best_fit.losses(strides(*recipe, stops)).min())
             except ValueError as error:
@@ -134,7 +134,7 @@ def tuned(
             )
     if beside := [error for near, error in refusals.items() if np.allclose(near, best, 0.02, 0)]:
         warn(f"better settings may lie just beyond the best, but {beside[0]}", ValidityWarning)
-    curve = fit._predict(family(**settings), iterations=steps)
+    curve = fit._predict(build(**settings), iterations=steps)
     stop = np.argmin(np.where(np.isin(steps, stops), curve.risk, math.inf))
     return LogTuning(
         settings=settings,

@@ -236,7 +236,7 @@ class LogFit(Result):
 
     def _tune(
         self,
-        family: Callable[..., Rule],
+        family: Rule | Callable[..., Rule],
         t: object = None,
         *,
         bounds: Mapping[str, tuple[float, float]],
