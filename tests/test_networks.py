@@ -64,6 +64,17 @@ def test_erf_averages_are_saad_and_sollas():
     assert_all_close(series[:2], expected[:2], 1e-12)
 
 
+def test_an_activation_may_take_only_numbers_and_overflow_far_out():
+    def risks(activation):
+        problem = dataclasses.replace(
+            WIDE, loss=hl.TwoLayer(4, [1, 1], activation=activation, points=2)
+        )
+        return hl.simulate(problem, RULE, [1], d=20, seed=0).risk
+
+    plain, safe = risks(lambda x: math.log(1 + math.exp(x))), risks(lambda x: np.logaddexp(0, x))
+    assert_allclose(plain, safe, rtol=1e-7)
+
+
 def test_relu_averages_in_a_plane_are_integrals_over_an_angle():
     """Every term is of degree 2 in z, or of degree 0 with the noise, so one radius serves."""
     plane, angles = COLUMNS[:, :2], (np.arange(10**5) + 0.5) * 2e-5 * np.pi

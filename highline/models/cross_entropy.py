@@ -19,7 +19,7 @@ class CrossEntropy(SeveralOutputs):
         classes: How many there are. On a data set or a mixture, the labels say.
         labels: With a teacher, `"hard"` draws a class y from the softmax of x*, and `"soft"`
             takes those chances themselves as the label.
-        points: On Gaussian samples, how many points stand for an average that has no closed form.
+        points: On Gaussian samples, the least number for an average that has no closed form.
     """
 
     classes: Annotated[int, partial(checks.integer, at_least=2)] | None = None

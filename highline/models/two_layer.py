@@ -38,7 +38,7 @@ class TwoLayer(SeveralOutputs):
         second_layer: The first v: one number for all the units, or one for each.
         second_layer_rate: κ. The learning rate of v is κ times that of X, so 0 keeps v fixed.
         loss: `LeastSquares()`, or on a mixture also `Logistic()`.
-        points: How many points stand for an average that has no closed form.
+        points: How many points, at least, stand for an average that has no closed form.
     """
 
     width: Annotated[int, partial(checks.integer, at_most=WIDEST)]

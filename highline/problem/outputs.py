@@ -50,8 +50,8 @@ class Outputs(NamedTuple):
         """How many independent outputs each that is solved for stands for."""
         return self.units - 1 if self.exchangeable else 1
 
-    def model(self, b22: Floats, is_coarse: bool = False, seed: int = 0) -> Model:
-        task = Task(b22, self.noise_variance, self.mixture, self.exchangeable, is_coarse, seed)
+    def model(self, b22: Floats, fineness: int = 0, seed: int = 0) -> Model:
+        task = Task(b22, self.noise_variance, self.mixture, self.exchangeable, fineness, seed)
         return self.loss._model(task)
 
     def curves(self, model: Model, at: Overlaps) -> dict[str, Floats]:

@@ -4,10 +4,8 @@ A run's vectors hold the k columns of X side by side, in all d coordinates, and 
 layer if it is trained. They are measured from 0, and results come from copies of them.
 """
 
-import contextlib
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,28 +13,28 @@ from highline.algorithms.rules.base import Quantities
 from highline.algorithms.updates.base import ON_DIRECTION, Coordinates, Instant, Update
 from highline.base.arrays import Floats
 from highline.base.frozen import Frozen
-from highline.jit.callbacks import Callback, Server, ask
-from highline.jit.decorators import inlined, jit, outlined, vectorised
-from highline.models.compiled import CompiledLoss
+from highline.jit.callbacks import Server
 from highline.models.cross_entropy import CrossEntropy
 from highline.models.logistic import Logistic
-from highline.models.outputs.activations import function_of
 from highline.models.outputs.base import Overlaps
 from highline.models.two_layer import TwoLayer
-from highline.numerics.evaluation import on_array
-from highline.numerics.normals import Stream, make_stream, take
-from highline.numerics.ode.rows import accumulate, clear, dot
+from highline.numerics.normals import make_stream
 from highline.problem.outputs import FiniteOutputs, Outputs
 from highline.simulator.layout import Layout
 from highline.simulator.observation import AVERAGED
-from highline.simulator.samplers import Gradient, Seeds, Source
+from highline.simulator.output_samples import (
+    HARD_SOFTMAX,
+    LOGISTIC,
+    SOFT_SOFTMAX,
+    SQUARES,
+    Head,
+    Samples,
+    table_of,
+)
+from highline.simulator.samplers import Seeds, Source
 
 # The loop does not know the loss, so the sampler shows the rule these quantities.
 SUPPLIED = AVERAGED | {"squared_distance"}
-SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
-# φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
-# the first of these half-widths on which φ is finite.
-SPACING, REACHES = 1 / 1024, (20, 7, 4)
 # An excess risk below this share of its model's floor is rounding, and is reported as 0.
 ROUNDING_SHARE = 1e-3
 
@@ -52,42 +50,6 @@ class LayerRate(Frozen, Update):
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         for j in range(len(run.direction) - self.count, len(run.direction)):
             run.direction[j] *= self.share
-
-
-class Head(NamedTuple):
-    """The loss of one sample, given its outputs."""
-
-    kind: int
-    layer: Floats  # the first v
-    teacher: Floats  # v*
-    activation: Floats  # its table, or nothing for ReLU
-    noise_std: float
-    labels: Floats  # of a mixture's classes, or nothing
-
-
-class Samples(NamedTuple):
-    roots: Floats  # √λ
-    teacher: Floats  # X*, with a row for each of its columns
-    means: Floats  # a row for each class
-    chances: Floats
-    head: Head
-    stream: Stream
-    observer: Callback  # It shows the rule its averages.
-    sample: Floats  # a
-    outputs: Floats  # x, and then x*
-    slopes: Floats  # ∂f/∂x, and then ∂f/∂v
-
-    @inlined
-    def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
-        if self.observer.address:
-            self.observer.values[0] = count
-            ask(self.observer)
-        total, largest = _add_gradients(self, run.query, run.direction, int(count))
-        return Gradient(total / count, _scaled(run.direction, 1 / total if total else 0.0), largest)
-
-    @inlined
-    def squared_move(self, run: Coordinates, k: int, gradient: Gradient, h: float) -> float:
-        return math.nan
 
 
 class Runs(NamedTuple):
@@ -110,7 +72,7 @@ class Runs(NamedTuple):
         if isinstance(loss, TwoLayer):
             kind = LOGISTIC if isinstance(loss.loss, Logistic) else SQUARES
             teacher = none if mixture else loss.teacher.copy()
-            table = none if loss.activation == "relu" else _table_of(loss.activation)
+            table = none if loss.activation == "relu" else table_of(loss.activation)
         labels, noise_std = mixture.labels.copy() if mixture else none, outputs.noise_variance**0.5
         head = Head(kind, loss._second_layer(outputs.units), teacher, table, noise_std, labels)
         return cls(instance, outputs, instance._in_full(), head, reads & SUPPLIED)
@@ -239,125 +201,3 @@ class Run:
             ) / (outputs.units - 1)
             found["overlaps"] = found["covariance"][:, :1, 1:].copy()
         return found | {"risk": model.minimum + excess, "excess_risk": excess}
-
-
-def _table_of(activation: Any) -> Floats:
-    def table(reach: int) -> Floats:
-        nodes = np.sinh(np.arange(-reach, reach + SPACING / 2, SPACING))
-        return on_array("activation", function_of(activation), nodes)
-
-    for reach in REACHES[:-1]:
-        with contextlib.suppress(ValueError):
-            return table(reach)
-    return table(REACHES[-1])
-
-
-@outlined
-def _add_gradients(samples: Samples, query: Floats, out: Floats, count: int) -> tuple[float, float]:
-    """Write a batch's sum of gradients. Return √Σ‖∂f/∂x‖², and the largest output."""
-    a, x, slopes, head = samples.sample, samples.outputs, samples.slopes, samples.head
-    d, k, squares, largest = len(a), len(slopes) // 2, 0.0, 0.0
-    layer = query[k * d :] if len(query) > k * d else head.layer
-    clear(out)
-    for _ in range(count):
-        z = samples.stream.normals[take(samples.stream, d + 2) :]
-        uniform = math.erfc(np.float64(z[d]) / math.sqrt(2)) / 2
-        drawn = _pick(samples.chances, uniform)
-        _write_sample(samples.roots, z, samples.means[drawn], a)
-        for i in range(k):
-            x[i] = dot(a, query[i * d :])
-            largest = max(largest, abs(x[i]))
-        for i, column in enumerate(samples.teacher):
-            x[k + i] = dot(a, column)
-        label = head.labels[drawn] if len(head.labels) else head.noise_std * z[d + 1]
-        if head.kind <= LOGISTIC:
-            _network_slopes(head, x, layer, label, slopes)
-        else:
-            _softmax_slopes(head, x, int(label), uniform, slopes)
-        for i in range(k):
-            accumulate(out[i * d : (i + 1) * d], slopes[i], a)
-            squares += slopes[i] * slopes[i]
-        accumulate(out[k * d :], 1.0, slopes[k:])
-    # Where no unit passes a gradient, the second layer may still have one.
-    return math.sqrt(squares or dot(out[k * d :], out[k * d :])), largest
-
-
-@jit
-def _pick(chances: Floats, uniform: float) -> int:
-    for drawn in range(len(chances) - 1):
-        uniform -= chances[drawn]
-        if uniform < 0:
-            return drawn
-    return len(chances) - 1
-
-
-@jit
-def _network_slopes(head: Head, x: Floats, layer: Floats, label: float, out: Floats) -> None:
-    """With a teacher, the `label` so far has only its noise."""
-    k, output = len(layer), 0.0
-    for n, weight in enumerate(head.teacher):
-        label += weight * _activate(head.activation, x[k + n])[0]
-    for i in range(k):
-        out[k + i], out[i] = _activate(head.activation, x[i])
-        output += layer[i] * out[k + i]
-    error = (1 / (1 + math.exp(-output)) if head.kind == LOGISTIC else output) - label
-    for i in range(k):
-        out[i] *= error * layer[i]
-        out[k + i] *= error
-
-
-@jit
-def _activate(table: Floats, x: float) -> tuple[float, float]:
-    """φ and φ′, from the cubic through four entries of the table."""
-    if not len(table):
-        return max(x, 0.0), 1.0 if x > 0 else 0.0
-    place = math.asinh(x) / SPACING + len(table) // 2
-    if not 1 <= place < len(table) - 2:
-        return math.inf, math.inf
-    j, u = int(place), place - int(place)
-    second = (table[j + 1] + table[j - 1]) / 2 - table[j]
-    third = (table[j + 2] - table[j - 1]) / 6 - (table[j + 1] - table[j]) / 2
-    first = table[j + 1] - table[j] - second - third
-    slope = (first + u * (2 * second + 3 * u * third)) / (SPACING * math.sqrt(1 + x * x))
-    return table[j] + u * (first + u * (second + u * third)), slope
-
-
-@jit
-def _softmax_slopes(head: Head, x: Floats, label: int, uniform: float, out: Floats) -> None:
-    k = len(out) // 2
-    _softmax(x[:k], out[:k])
-    if not len(head.labels):
-        _softmax(x[k:], out[k:])
-        label = _pick(out[k:], uniform)
-    if head.kind == SOFT_SOFTMAX:
-        accumulate(out[:k], -1.0, out[k:])
-    else:
-        out[label] -= 1.0
-
-
-@jit
-def _softmax(logits: Floats, out: Floats) -> None:
-    top, total = -math.inf, 0.0
-    for logit in logits:
-        top = max(top, logit)
-    for i in range(len(out)):
-        out[i] = math.exp(logits[i] - top)
-        total += out[i]
-    for i in range(len(out)):
-        out[i] /= total
-
-
-@vectorised
-def _write_sample(roots: Floats, z: Any, mean: Floats, out: Floats) -> None:
-    for j in range(len(roots)):
-        out[j] = roots[j] * z[j] + mean[j]
-
-
-@vectorised
-def _scaled(vector: Floats, factor: float) -> float:
-    """Multiply it, and return its squared norm."""
-    total = 0.0
-    for j in range(len(vector)):
-        vector[j] *= factor
-        total += vector[j] * vector[j]
-    return total

@@ -70,8 +70,9 @@ AVERAGES_SHARE = 0.3
 NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
-# Where averages come from points, their error leaves nothing to gain from a tighter rtol.
-POINTS_RTOL = 1e-4
+# Where averages come from points, their error leaves nothing to gain from a tighter rtol than the
+# first of these. They get more points while that error is above the second.
+POINTS_RTOL, POINTS_ERROR = 1e-4, 0.04
 
 
 def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
@@ -144,24 +145,27 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
 
 
 def _on_points(request: Request, rough: Modes, report: Report) -> tuple[Solve, float]:
-    """The solve, and its largest relative gap to one with fewer nodes and fewer points."""
-    request, solves, scores = request._replace(rtol=max(request.rtol, POINTS_RTOL)), [], []
-    coarse, fine = itertools.islice(resolutions(request._replace(rtol=POINTS_RTOL)), 2)
-    for resolution in (fine, coarse) if request.confirms else (fine,):
-        assembly = OutputsAssembly(request, rough, is_coarse=resolution is coarse)
-        rule = in_whole_packs(modes_of(request, resolution))
-        solves.append(solve := Solve(assembly, rule, 0.0, _accuracy(request, resolution, 0)))
+    """The last solve, and its largest relative gap to one with fewer nodes and fewer points."""
+    request = request._replace(rtol=max(request.rtol, POINTS_RTOL))
+    ladder = list(itertools.islice(resolutions(request._replace(rtol=POINTS_RTOL)), 4))
+    solves, scores, error = [], [], 0.0
+    for rung in range(len(ladder)) if request.confirms else (1,):
+        assembly = OutputsAssembly(request, rough, fineness=rung - 1)
+        rule = in_whole_packs(modes_of(request, ladder[rung]))
+        solves.append(solve := Solve(assembly, rule, 0.0, _accuracy(request, ladder[rung], 0)))
         _suffices_alone(request, solve, report)
         if solve.failure:
             raise solve.failure
         scores.append(assembly.scores(rule, solve.table))
-    with np.errstate(all="ignore"):
-        changes = _changes(request, solves[-1], solves[0], slice(None))
-        changes = np.append(changes, np.abs(scores[-1] / scores[0] - 1))
-    error = float(np.minimum(np.nan_to_num(changes), 1.0).max())
-    if error > LOOSEST_RTOL and not request.training.problem.dimension:
+        if len(solves) > 1:
+            with np.errstate(all="ignore"):
+                changes = _changes(request, solves[-2], solve, slice(None))
+                changes = np.append(changes, np.abs(scores[-2] / scores[-1] - 1))
+            if (error := float(np.minimum(np.nan_to_num(changes), 1.0).max())) <= POINTS_ERROR:
+                break
+    if error > POINTS_ERROR and not request.training.problem.dimension:
         warn(f"the curves may be {error:.0%} off; give the loss more points", ValidityWarning)
-    return solves[0], error
+    return solves[-1], error
 
 
 def _ladders(request: Request) -> Iterator[list[Resolution]]:

@@ -62,7 +62,7 @@ class Task(NamedTuple):
     noise_variance: float
     mixture: Mixture | None
     exchangeable: bool = False  # whether every block of the overlaps is a multiple of the identity
-    is_coarse: bool = False  # whether to average less finely, to show the error of the averages
+    fineness: int = 0  # From −1 up, each step has four times as many points as the last.
     seed: int = 0  # of any points
 
 

@@ -15,7 +15,7 @@ from highline.models.outputs.softmax import mean_hessian, softmax
 # Stein's lemma divides by a unit's variance, so this much is added to it.
 JITTER = 1e-10
 # On points, ReLU's corner is rounded over this share of its unit's deviation, or steps would chase
-# each point across it. A coarse model has twice the width.
+# each point across it. It halves with each step of fineness.
 CORNER = 0.1
 # The trapezoid rule for one linear output: its step in the logit, and the least in the normal.
 STEP, LEAST_STEP = 0.5, 1e-4
@@ -108,7 +108,7 @@ class NetworkMixture(MixtureModel):
         self, units: int, task: Task, points: int, activation: Any, is_logistic: bool
     ) -> None:
         self._function, self.has_accuracy = function_of(activation), is_logistic
-        self._corner = CORNER * (1 + task.is_coarse) * (activation == "relu")
+        self._corner = CORNER / 2**task.fineness * (activation == "relu")
         self.uses_points = (units, activation) != (1, "linear")
         super().__init__(units, task, points)
 

@@ -51,7 +51,7 @@ class SmoothNetwork(Network):
     ) -> None:
         super().__init__(units, teacher, task)
         self._function, self._points = function, normal_points(units + len(teacher), points, task)
-        self._nodes, self._weights = hermite_rule(TERMS if task.is_coarse else 2 * TERMS)
+        self._nodes, self._weights = hermite_rule(TERMS * (2 + task.fineness))
 
     def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]

@@ -9,17 +9,15 @@ from highline.base import limits
 from highline.base.arrays import Floats
 from highline.models.outputs.base import Task
 
-# A coarse model has this many times fewer points.
-COARSENING = 4
 # The trapezoid rule leaves out the standard normals beyond this.
 RADIUS = 8.0
 
 
 def normal_points(size: int, count: int, task: Task) -> Floats:
     """About `count` columns. Each comes with its negative, and their covariance is exactly 1."""
-    count = max(count, 16 * COARSENING * size) // (COARSENING if task.is_coarse else 1)
+    count = int(max(count, 64 * size) * 4.0**task.fineness)
     limits.require_memory(80.0 * size * count, f"{count} points in {size} dimensions")
-    return _sobol_normals(size, math.ceil(math.log2(count)), 2 * task.seed + task.is_coarse)
+    return _sobol_normals(size, math.ceil(math.log2(count)), 2 * task.seed + task.fineness % 2)
 
 
 @functools.lru_cache(maxsize=8)

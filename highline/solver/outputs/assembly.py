@@ -34,11 +34,11 @@ BLOWN_UP = 1e20
 class OutputsAssembly(Assembly):
     """Z has the k columns of each vector in turn, and then F's."""
 
-    def __init__(self, request: Request, modes: Modes, is_coarse: bool = False) -> None:
+    def __init__(self, request: Request, modes: Modes, fineness: int = 0) -> None:
         """Any `modes` will do. They show the symmetries of the start."""
         super().__init__(request, compile_loss(LeastSquares(), 0.0, 0.0))  # which is never called
         assert request.training.problem._outputs
-        self.outputs, self._is_coarse = request.training.problem._outputs, is_coarse
+        self.outputs, self._fineness = request.training.problem._outputs, fineness
         self._k, self._q = k, q = self.outputs.solved_sizes
         self._moving = k * len(self._stack.start)
         self.is_cheap, self.table_rows = False, STATISTICS + Overlaps.size(k, q)
@@ -67,7 +67,7 @@ class OutputsAssembly(Assembly):
 
     def model(self, modes: Modes) -> Model:
         b22 = self._gram(modes)[self._k :, self._k :].sum(axis=2).real
-        return self.outputs.model(b22, self._is_coarse)
+        return self.outputs.model(b22, self._fineness)
 
     def scores(self, modes: Modes, table: Floats) -> Floats:
         """The risk and any accuracy, at a few of the times. They are not in the table itself."""
