@@ -173,3 +173,13 @@ def test_even_rows_in_many_directions_need_no_runs_and_uneven_ones_do():
     rows[:3200, 200:] *= 1.5
     rows[:3200, :200] = rows[3200:, 200:] = 0
     assert by_equations(hl.Problem.from_data(rows, labels), hl.Constant(1.5)).doubt
+
+
+def test_a_mean_just_short_of_its_standard_error_takes_more_runs(monkeypatch):
+    def error_for(goal):
+        monkeypatch.setattr(runs_module, "SETTLED_ERROR", goal)
+        mean = hl.predict(FEW, hl.optim.SGD(0.05), iterations=[50], method="runs")
+        return mean.standard_error["excess_risk"][0] / mean.excess_risk[0]
+
+    goal = 0.9999 * error_for(1.0)
+    assert error_for(goal) <= goal

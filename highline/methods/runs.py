@@ -220,6 +220,7 @@ class Tally:
             sizes = np.maximum(sizes, NEGLIGIBLE * sizes[0] + 1e-300)
             with np.errstate(invalid="ignore", over="ignore"):
                 needed = np.fmax(needed, (self._deviations[name] / sizes / SETTLED_ERROR) ** 2)
+        needed += 1  # The deviations are about the runs' own mean, which uses up one of them.
         if isinstance(data := training.problem.spectrum, RealRows) and data._has_rare_rows:
             # One row may carry the mean of the first steps, so the runs must have met every row.
             batches = Batches(training.batches, training.problem, training.shuffle)
