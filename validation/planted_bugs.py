@@ -41,6 +41,12 @@ BUGS = (
         ("volterra", "laplace", "long_time", "campaign"),
     ),
     Bug(
+        "the noise of several outputs",
+        "solver/outputs/coupling.py",
+        "kicks * found.noise[i, j]",
+        ("networks",),
+    ),
+    Bug(
         "the noise in the general solver",
         "solver/equations.py",
         "squared_slope / root / root",
