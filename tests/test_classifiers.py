@@ -219,6 +219,21 @@ def test_tune_finds_the_best_of_a_fine_grid(quantity, monkeypatch):
     assert best.plot().axes
 
 
+@pytest.mark.parametrize("loss", [LOSS, hl.LeastSquares()], ids=repr)
+def test_leaving_a_start_that_fits_the_training_rows_is_no_blow_up(loss):
+    rows, labels, wrong = np.eye(2), [0, 1], [1, 0]
+    start = 20 * rows if loss is LOSS else labels
+    problem = hl.Problem.from_data(rows, labels, start, loss=loss, test=(rows, wrong))
+    options = {"iterations": 20, "batch_size": 2, "shuffle": True, "quantity": "test_risk"}
+
+    def sgd(decay):
+        return hl.optim.SGD(0.1, weight_decay=decay)
+
+    with pytest.warns(hl.ValidityWarning, match="upper bound"):
+        best = hl.tune(problem, sgd, bounds={"decay": (1, 5)}, **options)
+    assert best.settings == {"decay": 5}
+
+
 def test_the_loss_breaks_a_tie_between_accuracies():
     problem = hl.Problem.from_data([[1.0], [-1.0]], ["yes", "no"], loss=LOSS)
     options = {"iterations": [1, 5], "batch_size": 2, "shuffle": True, "quantity": "accuracy"}
@@ -250,6 +265,7 @@ WORDS = np.array(["cat", "dog", "émeu"])
     [
         lambda y: WORDS[y],
         lambda y: WORDS[y].tolist(),
+        lambda y: np.char.encode(WORDS[y], "utf-8"),
         lambda y: pd.Series(WORDS[y], dtype="category"),
         lambda y: pd.DataFrame({"kind": WORDS[y]}),
         lambda y: pd.Series(y, dtype="Int64"),
@@ -278,6 +294,8 @@ def test_a_stated_number_of_classes_keeps_an_output_for_an_absent_one():
     [
         ({"labels": np.ones(23)}, "needs two classes, but every label is 1"),
         ({"labels": 2 * CLASSES}, r"no training row has the class 1; give CrossEntropy\(5\)"),
+        ({"labels": np.array([-100, 0, 1])[CLASSES]}, "drop the rows with -100"),
+        ({"labels": np.array(["a", "a ", "b"])[CLASSES]}, "'a' and 'a ' differ only by spaces"),
         ({"labels": CLASSES / 3}, r"must be classes.* row \d+ .* has 0.\d+"),
         ({"labels": np.arange(23)}, "23 different values, so they do not look like classes"),
         ({"labels": np.eye(3)[CLASSES]}, r"argmax\(axis=1\)"),
@@ -323,6 +341,7 @@ SGD, SEARCH = hl.optim.SGD(0.1), {"bounds": {"lr": (0.1, 1)}, "iterations": 5}
         (lambda: hl.tune(PROBLEM, hl.optim.SGD, quantity="excess_risk", **SEARCH), r"has no X\*"),
         (lambda: hl.tune(SQUARES, hl.optim.SGD, quantity="accuracy", **SEARCH), "classifier"),
         (lambda: dataclasses.replace(PROBLEM, loss=hl.Logistic()), "loss cannot be chosen"),
+        (lambda: dataclasses.replace(PROBLEM, loss=hl.CrossEntropy(7)), "loss cannot be chosen"),
     ],
 )
 def test_what_a_classifier_lacks_is_refused_by_name(call, message):

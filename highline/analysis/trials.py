@@ -36,23 +36,17 @@ MOST_TOGETHER = 64
 def checked_quantity(quantity: object, problem: Problem) -> str:
     """What a search is about, which by default depends on the problem."""
     data = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").spectrum
-    offered: tuple[str, ...]
-    usual, offered = "excess_risk", ("excess_risk", "risk", "squared_distance", "test_risk")
-    if is_classifier := isinstance(data, Classification):
-        usual, offered = "test_risk", ("risk", "test_risk", *ACCURACIES)
-        usual = "risk" if data.test_features is None else usual
-    if outputs := problem._outputs:
-        has_classes = not isinstance(getattr(outputs.loss, "loss", None), LeastSquares)
-        offered = (
-            "excess_risk",
-            "risk",
-            *["squared_distance"] * outputs.has_target,
-            *["accuracy"] * has_classes,
-        )
+    usual, why = "excess_risk", "only a classifier has one"
+    offered = ["excess_risk", "risk", "squared_distance", "test_risk"]
+    if isinstance(data, Classification):
+        usual = "risk" if data.test_features is None else "test_risk"
+        offered, why = ["risk", "test_risk", *ACCURACIES], "a classifier has no X*"
+    elif outputs := problem._outputs:
+        offered, why = ["excess_risk", "risk"], f"{problem.loss!r} has none here"
+        offered += ["squared_distance"] * outputs.has_target
+        offered += ["accuracy"] * (getattr(outputs.loss, "loss", None) != LeastSquares())
     name = checks.choice("quantity", usual if quantity is None else quantity, QUANTITIES)
     if name not in offered:
-        why = "a classifier has no X*" if is_classifier else "only a classifier has one"
-        why = f"{problem.loss!r} has none here" if outputs else why
         raise ValueError(f"quantity cannot be {name!r}, since {why}; choose among {offered}")
     return name
 

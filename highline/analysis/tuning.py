@@ -15,6 +15,7 @@ from highline.analysis.rounds import Rounds
 from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, BoxWithWhole, Ranges, Settings
 from highline.analysis.trials import Family, Trials, Verdict, checked_quantity
 from highline.base import checks
+from highline.base.arrays import Floats
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.progress import Progress
@@ -125,6 +126,11 @@ def _box(ranges: Ranges, trials: Trials) -> Box:
     return BoxWithWhole(list(ranges.values()), list(ranges).index("batch_size"), filling, capped)
 
 
+def _losses(curve: Prediction) -> Floats:
+    """A start may fit the training rows exactly, and then only the test rows give a scale."""
+    return curve.risk if curve.test_risk is None else curve.risk + curve.test_risk
+
+
 class _Tuner:
     """Up to three searches: by the equations, by them away from any edge, and by real runs."""
 
@@ -199,8 +205,8 @@ class _Tuner:
             curve = Trials.by_equations(*self._case(settings), whole=True)
         except (ArithmeticError, SolverError, ValueError):
             return False  # A nudge may leave the range that the family takes.
-        peak = curve.risk[curve.t <= curve.t[self._trials.stop_of(curve)]].max()
-        return bool(peak > BLOWN_UP * self._start.risk[0])
+        peak = _losses(curve)[curve.t <= curve.t[self._trials.stop_of(curve)]].max()
+        return bool(peak > BLOWN_UP * _losses(self._start)[0])
 
     @functools.cached_property
     def _start(self) -> Prediction:
@@ -228,7 +234,7 @@ class _Tuner:
         except TooSlow as error:
             remark = f"the best curve has only the {mean.runs} runs that chose it, since {error}"
             verdict = self._trials.judged(mean, [remark])
-        is_blown_up = verdict.curve.risk[verdict.stop] > BLOWN_UP * self._start.risk[0]
+        is_blown_up = _losses(verdict.curve)[verdict.stop] > BLOWN_UP * _losses(self._start)[0]
         if is_blown_up and self._trials.quantity not in ACCURACIES:
             self._refuse()
         return best, verdict

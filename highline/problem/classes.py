@@ -107,7 +107,8 @@ def _names(name: str, labels: Any) -> Array:
             f"{name} must have one class for each row, but has shape {given.shape}; for one-hot "
             "labels, pass labels.argmax(axis=1)"
         )
-    names = given.ravel().tolist()
+    # HDF5 files hold their text as bytes.
+    names = [x.decode(errors="backslashreplace") if isinstance(x, bytes) else x for x in given.flat]
     is_text = any(isinstance(each, str) for each in names)
     for row, each in enumerate(names):
         if not (isinstance(each, str) and each.strip() if is_text else _is_whole(each)):
@@ -128,6 +129,9 @@ def _classes(names: Array, count: int | None) -> tuple[Any, ...]:
     """The classes, in the order of the outputs."""
     found = tuple(np.unique(names).tolist())
     are_numbers = names.dtype.kind == "i"
+    for name in () if are_numbers else found:
+        if name != name.strip() and name.strip() in found:
+            raise ValueError(f"the classes {name.strip()!r} and {name!r} differ only by spaces")
     if count is not None:
         if are_numbers and found[0] >= 0 and found[-1] < count:
             limits.require_memory(100.0 * count, f"{count} classes")
@@ -147,10 +151,12 @@ def _classes(names: Array, count: int | None) -> tuple[Any, ...]:
     elif are_numbers and 0 in found and found[-1] - found[0] >= len(found):
         # PyTorch would keep an output for it and scikit-learn would not, and their losses differ.
         absent = next(k for k, name in enumerate(found, found[0]) if k != name)
+        advice = f"give CrossEntropy({found[-1] + 1}) to keep an output for every class from 0"
+        if found[0] < 0:
+            advice = f"drop the rows with {found[0]} if that stands for no label"
         raise ValueError(
             f"the labels go from {found[0]} to {found[-1]}, but no training row has the class "
-            f"{absent}; give CrossEntropy({found[-1] + 1}) to keep an output for every class from "
-            f"0, or CrossEntropy({len(found)}) to have one for each class that occurs"
+            f"{absent}; {advice}, or give CrossEntropy({len(found)}) for the classes that occur"
         )
     return found
 

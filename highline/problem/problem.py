@@ -168,11 +168,14 @@ class Problem(Frozen):
             fixed.add("loss")
         if isinstance(instance, data.Data):
             fixed.add("noise_dof")
-        if is_classifier := isinstance(instance, classes.Classification):
-            fixed.add("noise_std")
         changed = fixed & self._changed().keys()
-        if is_classifier and not isinstance(self.loss, CrossEntropy):
-            changed.add("loss")
+        if isinstance(instance, classes.Classification):
+            changed |= {"noise_std"} & self._changed().keys()
+            loss, counts = self.loss, (None, len(instance.classes))
+            if not (
+                type(loss) is CrossEntropy and loss.labels == "hard" and loss.classes in counts
+            ):
+                changed.add("loss")
         if sizes != (found and (found.units, found.fixed, found.exchangeable)):
             changed.add("loss")
         if isinstance(instance, data.Data) and self.noise_std != instance.residual_std:
