@@ -57,6 +57,54 @@ def test_averages_match_direct_sums(name, atol):
     assert_all_close(averages(name), direct, atol)
 
 
+@pytest.mark.parametrize(("scale", "rtol"), [(1e-6, 1e-4), (30, 0.05)])
+def test_the_risk_of_a_run_is_right_at_any_scale(scale, rtol):
+    """A function takes the Hermite series, and the name takes the closed form."""
+    found, exact = (
+        hl.simulate(
+            on(
+                hl.TwoLayer(1, [1], activation=x),
+                signal_scale=scale,
+                overlap=0.9,
+                init_norm=scale / 20,
+            ),
+            RULE,
+            [0],
+            d=20,
+            runs=16,
+            seed=0,
+        ).risk.mean()
+        for x in (ACTIVATIONS["erf"][0], "erf")
+    )
+    assert_allclose(found, exact, rtol=rtol)
+
+
+def test_points_take_over_the_tables_of_large_units():
+    found, exact = averages(ACTIVATIONS["erf"][0], 400 * B), averages("erf", 400 * B)
+    for ours, theirs in zip(found, exact, strict=True):
+        assert_allclose(ours, theirs, atol=0.1 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1e12])
+def test_least_squares_on_a_mixture_scales_with_its_labels(scale):
+    def risks(size):
+        problem = hl.Problem(FOUR, mixture=hl.Mixture([1, -1], [size, -size]))
+        run = hl.simulate(problem, RULE, [1], d=20, seed=0)
+        return np.append(hl.predict(problem, RULE, [1], rtol=1e-5).risk, run.risk) / size**2
+
+    assert_allclose(risks(scale), risks(1), rtol=1e-4)
+
+
+def test_the_noise_of_the_second_layer_is_left_to_runs():
+    """With small v it is about γκω²·E φ²/(4d), which is far above the noise in X."""
+    loss = hl.TwoLayer(1, [1e-4], second_layer=1e-4, second_layer_rate=1)
+    law = on(loss, overlap=1, noise_std=0.5)
+    runs = hl.simulate(law, RULE, [10], d=50, runs=100, seed=0).excess_risk
+    assert 0.5 < runs.mean() / (0.5**2 / 3 / (4 * 50)) < 2
+    with pytest.raises(ValueError, match="noise in the second layer"):
+        hl.predict(law.at_dimension(10**7), RULE, [10])
+
+
 def test_erf_averages_are_saad_and_sollas():
     expected = networks.erf_averages(B, LAYER, TEACHER, 0.2)
     assert_all_close(averages("erf"), expected, 1e-14)
@@ -194,6 +242,14 @@ def test_points_state_their_error():
     assert 1e-5 < np.abs(curve.excess_risk / exact.excess_risk - 1).max() < curve.rtol < 0.1
     assert curve.rtol == curve.averages_error
     assert "points" in repr(curve)
+
+
+def test_points_find_the_rare_errors_of_distant_classes():
+    """The margin is N(20, 12.5), so one sample in 1e8 is on the wrong side."""
+    problem = on(hl.CrossEntropy(), mixture=hl.Mixture(8 * np.eye(2), [0, 1]), overlap=2.5)
+    z = np.linspace(-12, 12, 2401)
+    exact = np.average(np.logaddexp(0, -20 - 12.5**0.5 * z), weights=np.exp(-z * z / 2))
+    assert_allclose(hl.predict(problem, RULE, [0]).risk, exact, rtol=0.02)
 
 
 def test_a_symmetric_start_warns_and_stays_on_the_plateau():
@@ -358,7 +414,8 @@ def test_saved_results_open_and_repeat(name):
     else:
         starts = curves.starts and len(curves.starts["risk"])
         new = hl.predict(curves.problem, curves.rule, curves.t, starts=starts)
-    assert_allclose(new.risk, curves.risk, rtol=1e-3)
+    # The mixture's saved risks come from 256 points, and are 0.12% from their converged values.
+    assert_allclose(new.risk, curves.risk, rtol=2e-3 if curves.problem.mixture else 1e-3)
     assert_allclose(new.overlaps, curves.overlaps, atol=1e-3)
     panels = old.plot(quantities=["risk", "overlaps"]).axes
     assert len(panels[1].lines) >= math.prod(curves.overlaps.shape[-2:])
@@ -395,6 +452,13 @@ def on(loss, **settings):
 
 REFUSALS = {
     "allow 32 outputs": lambda: hl.predict(on(hl.TwoLayer(31, [1, 1])), RULE, 1),
+    "logits pass a standard deviation of 30": lambda: hl.predict(
+        on(hl.CrossEntropy(3), init_norm=40), RULE, 1
+    ),
+    "noise of 128 ReLU units": lambda: hl.simulate(
+        on(hl.TwoLayer(128, [1], activation="relu"), init_norm=1), hl.LineSearch(), [0], d=9
+    ),
+    "and one target": lambda: hl.fit_power_law(WIDE.at_dimension(100)),
     "width must be at most 128": lambda: hl.TwoLayer(129, [1]),
     "has neither": lambda: on(hl.TwoLayer(2)),
     "has both": lambda: on(PAIR, mixture=XOR),

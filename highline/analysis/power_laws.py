@@ -84,10 +84,11 @@ def fit_power_law(problem: Problem) -> PowerLawFit:
         ValidityWarning: The eigenvalues or the target are not a power law. `.note` says why.
     """
     instance = checks.instance("problem", problem, Problem, "Problem.from_data(A, y)").spectrum
-    if not isinstance(instance, FixedInstance):
+    if not isinstance(instance, FixedInstance) or problem._outputs:
         raise ValueError(
-            "fit_power_law needs a list of eigenvalues, as from Problem.from_arrays, or from "
-            f"Problem.from_data with the squared error, but got {problem!r}"
+            "fit_power_law needs a list of eigenvalues and one target, as from "
+            "Problem.from_arrays, or from Problem.from_data with the squared error, but got "
+            f"{problem!r}"
         )
     finite = instance._finite()
     order = np.argsort(-finite.values, kind="stable")[: np.count_nonzero(finite.values)]

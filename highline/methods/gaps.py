@@ -19,7 +19,10 @@ from highline.algorithms.updates.base import Course, Setting, factor_among
 from highline.algorithms.updates.own import OwnUpdate
 from highline.base.arrays import Floats, Integers
 from highline.methods.base import NEGLIGIBLE, PROMISED_GAP, Doubt, Question
+from highline.models.outputs.activations import function_of
 from highline.models.outputs.base import Overlaps
+from highline.models.outputs.points import trapezoid_rule
+from highline.models.two_layer import TwoLayer
 from highline.problem.outputs import FiniteOutputs
 from highline.problem.random_features import RandomFeatures
 from highline.solver.request import CROSS, EXCESS, RATE, STATISTICS, VARIANCE, Answer, Request
@@ -158,6 +161,8 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         if mixture := training.problem.mixture:  # A class's mean acts as one more eigenvalue.
             lengths = ((mixture.means @ instance.columns[instance.units :]) ** 2).sum(axis=1)
             setting = setting._replace(largest=setting.largest + lengths.max())
+    if isinstance(loss, TwoLayer) and loss.second_layer_rate:
+        yield _second_layer_noise(path, loss, setting)
     scatter = _scatter(path, setting)
     if reads or not setting.least_squares or not training.is_plain:
         yield Gap(
@@ -185,6 +190,22 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         )
     if isinstance(features := training.problem.spectrum, RandomFeatures):
         yield _random_features(path, features)
+
+
+def _second_layer_noise(path: Path, network: TwoLayer, setting: Setting) -> Gap:
+    """The equations drop it. It adds (γκ/d)·Σ E ℓ′²φ_i²/(4B) to the risk, and E ℓ′² ≤ 2R."""
+    problem, k = path.request.training.problem, network.width
+    at = Overlaps.of(path.table[STATISTICS:].T, *network._sizes(problem.mixture))
+    squares = np.abs(np.einsum("taa->ta", at.covariance)[:, :k])
+    if problem.mixture:
+        squares = squares + ((at.means @ problem.mixture.means.T) ** 2).max(axis=2)
+    z, weights = trapezoid_rule(0.5)
+    features = function_of(network.activation)(np.outer(np.sqrt(squares), z)) ** 2 @ weights
+    steps = network.second_layer_rate * path.rates / (problem.dimension or 1) / setting.batch_size
+    added = _fading(steps * features.reshape(-1, k).sum(axis=1) * path.risks, path.elapsed)
+    # At the start, there has been no step to add it.
+    size = np.where(path.times > 0, added / (np.abs(path.table[EXCESS]) + 1e-300), 0.0)
+    return Gap("the noise in the second layer's steps carries much of the excess risk", size)
 
 
 def _squared_secants(path: Path, setting: Setting) -> Floats:

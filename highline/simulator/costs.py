@@ -23,6 +23,7 @@ AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form 
 # With several outputs: a normal, and an entry of a column, in each sample. Then the Python in one
 # average, and an entry of a point or of a column in it.
 NORMAL, COLUMN, OVERLAPS, POINT = 1e-9, 4e-10, 6e-5, 1e-8
+FOURS = {"erf": 8e-10, "relu": 5e-7}  # A network's noise has a term for each set of four units.
 
 
 class Cost(NamedTuple):
@@ -55,10 +56,12 @@ def cost_of(training: Training) -> Cost:
         k, p = outputs.units, outputs.units + outputs.fixed
         classes = len(outputs.mixture.means) if outputs.mixture else 1
         average = OVERLAPS + (POINT * d + PRODUCT * p * d) * k / 4
-        if outputs.mixture or getattr(outputs.loss, "activation", "") not in ("erf", "relu"):
+        activation = str(getattr(outputs.loss, "activation", ""))
+        fours = 0.0 if outputs.mixture else FOURS.get(activation, 0.0)
+        if not fours:
             average += classes * (OVERLAPS + POINT * outputs.loss.points * k * (1 + k / 10))
         step += batch * (SAMPLE * p + d * (NORMAL + COLUMN * p)) + COLUMN * (1 + vectors) * k * d
-        step += average * reads_averages(training)
+        step += (average + fours * (k * p) ** 2) * reads_averages(training)
         return Cost(10 * RUN + average * (len(training.times) + 2), step, d)
 
     factor, squares = factor_among(training.updates), is_least_squares(problem.loss)

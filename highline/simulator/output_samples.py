@@ -1,6 +1,7 @@
 """The sampler of fresh Gaussian samples for several outputs, and the slopes of their losses."""
 
 import contextlib
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -19,8 +20,10 @@ from highline.simulator.samplers import Gradient
 
 SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
 # φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
-# the first of these half-widths on which φ is finite.
+# the first of these half-widths on which φ is finite, and a run that leaves it has diverged.
 SPACING, REACHES = 1 / 1024, (20, 7, 4)
+# The table of a named φ is made once, so it can go beyond the largest label or signal.
+NAMED_REACH = 80
 
 
 class Head(NamedTuple):
@@ -60,16 +63,22 @@ class Samples(NamedTuple):
 
 
 def table_of(activation: Any) -> Floats:
-    is_named = isinstance(activation, str)
-
-    def table(reach: int) -> Floats:
-        nodes = np.sinh(np.arange(-reach, reach + SPACING / 2, SPACING))
-        return on_array("activation", NAMED[activation] if is_named else activation, nodes)
-
+    if isinstance(activation, str):
+        return _named_table(activation)
     for reach in REACHES[:-1]:
         with contextlib.suppress(ValueError):
-            return table(reach)
-    return table(REACHES[-1])
+            return _table(activation, reach)
+    return _table(activation, REACHES[-1])
+
+
+@functools.cache
+def _named_table(name: str) -> Floats:
+    return _table(NAMED[name], NAMED_REACH)
+
+
+def _table(function: Any, reach: int) -> Floats:
+    nodes = np.sinh(np.arange(-reach, reach + SPACING / 2, SPACING))
+    return on_array("activation", function, nodes)
 
 
 @outlined

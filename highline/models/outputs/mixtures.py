@@ -17,24 +17,29 @@ JITTER = 1e-10
 # On points, ReLU's corner is rounded over this share of its unit's deviation, or steps would chase
 # each point across it. It halves with each step of fineness.
 CORNER = 0.1
+# Points gain this much variance, over all the units together. More would scatter their weights.
+WIDENING = 3.0
 # The trapezoid rule for one linear output: its step in the logit, and the least in the normal.
 STEP, LEAST_STEP = 0.5, 1e-4
 
 
 class MixtureModel(Model):
-    uses_points = True
+    uses_points, _jitter = True, JITTER
 
     def __init__(self, units: int, task: Task, points: int) -> None:
         assert task.mixture
         super().__init__(units, task)
         self._mixture = task.mixture
         if self.uses_points:
-            self._points = normal_points(units, points, task)
+            # Rare samples carry the risk of distant classes, so the points are drawn too wide.
+            z, variance = normal_points(units, points, task), 1 + WIDENING / units
+            weights = np.exp((1 - variance) / 2 * (z * z).sum(axis=0))
+            self._weights = weights / weights.sum()
+            self._points = np.linalg.solve(root((z * self._weights) @ z.T), z)
 
     def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
         """The points about a class's mean, and their weights."""
-        count = self._points.shape[1]
-        return root(covariance) @ self._points, np.full(count, 1 / count)
+        return root(covariance) @ self._points, self._weights
 
     def _classes(self, at: Overlaps) -> Iterator[tuple[Any, ...]]:
         """The mean of x, the label, the chance and e_c."""
@@ -53,7 +58,7 @@ class MixtureModel(Model):
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k = self.units
-        spread, weights = self._spread(at.covariance[:k, :k] + JITTER * np.eye(k))
+        spread, weights = self._spread(at.covariance[:k, :k] + self._jitter * np.eye(k))
         if not wants_all:
             risks = (
                 p * weights @ self._losses(at, m + spread, y) for m, y, p, _ in self._classes(at)
@@ -88,7 +93,7 @@ class SoftmaxMixture(MixtureModel):
 
     def _of_class(self, at: Overlaps, x: Floats, label: float, weights: Floats) -> tuple[Any, ...]:
         g, totals = softmax(x)
-        hessian = mean_hessian(g)
+        hessian = mean_hessian(g, weights)
         g[int(label)] -= 1
         return weights @ (totals - x[int(label)]), g, hessian, 0.0, 0.0
 
@@ -111,6 +116,9 @@ class NetworkMixture(MixtureModel):
         self._corner = CORNER / 2**task.fineness * (activation == "relu")
         self.uses_points = (units, activation) != (1, "linear")
         super().__init__(units, task, points)
+        if not is_logistic:  # Small labels make every risk small.
+            scale = min(float(self._mixture._chances @ self._mixture.labels**2) or 1.0, 1.0)
+            self.floor, self._jitter = scale * self.floor, scale * self._jitter
 
     def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
         if self.uses_points:
@@ -122,7 +130,7 @@ class NetworkMixture(MixtureModel):
 
     def _of_class(self, at: Overlaps, x: Floats, label: float, weights: Floats) -> tuple[Any, ...]:
         k, v = self.units, at.second_layer
-        covariance = at.covariance[:k, :k] + JITTER * np.eye(k)
+        covariance = at.covariance[:k, :k] + self._jitter * np.eye(k)
         deviations = np.sqrt(np.abs(covariance.diagonal()))[:, None]
         if self._corner:
             values, slopes = _rounded_relu(x, self._corner * deviations)

@@ -12,6 +12,9 @@ from highline.models.outputs.points import normal_points, root
 
 # The Hermite series of φ″ divides by a unit's variance, so that is taken to be at least this.
 LEAST_VARIANCE = 1e-10
+# Points take over from the series as the share of the risk that it misses grows between these.
+SERIES_ERRORS = 0.02, 0.06
+BEND_DIFFERENCE = 1e-3  # the step of a central difference for φ″
 
 
 class Network(Model):
@@ -21,7 +24,7 @@ class Network(Model):
         self.minimum = task.noise_variance / 2
         self.floor *= float(teacher**2 @ task.b22.diagonal()) or 1.0
 
-    def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         """E φ(z_a)·φ(z_b), E φ′(z_a)·φ′(z_b) and E φ″(z_a)·φ(z_b)."""
         raise NotImplementedError
 
@@ -32,7 +35,7 @@ class Network(Model):
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k, v = self.units, at.second_layer
         c = np.concatenate([v, -self._teacher])
-        values, slopes, bends = self._tables(at.covariance)
+        values, slopes, bends = self._tables(at.covariance, c)
         pull = slopes[:k] * c
         pull[range(k), range(k)] += bends[:k] @ c
         excess, noise = c @ values @ c / 2, self._noise_variance * slopes[:k, :k]
@@ -42,7 +45,10 @@ class Network(Model):
 
 
 class SmoothNetwork(Network):
-    """Any smooth φ. Mehler's formula gives the tables, and points give J."""
+    """Any smooth φ. Mehler's formula gives the tables, and points give J.
+
+    To a unit with a large variance φ looks rough, and then points give the tables too.
+    """
 
     uses_points, floor, _margin = True, 1e-9, 1e-5
 
@@ -53,12 +59,12 @@ class SmoothNetwork(Network):
         self._function, self._points = function, normal_points(units + len(teacher), points, task)
         self._nodes, self._weights = hermite_rule(TERMS * (2 + task.fineness))
 
-    def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]
         correlations = np.clip(covariance / deviations / deviations.T, -1.0, 1.0)
-        np.fill_diagonal(correlations, 1.0)
         # The coefficients of φ, φ′ and φ″ in the Hermite polynomials of each unit.
-        series = [self._function(deviations * self._nodes) @ self._weights]
+        on_nodes = self._function(deviations * self._nodes)
+        series = [on_nodes @ self._weights]
         for _ in range(2):
             series.append(series[-1][:, 1:] * np.arange(1, series[-1].shape[1]) ** 0.5 / deviations)
         # With one term fewer for each derivative, the tables are exactly those of one polynomial.
@@ -70,7 +76,26 @@ class SmoothNetwork(Network):
             return np.asarray(np.einsum("an,bn,abn->ab", left, right[:, :n], powers[..., :n]))
 
         values, slopes, bends = series
-        return table(values, values), table(slopes, slopes), table(bends, values)
+        tables = np.array([table(values, values), table(slopes, slopes), table(bends, values)])
+
+        # Parseval's identity gives the variance that the series misses. Near a fit, the term of
+        # degree n counts n times as much as the first, and that bounds the share that is missed.
+        squares, variances = (
+            values[:, 1:] ** 2,
+            (on_nodes - values[:, :1]) ** 2 @ self._weights[:, 0],
+        )
+        missed = abs(c**2 @ (variances - squares.sum(axis=1)))
+        kept = abs(c @ tables[0] @ c) + c**2 @ squares @ np.arange(1, terms) / terms
+        if share := np.interp(missed / (missed + kept + 1e-300), SERIES_ERRORS, (0.0, 1.0)):
+            tables += share**2 * (3 - 2 * share) * (self._tables_on_points(covariance) - tables)
+        return tables[0], tables[1], tables[2]
+
+    def _tables_on_points(self, covariance: Floats) -> Floats:
+        z, step = root(covariance) @ self._points, BEND_DIFFERENCE
+        below, values, above = (self._function(z + shift) for shift in (-step, 0.0, step))
+        slopes, bends = (above - below) / (2 * step), (above + below - 2 * values) / step**2
+        pairs = (values, values), (slopes, slopes), (bends, values)
+        return np.array([a @ b.T / z.shape[1] for a, b in pairs])
 
     def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
         values, slopes = with_slopes(self._function, root(covariance) @ self._points)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.base import limits
 from highline.base.arrays import Floats, Integers
 from highline.models.outputs.networks import Network
 from highline.numerics.quadrature import gauss_rule
@@ -39,7 +40,7 @@ class _Sets(NamedTuple):
 class ReluNetwork(Network):
     floor, _margin = 1e-9, 3e-7
 
-    def _tables(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         deviations, correlations = _standardised(covariance)
         slopes = np.arccos(-correlations) / (2 * math.pi)
         sines = np.sqrt((1 - correlations) * (1 + correlations)) / (2 * math.pi)
@@ -105,6 +106,9 @@ def _orthant_chances(rho: Floats, gap: float) -> Floats:
 
 @functools.lru_cache(maxsize=8)
 def _sets_of(k: int, p: int) -> _Sets:
+    # Each set of four has several arrays with a row for each of Plackett's nodes.
+    sets = math.comb(p, 4) - math.comb(p - k, 4) - k * math.comb(p - k, 3)
+    limits.require_memory(1e4 * sets + 100.0 * (k * p) ** 2, f"the noise of {k} ReLU units")
     pairs = functools.partial(itertools.combinations_with_replacement, r=2)
     units = [(*left, *right) for left in pairs(range(k)) for right in pairs(range(p))]
     distinct = [tuple(sorted(set(four))) for four in units]

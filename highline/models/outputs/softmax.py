@@ -16,9 +16,10 @@ def softmax(logits: Floats) -> tuple[Floats, Floats]:
     return chances, top + np.log(total)
 
 
-def mean_hessian(chances: Floats) -> Floats:
+def mean_hessian(chances: Floats, weights: Floats | None = None) -> Floats:
     """E (diag p − ppᵀ)."""
-    return np.asarray((np.diag(chances.sum(axis=1)) - chances @ chances.T) / chances.shape[1])
+    weighted = chances * (1 / chances.shape[1] if weights is None else weights)
+    return np.asarray(np.diag(weighted.sum(axis=1)) - weighted @ chances.T)
 
 
 class Softmax(Model):

@@ -73,10 +73,9 @@ class OutputsAssembly(Assembly):
         """The risk and any accuracy, at a few of the times. They are not in the table itself."""
         model, table = self.model(modes), table[:, :: -(1 + table.shape[1] // 8)]
         curves = self.outputs.curves(model, Overlaps.of(table[STATISTICS:].T, self._k, self._q))
-        return np.append(
-            model.minimum + table[EXCESS] + model.floor / self.request.rtol,
-            curves.get("accuracy", ()),
-        )
+        # A wider allowance for the floor would hide that the points miss what carries a small risk.
+        risks = model.minimum + table[EXCESS] + 100 * model.floor
+        return np.append(risks, curves.get("accuracy", ()))
 
     def add_floors(self, sizes: Floats, table: Floats) -> None:
         floor = self._floor / self.request.rtol
@@ -196,7 +195,11 @@ class OutputsAssembly(Assembly):
         moments = moments._replace(matrices=matrices, noise=noise)
 
         functions, (which, a, b) = np.array([nodes**0, nodes, 1 / nodes]), self._entries
-        fixed_grams = (fixed @ functions.T).real
+        grams = (self._gram(modes) @ functions.T).real
+        fixed_grams = grams[k:, k:]
+        first = Overlaps(grams[..., BY_RISK], grams[:k, k:, BY_DISTANCE], self._layer)
+        scale = 1 + model.minimum + np.trace(first.covariance)
+        scale += abs(model.averages(first, False).excess_risk)
         servers.append(model.server(exchange))
         arrays = Coupling(
             model=servers[-1].callback,
@@ -206,8 +209,7 @@ class OutputsAssembly(Assembly):
             copies=float(self.outputs.copies),
             minimum=float(model.minimum),
             excess_floor=model.floor / request.rtol,
-            largest_risk=BLOWN_UP
-            * float(1 + model.minimum + np.trace(self._gram(modes)).real.sum()),
+            largest_risk=BLOWN_UP * float(scale),
             reports_average=bool(self._stack.reported),
             reads_gradient="squared_risk_gradient" in request.reads,
             layer_rate=self.outputs.loss._layer_rate,
