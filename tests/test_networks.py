@@ -95,6 +95,18 @@ def test_least_squares_on_a_mixture_scales_with_its_labels(scale):
     assert_allclose(risks(scale), risks(1), rtol=1e-4)
 
 
+def test_relu_on_a_mixture_grows_alike_from_any_small_start():
+    """While its output is near 0, the equations are homogeneous in X and v."""
+
+    def growth(size):
+        layer = {"second_layer": size, "second_layer_rate": 1, "points": 2}
+        loss = hl.TwoLayer(1, activation="relu", loss=hl.Logistic(), **layer)
+        problem = on(loss, mixture=XOR, overlap=[[size, 0.3 * size]], init_norm=size)
+        return equations(problem, RULE, [5], rtol=1e-4).second_layer.item() / size
+
+    assert 1.5 < growth(1e-9) == pytest.approx(growth(1e-3), rel=0.01)
+
+
 def test_the_noise_of_the_second_layer_is_left_to_runs():
     """With small v it is about γκω²·E φ²/(4d), which is far above the noise in X."""
     loss = hl.TwoLayer(1, [1e-4], second_layer=1e-4, second_layer_rate=1)

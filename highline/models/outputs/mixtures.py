@@ -12,7 +12,8 @@ from highline.models.outputs.base import Averages, Model, Overlaps, Task
 from highline.models.outputs.points import normal_points, root, trapezoid_rule
 from highline.models.outputs.softmax import mean_hessian, softmax
 
-# Stein's lemma divides by a unit's variance, so this much is added to it.
+# Stein's lemma divides by a unit's variance, so this much is added to it. ReLU looks the same at
+# every scale, so there it is a share of the unit's own size.
 JITTER = 1e-10
 # On points, ReLU's corner is rounded over this share of its unit's deviation, or steps would chase
 # each point across it. It halves with each step of fineness.
@@ -24,7 +25,7 @@ STEP, LEAST_STEP = 0.5, 1e-4
 
 
 class MixtureModel(Model):
-    uses_points, _jitter = True, JITTER
+    uses_points = True
 
     def __init__(self, units: int, task: Task, points: int) -> None:
         assert task.mixture
@@ -36,6 +37,9 @@ class MixtureModel(Model):
             weights = np.exp((1 - variance) / 2 * (z * z).sum(axis=0))
             self._weights = weights / weights.sum()
             self._points = np.linalg.solve(root((z * self._weights) @ z.T), z)
+
+    def _covariance(self, at: Overlaps) -> Floats:
+        return at.covariance[: self.units, : self.units]
 
     def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
         """The points about a class's mean, and their weights."""
@@ -58,7 +62,7 @@ class MixtureModel(Model):
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k = self.units
-        spread, weights = self._spread(at.covariance[:k, :k] + self._jitter * np.eye(k))
+        spread, weights = self._spread(self._covariance(at))
         if not wants_all:
             risks = (
                 p * weights @ self._losses(at, m + spread, y) for m, y, p, _ in self._classes(at)
@@ -116,9 +120,16 @@ class NetworkMixture(MixtureModel):
         self._corner = CORNER / 2**task.fineness * (activation == "relu")
         self.uses_points = (units, activation) != (1, "linear")
         super().__init__(units, task, points)
-        if not is_logistic:  # Small labels make every risk small.
-            scale = min(float(self._mixture._chances @ self._mixture.labels**2) or 1.0, 1.0)
-            self.floor, self._jitter = scale * self.floor, scale * self._jitter
+        # With least squares, small labels make every risk small.
+        scale = 1.0 if is_logistic else min(float(np.max(self._mixture.labels**2)) or 1.0, 1.0)
+        self.floor, self._jitter = scale * self.floor, scale * JITTER * (activation != "linear")
+
+    def _covariance(self, at: Overlaps) -> Floats:
+        covariance = super()._covariance(at)
+        if not self._corner:
+            return np.asarray(covariance + self._jitter * np.eye(self.units))
+        means = ((at.means @ self._mixture.means.T) ** 2).max(axis=1)
+        return np.asarray(covariance + np.diag(JITTER * (covariance.diagonal() + means) + 1e-200))
 
     def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
         if self.uses_points:
@@ -129,8 +140,7 @@ class NetworkMixture(MixtureModel):
         return (deviation if step >= LEAST_STEP else math.nan) * z[None], weights
 
     def _of_class(self, at: Overlaps, x: Floats, label: float, weights: Floats) -> tuple[Any, ...]:
-        k, v = self.units, at.second_layer
-        covariance = at.covariance[:k, :k] + self._jitter * np.eye(k)
+        v, covariance = at.second_layer, self._covariance(at)
         deviations = np.sqrt(np.abs(covariance.diagonal()))[:, None]
         if self._corner:
             values, slopes = _rounded_relu(x, self._corner * deviations)
@@ -148,9 +158,11 @@ class NetworkMixture(MixtureModel):
             extra = np.outer(lost, lost) * correlations ** (2 * round(0.5 / self._corner**2) + 1)
         slopes *= v[:, None]
         g, hessian = slopes * errors, (slopes * (weights * bends)) @ slopes.T
-        # E g·(x − E x)ᵀ = A·B₁₁. Its diagonal gives the terms of A that would need φ″.
-        products = (g * x) @ weights - (g @ weights) * (x @ weights)
-        hessian += np.diag((products - (hessian * covariance).sum(axis=1)) / covariance.diagonal())
+        if self._jitter:  # E g·(x − E x)ᵀ = A·B₁₁. Its diagonal gives the terms that would need φ″.
+            products = (g * x) @ weights - (g @ weights) * (x @ weights)
+            hessian += np.diag(
+                (products - (hessian * covariance).sum(axis=1)) / covariance.diagonal()
+            )
         return weights @ losses, g, hessian, values @ (weights * errors), extra
 
     def _loss(self, outputs: Floats, label: float) -> tuple[Floats, Floats, Any]:
