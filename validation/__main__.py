@@ -5,18 +5,26 @@ its `quick()`. The exit status is 1 if a row misses, and 3 if a module crashes o
 """
 
 import argparse
+import contextlib
 import importlib
+import io
+import multiprocessing
 import pkgutil
 import sys
 import time
 import traceback
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from types import ModuleType
 
+from threadpoolctl import threadpool_limits
+
+from highline.base.parallel import core_count
 from validation import checks
 from validation.checks.harness import Check
 
 MISSED, CRASHED = 1, 3
+CAMPAIGNS = "finite", "campaign"
 HEADER = f"{'':4} {'measured':>17} {'expected':>17} {'gap':>8} {'allowed':>8}"
 
 
@@ -60,6 +68,31 @@ def report(name: str, done: list[Check], quick: bool, first_miss: bool) -> bool:
     return True
 
 
+def transcript(name: str, first_miss: bool) -> tuple[str, list[Check], bool]:
+    """What `report` prints, its rows, and whether it came to its end."""
+    rows: list[Check] = []
+    with contextlib.redirect_stdout(io.StringIO()) as printed, threadpool_limits(1):
+        ended = report(name, rows, False, first_miss)
+    return printed.getvalue(), rows, ended
+
+
+def report_all(names: list[str], done: list[Check], first_miss: bool) -> list[str]:
+    """The campaigns each use every core, and the other modules then share them. Returns crashes."""
+    crashed = [n for n in names if n in CAMPAIGNS and not report(n, done, False, first_miss)]
+    with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
+        # A worker cannot find a function of `__main__` by that name.
+        task = importlib.import_module("validation.__main__").transcript
+        jobs = {
+            name: pool.submit(task, name, first_miss) for name in names if name not in CAMPAIGNS
+        }
+        for name, job in jobs.items():
+            printed, rows, ended = job.result()
+            print(printed, end="", flush=True)
+            done += rows
+            crashed += [] if ended else [name]
+    return crashed
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     known = available()
@@ -73,7 +106,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"no check is named {', '.join(unknown)}; choose from {', '.join(known)}")
 
     done: list[Check] = []
-    crashed = [name for name in names if not report(name, done, quick, options.first_miss)]
+    if quick or options.names:
+        crashed = [name for name in names if not report(name, done, quick, options.first_miss)]
+    else:
+        crashed = report_all(names, done, options.first_miss)
     missed = [check for check in done if not check.passed]
     print(f"\n{len(done) - len(missed)} passed, {len(missed)} missed, {len(crashed)} crashed")
     for check in missed:

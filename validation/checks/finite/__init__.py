@@ -14,7 +14,7 @@ from validation.checks.finite.evidence import RIGHT, UNDECIDED, WRONG
 from validation.checks.finite.trial import FAILED, REFUSED, Outcome, attempt
 from validation.checks.harness import Check
 
-CALLS, QUICK_CALLS, SEED = 1000, 25, 0
+CALLS, QUICK_CALLS, SEED = 1000, 25, 2027
 MOST_REFUSED, MOST_UNDECIDED = 0.02, 0.2
 
 
