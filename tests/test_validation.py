@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import types
+from concurrent.futures import Executor, Future
 
 import matplotlib.pyplot as plt
 import mpmath
@@ -96,6 +97,15 @@ def test_one_bad_point_fails_a_curve(bad):
     assert not worst_point("curve", [1, bad, 1.05], [1, 1, 1], 0.1).passed
 
 
+class InThisProcess(Executor):
+    """Another process would not see the modules that a test makes up."""
+
+    def submit(self, task, *arguments):
+        future = Future()
+        future.set_result(task(*arguments))
+        return future
+
+
 def crash():
     yield Check("before the crash", 1, 1, 0)
     raise ZeroDivisionError
@@ -111,13 +121,15 @@ def crash():
         (list, 3, "checked nothing"),
     ],
 )
-def test_the_report_exits_with_its_verdict(monkeypatch, capsys, run, status, shown):
+@pytest.mark.parametrize("names", [[], ["first", "last"]])
+def test_the_report_exits_with_its_verdict(monkeypatch, capsys, run, status, shown, names):
+    monkeypatch.setattr(report, "ProcessPoolExecutor", lambda *_: InThisProcess())
     modules = {"first": run, "last": lambda: [Check("still runs", 0.123456, 0.125, 0.1)]}
     for name, rows in modules.items():
         module = types.SimpleNamespace(run=rows)
         monkeypatch.setitem(sys.modules, f"validation.checks.{name}", module)
     monkeypatch.setattr(report, "available", lambda: list(modules))
-    assert report.main([]) == status
+    assert report.main(names) == status
     output = capsys.readouterr().out
     assert shown in output
     row = next(line for line in output.splitlines() if "still runs" in line)

@@ -150,8 +150,8 @@ class Prediction(Curves):
             which the mean had not yet settled. It is `None` for equations.
         standard_error: For such a mean, that of each quantity by name, at each time.
         settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
-        averages_error: Where averages come from points, the largest relative change in the curves
-            from using a quarter as many. It is 0 elsewhere.
+        averages_error: Where averages are sampled, the largest relative change in the curves from
+            using worse ones, such as a quarter as many points. It is 0 elsewhere.
         starts: For a median of drawn starts, each quantity by name, with a row for each start. The
             overlaps and the second layer are then those of the start that is nearest the median.
     """
@@ -230,9 +230,8 @@ class Prediction(Curves):
         if self.standard_error is None:
             solved = f"solved to rtol = {self.rtol:g}"
             if self.averages_error:
-                solved = (
-                    f"with averages over points that are good to about {self.averages_error:.2%}"
-                )
+                error = 100 * self.averages_error
+                solved = f"with averages over points that are good to about {error:.2g}%"
             if self.starts:
                 count = len(self.starts["risk"])
                 return f"{lead} the median of the equations from {count} drawn starts, {solved}."

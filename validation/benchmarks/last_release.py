@@ -25,6 +25,12 @@ def real_steps() -> None:
     hl.predict(hl.Problem.from_arrays(values, values**-0.25 / 1e3), hl.Constant(1), iterations=1e9)
 
 
+def few_runs(d: int):
+    values, star = np.linspace(0.01, 1, d), np.full(d, d**-0.5)
+    problem = hl.Problem.from_arrays(values, star, noise_std=0.1)
+    return lambda: hl.simulate(problem, RULE, iterations=[1000], runs=32, seed=0)
+
+
 def on_the_law(rule: hl.Rule, **options: str):
     return lambda: hl.predict(PROBLEM, rule, HORIZON, **options)
 
@@ -34,6 +40,8 @@ WORKS = {
     "the README's `tune`": (everyday.tune, 25),
     "AdamW on the README's problem": (everyday.adamw, 10),
     "heavy ball at a friction of 0.01": (on_the_law(hl.Momentum(hl.Constant(1), 0.01)), 8),
+    "32 runs of 1000 steps at d = 10": (few_runs(10), 3),
+    "the same at d = 100": (few_runs(100), 3),
     "AdaGrad-Norm on a power law": (on_the_law(RULE), NO_SLOWER),
     "the same on a contour": (on_the_law(RULE, method="contour"), NO_SLOWER),
     "the logistic loss": (lambda: hl.predict(LOGISTIC, RULE, 1e4), NO_SLOWER),
