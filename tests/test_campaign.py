@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 
+import numpy as np
 import pytest
 
 import highline as hl
@@ -70,7 +71,7 @@ def test_only_adaptive_momentum_may_be_refused_and_only_with_advice_that_works(
     monkeypatch, rule, named_time, fault
 ):
     def refusing(problem, rule, t, **keywords):
-        if max(t) > 3:
+        if np.max(t) > 3:
             raise hl.SolverError("end earlier", named_time)
         return predict(problem, rule, t, **keywords)
 

@@ -133,3 +133,13 @@ def test_ctrl_c_inside_a_schedule_prints_nothing(monkeypatch, capfd):
     with pytest.raises(KeyboardInterrupt):
         hl.predict(LAW, hl.Schedule(schedule), 1e6)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_solve_is_never_confirmed_by_a_copy_of_itself(monkeypatch):
+    def as_in_chaos(request, loose, tight, columns):
+        return np.full(len(request.times[columns]), float(loose.accuracy != tight.accuracy))
+
+    monkeypatch.setattr("highline.solver.refinement._changes", as_in_chaos)
+    problem = hl.Problem(hl.Eigenvalues([1, 0.3]), hl.Logistic())
+    with pytest.raises(hl.SolverError, match="cannot reach rtol"):
+        hl.predict(problem, hl.AdaGradNorm(), [1])

@@ -223,10 +223,9 @@ def _confirmed(
             changes = _race(request, loose, tight, request.rtol, report)
             if changes.max() <= request.rtol:
                 return tight
-            is_tightest = (
-                _has_same_nodes(loose, tight) and loose.accuracy.tolerance <= TIGHTEST_STEP
-            )
-            if is_tightest or _failed_alike(loose, tight):
+            # On the same nodes, a further solve would only repeat this one, and so agree with it.
+            is_last = tight.accuracy.tolerance <= TIGHTEST_STEP or tight.is_exhausted
+            if (is_last and _has_same_nodes(loose, tight)) or _failed_alike(loose, tight):
                 break
         if _failed_alike(loose, tight):
             break
@@ -314,7 +313,7 @@ def _race(request: Request, loose: Solve, tight: Solve, allowed: float, report: 
 
 
 def _has_same_nodes(loose: Solve, tight: Solve) -> bool:
-    return np.array_equal(loose.modes.nodes, tight.modes.nodes)
+    return set(loose.modes.nodes.tolist()) == set(tight.modes.nodes.tolist())
 
 
 def _changes(request: Request, loose: Solve, tight: Solve, columns: slice) -> Floats:
@@ -354,14 +353,13 @@ def _cause(request: Request) -> str:
             "the support starts below the true lower edge, so tighten the support (a Resolvent can "
             "declare its atom_at_zero), end earlier, or give the law as a Density"
         )
-    if request.statistics:
-        return "a statistic may not be smooth"
+    lead = "a statistic may not be smooth, or " if request.statistics else ""
     if request.oscillates:
         return (
-            "the momentum oscillates for too many periods, or amplifies small errors as chaotic "
-            "equations do, so raise its friction or end earlier"
+            f"{lead}the momentum oscillates for too many periods, or amplifies small errors as "
+            "chaotic equations do, so raise its friction or end earlier"
         )
-    return f"the equations of {request.training.rule!r} amplify small errors, so end earlier"
+    return f"{lead}the equations of {request.training.rule!r} amplify small errors, so end earlier"
 
 
 def _attainable(error: float) -> str:

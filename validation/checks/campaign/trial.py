@@ -58,7 +58,7 @@ def outcomes(source: str, clock=time.process_time) -> Iterator[Outcome]:
                 is_prompt = clock() - started <= REFUSAL_SECONDS
                 if not (is_prompt and error.time > 0 and may_be_chaotic(arguments[1])):
                     raise
-                shortened, arguments = str(error), (*arguments[:2], [error.time])
+                shortened, arguments = str(error), (*arguments[:2], error.time)
                 yield Outcome(f"no answer on taking the advice of: {error}")
                 curve = predict(*arguments, **keywords)
         except Exception as error:
