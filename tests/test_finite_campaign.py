@@ -12,7 +12,7 @@ from scipy import stats
 
 import highline as hl
 from validation.checks.finite import calls, evidence, inputs, judges, trial, twins
-from validation.checks.finite.twins import expectation
+from validation.checks.finite.twins import expectation, losses
 from validation.checks.finite.twins.losses import Moments
 from validation.checks.finite.twins.runs import Training
 
@@ -210,3 +210,13 @@ def test_a_warning_about_the_equations_is_a_fault(monkeypatch):
     predict = hl.predict
     monkeypatch.setattr(hl, "predict", doubting)
     assert trial.attempt(CALL).stray_warning == "this may be far off"
+
+
+@pytest.mark.parametrize("output", [1e-6, 1.0, 1e4, 1e9])
+def test_the_twin_of_the_logistic_loss_holds_at_any_variance(output):
+    overlap = 0.6 * (2 * output) ** 0.5
+    residual, cross = output - 2 * overlap + 2, overlap - 2
+    moments = losses.Moments(*np.array([[[residual]], [[cross]]]), 2.0, 0.0)
+    expected = hl.Logistic().averages(hl.Moments(output, overlap, 2.0, residual, cross, 0.0))[1:]
+    found = [each.item() for each in losses.Logistic().averages(moments)]
+    assert found == pytest.approx(expected, rel=2e-3)

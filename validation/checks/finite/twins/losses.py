@@ -11,10 +11,6 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import optimize, special
 
-# The trapezoid rule against the normal density, which converges geometrically.
-NORMALS = np.linspace(-9, 9, 361)
-WEIGHTS = special.softmax(-(NORMALS**2) / 2)
-
 
 class Moments(NamedTuple):
     """The law of a sample. Each field is a number, or has the shape (runs, 1)."""
@@ -35,8 +31,21 @@ def ratio(top, bottom):
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
+def normal_rule(variance, count):
+    """Standard normals and their weights. It is the trapezoid rule, which converges geometrically.
+
+    The points are even in asinh x, so they resolve a sigmoid however large the variance is.
+    """
+    scale = np.sqrt(np.maximum(variance, 1.0))
+    u = np.arcsinh(9 * scale) * np.linspace(-1, 1, count)
+    normals = np.sinh(u) / scale
+    weights = np.exp(-(normals**2) / 2) * np.cosh(u)
+    return normals, weights / weights.sum(axis=-1, keepdims=True)
+
+
 def normal_mean(function, variance):
-    return (function(np.sqrt(variance) * NORMALS) @ WEIGHTS)[..., None]
+    normals, weights = normal_rule(variance, 121)
+    return np.sum(function(np.sqrt(variance) * normals) * weights, axis=-1, keepdims=True)
 
 
 def pair_mean(function, first, cross, second, order):
@@ -173,12 +182,15 @@ class Logistic(LeastSquares):
         return risk(moments.output, moments.cross + target) - least, least
 
     def averages(self, moments):
-        def squared_slope(x, logit):
-            return (special.expit(x) - special.expit(logit)) ** 2
-
         logits, overlap = moments.target + moments.noise, moments.cross + moments.target
+        # The output may be huge, but the label's logit is not, given the output.
+        (normals, weights), (others, shares) = normal_rule(moments.output, 41), hermegauss(10)
+        x, along = np.sqrt(moments.output) * normals, ratio(overlap, np.sqrt(moments.output))
+        across = np.sqrt(np.maximum(logits - along**2, 0))
+        labels = special.expit((along * normals)[..., None] + across[..., None] * others)
+        squares = (special.expit(x)[..., None] - labels) ** 2 @ shares / shares.sum()
         soft, pull = (
-            pair_mean(squared_slope, moments.output, overlap, logits, 16),
+            np.sum(squares * weights, axis=-1, keepdims=True),
             self._mean_derivative(logits),
         )
         # A hard label adds its variance, whose mean is E σ(1 − σ) = E σ′.
