@@ -143,3 +143,14 @@ def test_a_solve_is_never_confirmed_by_a_copy_of_itself(monkeypatch):
     problem = hl.Problem(hl.Eigenvalues([1, 0.3]), hl.Logistic())
     with pytest.raises(hl.SolverError, match="cannot reach rtol"):
         hl.predict(problem, hl.AdaGradNorm(), [1])
+
+
+@pytest.mark.parametrize("rule", [hl.Implicit(0.659), hl.Constant(0.659)])
+def test_two_gauss_rules_do_not_confirm_the_rounding_that_they_share(rule):
+    powers = {"eigenvalue_exponent": 0.412, "target_exponent": 1.59}
+    problem = hl.Problem.scaling_law(217947**2, **powers, noise_std=0.471)
+    found, tight = (
+        hl.predict(problem, rule, 1.65e4, rtol=rtol, method="discrete") for rtol in (1e-9, 1e-12)
+    )
+    np.testing.assert_allclose(found.squared_distance, tight.squared_distance, rtol=1e-9)
+    np.testing.assert_allclose(found.excess_risk, tight.excess_risk, rtol=1e-9)

@@ -15,7 +15,7 @@ from highline.numerics.evaluation import on_array
 from highline.numerics.ode.error_norm import TINY
 from highline.problem.modes import CROSS, EIGEN, ERROR, SIGNAL, Modes, Resolution
 from highline.solver import request as solver
-from highline.solver.request import LEAST_CHECKED, Request, Solution
+from highline.solver.request import LEAST_CHECKED, VARIANCE, Request, Solution
 
 # The first rule has this many digits beyond those of rtol, and each later one adds the second.
 SPARE_DIGITS, ADDED_DIGITS, RULES = 0.9, 3.0, 8
@@ -32,6 +32,7 @@ GAUSS_NODES, GAUSS_GROWTH = 1.2, (1.0, 1.25, 1.7, 2.3, 3.0, 4.0)
 LARGEST_FIRST_GAUSS, MOST_SINGLE_STEPS = 80, 40_000
 # One Gauss rule has an absolute error, so a risk that falls by this much must be confirmed.
 STEEP_FALL = 1e-6
+ROUNDING = 2.0**-53
 STATISTIC_REACH = 1e6
 # A stored sum below this is within the error that steps are allowed, and is reported as 0.
 UNRESOLVED = 1e-6 * TINY
@@ -96,6 +97,19 @@ def gauss_resolutions(request: Request) -> list[Resolution]:
         for k, growth in enumerate(GAUSS_GROWTH[2:], 2):
             ladder[k] = Resolution(reach, 2 * growth * ladder[0].digits, size=ladder[k].size)
     return ladder
+
+
+def is_above_rounding(request: Request, size: int, modes: Modes, table: Floats) -> bool:
+    """Whether the risk stays far above the rounding in a Gauss rule of this `size`.
+
+    Two such rules share that error, so their agreement cannot show it. It grows as √d, because an
+    eigenvalue with the share 1/d of the rule's measure may hold most of the risk.
+    """
+    if not request.confirms or not 0 < size <= np.count_nonzero(modes.weights.any(axis=0)):
+        return True  # Panels have no such error, and a short list keeps its own atoms.
+    rounding = ROUNDING * math.sqrt(request.training.problem.dimension or 1)
+    first = modes.weights[ERROR].sum().real
+    return bool(request.rtol * table[VARIANCE].min() >= rounding * first)
 
 
 def _oscillation(request: Request, usual_rate: float, digits: float) -> float:

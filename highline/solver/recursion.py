@@ -36,6 +36,7 @@ from highline.solver.quadratures import (
     frozen_distance,
     gauss_resolutions,
     in_whole_packs,
+    is_above_rounding,
     modes_of,
 )
 from highline.solver.request import EXCESS, RATE, VARIANCE, Answer, Request, Solution
@@ -77,6 +78,8 @@ def solve_by_recursion(request: Request) -> Answer | None:
     for resolution in gauss_resolutions(request)[not request.confirms :]:
         modes = modes_of(request, resolution)
         if (solution := _solution_on(request, modes, timetable)) is None:
+            return None
+        if not is_above_rounding(request, resolution.size, modes, solution.table):
             return None
         solution.table[RATE] += rate
         _, first, _, b22 = modes.weights.sum(axis=1).tolist()

@@ -32,6 +32,7 @@ from highline.solver.quadratures import (
     STEEP_FALL,
     gauss_resolutions,
     in_whole_packs,
+    is_above_rounding,
     modes_of,
     readouts,
     resolutions,
@@ -222,7 +223,9 @@ def _confirmed(
                 loose, tight = tight if rung > 1 else loose, solve_on(ladder[rung], rung)
             changes = _race(request, loose, tight, request.rtol, report)
             if changes.max() <= request.rtol:
-                return tight
+                if is_above_rounding(request, ladder[rung].size, tight.first_modes, tight.table):
+                    return tight
+                break
             # On the same nodes, a further solve would only repeat this one, and so agree with it.
             is_last = tight.accuracy.tolerance <= TIGHTEST_STEP or tight.is_exhausted
             if (is_last and _has_same_nodes(loose, tight)) or _failed_alike(loose, tight):
