@@ -3,7 +3,6 @@
 import inspect
 import io
 import json
-import tracemalloc
 import types
 from fractions import Fraction
 from functools import partial
@@ -15,6 +14,7 @@ import pytest
 import highline as hl
 from highline import minibatch as mb
 from highline.base import checks, limits
+from validation.benchmarks.harness import peak_bytes
 
 SAVED = Path(__file__).parent / "fixtures/saved"
 LAW = hl.Problem(hl.PowerLaw(0.2), init_norm=1)
@@ -103,15 +103,6 @@ WORK = {
 }
 
 
-def peak_of(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("work", WORK.values(), ids=WORK)
 def test_the_limit_on_memory_bounds_the_real_peak(work, monkeypatch):
     def refused():
@@ -119,10 +110,10 @@ def test_the_limit_on_memory_bounds_the_real_peak(work, monkeypatch):
             work()
 
     work()
-    peak = peak_of(work)
+    peak = peak_bytes(work)
     for share in 0.2, 0.9:
         monkeypatch.setenv("HIGHLINE_MAX_BYTES", str(share * peak))
-        assert peak_of(refused) < share * peak
+        assert peak_bytes(refused) < share * peak
     monkeypatch.setenv("HIGHLINE_MAX_BYTES", str(3 * peak))
     work()
 
