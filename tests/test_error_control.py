@@ -139,7 +139,7 @@ def test_a_solve_is_never_confirmed_by_a_copy_of_itself(monkeypatch):
     def as_in_chaos(request, loose, tight, columns):
         return np.full(len(request.times[columns]), float(loose.accuracy != tight.accuracy))
 
-    monkeypatch.setattr("highline.solver.refinement._changes", as_in_chaos)
+    monkeypatch.setattr("highline.solver.agreement.changes_between", as_in_chaos)
     problem = hl.Problem(hl.Eigenvalues([1, 0.3]), hl.Logistic())
     with pytest.raises(hl.SolverError, match="cannot reach rtol"):
         hl.predict(problem, hl.AdaGradNorm(), [1])

@@ -256,6 +256,13 @@ def test_points_state_their_error():
     assert "points" in repr(curve)
 
 
+def test_too_few_points_give_no_default_answer_on_a_law():
+    tilt = np.diag([0.1, 0.2, 0.3])
+    problem = hl.Problem(FOUR, hl.CrossEntropy(3, points=2), overlap=tilt, signal_scale=30)
+    with pytest.raises(ValueError, match="the loss needs more points"):
+        hl.predict(problem, RULE, [1, 500])
+
+
 def test_points_find_the_rare_errors_of_distant_classes():
     """The margin is N(20, 12.5), so one sample in 1e8 is on the wrong side."""
     problem = on(hl.CrossEntropy(), mixture=hl.Mixture(8 * np.eye(2), [0, 1]), overlap=2.5)

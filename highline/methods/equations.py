@@ -1,5 +1,6 @@
 """What the methods that solve equations share: from a question to a request, and to its curves."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
@@ -101,7 +102,8 @@ class Equations(Method):
 
             found = self.integrate(request, report)
             if question.is_judged and training.updates and not self.takes_steps:
-                found = with_sampling_error(found, request, training, report)
+                again = functools.partial(self.integrate, report=report)
+                found = with_sampling_error(found, request, training, again)
 
         table = _finished_table(request, found)
         if is_judged or not (times[1:] >= times[:-1]).all():

@@ -142,10 +142,16 @@ def of_algorithm(path: Path) -> Iterator[Gap]:
             yield Gap(reason, size)
 
 
+def of_points(path: Path) -> Gap:
+    error = path.found.averages_error if path.found.model else 0.0
+    return Gap(f"the loss needs more points, as fewer change the curves by {error:.0%}", error)
+
+
 def of_gaussian_samples(path: Path) -> Iterator[Gap]:
     """Those, and what the scatter of single runs adds at a finite d."""
     for gap in of_algorithm(path):
         yield gap._replace(size=gap.size * (1 + path.steepness / 4))
+    yield of_points(path)
     training = path.request.training
     if not training.problem.dimension:
         return
@@ -157,7 +163,6 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
     reads, pairs = path.request.reads - KNOWN_IN_ADVANCE, 1.0
     if isinstance(instance := training.problem.spectrum, FiniteOutputs):
         pairs = len(instance.columns) / 2
-        yield Gap("their averages come from too few points", path.found.averages_error)
         if mixture := training.problem.mixture:  # A class's mean acts as one more eigenvalue.
             lengths = ((mixture.means @ instance.columns[instance.units :]) ** 2).sum(axis=1)
             setting = setting._replace(largest=setting.largest + lengths.max())

@@ -1,0 +1,80 @@
+"""The error for solves that never agreed. It names a time and an rtol that can be had."""
+
+import copy
+import math
+
+import numpy as np
+
+from highline.base.arrays import Floats
+from highline.base.errors import SolverError
+from highline.solver.agreement import BLOW_UP_MARGIN, Report, race
+from highline.solver.driver import Solve
+from highline.solver.request import LOOSEST_RTOL, Request
+
+# The end of a solve is far if it is this many times the time reached.
+FAR_END = 10.0
+
+
+def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exception:
+    """For the last pair of solves, with the `changes` that their race gave."""
+    request = tight.assembly.request
+    if tight.failure and not (tight.is_exhausted and request.oscillates):
+        return tight.failure
+    good = _last_good_time(loose, tight, changes, report)
+    message = (
+        f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}: {_cause(request)}"
+    )
+    # An oscillation costs steps in proportion to t, so a refusal does not wait for a far end.
+    if not request.oscillates or request.times[-1] <= FAR_END * tight.reached:
+        message += _attainable(race(request, loose, tight, LOOSEST_RTOL, report).max())
+    return SolverError(message, good)
+
+
+def _last_good_time(loose: Solve, tight: Solve, changes: Floats, report: Report) -> float:
+    """If the times asked for are too sparse to tell, the pair runs again on denser ones."""
+    request = tight.assembly.request
+    good, bad = _bracket(request, loose, tight, changes)
+    if bad > 2 * good:
+        denser = copy.copy(tight.assembly)
+        denser.request = request._replace(times=_times_between(request, good, bad))
+        loose, tight = (Solve(denser, *each.arguments) for each in (loose, tight))
+        changes = race(denser.request, loose, tight, request.rtol, report)
+        good = max(good, _bracket(denser.request, loose, tight, changes)[0])
+    return request.time_of(good)
+
+
+def _bracket(request: Request, loose: Solve, tight: Solve, changes: Floats) -> tuple[float, float]:
+    """The last of the times up to which the two solves were seen to agree, and a later time."""
+    reached = min(loose.reached, tight.reached)
+    is_good = (changes <= request.rtol) & (request.times <= (1 - BLOW_UP_MARGIN) * reached)
+    count = int(np.argmin(np.append(is_good, False)))
+    good = request.times[count - 1] if count else 0.0
+    return float(good), float(request.times[count:].min(initial=reached))
+
+
+def _times_between(request: Request, low: float, high: float) -> Floats:
+    times = np.geomspace(max(low, 1e-6 * high), high, 61)
+    return np.unique(times.astype(int)).astype(float) if request.step_time else times
+
+
+def _cause(request: Request) -> str:
+    if request.contour:
+        return (
+            "the integral cancels when the risk falls far below the contour's terms, as it does if "
+            "the support starts below the true lower edge, so tighten the support (a Resolvent can "
+            "declare its atom_at_zero), end earlier, or give the law as a Density"
+        )
+    lead = "a statistic may not be smooth, or " if request.statistics else ""
+    if request.oscillates:
+        return (
+            f"{lead}the momentum oscillates for too many periods, or amplifies small errors as "
+            "chaotic equations do, so raise its friction or end earlier"
+        )
+    return f"{lead}the equations of {request.training.rule!r} amplify small errors, so end earlier"
+
+
+def _attainable(error: float) -> str:
+    """The end of a message, which names an rtol that allows this error."""
+    if not 1.2 * error <= LOOSEST_RTOL:
+        return ""
+    return f"; rtol={10 ** math.ceil(math.log10(1.2 * error)):g} can be had"
