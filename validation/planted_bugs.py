@@ -80,7 +80,7 @@ BUGS = (
         1.000001,
     ),
     Bug("a fit's exponent", "analysis/logs/fit.py", 'self.parameters["kappa"]', ("logs",)),
-    Bug("the finite-sum step", "minibatch/optimisers/sgd.py", "h * g[j]", ("minibatch",), 1.1),
+    Bug("the finite-sum step", "minibatch/optimisers.py", "step * g[j]", ("minibatch",), 1.1),
     Bug(
         "a frontier's exponent",
         "analysis/frontier.py",

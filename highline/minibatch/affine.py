@@ -13,10 +13,11 @@ import numpy as np
 
 from highline.base.arrays import Floats, Integers
 from highline.minibatch.batches import Batches, batch, period
+from highline.minibatch.implicit import Implicit
+from highline.minibatch.loop import Run, new_run
 from highline.minibatch.objectives import LeastSquares
-from highline.minibatch.optimisers.balanced import Balanced
-from highline.minibatch.optimisers.base import Optimiser, Run, new_run
-from highline.minibatch.optimisers.implicit import Implicit
+from highline.minibatch.optimisers import Balanced, Optimiser
+from highline.minibatch.oracle import mean_gradient
 
 # One random draw's equally likely maps. Calling it yields them, in stacks of a bounded size.
 Draw: TypeAlias = Callable[[], Iterator[Floats]]
@@ -59,12 +60,13 @@ class AffineSteps:
         self.carried = np.flatnonzero(read)
         self.start = np.append(method._start(objective, batches, x0) - rest, 1)[self.carried]
 
-    def gradient(self, rows: Integers, weight: float, x: Floats, out: Floats) -> None:
-        """The oracle that the steps call. Each column of `x` is a deviation from the minimiser."""
+    def gradient(self, x: Floats, rows: Integers) -> Floats:
+        """What the steps call. Each column of `x` is a deviation from the minimiser."""
         features, ridge = self._objective.features[rows], self._objective.ridge
-        out[:] = weight * (features.T @ (features @ x) / len(rows) + ridge * x)
+        gradient = features.T @ (features @ x) / len(rows) + ridge * x
         if self._minimiser is not None:
-            out[:, -1] += weight * self._objective.gradient(self._minimiser, rows)
+            gradient[:, -1] += self._objective.gradient(self._minimiser, rows)
+        return gradient
 
     def draws(self, periods_done: float) -> list[Draw]:
         """The independent draws of a period, in order. Under replacement, one for each step."""
@@ -111,7 +113,7 @@ class AffineSteps:
     def _implicit_step(self, i: int) -> Floats:
         """The inverse of the explicit step that runs time backwards."""
         backwards = np.zeros_like(self._identity)
-        self.gradient(*batch(self._batches, i), self._identity[:-1], backwards[:-1])
+        mean_gradient(self, *batch(self._batches, i), self._identity[:-1], backwards[:-1])
         return np.asarray(np.linalg.inv(self._identity + self._method.step * backwards))
 
     def _matrix(self, update: Callable[[Run], object]) -> Floats:

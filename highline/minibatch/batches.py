@@ -27,7 +27,7 @@ class Batches(NamedTuple):
     number: int
 
 
-def checked_batch_size(batch_size: object, rows: int) -> int:
+def checked_batch_size(batch_size: object, rows: float) -> int:
     size = checks.integer("batch_size", batch_size)
     if size > rows:
         raise ValueError(f"batch_size must be at most the data's {rows} rows, but got {size}")
@@ -53,10 +53,10 @@ def period(order: str) -> int:
 
 
 def visits(order: str, number: int, epochs: int, rng: np.random.Generator) -> Iterator[Integers]:
-    """The batches that a run visits, in blocks of whole periods."""
+    """The batches that a run visits, in blocks of whole periods. No epochs are one empty block."""
     periods = epochs // period(order)
     per_block = max(1, BLOCK // (number * period(order)))
-    for done in range(0, periods, per_block):
+    for done in range(0, max(1, periods), per_block):
         shape = (min(per_block, periods - done), number)
         if order == "replacement":
             yield rng.integers(number, size=shape).ravel()

@@ -1,7 +1,6 @@
 """Running an optimiser on a finite sum."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from highline.base import checks, limits
 from highline.base.arrays import Floats, Integers
-from highline.base.errors import DIVERGED, SolverError
+from highline.base.errors import DIVERGED
 from highline.base.parallel import Report
 from highline.minibatch.batches import Batches, batch, cut, recorded_epochs, visits
-from highline.minibatch.loop import Log, loop_of
+from highline.minibatch.loop import Log, Run, follow, new_run
 from highline.minibatch.objectives import FiniteSum, LinearModel, finite_sum, point
-from highline.minibatch.optimisers.base import Optimiser, Run, new_run
-from highline.minibatch.oracle import Rows, oracle_of, seconds_per_batch
+from highline.minibatch.optimisers import Optimiser
+from highline.minibatch.oracle import mean_gradient, oracle_of, require_finite, seconds_per_batch
 from highline.minibatch.results import Optimisation
 from highline.minibatch.runs import repeat, steps_per_slice
 
@@ -99,23 +98,16 @@ def optimise(
     )
 
 
+@np.errstate(all="ignore")
 def _require_finite_start(objective: FiniteSum, batches: Batches, x0: Floats) -> None:
-    """Tell a faulty objective from a divergent step, while they can still be told apart."""
-    with np.errstate(all="ignore"):
-        if not x0 @ x0 <= DIVERGED:
-            raise ValueError(f"x0 must have a squared norm below {DIVERGED:g}, but got {x0 @ x0:g}")
-        if isinstance(objective, LinearModel):
-            return
-        oracle, gradient = oracle_of(objective), np.empty_like(x0)
+    if not x0 @ x0 <= DIVERGED:
+        raise ValueError(f"x0 must have a squared norm below {DIVERGED:g}, but got {x0 @ x0:g}")
+    if not isinstance(objective, LinearModel):
+        gradient = np.empty_like(x0)
         for i in range(batches.number):
             rows, weight = batch(batches, i)
-            oracle.gradient(rows, weight, x0, gradient)
-            if not np.isfinite(gradient).all():
-                j = np.argmin(np.isfinite(gradient))
-                raise ValueError(
-                    f"gradient must be finite at x0, but its entry {j} is {gradient[j]} on rows "
-                    f"{rows[0]} to {rows[-1]}"
-                )
+            mean_gradient(objective, rows, weight, x0, gradient)
+            require_finite("gradient", gradient, rows)
 
 
 def _run(
@@ -130,25 +122,11 @@ def _run(
 ) -> tuple[Any, ...]:
     """The epoch at which one run diverged, and its records."""
     run = start._replace(state=start.state.copy(), work=start.work.copy())
-    batches, dimension = run.batches, run.state.shape[1]
-    blank = functools.partial(np.full, fill_value=np.inf)
-    log = Log(epochs, blank((len(epochs), dimension)), blank(len(epochs)), blank(len(epochs)))
-    advance = loop_of(method, isinstance(run.oracle, Rows))
-    horizon, done, recorded = int(epochs[-1]), 0, 0
-    # With a horizon of 0, an empty block still records the start.
-    blocks = visits(order, batches.number, horizon, np.random.default_rng(seed))
-    for block in blocks if horizon else [np.zeros(0, np.int64)]:
-        for first in range(0, max(1, len(block)), slice_steps):
-            piece = block[first : first + slice_steps]
-            try:
-                sound, done, recorded = advance(run, piece, log, done, recorded)
-            except SolverError as error:
-                raise SolverError(
-                    f"{error} soon after epoch {done / batches.number:g}; it needs a smooth "
-                    "float64 gradient, and a smaller step makes it easier",
-                    done / batches.number,
-                ) from None
-            if not sound:
-                return done / batches.number, *log[1:]
-            report(len(piece) / max(1, horizon * batches.number))
-    return math.inf, *log[1:]
+    number, records, d = run.batches.number, len(epochs), run.state.shape[1]
+    log = Log(number * epochs, np.full((records, d), np.inf), np.full((records, 2), np.inf))
+    slices = (
+        (run, block[first : first + slice_steps])
+        for block in visits(order, number, int(epochs[-1]), np.random.default_rng(seed))
+        for first in range(0, max(1, len(block)), slice_steps)
+    )
+    return follow(type(method), slices, log, report) / number, log.x, *log.measures.T

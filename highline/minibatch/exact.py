@@ -17,7 +17,7 @@ from highline.base.progress import Progress
 from highline.minibatch.affine import AffineSteps, Draw, outcomes
 from highline.minibatch.batches import cut, period, recorded_epochs
 from highline.minibatch.objectives import LeastSquares, point
-from highline.minibatch.optimisers.base import Optimiser
+from highline.minibatch.optimisers import Optimiser
 from highline.minibatch.results import Prediction
 
 # Shuffled orders are averaged over every permutation: 40,320 of them at this limit.

@@ -1,7 +1,7 @@
 """How a method asks an objective for a batch's gradient and loss.
 
-A ready-made objective becomes `Rows`, which compiled code reads. Any other oracle is a Python
-object with the methods `gradient` and `loss`, and the method that asks it runs as NumPy.
+A ready-made objective becomes `Rows`, which compiled code reads. Any objective can also be
+asked as it is, and the method that asks it then runs as NumPy.
 """
 
 import math
@@ -32,50 +32,49 @@ class Rows(NamedTuple):
     logistic: bool
 
 
-class PythonOracle:
-    """Calls an objective's functions on private copies, and checks what they return."""
+def _python_gradient(objective: Any, rows: Integers, weight: float, x: Floats, out: Floats) -> None:
+    if objective.gradient is None:
+        raise ValueError("this method needs the objective's gradient, but it is None")
+    out[:] = _returned("gradient", objective.gradient(x.copy(), rows.copy()), x.shape)
+    out *= weight
 
-    def __init__(self, objective: FiniteSum) -> None:
-        self._objective = objective
 
-    def gradient(self, rows: Integers, weight: float, x: Floats, out: Floats) -> None:
-        if self._objective.gradient is None:
-            raise ValueError("this method needs the objective's gradient, but it is None")
-        gradient = self._objective.gradient(x.copy(), rows.copy())
-        out[:] = _returned("gradient", gradient, x.shape)
-        out *= weight
-
-    def loss(self, rows: Integers, x: Floats) -> float:
-        if self._objective.loss is None:
-            return math.nan
-        return float(_returned("loss", self._objective.loss(x.copy(), rows.copy()), ()))
+def _python_loss(objective: Any, rows: Integers, x: Floats) -> float:
+    if objective.loss is None:
+        return math.nan
+    return float(_returned("loss", objective.loss(x.copy(), rows.copy()), ()))
 
 
 def _returned(name: str, value: object, shape: tuple[int, ...]) -> Floats:
     array = np.asarray(checks.plain(value))
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must return real numbers, but returned {reprlib.repr(value)}")
-    if array.shape != shape:
-        if array.size != 1 or math.prod(shape) != 1:
-            wanted = f"an array of shape {shape}" if shape else "one number"
-            raise ValueError(
-                f"{name} must return {wanted}, the mean over the rows that it is given, but "
-                f"returned shape {array.shape}"
-            )
-        return array.reshape(shape)
-    return array
+    if array.shape != shape and not array.size == math.prod(shape) == 1:
+        wanted = f"an array of shape {shape}" if shape else "one number"
+        raise ValueError(
+            f"{name} must return {wanted}, the mean over the rows that it is given, but "
+            f"returned shape {array.shape}"
+        )
+    return array.reshape(shape)
+
+
+def require_finite(name: str, values: Floats, rows: Integers) -> None:
+    """Tell a faulty objective from a divergent step, while they can still be told apart."""
+    if (bad := values[~np.isfinite(values)]).size:
+        where = reprlib.repr(rows.tolist())
+        raise ValueError(f"{name} must be finite at x0, but got {bad[0]} on the rows {where}")
 
 
 def oracle_of(objective: FiniteSum) -> Oracle:
     if isinstance(objective, Objective):
-        return PythonOracle(objective)
+        return objective
     return Rows(objective.features, objective.labels, objective.ridge, objective._is_logistic)
 
 
-def seconds_per_batch(objective: FiniteSum, batch_size: int, x: Floats) -> float:
+def seconds_per_batch(objective: object, batch_size: int, x: Floats) -> float:
     """Roughly what one batch's gradient and update cost. A user's function is timed at `x`."""
     if not isinstance(objective, Objective):
-        return compiled_seconds(batch_size, len(x))
+        return (batch_size + 2) * (SECONDS_PER_ROW + SECONDS_PER_ENTRY * len(x))
     function: Any = objective.gradient or objective.loss
     times = []
     # The first call may compile or load something.
@@ -87,16 +86,12 @@ def seconds_per_batch(objective: FiniteSum, batch_size: int, x: Floats) -> float
     return min(times) + SECONDS_PER_PYTHON_STEP
 
 
-def compiled_seconds(batch_size: int, dimension: int) -> float:
-    return (batch_size + 2) * (SECONDS_PER_ROW + SECONDS_PER_ENTRY * dimension)
-
-
 @jit
 def _slope(data: Rows, row: int, score: float) -> float:
     return float(row_slope(data.logistic, score, data.labels[row]))
 
 
-@in_python(lambda oracle, *arguments: oracle.gradient(*arguments))
+@in_python(_python_gradient)
 @vectorised
 def mean_gradient(data: Oracle, rows: Integers, weight: float, x: Floats, out: Floats) -> None:
     """Set `out` to `weight` times the gradient of the mean loss over `rows`."""
@@ -125,7 +120,7 @@ def mean_gradient(data: Oracle, rows: Integers, weight: float, x: Floats, out: F
             out[j] += p * a[j]
 
 
-@in_python(lambda oracle, *arguments: oracle.loss(*arguments))
+@in_python(_python_loss)
 @jit
 def mean_loss(data: Oracle, rows: Integers, x: Floats) -> float:
     """The mean loss over `rows`."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from highline.base.arrays import Array, Floats, Integers
 from highline.minibatch.objectives import FiniteSum, LeastSquares
-from highline.minibatch.optimisers.base import Optimiser
+from highline.minibatch.optimisers import Optimiser
 from highline.minibatch.samplers import Sampler
 from highline.minibatch.targets import Target
 from highline.results import curve_plots, plotting

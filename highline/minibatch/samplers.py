@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 from highline.base import checks
 from highline.base.arrays import Floats, Integers
-from highline.base.frozen import Frozen
+from highline.base.errors import DIVERGED
 from highline.jit.decorators import jit
+from highline.minibatch.batches import batch
+from highline.minibatch.loop import Method, Run
 from highline.minibatch.oracle import Oracle, mean_gradient, mean_loss
-from highline.minibatch.twins import coordinates, dot
+from highline.minibatch.twins import assign, coordinates, dot
 
 WALK, REVERSIBLE, LANGEVIN = range(3)
+# A chain's tally holds L at its point, and how many proposals it has accepted since burn-in.
+LIKELIHOOD, ACCEPTED = range(2)
 
 
 class Proposal(NamedTuple):
@@ -27,13 +31,63 @@ class Proposal(NamedTuple):
     beta: float = 1.0
 
 
-class Sampler(Frozen):
+@jit
+def chain_step(run: Run, i: int, count: float) -> None:
+    """The state is θ and ∇L there. Each batch comes with its Z, its coin and its threshold."""
+    proposal, burn_in, normals, uniforms, tally = run.tuning
+    theta, slope, candidate, new_slope = run.state[0], run.state[1], run.work[0], run.work[1]
+    step, spread = proposal.step, proposal.spread
+    if proposal.kind == REVERSIBLE and uniforms[i, 0] < 0.5:
+        step, spread = -step, proposal.beta * spread
+    for j in coordinates(theta):
+        candidate[j] = theta[j] + step * slope[j] + spread * normals[i, j]
+    likelihood = math.nan
+    if dot(candidate, candidate) <= DIVERGED:
+        likelihood = evaluate(run.oracle, proposal, batch(run.batches, i)[0], candidate, new_slope)
+    log_ratio = proposal.effective_size * (likelihood - tally[LIKELIHOOD])
+    if proposal.kind == REVERSIBLE and log_ratio > -math.inf:
+        log_ratio += log_density(proposal, candidate, new_slope, theta, run.work[2])
+        log_ratio -= log_density(proposal, theta, slope, candidate, run.work[2])
+    if not log_ratio < math.inf:
+        theta[0] = math.nan
+    elif log_ratio >= 0 or uniforms[i, 1] < math.exp(log_ratio):
+        # The batch is accepted with the point. After a rejection, the old batch's values stand.
+        assign(theta, candidate)
+        assign(slope, new_slope)
+        tally[LIKELIHOOD] = likelihood
+        tally[ACCEPTED] += count > burn_in
+
+
+@jit
+def evaluate(oracle: Oracle, proposal: Proposal, rows: Integers, x: Floats, slope: Floats) -> float:
+    """Return L at x, and set `slope` to ∇L. SGLD takes L for 0, and so accepts every proposal."""
+    likelihood = 0.0 if proposal.kind == LANGEVIN else -mean_loss(oracle, rows, x)
+    if proposal.kind != WALK and likelihood != -math.inf:
+        mean_gradient(oracle, rows, -1.0, x, slope)
+    return likelihood
+
+
+@jit
+def log_density(proposal: Proposal, x: Floats, slope: Floats, to: Floats, work: Floats) -> float:
+    """The log of the reversible proposal's density from x to `to`, up to a constant."""
+    for j in coordinates(to):
+        work[j] = (to[j] - x[j] - proposal.step * slope[j]) / proposal.spread
+    forward = -dot(work, work) / 2
+    for j in coordinates(to):
+        work[j] = (to[j] - x[j] + proposal.step * slope[j]) / proposal.spread
+    backward = -dot(work, work) / (2 * proposal.beta**2) - len(to) * math.log(proposal.beta)
+    if forward == -math.inf:
+        return backward
+    return max(forward, backward) + math.log1p(math.exp(-abs(forward - backward)))
+
+
+class Sampler(Method):
     """A sampler of the posterior at about the temperature n/c, where c is `effective_size`."""
 
     _: KW_ONLY
     effective_size: checks.Positive
 
-    _namespace = "minibatch."
+    _visit = chain_step
 
     def _proposal(self) -> Proposal:
         raise NotImplementedError
@@ -95,55 +149,3 @@ class SGLD(Sampler):
     def _proposal(self) -> Proposal:
         spread = math.sqrt(2 * self.step / self.effective_size)
         return Proposal(LANGEVIN, self.effective_size, spread, self.step)
-
-
-class Site(NamedTuple):
-    """A point, with all that the chain needs of its batch: `likelihood[0]` is L, `slope` is ∇L."""
-
-    theta: Floats
-    slope: Floats
-    likelihood: Floats
-
-
-@jit
-def evaluate(oracle: Oracle, proposal: Proposal, rows: Integers, site: Site) -> None:
-    """Fill in what the sampler reads of the batch `rows` at the site's point."""
-    if proposal.kind != LANGEVIN:
-        site.likelihood[0] = -mean_loss(oracle, rows, site.theta)
-    if proposal.kind != WALK and site.likelihood[0] != -math.inf:
-        mean_gradient(oracle, rows, -1.0, site.theta, site.slope)
-
-
-@jit
-def propose(proposal: Proposal, site: Site, normals: Floats, coin: float, out: Floats) -> None:
-    step, spread = proposal.step, proposal.spread
-    if proposal.kind == REVERSIBLE and coin < 0.5:
-        step, spread = -step, proposal.beta * spread
-    for j in coordinates(out):
-        out[j] = site.theta[j] + step * site.slope[j] + spread * normals[j]
-
-
-@jit
-def log_density(proposal: Proposal, site: Site, to: Floats, work: Floats) -> float:
-    """The log of the reversible proposal's density from `site` to `to`, up to a constant."""
-    for j in coordinates(to):
-        work[j] = (to[j] - site.theta[j] - proposal.step * site.slope[j]) / proposal.spread
-    forward = -dot(work, work) / 2
-    for j in coordinates(to):
-        work[j] = (to[j] - site.theta[j] + proposal.step * site.slope[j]) / proposal.spread
-    backward = -dot(work, work) / (2 * proposal.beta**2) - len(to) * math.log(proposal.beta)
-    if forward == -math.inf:
-        return backward
-    return max(forward, backward) + math.log1p(math.exp(-abs(forward - backward)))
-
-
-@jit
-def log_acceptance(proposal: Proposal, current: Site, candidate: Site, work: Floats) -> float:
-    """The log of the Metropolis–Hastings ratio."""
-    if proposal.kind == LANGEVIN:
-        return 0.0
-    ratio: float = proposal.effective_size * (candidate.likelihood[0] - current.likelihood[0])
-    if proposal.kind == REVERSIBLE and ratio != -math.inf:
-        ratio += log_density(proposal, candidate, current.theta, work)
-        ratio -= log_density(proposal, current, candidate.theta, work)
-    return ratio

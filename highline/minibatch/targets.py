@@ -11,8 +11,15 @@ from highline.base import checks
 from highline.base.arrays import Floats, Integers
 from highline.base.frozen import Frozen
 from highline.jit.decorators import kernel
-from highline.minibatch.objectives import LARGEST_SOLVED, FiniteSum, LinearModel, Logistic, point
-from highline.minibatch.oracle import Oracle, Rows, oracle_of
+from highline.minibatch.batches import Batches, cut
+from highline.minibatch.objectives import (
+    LARGEST_SOLVED,
+    FiniteSum,
+    LeastSquares,
+    LinearModel,
+    Logistic,
+    point,
+)
 
 
 class GaussianStream(Frozen):
@@ -64,31 +71,29 @@ class GaussianStream(Frozen):
 
 
 Target: TypeAlias = FiniteSum | GaussianStream
-# Given a count, this draws that many batches: an oracle, and a row of its row numbers for each.
-Source: TypeAlias = Callable[[int], tuple[Oracle, Integers]]
 
 
-def batch_source(target: Target, size: int, rng: np.random.Generator) -> Source:
-    """Independent batches: fresh rows of a stream, or uniform subsets of a data set."""
+def batch_source(
+    target: Target, size: int, rng: np.random.Generator
+) -> Callable[[int], tuple[FiniteSum, Batches]]:
+    """A way to draw so many independent batches: fresh rows of a stream, or uniform subsets."""
     if isinstance(target, GaussianStream):
         root = target._root()
 
-        def fresh_rows(count: int) -> tuple[Oracle, Integers]:
+        def fresh_rows(count: int) -> tuple[FiniteSum, Batches]:
             normals = rng.standard_normal((count * size, target.dimension + 1))
             features = normals[:, 1:] * root if root.ndim == 1 else normals[:, 1:] @ root
             labels = (features * target.x_star).sum(axis=1) + target.noise_std * normals[:, 0]
-            # Read-only like an objective's arrays, so that the same compiled code takes them.
-            features.flags.writeable = labels.flags.writeable = False
-            return Rows(features, labels, 0.0, False), np.arange(count * size).reshape(count, size)
+            return LeastSquares(features, labels), cut(count * size, size)
 
         return fresh_rows
 
-    oracle, deck = oracle_of(target), np.arange(target.size)
+    deck = np.arange(target.size)
 
-    def subsets(count: int) -> tuple[Oracle, Integers]:
+    def subsets(count: int) -> tuple[FiniteSum, Batches]:
         hands = np.empty((count, size), np.int64)
         _deal(deck, rng.random((count, size)), hands)
-        return oracle, hands
+        return target, Batches(hands.ravel(), size, count)
 
     return subsets
 

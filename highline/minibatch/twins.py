@@ -26,15 +26,6 @@ def dot(a: Floats, b: Floats) -> float:
     return result
 
 
-@in_python(lambda a: a.mean())
-@vectorised
-def mean(a: Floats) -> float:
-    result = 0.0
-    for j in range(len(a)):
-        result += a[j]
-    return result / len(a)
-
-
 @jit
 def assign(target: Floats, source: Floats) -> None:
     for j in coordinates(target):

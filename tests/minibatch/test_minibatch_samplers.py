@@ -10,8 +10,9 @@ from minibatch_problems import assert_mean, in_python, regression
 
 import highline as hl
 from highline import minibatch as mb
-from highline.minibatch.oracle import oracle_of
-from highline.minibatch.samplers import Site, evaluate, log_acceptance, log_density
+from highline.minibatch.batches import cut
+from highline.minibatch.loop import new_run
+from highline.minibatch.samplers import chain_step, evaluate, log_density
 
 # These tests use small batches, whose own law they know.
 pytestmark = pytest.mark.filterwarnings("ignore:.*not the tempered posterior")
@@ -27,15 +28,19 @@ SAMPLERS = [
 
 
 def test_one_reversible_step_by_hand():
-    oracle = oracle_of(in_python(mb.LeastSquares(np.ones((4, 1)), [0, 1, -1, 0.5])))
-    proposal, work = SAMPLERS[1]._proposal(), np.zeros(1)
-    here, there = (Site(np.array([theta]), np.zeros(1), np.zeros(1)) for theta in (0.0, 0.4))
-    evaluate(oracle, proposal, np.array([0, 1]), here)
-    evaluate(oracle, proposal, np.array([2, 3]), there)
-    back = log_density(proposal, there, here.theta, work)
-    forth = log_density(proposal, here, there.theta, work)
+    points, proposal = mb.LeastSquares(np.ones((4, 1)), [0, 1, -1, 0.5]), SAMPLERS[1]._proposal()
+    here, there, work = np.zeros((2, 1)), np.full((2, 1), 0.4), np.zeros(1)
+    likelihood = evaluate(points, proposal, np.array([0, 1]), *here)
+    evaluate(points, proposal, np.array([2, 3]), *there)
+    back = log_density(proposal, *there, here[0], work)
+    forth = log_density(proposal, *here, there[0], work)
     assert back - forth == pytest.approx(0.009124119, abs=5e-10)
-    assert log_acceptance(proposal, here, there, work) == pytest.approx(-0.475875881, abs=5e-10)
+    # The forward move with Z = 0.3 proposes 0.4, and its log ratio is −0.475875881.
+    for margin, theta in (5e-10, 0.0), (-5e-10, 0.4):
+        luck = np.full((2, 1), 0.3), np.tile([0.9, np.exp(-0.475875881 + margin)], (2, 1))
+        run = new_run(points, cut(4, 2), (proposal, 0, *luck, [likelihood, 0]), here.copy())
+        chain_step(run, 1, 1)
+        assert run.state[0] == pytest.approx(theta)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS[:2], ids=repr)

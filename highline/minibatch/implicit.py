@@ -9,7 +9,8 @@ import math
 
 from highline.base.errors import SolverError
 from highline.jit.decorators import jit
-from highline.minibatch.optimisers.base import Optimiser, Run, batch_gradient
+from highline.minibatch.loop import Run, batch_gradient
+from highline.minibatch.optimisers import Optimiser
 from highline.minibatch.twins import assign, coordinates, dot
 
 # The solve ends when the residual, or a move along it, is this small beside x and y.
@@ -27,8 +28,7 @@ def implicit_step(run: Run, i: int, count: float) -> None:
     y, x, direction = run.state[0], run.work[START], run.work[DIRECTION]
     residual, previous = run.work[RESIDUAL], run.work[PREVIOUS]
     assign(x, y)
-    for j in coordinates(x):
-        direction[j] = 0.0
+    direction[:] = 0.0
     _move(run, i, 0.0)
     size, conjugacy = dot(residual, residual), 0.0
     for _ in range(MOST_ITERATIONS):
@@ -36,9 +36,7 @@ def implicit_step(run: Run, i: int, count: float) -> None:
         if size <= floor:
             return
         if not math.isfinite(size):
-            # The caller marks the run as diverged.
-            for j in coordinates(x):
-                y[j] = math.nan
+            y[0] = math.nan
             return
         if conjugacy * dot(direction, residual) >= size / 2:
             conjugacy = 0.0
@@ -50,7 +48,10 @@ def implicit_step(run: Run, i: int, count: float) -> None:
         if not moved and conjugacy == 0 and math.isfinite(size):
             return
         conjugacy = max(0.0, (size - dot(residual, previous)) / last) if moved else 0.0
-    raise SolverError("the implicit substep could not be solved")
+    raise SolverError(
+        "the implicit substep could not be solved; it needs a smooth float64 gradient, and a "
+        "smaller step makes it easier"
+    )
 
 
 @jit

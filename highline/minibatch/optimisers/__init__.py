@@ -1,1 +1,0 @@
-"""The optimisers, one to a file: its settings, and its step."""
