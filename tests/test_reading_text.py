@@ -153,6 +153,11 @@ def test_vectors_as_people_type_them(saved, text):
         ("0,5\n0,25\n0,125\n", [0.5, 0.25, 0.125]),
         ("Eigenwert\n4,5\n2,25\n1,5\n", [4.5, 2.25, 1.5]),
         ("k,value\n1,5\n2,3\n3,1\n", [5, 3, 1]),
+        ("k,value\n1,324.5\n2,175.25\n3,100.5\n", [324.5, 175.25, 100.5]),
+        ("0,324.5\n1,175.25\n2,100.5\n", [324.5, 175.25, 100.5]),
+        ("value\n2,324.5\n1,175.25\n", [2324.5, 1175.25]),
+        ("1,000,000.5\n2,324.5\n1,175.25\n", [1000000.5, 2324.5, 1175.25]),
+        ("day value\n2020-01-01 444,25\n2020-01-02 498,5\n", [444.25, 498.5]),
         ("1.250\n2.125\n", [1.25, 2.125]),
         ("1,0,0\n0,2,0\n0,0,3\n", np.diag([1, 2, 3])),
         ("1 2 3\n2 9 1\n3 1 20\n", [[1, 2, 3], [2, 9, 1], [3, 1, 20]]),
@@ -183,6 +188,14 @@ def test_a_doubt_is_refused_until_its_flag_settles_it(saved, text, option, readi
     assert f"--{option}" in message
     for choice, expected in readings.items():
         assert_same(read_spectrum(path, **{option: choice}), expected)
+
+
+def test_an_index_beside_hundreds_is_not_taken_for_thousands(saved):
+    path = saved("1,324.5\n2,175.25\n3,100.5\n")
+    assert "--decimal point if it separates cells" in refusal(read_spectrum, path)
+    assert_same(read_spectrum(path, decimal="point"), [324.5, 175.25, 100.5])
+    path = saved("value\n1,324.5\n2,175.25\n3,100.5\n")
+    assert_same(read_spectrum(path, decimal="point"), [1324.5, 2175.25, 3100.5])
 
 
 def test_a_title_is_not_mistaken_for_the_header_above_the_header_of_pandas(saved):
@@ -328,6 +341,7 @@ def test_refused_spectra(saved, text, cause):
         ("# from a tool\n+1 qid:3 2:1e-3\n", "first", "LIBSVM"),
         ("x,y\n1.5,cat\n2,cat\n", "y", "two classes"),
         ("x,y\n1.5,cat\n2,NA\n", "y", "line 3: the value of 'y' is 'NA'"),
+        ("x,y\n1.5,Mild\n2,None\n", "y", "missing label; delete the row, or if this is a class,"),
         ("x,y\n1.5,cat\n2,\n", "y", "line 3: the value of 'y' is missing"),
         ("x,y\n1.5,cat\n2,1\n", "y", "line 2: the value of 'y' is 'cat'"),
         ("sex,x,y\nM,1.5,2\nF,2,3\n", "y", "pass --drop 'sex'"),

@@ -36,8 +36,10 @@ _SKIPPED = re.compile(
 )
 _TRAILING_COMMENT = re.compile(rf'(?<=[\d.])[ \t]+(?!{SPREADSHEET_ERROR})#[^"]*$')
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^\W\d][^"]*$')
-# Such as 1,5 and PC1 2,5.
-_PAIR = re.compile(r"(?:[^\W\d][^,;\t|]* )?[-−]?\d+,\d+(?:[eE][-+]?\d+)?")
+# One number or two cells: 1,5, also after a name or a date, and 1,234.5.
+_PAIR = re.compile(
+    r"(?:(?:[^\W\d]|\d+[-/])[^,;\t|]* )?[-−]?\d+,\d+(?:[eE][-+]?\d+)?|\d{1,3},\d{3}\.\d+"
+)
 # The start of a list in one cell: [0.5 1.5, or (np.float32(0.5), np…, or "0.5,1.5,2.5.
 _LIST = re.compile(
     r'[\[(] *(?:np\.\w+\([-+.\de]+\), np|-?\d[-+.\de]*[, ]+-?\d)|"(?:-?\d+\.[-+\de]+[, ]+){2}'
@@ -128,7 +130,7 @@ def _separator(source: Source, head: list[Line]) -> str:
     lines = [line for line in head if re.search(r"\d", line.text) and not TITLE.match(line.text)]
     texts = [line.text.strip(" ") for line in lines[len(lines) // 2 :][:10]]
     if source.label is None and texts and all(map(_PAIR.fullmatch, texts)):
-        return "," if not _is_decimal_comma(source, head) else " " if " " in texts[0] else UNIT
+        return "," if not _is_one_number(source, head) else " " if " " in texts[0] else UNIT
     if source.label is None and all(is_number(text.strip('"')) for text in texts):
         return UNIT
     if all(" " in text and all(map(is_number, text.split())) for text in texts):
@@ -138,12 +140,16 @@ def _separator(source: Source, head: list[Line]) -> str:
     return (found and found.delimiter) or UNIT
 
 
-def _is_decimal_comma(source: Source, head: list[Line]) -> bool:
+def _is_one_number(source: Source, head: list[Line]) -> bool:
     """Whether lines such as 1,5 each hold one number, and not two cells."""
     start = next(i for i, line in enumerate(head) if _PAIR.fullmatch(line.text.strip()))
     above = head[start - 1].text if start and not TITLE.match(head[start - 1].text) else ""
-    if source.decimal or above:
-        return source.decimal == "comma" if source.decimal else "," not in above
+    if re.match(r"0,\d+\.", head[start].text):  # No thousands start with 0, but an index does.
+        return False
+    if above and (not source.decimal or "." in head[start].text):
+        return "," not in above or is_number(above.strip())
+    if source.decimal:
+        return source.decimal == "comma"
     # As cells, these would be odd: 05, -0, seven digits, a missing comma or a repeated index 0.
     odd = r"(?m),0\d|^-0,|^\d+,\d{7}|[eE]-|^[^,\n]+$|^0,.*\n0,"
     if re.search(odd, "\n".join(line.text for line in head[start:])):

@@ -51,9 +51,9 @@ class Table:
         narrow = {i: kind for i, kind in types if kind in ("float16", "float32")}
         return pd.DataFrame(values).astype(narrow) if narrow and values.itemsize == 8 else values
 
-    def cell_error(self, row: int, column: int) -> ValueError:
+    def cell_error(self, row: int, column: int, why: str = "not a finite real number") -> Exception:
         cell, name = str(self.frame.iat[row, column]).strip(), self.names[column]
-        fault = f"{quoted(cell)}, not a finite real number" if cell else "missing"
+        fault = f"{quoted(cell)}, {why}" if cell else "missing"
         if self.first_row and cells.is_number(cell):
             fault = f"{quoted(cell)}, but the file's other numbers have another decimal mark"
         elif len(self.names) > 1 and self.words(column) and not cells.MISSING.match(cell):

@@ -23,7 +23,8 @@ def written_labels(table: Table, columns: list[int]) -> Any:
     """Numbers, with a column for each output if there are several, or else one column of text."""
     words = table.words(columns[0]) if len(columns) == 1 else []
     if missing := set(filter(cells.MISSING.match, set(words))):
-        raise table.cell_error(min(map(words.index, missing)), columns[0])
+        why = "which marks a missing label; delete the row, or if this is a class, rename it"
+        raise table.cell_error(min(map(words.index, missing)), columns[0], why)
     if words:
         return np.array([*map(normalised, words)])
     numbers = np.asarray(table.numbers(columns))
