@@ -20,6 +20,7 @@ from highline.cli.main import main
 from highline.explorer import address, plane, work
 from highline.explorer.controls import ALGORITHM, CONTROLS, MENUS, NUMBERS, PLANE, RUNS
 from highline.explorer.lanes import Job, Lane
+from highline.explorer.script import script_of
 from highline.explorer.session import Message, Session
 from highline.explorer.state import State, names_of
 from highline.explorer.texts import texts_of
@@ -140,7 +141,7 @@ def test_the_script_repeats_everything_on_the_screen(shown):
     tab.settled().tune()
     tab.settled().run()
     session, names = tab.settled(), {}
-    exec(session.script(), names)
+    exec(script_of(session), names)
     assert shown == [3]  # The curves, the runs and the plane.
     assert names["curve"] == session.curve.prediction
     assert names["laws"] == session.curve.laws
@@ -193,7 +194,7 @@ def test_measured_slopes_follow_the_horizon_and_theory_does_not_restart_for_it(s
         abs(p.exponents["excess_risk"] - theory.exponents["excess_risk"]) for p in (early, late)
     ]
     assert np.median(gaps[1]) < min(0.01, np.median(gaps[0]) / 3)
-    exec(tab.session.script(), names)
+    exec(script_of(tab.session), names)
     slopes = names["plane"].excess_risk_exponent
     assert_allclose(late.exponents["excess_risk"][slopes < 0], slopes[slopes < 0], atol=1e-4)
 

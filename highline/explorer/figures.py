@@ -109,13 +109,13 @@ class PlaneFigure:
         tips = [("β, δ", "$y{0.00}, $x{0.00}"), ("exponent", "@image{custom}")]
         formatters = {"@image": models.CustomJSHover(code=_EXPONENT)}
         figure.add_tools(models.HoverTool(renderers=[image], tooltips=tips, formatters=formatters))
-        for kind in events.Tap, events.DoubleTap:  # Bokeh calls any quick second click a double.
-            figure.on_event(kind, lambda event: self._tapped(event, choose))
 
-    @staticmethod
-    def _tapped(event: Any, choose: Callable[[float, float], None]) -> None:
-        if event.x is not None and 0 <= event.x <= DELTA and 0 <= event.y <= BETA:
-            choose(round(event.y, 2), round(event.x, 2))
+        def tapped(event: Any) -> None:
+            if event.x is not None and 0 <= event.x <= DELTA and 0 <= event.y <= BETA:
+                choose(round(event.y, 2), round(event.x, 2))
+
+        for kind in events.Tap, events.DoubleTap:  # Bokeh calls any quick second click a double.
+            figure.on_event(kind, tapped)
 
     def show(self, plane: Plane | None, quantity: str) -> None:
         values = plane.exponents[quantity] if plane else np.full((1, 1), np.nan)
@@ -166,43 +166,38 @@ class TimeFigure:
             source=self._lines, color="colour", width="width", alpha="alpha", line_dash="dash"
         )
 
-    def _draw(self, lines: list[Line], band: Floats) -> None:
+    def draw(self, lines: list[Line], band: Floats) -> None:
         self._band.data = dict(zip(("x", "y1", "y2"), band, strict=True))
         rows = [(xs, ys, *stroke) for xs, ys, stroke in lines]
         self._lines.data = _columns(("xs", "ys", *Stroke._fields), rows)
 
 
-class RatioFigure(TimeFigure):
-    """The runs over their prediction. Across decades of risk, the band is too thin to see."""
+class Plots:
+    """The quantities of the curve, the pins and the runs, one above another."""
 
-    def __init__(self, times: Any) -> None:
-        super().__init__("ratio", "", "runs ÷ pred.", times)
-
-    def show(self, comparison: hl.Comparison | None) -> None:
-        self._draw(*_runs(comparison, "excess_risk", relative=True))
-
-
-class CurveFigure(TimeFigure):
-    """One quantity of the curve, the pins and the runs."""
-
-    def __init__(self, quantity: str, x_label: str, times: Any) -> None:
-        label = quantity.replace("_", " ")
-        super().__init__(quantity, x_label, label, times, y_range=models.Range1d(0.1, 1))
+    def __init__(self) -> None:
+        self._times = times = models.Range1d(0.01, 1e6)
+        self._quantities = {
+            name: TimeFigure(name, x_label, name.replace("_", " "), times, y_range=(0.1, 1))
+            for name, x_label in (("excess_risk", ""), ("learning_rate", "t = steps / d"))
+        }
+        # The runs over their prediction. Across decades of risk, the band is too thin to see.
+        self._ratio = TimeFigure("ratio", "", "runs ÷ pred.", times)
+        self.figures = [each.figure for each in (*self._quantities.values(), self._ratio)]
 
     def show(self, curves: Sequence[Curve], comparison: hl.Comparison | None) -> None:
         """Draw the curve, which is the first of `curves`, then the pins, and then the runs."""
-        name = self.figure.name
-        found = [(c.prediction, stroke) for c, stroke in zip(curves, CURVES, strict=False)]
-        lines = [_line(each.t, getattr(each, name), stroke) for each, stroke in found if each]
-        runs, band = _runs(comparison, name)
-        # The figures share their times, so no quantity may shorten them.
-        results = [each for each, _ in found] + [
-            None if comparison is None else comparison.simulation
-        ]
-        _fit(self.figure.x_range, [each.t[each.t > 0] for each in results if each], margin=-1e-9)
-        _fit(self.figure.y_range, [_in_view(ys) for _, ys, _ in lines + runs], margin=0.02)
-        # A law is far off at early times, so it has no say in the axes.
-        self._draw([*lines, _line(*curves[0].asymptote(name), LAW), *runs], band)
+        found = [(c.prediction, s) for c, s in zip(curves, CURVES, strict=False) if c.prediction]
+        times = [each.t for each, _ in found]
+        times += [] if comparison is None else [comparison.simulation.t]
+        _fit(self._times, [t[t > 0] for t in times], margin=-1e-9)
+        for name, plot in self._quantities.items():
+            lines = [_line(each.t, getattr(each, name), stroke) for each, stroke in found]
+            runs, band = _runs(comparison, name)
+            _fit(plot.figure.y_range, [_in_view(ys) for _, ys, _ in lines + runs], margin=0.02)
+            # A law is far off at early times, so it has no say in the axes.
+            plot.draw([*lines, _line(*curves[0].asymptote(name), LAW), *runs], band)
+        self._ratio.draw(*_runs(comparison, "excess_risk", relative=True))
 
 
 def _fit(axis_range: Any, arrays: list[Floats], margin: float) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from bokeh import models
 
-from highline.explorer import controls
-from highline.explorer.figures import CurveFigure, PlaneFigure, RatioFigure
+from highline.explorer import address, controls
+from highline.explorer.figures import PlaneFigure, Plots
 from highline.explorer.session import Session
 from highline.explorer.state import literal
 from highline.explorer.texts import texts_of
@@ -40,14 +40,8 @@ class Page:
         actions = models.Spacer(visible=False, name="actions")
         actions.on_change("tags", lambda attr, old, new: self._receive(*new))
         self._plane = PlaneFigure(lambda b, d: self._obey(session.change, beta=b, delta=d))
-        times = models.Range1d(0.01, 1e6)
-        self._curves = (
-            CurveFigure("excess_risk", "", times),
-            CurveFigure("learning_rate", "t = steps / d", times),
-        )
-        self._ratio = RatioFigure(times)
-        figures = [each.figure for each in (self._plane, *self._curves, self._ratio)]
-        for root in self._view, self._file, actions, *figures:
+        self._plots = Plots()
+        for root in self._view, self._file, actions, self._plane.figure, *self._plots.figures:
             document.add_root(root)
         document.title = "highline explorer"
         document.template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -91,20 +85,16 @@ class Page:
 
     def _redraw(self) -> None:
         session, state = self.session, self.session.state
-        curves = [session.curve, *session.pins]
-        if self._is_new("curves", session.comparison, *curves):
-            for figure in self._curves:
-                figure.show(curves, session.comparison)
-        if self._is_new("ratio", session.comparison):
-            self._ratio.show(session.comparison)
+        if self._is_new("curves", session.comparison, *session.curves):
+            self._plots.show(session.curves, session.comparison)
         if self._is_new("plane", session.plane, state["colour"]):
             self._plane.show(session.plane, state["colour"])
         states = [state, *(pin.state for pin in session.pins)]
         if self._is_new("points", *(each[name] for each in states for name in ("beta", "delta"))):
             self._plane.mark([(each["beta"], each["delta"]) for each in states])
         if self._answered >= 0:
-            address = f"/?{session.query()}".rstrip("?")
-            self._view.tags = [self._answered, address, json.dumps(self._elements())]
+            path = f"/?{address.query_of(state, states[1:])}".rstrip("?")
+            self._view.tags = [self._answered, path, json.dumps(self._elements())]
 
     def _elements(self) -> list[tuple[str, str, object]]:
         """The id of an element of page.html, one of its properties, and the value for that."""

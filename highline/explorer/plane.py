@@ -17,7 +17,6 @@ BETA, DELTA = NUMBERS["beta"].high, NUMBERS["delta"].high
 SIDES = 4, 8, 16, 32, 64  # cells along each axis, in one pass after another
 # No pass of solved curves starts if it would take longer than this, judging by the last.
 MOST_SECONDS = 30.0
-SECONDS_BETWEEN_PICTURES = 0.3
 BOUNDARY_NODES, BISECTIONS = 12, 6
 # The phases that have no exponent.
 BLANK = INFINITE_RISK, "divergent", "marginal"
@@ -30,8 +29,8 @@ class Plane(NamedTuple):
     measured: bool  # whether the exponents are slopes at the horizon, and not from theory
     side: int
     exponents: dict[str, Floats]  # by quantity, with a row for each β
-    boundaries: tuple[Floats, ...] = ()  # lines through points (δ, β)
-    regions: tuple[tuple[str, float, float], ...] = ()  # a phase, and a (δ, β) well inside it
+    boundaries: list[Floats]  # lines through points (δ, β)
+    regions: list[tuple[str, float, float]]  # a phase, and a (δ, β) well inside it
 
 
 def subject_of(state: State) -> State:
@@ -67,31 +66,23 @@ def planes_of(state: State, heartbeat: Callable[[], None] = lambda: None) -> Ite
     samples = [laws_at(x, y) for y in centres(BETA, SIDES[0]) for x in centres(DELTA, SIDES[0])]
     known = all(laws.excess_risk_exponent is not None or laws.phase in BLANK for laws in samples)
     measured = state["source"] == "measured" or not known
-    plane = Plane(state, measured, SIDES[0], {})
-    picture = np.full((len(QUANTITIES), SIDES[-1], SIDES[-1]), np.nan)
-    seconds_per_cell, shown = 0.0, time.monotonic()
+    boundaries, regions = _phases(lambda delta, beta: laws_at(delta, beta).phase)
     for side in SIDES:
-        if measured and side**2 * seconds_per_cell > MOST_SECONDS:
-            break
-        ends, deltas, pixels = [time.monotonic()], centres(DELTA, side), SIDES[-1] // side
-        for i, beta in enumerate(centres(BETA, side)):
+        rows, ends, deltas = [], [time.monotonic()], centres(DELTA, side)
+        for beta in centres(BETA, side):
             finite = deltas[beta + deltas < 2]
             row = np.array((slopes if measured else theory)(beta, finite), dtype=float)
             # The last cell runs on under the grey triangle, which so keeps a straight edge.
-            row = np.pad(row, ((0, 0), (0, side - len(finite))), "edge").repeat(pixels, axis=1)
-            picture[:, i * pixels : (i + 1) * pixels] = row[:, None]
+            rows.append(np.pad(row, ((0, 0), (0, side - len(finite))), "edge"))
             ends.append(time.monotonic())
-            if i == side - 1 or ends[-1] > shown + SECONDS_BETWEEN_PICTURES:
-                exponents = dict(zip(QUANTITIES, picture.copy(), strict=True))
-                yield (plane := plane._replace(side=side, exponents=exponents))
-                shown = ends[-1]
-        # The median leaves out a wait for the compiler.
-        seconds_per_cell = float(np.median(np.diff(ends))) / side
-        if side == SIDES[0]:
-            yield (plane := _with_phases(plane, lambda delta, beta: laws_at(delta, beta).phase))
+        exponents = dict(zip(QUANTITIES, np.stack(rows, axis=1), strict=True))
+        yield Plane(state, measured, side, exponents, boundaries, regions)
+        # The next pass has four times the cells. The median leaves out a wait for the compiler.
+        if measured and 4 * side * np.median(np.diff(ends)) > MOST_SECONDS:
+            return
 
 
-def _with_phases(plane: Plane, phase_of: Callable[[float, float], str]) -> Plane:
+def _phases(phase_of: Callable[[float, float], str]) -> tuple[list[Floats], list[Any]]:
     """Find where the phase changes between the nodes of a grid, and bisect for the exact place."""
     spacing = np.array([DELTA, BETA]) / (BOUNDARY_NODES - 1)
 
@@ -111,14 +102,14 @@ def _with_phases(plane: Plane, phase_of: Callable[[float, float], str]) -> Plane
     nodes = np.indices((BOUNDARY_NODES, BOUNDARY_NODES))[::-1].transpose(1, 2, 0)
     phases = np.array([[phase_at(node) for node in row] for row in nodes])
     finite, names = (nodes * spacing).sum(axis=-1) < 2, np.unique(phases).tolist()
-    boundaries = tuple(
+    boundaries = [
         np.array([crossing(np.round(2 * np.asarray(point)) / 2) for point in line])
         for name in names[1:]
         for line in contour_generator(z=1.0 * (phases == name), line_type="Separate").lines(0.5)
-    )
-    regions = tuple(
+    ]
+    regions = [
         (name, *(inside.mean(axis=0) * spacing))
         for name in names
         if name != "unknown" and len(inside := nodes[finite & (phases == name)])
-    )
-    return plane._replace(boundaries=boundaries, regions=regions)
+    ]
+    return boundaries, regions

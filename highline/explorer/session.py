@@ -12,7 +12,6 @@ from highline.explorer import address, work
 from highline.explorer.controls import CONTROLS, NUMBERS, RUNS
 from highline.explorer.lanes import Job, Lane, Post
 from highline.explorer.plane import Plane, planes_of, subject_of
-from highline.explorer.script import script_of
 from highline.explorer.state import State, literal, names_of
 
 # The plane waits until a slider rests, so that the curve has the processor to itself.
@@ -36,7 +35,7 @@ class Session:
         self.plane: Plane | None = None
         self.comparison: hl.Comparison | None = None
         self.refusal = ""  # why the latest action did nothing
-        self._tuned_from: State | None = None
+        self.tuned_from: State | None = None
         self._said = [Message("warning", text) for text in complaints]
         self._plane_subject: State | None = None
         self._plane_failure = ""
@@ -53,7 +52,7 @@ class Session:
         moved = self.state.of_curve() != before.of_curve()
         if moved or any(self.state[name] != before[name] for name in RUNS):
             self.lanes["button"].cancel()
-            self.comparison, self._tuned_from, self._said = None, None, []
+            self.comparison, self.tuned_from, self._said = None, None, []
         if moved:
             self._solve_curve()
         self._fill_plane()
@@ -94,17 +93,14 @@ class Session:
 
     def tune(self) -> None:
         def done(curve: work.Curve, warnings: list[str]) -> None:
-            before, best = (
-                self.state,
-                {name: curve.state[name] for name in work.bounds_of(self.state)},
-            )
+            before = self.state
+            best = {name: curve.state[name] for name in work.bounds_of(before)}
             self.change(**best)
-            self.curve, self._tuned_from = curve, before
+            self.curve, self.tuned_from = curve, before
             text = "Tuned to " + ", ".join(f"{name} = {literal(x)}" for name, x in best.items())
             if curve.prediction:
-                text += (
-                    f", for an excess risk of {curve.prediction.excess_risk[-1]:.3g} at the horizon"
-                )
+                risk = curve.prediction.excess_risk[-1]
+                text += f", for an excess risk of {risk:.3g} at the horizon"
             self._said = [Message("note", text), *(Message("warning", each) for each in warnings)]
 
         self._press(work.tuned_curve_of, done, "tune", "The rule could not be tuned")
@@ -122,21 +118,15 @@ class Session:
         for lane in self.lanes.values():
             lane.cancel()
 
-    def query(self) -> str:
-        return address.query_of(self.state, [pin.state for pin in self.pins])
-
-    def names(self) -> list[str]:
-        """Those of the curve and of each pin."""
-        return names_of([curve.state for curve in (self.curve, *self.pins)])
-
-    def script(self) -> str:
-        curves = [self.curve._replace(state=self.state), *self.pins]
-        return script_of(curves, self.plane, self.comparison is not None, self._tuned_from)
+    @property
+    def curves(self) -> list[work.Curve]:
+        return [self.curve, *self.pins]
 
     def table(self) -> str:
         """Every curve on the screen, one below another, as CSV."""
-        curves = (curve.prediction for curve in (self.curve, *self.pins))
-        results: list[tuple[str, Any]] = list(zip(self.names(), curves, strict=True))
+        names = names_of([curve.state for curve in self.curves])
+        curves = (curve.prediction for curve in self.curves)
+        results: list[tuple[str, Any]] = list(zip(names, curves, strict=True))
         if self.comparison is not None:
             d, shown = self.state["d"], self.comparison
             results.append((f"Prediction at d = {d}", shown.fluctuations or shown.prediction))
@@ -154,11 +144,8 @@ class Session:
             for note in pin.notes:
                 warnings.setdefault(note, f"Pin {number}: {note}")
         # A refused algorithm has no curve either, and that says why.
-        texts = [
-            self.refusal,
-            *warnings.values(),
-            self._plane_failure * bool(self.curve.prediction),
-        ]
+        of_plane = self._plane_failure if self.curve.prediction else ""
+        texts = [self.refusal, *warnings.values(), of_plane]
         return list(dict.fromkeys([*self._said, *(Message("warning", x) for x in texts if x)]))
 
     def progress(self) -> tuple[str, float] | None:

@@ -5,8 +5,9 @@ import re
 from html import escape
 from typing import NamedTuple
 
+from highline.explorer.script import script_of
 from highline.explorer.session import Session
-from highline.explorer.state import literal
+from highline.explorer.state import literal, names_of
 from highline.explorer.work import PHASES, Curve
 from highline.results.phase_diagram import INFINITE_RISK
 from highline.results.plotting import COLOURS
@@ -42,7 +43,7 @@ def texts_of(session: Session) -> dict[str, str]:
         "phase": _phase(session.curve) + _end(session.curve),
         "legend": _legend(session),
         "messages": "".join(messages),
-        "script": escape(session.script()),
+        "script": escape(script_of(session)),
     }
 
 
@@ -83,7 +84,8 @@ def _end(curve: Curve) -> str:
 
 
 def _legend(session: Session) -> str:
-    curves = zip((session.curve, *session.pins), session.names(), CURVES, strict=False)
+    names = names_of([curve.state for curve in session.curves])
+    curves = zip(session.curves, names, CURVES, strict=False)
     keys = {name: stroke for curve, name, stroke in curves if curve.prediction}
     if any(len(session.curve.asymptote(name)[0]) for name in ("excess_risk", "learning_rate")):
         keys["asymptote"] = LAW

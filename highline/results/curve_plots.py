@@ -34,9 +34,8 @@ def draw(
     t, x = t[order], canvas.clock.place(t[order])
     # A grid of iterations can be logarithmic although its times are short.
     long = t.max() > LONGEST_LINEAR or (len(t) >= PHASE_POINTS and np.median(t) < t.max() / 100)
-    look: dict[str, Any] = (
-        {"marker": "o"} if t[0] == t[-1] else {}
-    )  # A line through one point is invisible.
+    # A line through one point is invisible.
+    look: dict[str, Any] = {"marker": "o"} if t[0] == t[-1] else {}
     for panel, (name, values) in zip(canvas.panels, curves.items(), strict=False):
         panel.set(xlabel=canvas.clock.label, ylabel=plotting.literal(name.replace("_", " ")))
         if values is None:
