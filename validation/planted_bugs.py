@@ -37,7 +37,7 @@ BUGS = (
     Bug(
         "the noise in the fast solver",
         "solver/eliminated/step.py",
-        "(point[0] + constants.noise_variance) / batch",
+        "(load(points[VARIANCE], 0) + noise) / batch",
         ("volterra", "laplace", "long_time", "campaign"),
     ),
     Bug(

@@ -30,7 +30,7 @@ from highline.problem.spectra.power_law import PowerLaw
 from highline.results.phase_diagram import DIVERGED, FAILED, INFINITE_RISK, PhaseDiagram
 from highline.results.times import LATEST
 from highline.solver import request as status
-from highline.solver.eliminated.solve import can_eliminate, is_short, solve_cases
+from highline.solver.eliminated.solve import can_eliminate, most_steps, solve_cases
 from highline.solver.quadratures import resolutions
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
@@ -219,9 +219,14 @@ def _solve_row(request: Request, law: PowerLaw, deltas: list[float]) -> dict[flo
     for resolution in itertools.islice(resolutions(request), 2):
         nodes, weights, frozen = law._modes(np.array(deltas), resolution)
         rules.insert(0, Modes(nodes, np.vstack([weights, -weights[1:]]), frozen))
-    found = zip(deltas, solve_cases(request, rules, len(deltas)), strict=True)
+        if "squared_distance" not in request.reads:
+            frozen[1:] = math.inf  # The solver then does not follow the distance.
+    tables, endings = solve_cases(request, rules, len(deltas))
+    found = zip(deltas, map(Solution, tables, *zip(*endings.tolist(), strict=True)), strict=True)
     ended = status.FINISHED, status.DIVERGED
-    return {delta: x for delta, x in found if x.status in ended and is_short(x, request.rtol)}
+    return {
+        delta: x for delta, x in found if x.status in ended and x.steps <= most_steps(request.rtol)
+    }
 
 
 def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:

@@ -95,6 +95,16 @@ def lane(_context: Any, pack: Any, index: Any) -> Any:
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
+def if_positive(_context: Any, test: Any, pack: Any, otherwise: Any) -> Any:
+    """The floats of `pack` where those of `test` are above 0, and elsewhere the others."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", values[0], _VECTOR(None)), *values[1:])
+
+    return pack(test, pack, otherwise), generate
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
 def matrix_in(_context: Any, array: Any, columns: Any) -> Any:
     """A matrix of packs, in the memory of `array`."""
 

@@ -1,5 +1,7 @@
 """Placing arrays on cache lines of their own."""
 
+import math
+
 import numpy as np
 
 from highline.base.arrays import Array
@@ -8,13 +10,17 @@ from highline.base.arrays import Array
 LINE_BYTES = 128
 
 
-def isolated(array: Array) -> Array:
-    """A copy that starts a cache line, and shares none.
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """An array that starts a cache line, and shares none.
 
     SIMD loads are faster from there, and a thread that writes it does not stall the other threads.
     """
-    memory = np.empty(array.nbytes + 2 * LINE_BYTES, np.uint8)
-    skipped = -memory.ctypes.data % LINE_BYTES
-    copy = memory[skipped : skipped + array.nbytes].view(array.dtype).reshape(array.shape)
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + 2 * LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
+
+
+def isolated(array: Array) -> Array:
+    """A copy in such an array."""
+    copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -1,34 +1,50 @@
 """The loop of the fast path, and its results."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
 
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.base import errors
-from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.base.arrays import Array, Floats
 from highline.jit.decorators import jit, kernel, outlined
-from highline.jit.packs import LANES, load, store
+from highline.jit.packs import LANES, lane, load, store, total
 from highline.jit.references import by_reference
 from highline.models.least_squares import is_least_squares
+from highline.numerics.memory import aligned_zeros
 from highline.numerics.ode import control
 from highline.numerics.ode.control import CLOCK, LOOSEST_STEP, MOST_ITERATIONS, Tolerances
-from highline.numerics.ode.tableau import PAIRS, STAGES
+from highline.numerics.ode.error_norm import TINY
+from highline.numerics.ode.tableau import STAGES
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.solver import request as solver
-from highline.solver.eliminated.modes import Spectrum, advance_modes, cross_at, read_sums, respond
+from highline.solver.eliminated.modes import (
+    FIRST,
+    Spectrum,
+    advance_modes,
+    cross_at,
+    read_sums,
+    respond,
+    summed,
+)
 from highline.solver.eliminated.step import (
+    DISTANCE,
+    GRADIENT,
+    ONE_LANE,
+    ROWS,
+    TIME,
+    VARIANCE,
     Constants,
-    Step,
-    bases,
     drive,
     estimate_error,
+    fill,
     interpolate,
     newton,
+    work_step,
 )
 from highline.solver.quadratures import agree, modes_of, readouts, resolutions, true_value
-from highline.solver.quantities import Facts
 from highline.solver.request import DIVERGED, FINISHED, STALLED, Answer, Request, Solution
 
 # Along an exponential decay, an error left in the rate is multiplied by the e-folds to come.
@@ -39,6 +55,8 @@ MOST_ATTEMPTS = 5000
 # The largest hλ. The resolvents hold its eighth power.
 STIFFEST = 1e36
 
+# Newton's method must find these too, if the rule reads them.
+_READ = {"squared_distance": DISTANCE, "squared_risk_gradient": GRADIENT, "t": TIME}
 # How a solve ended, as in `Solution`.
 ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
 
@@ -46,33 +64,38 @@ ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
 def can_eliminate(request: Request) -> bool:
     training = request.training
     general = training.updates or training.timetable or request.step_time or request.rule.watch
-    general = general or request.observes or "squared_travel" in request.reads
-    return (
-        not general and request.rtol >= FAST_PATH_RTOL and is_least_squares(training.problem.loss)
-    )
+    if general or request.observes or "squared_travel" in request.reads:
+        return False
+    fits = len(_unknowns(request)) < LANES and DISTANCE + len(request.statistics) < ROWS
+    return fits and request.rtol >= FAST_PATH_RTOL and is_least_squares(training.problem.loss)
 
 
 def solve_eliminated(request: Request) -> Answer | None:
     """The answer, or `None` if this path cannot give one."""
     answer = _on_agreeing_rules(request)
-    if answer is None or not request.confirms or is_short(answer.solution, request.rtol):
+    if answer is None or not request.confirms or answer.solution.steps <= most_steps(request.rtol):
         return answer
     tighter = _on_agreeing_rules(request._replace(rtol=min(request.rtol, LOOSEST_STEP) / 10))
     agrees = tighter and agree(tighter.solution, answer.solution, answer.b22, request.rtol)
     return tighter if agrees else None
 
 
-def is_short(solution: Solution, rtol: float) -> bool:
-    """Whether the errors that its steps hand on cannot add up to `rtol`.
+def most_steps(rtol: float) -> float:
+    """Up to this many, the errors that steps hand on cannot add up to `rtol`.
 
     A rate that oscillates amplifies them too. But that takes many steps, so a second solve decides.
     """
-    return solution.steps * _tolerances(rtol).newton <= rtol
+    return rtol / _tolerances(rtol).newton
 
 
 def _tolerances(rtol: float) -> Tolerances:
     """The steps may use half of rtol, and the quadrature the other half."""
     return Tolerances.of(min(rtol / 2, LOOSEST_STEP))
+
+
+def _unknowns(request: Request) -> tuple[int, ...]:
+    read = [row for name, row in _READ.items() if name in request.reads]
+    return VARIANCE, *read, *range(TIME - request.rule.memory_size, TIME)
 
 
 def _on_agreeing_rules(request: Request) -> Answer | None:
@@ -81,7 +104,8 @@ def _on_agreeing_rules(request: Request) -> Answer | None:
     for resolution in ladder:
         fine = modes_of(request, resolution)
         is_exact = len(fine.nodes) == len(coarse.nodes) and np.array_equal(fine.nodes, coarse.nodes)
-        (solution,) = solve_cases(request, [fine] if is_exact else [fine, coarse], 1)
+        tables, endings = solve_cases(request, [fine] if is_exact else [fine, coarse], 1)
+        solution = Solution(tables[0], *endings.item())
         if solution.status in (FINISHED, DIVERGED):
             b22, noise = fine.weights[SIGNAL].sum().real, request.training.problem._noise_variance()
             return Answer(solution, len(fine.nodes), float(b22), noise / 2)
@@ -91,195 +115,209 @@ def _on_agreeing_rules(request: Request) -> Answer | None:
     return None
 
 
-def solve_cases(request: Request, rules: list[Modes], cases: int) -> list[Solution]:
+def solve_cases(request: Request, rules: list[Modes], cases: int) -> tuple[Floats, Array]:
     """Solve cases that differ only in their start, on a fine rule and perhaps a coarse one.
 
     The measures are the eigenvalues' own, each case's error, and then each case's cross term.
+
+    Returns:
+        Each case's table, and its `ENDING`.
     """
-    problem, reads, memory_size = request.training.problem, request.reads, request.rule.memory_size
-    fine, frozen = rules[0], np.array([rules[0].frozen, rules[-1].frozen])
-    sizes = [LANES * math.ceil(len(rule.nodes) / LANES) for rule in rules]
-    nodes = np.full(sum(sizes), fine.nodes[-1])
-    weights = np.zeros((len(fine.weights) + 2 + STAGES, len(nodes)), nodes.dtype)
+    problem, fine, sums = request.training.problem, rules[0], 3 + len(request.statistics)
+    sizes, measures = [LANES * math.ceil(len(r.nodes) / LANES) for r in rules], len(fine.weights)
+    work = aligned_zeros((measures + sums + 3 + STAGES, sum(sizes)), fine.nodes.dtype)
+    weights, rows, scratch = work[:measures], work[measures : measures + sums], work[-3 - STAGES :]
+    nodes, frozen = scratch[0], np.array([fine.frozen, rules[-1].frozen])
+    nodes.fill(fine.nodes[-1])
     for rule, first in zip(rules, (0, sizes[0]), strict=False):
         columns = slice(first, first + len(rule.nodes))
-        nodes[columns], weights[: len(rule.weights), columns] = rule.nodes, rule.weights
-
-    rows, at_zero = readouts(request, nodes, bool(request.statistics and frozen.any()))
-    tables = np.full((cases, solver.DISTANCE + len(rows) - 2, len(request.times)), math.inf)
-    # The sums are the variance, the distance, the statistics, and ‖∇R‖² if the rule reads it.
-    order, gradient, unknowns = [0, *range(2, len(rows))], -1, [0]
-    if "squared_distance" in reads:
-        unknowns.append(1)
-    if "squared_risk_gradient" in reads:
-        unknowns.append(gradient := len(order))
-        order.append(1)
-    size = len(order) + memory_size + 1
-    unknowns += range(len(order), size if "t" in reads else size - 1)
+        nodes[columns], weights[:, columns] = rule.nodes, rule.weights
+    has_frozen_mass = bool(request.statistics and frozen.any())
+    rows[:], at_zero = readouts(request, nodes, has_frozen_mass)
+    if "squared_risk_gradient" not in request.reads:
+        at_zero[GRADIENT - VARIANCE] = math.inf
 
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
-    mean, mean_square = (rows[:2, : len(fine.nodes)] @ fine.weights[EIGEN]).real.tolist()
-    facts = Facts(mean, mean_square, float(request.training.batch_size))
-    tolerances, lowest = _tolerances(request.rtol), 0.0 if noise else low
-    if lowest:
-        tolerances = tolerances._replace(newton=tolerances.newton / MOST_E_FOLDS)
-    endings = np.zeros(cases, ENDING)
+    (step, newton), lowest = _tolerances(request.rtol), 0.0 if noise else low
+    quantities = range(TIME - request.rule.memory_size, VARIANCE + sums)
+    tables = np.empty((cases, solver.STATISTICS + len(request.statistics), len(request.times)))
+    tables.fill(math.inf)
+    endings = np.empty(cases, ENDING)
     _solve_each(
-        (nodes, sizes[0], weights, frozen, rows.take(order, 0), at_zero.take(order)),
-        (*bases(), np.array(unknowns + [q for q in range(size) if q not in unknowns])),
-        np.zeros((6 + len(unknowns), size)),
-        np.zeros((3, size, STAGES)),
-        np.zeros((3 + len(unknowns), size, PAIRS), complex),
+        (weights, rows, scratch, sizes[0], frozen, at_zero),
+        work_step(_unknowns(request), quantities, threading.get_ident()),
         request.rule,
-        Constants(noise, facts, lowest, high, gradient, tolerances, request.rtol / 2),
+        Constants(noise, float(request.training.batch_size), lowest, high, request.rtol / 2),
+        (step, newton / MOST_E_FOLDS if lowest else newton),
         np.zeros(cases, CLOCK),
         request.times,
         tables,
         endings,
     )
-    return [Solution(tables[k], *ending) for k, ending in enumerate(endings.tolist())]
+    return tables, endings
 
 
 @kernel
 def _solve_each(
-    quadrature: tuple[Array, int, Array, Floats, Array, Floats],
-    form: tuple[Array, Complexes, Floats, Integers],
-    vectors: Floats,
-    stages: Floats,
-    pairs: Complexes,
+    quadrature: tuple[Array, Array, Array, int, Floats, Floats],
+    steps: Array,
     rule: CompiledRule,
     constants: Constants,
+    limits: tuple[float, float],
     clocks: Array,
     times: Floats,
     tables: Floats,
     endings: Array,
 ) -> None:
-    """The clocks, tables and endings have one entry a case. Weights end in rows of scratch."""
-    nodes, count, weights, frozen, rows, at_zero = quadrature
-    tableaux, to_pairs, to_stages, order = form
-    drivers, unknowns = rule.memory_size + 2, len(pairs) - 3
-    step = Step(
-        tableaux[0], to_pairs, to_stages, order[:unknowns], order[unknowns:],
-        vectors[0], vectors[1], vectors[2, :drivers], vectors[3, :drivers], vectors[6:],
-        stages[0], stages[1], stages[2, :drivers], pairs[0], pairs[1], pairs[2], pairs[3:],
-    )  # fmt: skip
-    scratch, offsets = weights[-2 - STAGES :], vectors[4:6]
-    for k, ending in enumerate(endings):
-        for r, value in enumerate(at_zero):
-            for which in range(2):
-                offsets[which, r] = value and value * frozen[which, ERROR + k]
-        energy, cross = weights[ERROR + k], weights[ERROR + len(endings) + k]
-        modes = weights[EIGEN], energy, cross, scratch[0], scratch[1], scratch[2:]
-        ending.status, ending.time = _solve(
-            by_reference(Spectrum(nodes, count, *modes, rows, offsets)),
-            by_reference(step),
+    """The clocks, tables and endings have one entry a case. The nodes are the first of `rest`."""
+    (weights, rows, rest, count, frozen, at_zero), step = quadrature, steps[0]
+    step.mean = summed(rows[0], weights[EIGEN], FIRST, count)[0]
+    step.mean_square = summed(rows[1], weights[EIGEN], FIRST, count)[0]
+    for k in range(len(endings)):
+        for q in range(VARIANCE, step.end_row):
+            value, step.start[q] = at_zero[q - VARIANCE], 0.0
+            for i in range(2):
+                is_mass = 0 < abs(value) < math.inf
+                step.offsets[i, q] = value * frozen[i, ERROR + k] if is_mass else value
+            for pair in range(step.free.shape[1]):
+                step.free[q, pair] = step.gain[q, pair] = 0.0
+        modes = weights[EIGEN], weights[ERROR + k], weights[ERROR + len(endings) + k]
+        endings[k].status, endings[k].time = _solve(
+            by_reference(Spectrum(rest[0], count, *modes, rows, rest[1], rest[2], rest[3:])),
+            step,
             by_reference(rule),
             by_reference(constants),
+            Tolerances(*limits),
             clocks[k],
             times,
             tables[k],
         )
-        ending.steps = clocks[k].steps
+        endings[k].steps = clocks[k].steps
 
 
 @outlined
 def _solve(
     spectrum: Spectrum,
-    step: Step,
+    step: Any,
     rule: CompiledRule,
     constants: Constants,
+    limits: Tolerances,
     clock: Any,
     times: Floats,
     table: Floats,
 ) -> tuple[int, float]:
     """Fill `table`. Return the status and the last time."""
-    start, first_scalar = step.start, len(spectrum.rows)
+    start, increments = step.start, step.increments
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
-    log_scale = shift = 0.0
-    recorded, gap = 0, read_sums(spectrum, log_scale, start)
+    step.log_scale = start[TIME] = shift = 0.0
+    recorded, gap = np.int64(0), read_sums(spectrum, step)
     for i in range(rule.memory_size):
-        start[first_scalar + i] = rule.start[i]
-    start[-1], first_variance = 0.0, start[0]
+        start[step.first_row + i] = rule.start[i]
+    first_variance = start[VARIANCE]
     decays = constants.lowest > 0 and first_variance > 0
-    least_log_scale = min(math.log(solver.LEAST_SEEN / first_variance), 0.0) if decays else 0.0
-    coupling = rule, constants, spectrum.offsets[0, 1], least_log_scale
+    step.least_log_scale = min(math.log(solver.LEAST_SEEN / first_variance), 0.0) if decays else 0.0
 
     clock.stop = math.inf
     while gap <= constants.allowed_gap:
-        rate = drive(coupling, start, log_scale, step.first)
+        for q in range(step.first_row, DISTANCE + 1):
+            fill(step.points[q], start[q])
+        step.log_scales[0] = step.log_scale
+        drive(step, rule, constants, ONE_LANE)
+        for q in range(step.first_row, VARIANCE + 1):
+            step.first[q] = step.driven[q, 0]
+        rate = step.rates[0]
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
-            return STALLED, start[-1]
-        clock.longest = max(1.02 * (times[-1] - start[-1]) * rate, 1e-3 * clock.last_h, 1e-100)
+            return STALLED, start[TIME]
+        clock.longest = max(1.02 * (times[-1] - start[TIME]) * rate, 1e-3 * clock.last_h, 1e-100)
         clock.longest = min(clock.longest, STIFFEST / constants.highest)
-        fastest = constants.highest * (2 + rate * constants.facts.mean / constants.facts.batch_size)
+        fastest = constants.highest * (2 + rate * step.mean / constants.batch_size)
         control.propose(clock, clock.wanted_h or 0.25 / fastest)
-        h, scales = clock.h, (log_scale, -shift * clock.h)
+        h, step.log_change = clock.h, -shift * clock.h
 
         respond(spectrum, step, h, shift)
-        converged = newton(coupling, step, clock, constants.tolerances, scales)
-        error = estimate_error(step, h, scales) if converged else np.nan
-        clock.error = error / constants.tolerances.step
+        converged = newton(step, rule, constants, clock, limits)
+        clock.error = estimate_error(step, h) / limits.step if converged else np.nan
         if not control.is_accepted(clock):
             continue
 
-        end, variance = start[-1] + step.increments[-1, -1], start[0] + step.increments[0, -1]
-        diverges = variance > 2 * errors.DIVERGED
-        if diverges:
-            end = _time_of_divergence(step)
+        diverges = start[VARIANCE] + increments[VARIANCE, -1] > 2 * errors.DIVERGED
+        end = _time_of_divergence(step) if diverges else start[TIME] + increments[TIME, -1]
         while recorded < len(times) and times[recorded] <= end:
-            theta = _share_at(step, h, times[recorded])
-            column, scale = table[:, recorded], log_scale + theta * scales[1]
-            column[solver.RATE] = drive(coupling, step.point, scale, step.driven)
-            column[solver.VARIANCE] = true_value(step.point[0], 2.0, scale)
-            column[solver.EXCESS] = column[solver.VARIANCE] / 2
-            column[solver.CROSS] = cross_at(spectrum, clock.t + theta * h)
-            for r in range(1, len(column) - solver.DISTANCE + 1):
-                stored = true_value(step.point[r], 2.0, scale)
-                column[solver.DISTANCE - 1 + r] = stored + spectrum.offsets[0, r]
-            recorded += 1
+            count = _take_times(step, times, recorded, end)
+            theta = _reach_times(step, h)
+            drive(step, rule, constants, count)
+            for i in range(count):
+                _record(step, i, table, recorded)
+                table[solver.CROSS, recorded] = cross_at(spectrum, clock.t + lane(theta, i) * h)
+                recorded += 1
 
         # Bring the stored variance back to its first value, and follow its rate of decay.
-        growth, log_scale, factor = step.increments[0, -1] / start[0], log_scale + scales[1], 1.0
+        growth, factor = increments[VARIANCE, -1] / start[VARIANCE], 1.0
+        step.log_scale += step.log_change
         if decays:
-            taken_out = min(math.log((1 + growth) * start[0] / first_variance), -log_scale)
-            log_scale, factor = log_scale + taken_out, math.exp(-taken_out)
+            excess = math.log((1 + growth) * start[VARIANCE] / first_variance)
+            taken_out = min(excess, -step.log_scale)
+            step.log_scale, factor = step.log_scale + taken_out, math.exp(-taken_out)
             # No decay outpaces the slowest mode's.
             shift = min(max(shift - math.log1p(growth) / h, 0.0), 2 * constants.lowest)
         advance_modes(spectrum, step, factor)
-        for q, increments in enumerate(step.increments):
-            start[q] += increments[-1]
-            kept = factor if q < first_scalar else 1.0
-            store(step.last_increments[q], 0, kept * load(increments, 0))
-        gap = max(gap, read_sums(spectrum, log_scale, start))
+        for q in range(step.first_row, step.end_row):
+            start[q] += increments[q, -1]
+            kept = 1.0 if q < VARIANCE else factor
+            store(step.last_increments[q], 0, kept * load(increments[q], 0))
+        gap = max(gap, read_sums(spectrum, step))
         control.move_on(clock, clock.t + h, shift * h < 1)
         if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
             return FINISHED if recorded == len(times) else DIVERGED, end
-    return solver.UNCONFIRMED, start[-1]
+    return solver.UNCONFIRMED, start[TIME]
 
 
 @jit
-def _share_at(step: Step, h: float, t: float) -> float:
-    """The θ at which the time is `t`, by Newton's method. It leaves the quantities in `point`."""
-    elapsed, tableau = t - step.start[-1], step.tableau
-    theta = elapsed / step.increments[-1, -1]
+def _take_times(step: Any, times: Floats, first: int, end: float) -> int:
+    """Put the next times into the lanes of `points`, as far as `end`. Return how many there are."""
+    count = 0
+    for i in range(LANES):
+        count += first + i < len(times) and times[first + i] <= end
+        step.points[TIME, i] = times[first + count - 1]
+    return count
+
+
+@jit
+def _reach_times(step: Any, h: float) -> Any:
+    """Fill `points` at the times that it holds. Return their θ, which Newton's method finds."""
+    elapsed = load(step.points[TIME], 0) - step.start[TIME]
+    theta = elapsed / step.increments[TIME, -1]
     for _ in range(MOST_ITERATIONS):
-        slope = h * (step.first[-1] + interpolate(tableau, step.rises[-1], theta))
-        correction = (elapsed - interpolate(tableau, step.increments[-1], theta)) / slope
+        slope = h * (step.first[TIME] + interpolate(step, step.rises[TIME], theta))
+        correction = (elapsed - interpolate(step, step.increments[TIME], theta)) / slope
         theta += correction
-        if abs(correction) <= 1e-7 * theta:  # The next would be about its square.
+        relative = correction / (theta + TINY)
+        if total(relative * relative) <= 1e-7**2:  # The next would be about its square.
             break
-    for q in range(len(step.start) - 1):
-        step.point[q] = step.start[q] + interpolate(tableau, step.increments[q], theta)
-    step.point[-1] = t
-    return float(theta)
+    for q in range(step.first_row, step.end_row):
+        if q != TIME:
+            store(step.points[q], 0, step.start[q] + interpolate(step, step.increments[q], theta))
+    store(step.log_scales, 0, step.log_scale + theta * step.log_change)
+    return theta
 
 
 @jit
-def _time_of_divergence(step: Step) -> float:
+def _record(step: Any, i: int, table: Floats, column: int) -> None:
+    """Copy lane `i` into a column of the table."""
+    variance = true_value(step.points[VARIANCE, i], 2.0, step.log_scales[i])
+    table[solver.VARIANCE, column], table[solver.EXCESS, column] = variance, variance / 2
+    table[solver.RATE, column] = step.rates[i]
+    for q in range(DISTANCE, step.end_row):
+        stored = true_value(step.points[q, i], 2.0, step.log_scales[i])
+        table[solver.DISTANCE + q - DISTANCE, column] = stored + step.offsets[0, q]
+
+
+@jit
+def _time_of_divergence(step: Any) -> float:
     """When the risk passes its limit. So large a risk is stored as it is."""
-    theta = width = 0.5
+    theta, width = 0.5 + 0.0 * load(step.tableau.nodes, 0), 0.5
     for _ in range(50):
         width /= 2
-        variance = step.start[0] + interpolate(step.tableau, step.increments[0], theta)
-        theta += -width if variance > 2 * errors.DIVERGED else width
-    return float(step.start[-1] + interpolate(step.tableau, step.increments[-1], theta))
+        variance = step.start[VARIANCE] + interpolate(step, step.increments[VARIANCE], theta)
+        theta += -width if lane(variance, 0) > 2 * errors.DIVERGED else width
+    return float(step.start[TIME] + lane(interpolate(step, step.increments[TIME], theta), 0))
