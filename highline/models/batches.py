@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.base.arrays import Floats
-from highline.jit.decorators import jit
+from highline.jit.decorators import inlined, jit
 from highline.jit.plugins import call
 from highline.models.base import Loss, Sample
 from highline.models.compilation import compile_value
-from highline.models.compiled import CompiledLoss, label_draw, slope_at
+from highline.models.compiled import CompiledLoss, slope_given
 
 # The rows of a table, which has one column a sample. A step of rate η lowers x by η·MOVE.
 RESIDUAL, TARGET, NOISE, LABEL, SLOPE, MOVE, ROWS = range(7)
@@ -37,7 +37,7 @@ def empty_samples(loss: Loss, compiled: CompiledLoss, count: int) -> Samples:
     return Samples(np.zeros((ROWS, count)), address, compiled.settings)
 
 
-@jit
+@inlined
 def mean_loss(batch: Batch) -> float:
     if not batch.samples.value:
         return batch.squared_slope / 2
@@ -52,7 +52,7 @@ def fall(batch: Batch, loss: float, rate: float) -> float:
     return loss - _mean_value(batch.samples, rate)
 
 
-@jit
+@inlined
 def enter(
     table: Floats,
     i: int,
@@ -60,13 +60,13 @@ def enter(
     residual: float,
     target: float,
     noise: float,
-    z: float,
+    uniform: float,
 ) -> float:
-    """Return f′ as `slope_at` does, and keep the sample if the table has a column for it."""
-    slope = slope_at(loss, residual, target, noise, z)
+    """Return f′, and keep the sample if the table has a column for it."""
+    slope = slope_given(loss, residual, target, noise, uniform)
     if i < table.shape[1]:
         table[RESIDUAL, i], table[TARGET, i], table[NOISE, i] = residual, target, noise
-        table[LABEL, i], table[SLOPE, i] = label_draw(loss, z), slope
+        table[LABEL, i], table[SLOPE, i] = uniform, slope
     return slope
 
 
@@ -87,7 +87,7 @@ def finish_moves(table: Floats, squared_norm: float, total: float, batch_size: f
     return squares / len(moves)
 
 
-@jit
+@inlined
 def _mean_value(samples: Samples, rate: float) -> float:
     table, total = samples.table, 0.0
     for i in range(table.shape[1]):

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from highline.base.arrays import Floats
-from highline.jit.decorators import jit, outlined
+from highline.jit.decorators import inlined, jit, outlined
 from highline.jit.plugins import call
 from highline.models.base import Moments, Sample
 
@@ -59,9 +59,15 @@ def label_draw(loss: CompiledLoss, z: float) -> float:
 @jit
 def slope_at(loss: CompiledLoss, residual: float, target: float, noise: float, z: float) -> float:
     """f′ for one sample. `z` is a standard normal, for a loss that draws its label."""
+    return slope_given(loss, residual, target, noise, label_draw(loss, z))
+
+
+@inlined
+def slope_given(
+    loss: CompiledLoss, residual: float, target: float, noise: float, uniform: float
+) -> float:
     if loss.least_squares:
         return residual - noise
-    uniform = label_draw(loss, z)
     for i, value in enumerate(Sample(target + residual, target, residual, noise, uniform)):
         loss.scratch[i] = value
     return float(call(loss.derivative, loss.settings, loss.scratch, loss.grid, loss.grid, 0.0))

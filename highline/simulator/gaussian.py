@@ -10,7 +10,7 @@ from highline.algorithms.updates.base import Coordinates
 from highline.base.arrays import Floats
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.models.batches import MOVE, RESIDUAL, TARGET, enter, finish_moves
-from highline.models.compiled import CompiledLoss, slope_at
+from highline.models.compiled import CompiledLoss, label_draw, slope_at
 from highline.numerics.memory import isolated
 from highline.numerics.normals import (
     Stream,
@@ -215,7 +215,9 @@ def _sums(batch: Batch, loss: CompiledLoss, count: float) -> tuple[float, float,
         residual = length * z[0]
         target = ratio * residual + width * z[1]
         noise = _noise_std(loss.noise_variance, batch.tails, batch.spare) * z[2]
-        slope = enter(batch.table, i, loss, residual, target, noise, np.float64(z[3]))
+        slope = enter(
+            batch.table, i, loss, residual, target, noise, label_draw(loss, np.float64(z[3]))
+        )
         squares += slope * slope
         first += slope * z[0]
         second += slope * z[1]

@@ -21,6 +21,8 @@ from highline.solver.trial_batches import TINY, TrialBatches
 # X is seen no nearer to X* or to 0 than this, which keeps clear of rounding. Its part across X* is
 # seen as at least the second share of those distances, which bounds the work.
 NEAREST, LEAST_ACROSS = 1e-7, 0.02
+# A factor with no scale of its own has settled at this share of the signal and of the noise.
+SETTLED = 1e-4
 # The lattice is finer for a larger batch, whose factor changes more suddenly with the state.
 SPACING, LEAST_SPACING = 0.25, 0.1
 # Real steps lengthen G by the mean gradient. Below this share, that is left out of trial batches.
@@ -102,13 +104,19 @@ class Tabulated:
         stretch = (setting.batch_size + 1) * setting.spread / setting.mean**2
         self._stretch = stretch if request.step_time and stretch > LEAST_STRETCH else 0.0
         batches = TrialBatches(update, request, loss)
-        self._star, self._nearest = batches.star, NEAREST * (min(math.sqrt(loss.b22), 1.0) or 1.0)
+        star, unit = batches.star, min(math.sqrt(loss.b22), 1.0) or 1.0
+        settled = SETTLED * update._scale_free * min(unit, math.sqrt(loss.noise_variance) or unit)
+        self._star, self._nearest = star, max(settled * (1 + setting.variant), NEAREST * unit)
+        # The averages are smooth about X = 0, unless the loss has a saddle there.
+        self._near_origin = NEAREST * unit if loss.even or loss.rests_at_origin else unit
+        # The table is of X − X*, which keeps its digits as X nears X*.
+        foci = (0.0, -star, -2 * star) if loss.even else (0.0, -star)
         spacing = max(SPACING / setting.batch_size**0.125, LEAST_SPACING)
-        lengths = {1.0, 1 + self._stretch}
+        lengths = sorted({1.0, 1 + self._stretch})
         self._table = HalfPlaneTable(
-            lambda x, y: np.concatenate([batches.at(x, y, length) for length in sorted(lengths)]),
+            lambda x, y: np.concatenate([batches.at(star + x, y, length) for length in lengths]),
             1.5 * spacing if setting.variant else spacing,
-            constant_along_rows=not batches.star,
+            foci if star else (),
         )
 
     def at(self, query: Query) -> Reply:
@@ -128,12 +136,12 @@ class Tabulated:
         return scale * curvature, scale * mismatch, scale * scale * query.squared_slope, factor
 
     def _place(self, along: float, across: float) -> tuple[float, float]:
-        """Where X is seen, along X* and across it, given the same for X − X*."""
+        """Where X − X* is seen, along X* and across it."""
         distance = math.hypot(along, across)
         widened = math.hypot(distance, self._nearest)
         if not self._star:
             return 0.0, widened
         along, across = (x / distance * widened for x in (along, across)) if distance else (0, 0)
-        along += self._star
-        nearer = 1 / math.hypot(1 / widened, 1 / math.hypot(along, across, self._nearest))
+        size = math.hypot(self._star + along, across, self._near_origin)
+        nearer = 1 / math.hypot(1 / widened, 1 / size)
         return along, math.hypot(across, LEAST_ACROSS * nearer, 1e-10 * self._star)

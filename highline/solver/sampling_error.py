@@ -63,4 +63,6 @@ def with_sampling_error(
         other = answer.solution.table[[EXCESS, RATE]]
         known = np.isfinite(table + other) & (table[0] > EXCESS_FLOOR) & (table > 0)
         error = max(error, float(np.abs(other[known] / table[known] - 1).max(initial=0.0)))
+        if error < RTOL:  # The factor is constant, so all batches give the same.
+            break
     return found._replace(averages_error=error)

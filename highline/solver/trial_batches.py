@@ -20,7 +20,7 @@ LARGEST_BATCH = 2048
 LARGEST_SHARE = 0.05
 # Stands for 0 in a variance or under a logarithm.
 TINY = 1e-300
-# The normals of a sample: x* = star·z₁, and x has the part across·z₂.
+# The draws of a sample: x* = star·z₁, and x has the part across·z₂. That of the label is uniform.
 FIRST, SECOND, NOISE, LABEL, OVERLAP = range(5)
 
 
@@ -32,6 +32,8 @@ class TrialBatches:
     """
 
     def __init__(self, update: BatchFactor, request: Request, loss: CompiledLoss) -> None:
+        from scipy.special import ndtr
+
         problem, self._loss, self._request = request.training.problem, loss, request
         size = min(request.setting.batch_size, LARGEST_BATCH)
         self._factor = compile_factor(update, empty_samples(problem.loss, loss, size))
@@ -45,6 +47,7 @@ class TrialBatches:
         points[NOISE] = _noises(
             points, loss.noise_variance, problem.noise_std**2, problem.noise_dof
         )
+        points[LABEL] = ndtr(points[LABEL])
         # Two normals may share a quantile. Their terms must not cancel exactly, since rounding
         # would then choose the sign of a normalised step.
         points[SECOND] *= 1 + 1e-6
@@ -73,7 +76,7 @@ class TrialBatches:
         scaled = (np.sqrt(plain) * factors) ** 2
         self._require_finite_variance(plain, scaled)
         # What the points miss of the loss's own averages lies in the tails, and gets their factor.
-        tail = np.average(factors, weights=(plain / plain.max()) ** 4)
+        tail = np.average(factors, weights=np.square(np.square(plain / plain.max())))
         scale = math.sqrt(max(scaled.sum() + tail**2 * (1 - plain.sum()), TINY))
         rest = (
             points[:NOISE] @ ((factors - tail)[:, None] * slopes).ravel() / math.sqrt(slopes.size)
@@ -134,7 +137,9 @@ def _try_batches(
             slopes[b, i], table[MOVE, i] = slope, spread * z[OVERLAP]
             squares, overlap = squares + slope * slope, overlap + slope * z[OVERLAP]
         # At a finite d, the gradient's length varies. It takes the normal that the moves leave out.
-        length = mean * math.exp(2**0.5 * spread / mean * overlap / math.sqrt(squares or 1.0))
+        length = mean
+        if spread:
+            length *= math.exp(2**0.5 * spread / mean * overlap / math.sqrt(squares or 1.0))
         total = math.sqrt(squares / count * batch_size)
         move = finish_moves(table, length, total, batch_size) if factor.reads_loss else 0.0
         batch = Batch((total / batch_size) ** 2 * length, squares / count, move, factor.samples)
