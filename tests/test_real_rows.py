@@ -199,6 +199,26 @@ def test_each_shortcut_of_the_solver_costs_under_half_a_percent(shortcut, monkey
     assert_allclose([usual.risk, usual.test_risk], [other.risk, other.test_risk], rtol=0.005)
 
 
+@pytest.mark.parametrize(
+    ("rule", "options"),
+    [
+        (hl.AdaGradNorm(0.05), {}),
+        (hl.optim.SGD(3e-4, weight_decay=0.1), {"batch_size": 7, "shuffle": True}),
+        (hl.Scaled(hl.Constant(0.01), lambda t: 1 + 200 * (round(t * 40) % 9000 == 0)), {}),
+    ],
+    ids=["adaptive", "shuffled", "spikes"],
+)
+def test_merged_steps_follow_single_ones(rule, options, monkeypatch):
+    rows = np.random.default_rng(0).standard_normal((400, 41))
+    problem = hl.Problem.from_data(rows[:, 1:], rows[:, :9].sum(axis=1))
+    merged = solved(problem, rule, iterations=40_000, **options)
+    monkeypatch.setattr(solve, "MERGING", 0.0)
+    single = solved(problem, rule, iterations=40_000, **options)
+    assert not np.array_equal(merged.risk, single.risk)
+    for name in "excess_risk", "learning_rate":
+        assert_allclose(getattr(merged, name), getattr(single, name), rtol=0.005)
+
+
 def test_the_tables_are_built_once(monkeypatch):
     problem = digits()
     first = solved(problem, hl.Constant(0.3), 5)

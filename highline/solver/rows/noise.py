@@ -40,10 +40,13 @@ def noise_of(rows: Floats, fit: Fit, nodes: Nodes, directions: Floats) -> tuple[
         (directions[:, :, support] * row[support]).reshape(-1, len(support))
         for row, support in zip(nodes.weights, supports, strict=True)
     ]
-    spread, basis = np.zeros((len(picked), count)), fit.basis * (fit.values > 0)
+    # Where single precision holds every mode, its rounding is nothing beside a sample's error.
+    low, high = fit.values[fit.values > 0].min(), fit.values.max()
+    kind = np.float32 if len(rows) > SAMPLE and 1e-30 < 1e-6 * high < low < 1e30 else np.float64
+    spread, basis = np.zeros((len(picked), count)), fit.basis.astype(kind) * (fit.values > 0)
     of_mean, step = np.zeros((count + 1, size * size)), max(CHUNK // (size * (size + outputs)), 16)
     for chunk in (slice(first, first + step) for first in range(0, len(picked), step)):
-        entries = basis.T @ rows[picked[chunk]].T
+        entries = (basis.T @ rows[picked[chunk]].T.astype(kind)).astype(float)
         spread[chunk] = (nodes.shares @ entries**2).T
         # A row's mean residual is these terms, weighted by the mean and by 1.
         terms = np.stack([part @ entries[s] for part, s in zip(parts, supports, strict=True)])

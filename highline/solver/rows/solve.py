@@ -36,13 +36,13 @@ from highline.solver.rows.forms import Form, form_of
 from highline.solver.rows.steps import CLOCK, Model, Record, State, take_steps
 from highline.solver.rows.tables import Tables, tables_of
 
-# Every step is taken, at about a microsecond each.
+# Every step is taken, at up to about a microsecond each.
 MOST_STEPS = 10**9
 STEP_COST = 1e-6
 # The loop returns to Python after this many steps, or this many records.
 SLICE_STEPS, SLICE_RECORDS = 2**15, 2**10
-# With no more nodes than this, F is worked out afresh at every step.
-FEW_NODES, STALENESS = 12, 0.03**2
+# With no more nodes than this, F is worked out afresh at every step, and no steps are merged.
+FEW_NODES, STALENESS, MERGING = 12, 0.03**2, 2.5e-3
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -112,6 +112,7 @@ def _model(request: Request, data: Data, tables: Tables, stack: Stack) -> Model:
         floor=floor,
         least_seen=LEAST_SEEN * (floor + float(tables.energy.alone[0, 0].sum())),
         staleness=STALENESS * (len(nodes.values) > FEW_NODES),
+        merging=MERGING * (len(nodes.values) > FEW_NODES and len(stack.start) == 1),
         dimension=float(data.dimension),
         rows=len(data.features),
         batch_size=training.batch_size,
@@ -133,7 +134,7 @@ def _first_state(model: Model, stack: Stack) -> State:
     flattened = np.append(start + math.nan, 1.0)
     shapes = np.zeros(count + 1), flattened[:-1].reshape(start.shape), flattened
     seen = np.zeros((size, count)), *np.zeros((3, count))
-    return State(np.zeros(1, CLOCK), moments, z, *shapes, *seen)
+    return State(np.zeros(1, CLOCK), moments, z, *shapes, *seen, np.zeros((k, k + 1)))
 
 
 def _readouts(request: Request, tables: Tables) -> list[Form]:

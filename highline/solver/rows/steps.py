@@ -12,6 +12,10 @@ start of each epoch,
 with w taken where the gradient is. The covariance is then S − uuᵀ/n, and F grows by the gain².
 
 The means, u and w take the same step T, so they are further columns of the matrix Z, after S.
+
+Without a momentum or an average, tiny steps are merged: Z takes their sum as one step, with the sum
+of their noises. The rule and the updates still take each. If a merged step shrinks the fastest mode
+by the share ε, the risk gains a relative error of about ε/2 for each factor of e that it falls.
 """
 
 import math
@@ -39,6 +43,7 @@ CLOCK = np.dtype(
         ("recorded", int),
         ("rate", float),  # the rule's own, before the schedule
         ("gain", float),  # the furthest that the gain has been from 1
+        ("highest", float),  # twice the highest excess risk so far
     ]
 )
 # A rule that fails at a loss above this has overflowed.
@@ -59,6 +64,7 @@ class Model(NamedTuple):
     least_seen: float  # Below this loss, the rule keeps its last view, or a rate would be 0/0.
     # F keeps its ratio to the mean's loss until the mean has moved by this share of that loss.
     staleness: float
+    merging: float  # ε at first. It shrinks as the risk falls, so that the errors stay below 2ε.
     dimension: float
     rows: int
     batch_size: int
@@ -84,6 +90,7 @@ class State(NamedTuple):
     variance: Floats
     energy: Floats  # Σλ|μ|²
     frozen: Floats  # F
+    merged: Floats  # the sum of the slopes of the steps that Z has yet to take
 
 
 class Record(NamedTuple):
@@ -108,6 +115,8 @@ def take_steps(
     """Take a step for each of the schedule's `factors`. A fault stops it, and sets the status."""
     clock, h = state.clock[0], 1 / model.dimension
     epoch_steps = (model.rows + model.batch_size - 1) // model.batch_size
+    merged, slopes, end = state.merged, rows.slopes, clock.step + len(factors)
+    waiting, kicks, gain, loss, longest = 0, 0.0, 0.0, 0.0, 0.0
     for factor in factors:
         t, within = clock.step / model.dimension, clock.step % epoch_steps
         size = model.batch_size
@@ -115,13 +124,16 @@ def take_steps(
             size = min(size, model.rows - within * size)
             if within == 0:
                 _start_epoch(model, state.z)
-        gain, loss = _observe(model, state)
-        if not loss < 2 * errors.DIVERGED:
-            clock.status = DIVERGED
-            return
-        rule.now[rule.slots.t], clock.gain = t, max(clock.gain, abs(gain - 1))
-        if model.is_adaptive and loss >= model.least_seen:
-            _show(model, state, rule, gain, loss, size)
+        if not waiting:
+            gain, loss = _observe(model, state)
+            if not loss < 2 * errors.DIVERGED:
+                clock.status = DIVERGED
+                return
+            clock.gain = max(clock.gain, abs(gain - 1))
+            clock.highest = max(clock.highest, loss - model.floor)
+            if model.is_adaptive and loss >= model.least_seen:
+                _show(model, state, rule, gain, loss, size)
+        rule.now[rule.slots.t] = t
 
         if record.steps[clock.recorded] == clock.step:
             record.rates[clock.recorded] = clock.rate = resting_rate(rule)
@@ -142,11 +154,26 @@ def take_steps(
 
         now = Instant(t, h, rate, float(model.batch_size), loss / model.batch_size, math.nan)
         fill_slopes(updates, now, rows)
-        _advance(model, state, rows.slopes, gain, size)
         clock.step += 1
-        if clock.step % FLUSH_STEPS == 0:
+
+        for a in range(len(merged)):
+            for c in range(len(merged) + 1):
+                merged[a, c] = merged[a, c] + slopes[a, c] if waiting else slopes[a, c]
+        kicks, waiting = kicks + slopes[0, 1] ** 2, waiting + 1
+        is_due = clock.step == end or clock.step == record.steps[clock.recorded]
+        is_due |= model.shuffle and within >= epoch_steps - 2  # The last batch may be short.
+        # The rule sees Z late, so the delay must also be a tiny share of the time so far.
+        if 4 * (waiting + 1) <= model.merging * clock.step and not is_due:
+            if waiting == 1:
+                longest = model.merging / (1 + math.log(clock.highest / (loss - model.floor)))
+            if h * (abs(merged[0, 0]) + abs(merged[0, 1]) * model.values[-1]) < longest:
+                continue
+        noise = kicks / merged[0, 1] ** 2 if waiting > 1 and kicks else 1.0
+        _advance(model, state, merged, gain, noise / size)
+        if clock.step % FLUSH_STEPS < waiting:
             for row in state.z:
                 flush(row)
+        waiting, kicks = 0, 0.0
 
 
 @inlined
@@ -215,10 +242,10 @@ def _show(model: Model, state: State, rule: RuleState, gain: float, loss: float,
 
 
 @inlined
-def _advance(model: Model, state: State, slopes: Floats, gain: float, size: int) -> None:
+def _advance(model: Model, state: State, slopes: Floats, gain: float, noise: float) -> None:
     z, k, h, directions = state.z, len(slopes), 1 / model.dimension, len(model.energy)
     set_step(state.moments, slopes, model.positions, (1.0, 0.0), h, (k, k, k))
-    task = state.moments, z, z, (1 / size, 0.0), np.bool_(True), np.int64(0), np.bool_(False)
+    task = state.moments, z, z, (noise, 0.0), np.bool_(True), np.int64(0), np.bool_(False)
     columns, local = len(state.seen), (local_matrix(7), local_matrix(7), local_matrix(7))
     if k == 1:  # As in `add_changes`, constant sizes are faster.
         add_changes_of_size(task, np.int64(1), np.int64(1), columns, local)
