@@ -14,6 +14,7 @@ from highline.base.arrays import Array
 from highline.numerics.compression import compress
 from highline.problem.finite import Finite
 from highline.problem.modes import EIGEN, MASTER_DIGITS, MASTER_ORDER, Resolution
+from highline.solver.linear import changes
 from highline.theory.landscape import Landscape
 
 
@@ -29,23 +30,22 @@ class NoiseLoop:
         """k, with the updates held as they are at the time t. It is `inf` if a mode is unstable."""
         h, batch, nodes = self._h, self.land.batch_size, self._nodes
         slopes, query = self._matrices(gamma, t)
-        size, kick = len(query), slopes[:, -1]
-        mean = slopes[:, :-1] + nodes[:, None, None] * np.outer(kick, query)
-        if h and np.abs(np.linalg.eigvals(np.eye(size) + h * mean[-1])).max() > 1 + 1e-12:
+        size = len(query)
+        top = np.eye(size) + h * (slopes[:, :-1] + nodes[-1] * np.outer(slopes[:, -1], query))
+        if h and np.abs(np.linalg.eigvals(top)).max() > 1 + 1e-12:
             return math.inf
 
-        def kronecker(a: Array, b: Array) -> Array:
-            return np.asarray(np.einsum("...ac,...bd->...abcd", a, b).reshape(-1, size**2, size**2))
-
-        unit = np.eye(size)
-        lyapunov = kronecker(mean, unit) + kronecker(unit, mean) + h * kronecker(mean, mean)
-        variances = np.linalg.solve(-lyapunov, np.outer(kick, kick).ravel())
-        returned = nodes * (variances @ np.outer(query, query).ravel()) / batch
-        # At a finite d, a mode's own error adds to its noise.
-        room = 1 - h * nodes * returned
-        if h and not ((room > 0) & (returned >= 0)).all():
+        # A column for each moment, and one for the noise. At a finite d, a mode's own error adds
+        # to that noise.
+        squares = (np.outer(query, query) * (2 - np.eye(size)))[np.triu_indices(size)]
+        units, nodes = np.eye(len(squares) + 1), nodes[:, None]
+        noise = (1 / (h * batch), 1 / batch) if h else (1 / batch, 0.0)
+        columns = changes(units[:-1], nodes, nodes * units[-1], slopes, query, noise=noise, h=h)
+        matrices, sources = np.split(columns.swapaxes(0, 1), [-1], axis=2)
+        returned = np.linalg.solve(-matrices, sources)[..., 0] @ squares
+        if h and not (returned >= 0).all():
             return math.inf
-        return float((self._weights @ (returned / room)).real)
+        return float((self._weights @ returned).real)
 
     def threshold(self) -> float:
         """The least constant rate at which the mean risk is unbounded."""

@@ -115,7 +115,7 @@ def _kinks(system: System, t: Floats, local: Derivatives, found: Moments) -> Flo
     """The largest gap of log γ from its tangent, along the main axes of the inputs' spread."""
     variances, axes = np.linalg.eigh(found.inputs)
     lengths = PROBE * np.sqrt(np.maximum(variances, 0.0) * system.step_time)
-    moves = np.minimum(lengths, 1.0)[..., None] * axes.swapaxes(1, 2)
+    moves = np.minimum(lengths, 1.0)[..., None] * axes.mT
     moves = np.concatenate([0 * moves[:, :1], moves, -moves], axis=1)
     inputs = local.inputs[:, None] + local.sizes[:, None] * np.expm1(moves)
     rates = system.respond(t, inputs)[0][..., RATE]

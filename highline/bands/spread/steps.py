@@ -13,7 +13,7 @@ import numpy as np
 from highline.bands.spread import system as names
 from highline.bands.spread.path import Path
 from highline.bands.spread.system import DECAY, FACTOR, NOISE, RATE, SAMPLE, SLOPE, System
-from highline.base.arrays import Floats
+from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import kernel
 from highline.models.compiled import CompiledLoss, slope_at
 from highline.problem.modes import EIGEN
@@ -113,7 +113,7 @@ class Steps:
         self.sums = ratio(system.sums * path.scales[:, None], local.sizes[..., None])
         self.sample_variance = 2 * system.mean_square / system.mean**2
 
-        squared_slope, gram = local.values[:, names.SQUARED_SLOPE], _gram(system, path.states)
+        squared_slope, gram = local.values[:, names.SQUARED_SLOPE], system.gram(path.states)
         self._axes, moments = _plane(system, local.inputs, squared_slope)
         missed = (moments[:, 2, 2] == 0) & (squared_slope > 0)
         self.kurtosis = np.where(missed, SAMPLES, moments[:, 2, 2])
@@ -122,34 +122,35 @@ class Steps:
         self._set_noise(gram, moments)
         self._set_sources(local, gram, moments)
 
-    def jacobian(self, k: int) -> Floats:
-        direct = np.einsum("c,cij->ij", self._coefficients[k], self._system.tensor[..., :-1])
+    def jacobian(self, k: Integers) -> Floats:
+        """At the points `k`, like the two methods below."""
         scales = self._scales[k]
-        return np.asarray(direct * scales / scales[:, None] + self.by_input[k].T @ self.sums[k])
+        direct = np.tensordot(self._coefficients[k], self._system.tensor[..., :-1], 1)
+        through_inputs = self.by_input[k].mT @ self.sums[k]
+        return np.asarray(direct * scales[:, None] / scales[..., None] + through_inputs)
 
-    def noise(self, k: int) -> Floats:
+    def noise(self, k: Integers) -> Floats:
         """d times the covariance that steps add in a unit of t: the first order, and a second.
 
         The second comes from the length of a sample along each node. It is only one of the terms of
         its order, but it is the main one where the first order cancels.
         """
         system, rows = self._system, self._system.rows
-        noise = self._loadings[k].T @ self._shared[k] @ self._loadings[k]
+        noise = self._loadings[k].mT @ self._shared[k] @ self._loadings[k]
         for (a, b), own in self._own.items():
-            noise[rows[a], rows[b]] += own[k]
-        by_length = np.tile(self.by_input[k, SAMPLE] / system.mean, (len(system.nodes), 1))
+            noise[:, rows[a], rows[b]] += own[k]
+        by_length = np.repeat(self.by_input[k, SAMPLE, None] / system.mean, len(system.nodes), 1)
+        by_node = self._coefficients[k, NOISE - DECAY, None] / self._scales[k]
         for places in (rows[f] for f in rows if f != 1):
-            by_node = self._coefficients[k, NOISE - DECAY] / self._scales[k, places]
-            by_length[rows[0], places] += by_node * system.nodes
+            by_length[:, rows[0], places] += by_node[:, places] * system.nodes
         variances = 2 * system.step_time * system.nodes * system.weights[EIGEN]
-        squared = 1 + self._shared[k, 2, 2]
-        return np.array([noise, squared * (by_length.T * variances) @ by_length])
+        squared = 1 + self._shared[k, 2:, 2:]
+        return np.stack([noise, squared * (by_length.mT * variances) @ by_length], 1)
 
-    def coupled(self, k: int, covariances: Floats) -> Floats:
+    def coupled(self, k: Integers, covariances: Floats) -> Floats:
         """Σ_c tensor_c·Cov(state, coefficient_c), given those covariances as rows."""
-        scales = self._scales[k]
-        total = np.einsum("cij,cj->i", self._system.tensor[..., :-1], covariances * scales)
-        return np.asarray(total / scales)
+        scales, tensor = self._scales[k], self._system.tensor[..., :-1]
+        return np.asarray(np.einsum("cij,kcj->ki", tensor, covariances * scales[:, None]) / scales)
 
     def _set_noise(self, gram: Floats, moments: Floats) -> None:
         """The three families move by −γλ times the gradient's component along 2E, X* and 2P."""
@@ -203,15 +204,6 @@ class Steps:
 def ratio(top: Floats, bottom: Floats) -> Floats:
     """top/bottom, but 0 where `bottom` is 0: a quantity that is 0 has no relative change."""
     return np.asarray(top / np.where(bottom == 0, np.inf, bottom))
-
-
-def _gram(system: System, states: Floats) -> Floats:
-    """λ times the inner products of E, X* and P along each node, with the axes (3, 3, t, node)."""
-    _, error, cross, signal = system.weights
-    blank = np.zeros((len(states), len(signal)))
-    ee, ex, pp = (states[:, system.rows[f]] if f in system.rows else blank for f in range(3))
-    pe, px = (ee + pp - error) / 2, ex - cross
-    return np.array([[ee, ex, pe], [ex, blank + signal, px], [pe, px, pp]])
 
 
 def _plane(system: System, inputs: Floats, squared_slope: Floats) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from highline.bands.spread.path import Path
 from highline.bands.spread.steps import Derivatives, Steps, ratio
@@ -21,6 +22,8 @@ from highline.base.arrays import Floats, Integers
 TRUE, DISCRETE, OVERSHOOT = range(3)
 # The second order of the variance counts in full once it is well past this share of the first.
 CANCELLED = 0.1
+# This many points share each call of NumPy. Their matrices still fit in the cache.
+BLOCK = 8
 
 
 class Moments(NamedTuple):
@@ -39,9 +42,10 @@ def sweep(
     """`anchors` are the places of the points between which covariances are wanted, in order."""
     t, count, size = path.t, len(REPORTED), len(system.start)
     first = ratio(local.first[..., :count], local.values[:, None, :count])
-    readouts = first.swapaxes(1, 2) @ steps.sums
-    halves = np.diff(t, prepend=0.0, append=t[-1]) / 2
-    growth = np.r_[0, np.diff(path.log_scale) / np.diff(t), 0][:, None] * system.powers
+    readouts = first.mT @ steps.sums
+    # For the half before each point, and the half after it:
+    halves = sliding_window_view(np.diff(t, prepend=0.0, append=t[-1]) / 2, 2)
+    growth = sliding_window_view(np.r_[0, np.diff(path.log_scale) / np.diff(t), 0], 2)
     peaks = np.abs(local.values[:, NEW_PEAK, None])
     to_peak = ratio((local.first[:, None, :, NEW_PEAK] @ steps.sums)[:, 0], peaks)
     rises = np.gradient(np.log(peaks[:, 0]), t)
@@ -49,40 +53,42 @@ def sweep(
     inputs, shifts = np.zeros(local.second.shape[:3]), np.zeros((len(t), 3, count))
     variances, between = np.zeros((len(t), 2, count)), np.zeros((len(anchors), len(anchors), count))
     # The bias is held as ν + z′/2, whose source has Jz′ in place of z″, and no derivative in t.
-    euler = np.array([[0.5], [0.5], [0.0]])
-    state, bias, overshoot = np.zeros((2, size, size)), euler * steps.slopes[0], 0.0
-    carried = np.zeros((0, size))  # the state's covariance with each quantity at each anchor so far
-    for k in range(len(t)):
+    half_steps = np.array([[0.5], [0.5], [0.0]]) * steps.slopes[:, None]
+    state, bias, overshoot = np.zeros((2, size, size)), half_steps[0], np.zeros(len(t))
+    # The state's covariance with each quantity at each anchor so far.
+    carried, h = np.zeros((0, size)), system.step_time
+    for k in np.split(np.arange(len(t)), range(BLOCK, len(t), BLOCK)):
         jacobian, noise = steps.jacobian(k), steps.noise(k)
-        flow, integral, added = _propagators(jacobian - np.diag(growth[k]), noise, halves[k])
-        state, carried = flow @ state @ flow.T + added, carried @ flow.T
+        stored = jacobian[:, None] - growth[k, :, None, None] * np.diag(system.powers)
+        flows, integrals, added = _propagators(stored, noise[:, None], halves[k])
+        states, state = _march(state, flows, added)
+        totals = states.sum(axis=1)
+        variances[k] = (readouts[k, None] @ states * readouts[k, None]).sum(axis=3)
+        for i, total, (before, after) in zip(k, totals, flows, strict=True):
+            carried = carried @ before.T
+            for a in np.flatnonzero(anchors == i):
+                carried = np.vstack([carried, readouts[i] @ total])
+                covariances = np.einsum("aqi,qi->aq", carried.reshape(-1, count, size), readouts[i])
+                between[a, : a + 1] = between[: a + 1, a] = covariances
+            carried = carried @ after.T
 
-        with_inputs = steps.sums[k] @ state.sum(axis=0)
-        inputs[k] = with_inputs @ steps.sums[k].T
-        bends = np.einsum("ab,abv->v", inputs[k], local.second[k]) / 2
-        peak_variance, peak_noise = np.array([state[0], noise[0]]) @ to_peak[k] @ to_peak[k]
-        if peak_variance > 0 and peak_noise > 0:  # Otherwise the maximum stays where it was.
-            h = system.step_time
-            overshoot = _overshoot(h * peak_variance, h * peak_noise, rises[k], t[k]) / h
-        source = np.vstack([steps.sources[k], overshoot * steps.by_input[k, FACTOR]])
-        source -= euler * (jacobian @ steps.slopes[k])
-        source[TRUE] += bends[DECAY:] @ steps.terms[k]
-        source[TRUE] += steps.coupled(k, local.first[k, :, DECAY:].T @ with_inputs)
-        bias = bias @ flow.T + source @ integral.T
-
-        variances[k] = (readouts[k] @ state * readouts[k]).sum(axis=2)
-        shifts[k] = (bias - euler * steps.slopes[k]) @ readouts[k].T
-        shifts[k, TRUE] += ratio(bends[:count], local.values[k, :count])
-        shifts[k, OVERSHOOT, RATE] += overshoot
-        for a in np.flatnonzero(anchors == k):
-            carried = np.vstack([carried, readouts[k] @ state.sum(axis=0)])
-            covariances = (carried.reshape(-1, count, size) * readouts[k]).sum(axis=2)
-            between[a, : a + 1] = between[: a + 1, a] = covariances
-
-        jacobian -= np.diag(growth[k + 1])
-        flow, integral, added = _propagators(jacobian, noise, halves[k + 1])
-        state, carried = flow @ state @ flow.T + added, carried @ flow.T
-        bias = bias @ flow.T + source @ integral.T
+        if system.rule.watch:
+            for i, matrices in zip(k, np.stack([states[:, 0], noise[:, 0]], 1), strict=True):
+                variance, kicks = h * (matrices @ to_peak[i] @ to_peak[i])
+                if variance > 0 and kicks > 0:  # Otherwise the maximum stays where it was.
+                    overshoot[i:] = _overshoot(variance, kicks, rises[i], t[i]) / h
+        with_inputs = steps.sums[k] @ totals
+        inputs[k] = with_inputs @ steps.sums[k].mT
+        bends = np.einsum("kab,kabv->kv", inputs[k], local.second[k]) / 2
+        source = -half_steps[k] @ jacobian.mT
+        source[:, :OVERSHOOT] += steps.sources[k]
+        source[:, OVERSHOOT] += overshoot[k, None] * steps.by_input[k, FACTOR]
+        source[:, TRUE] += np.einsum("kc,kci->ki", bends[:, DECAY:], steps.terms[k])
+        source[:, TRUE] += steps.coupled(k, local.first[k, :, DECAY:].mT @ with_inputs)
+        biases, bias = _march(bias, flows, source[:, None] @ integrals.mT)
+        shifts[k] = (biases - half_steps[k]) @ readouts[k].mT
+        shifts[k, TRUE] += ratio(bends[:, :count], local.values[k, :count])
+    shifts[:, OVERSHOOT, RATE] += overshoot
 
     # A rate that reads ‖a‖² is reported with a fresh sample's.
     fresh = steps.sample_variance * first[:, SAMPLE] ** 2
@@ -110,18 +116,32 @@ def _overshoot(variance: float, noise: float, rise: float, t: float) -> float:
     return deviation * min(chances, math.sqrt(2 * math.log1p(chances / math.sqrt(2 * math.pi))))
 
 
-def _propagators(jacobian: Floats, noise: Floats, span: float) -> tuple[Floats, Floats, Floats]:
-    """Φ = e^(J·span), ∫Φ and ∫ΦQΦᵀ, by doubling a trapezoidal step.
+def _propagators(jacobians: Floats, noise: Floats, spans: Floats) -> tuple[Floats, Floats, Floats]:
+    """Φ = e^(J·span), ∫Φ and ∫ΦQΦᵀ, by doubling a trapezoidal step. The axes begin (point, half).
 
     That step has the right balance for any length, so the fastest modes need only be damped.
     """
-    stiffness = span * math.sqrt(np.abs(jacobian * jacobian.T).sum())
-    doublings = max(math.frexp(4 * math.sqrt(stiffness))[1] - 1, 0)
-    step, one = span / 2**doublings, np.eye(len(jacobian))
-    inverse = np.linalg.inv(one - step / 2 * jacobian)
-    flow, integral, added = 2 * inverse - one, step * inverse, step * inverse @ noise @ inverse.T
+    fastest = np.sqrt(np.abs(jacobians * jacobians.mT).sum(axis=(2, 3)))
+    doublings = max(math.frexp(4 * math.sqrt((spans * fastest).max()))[1] - 1, 0)
+    step, one = spans[..., None, None] / 2**doublings, np.eye(noise.shape[-1])
+    inverse = np.linalg.inv(one - step / 2 * jacobians)
+    flow, integral = 2 * inverse - one, step * inverse
+    added = step[..., None] * _sandwich(inverse[:, :, None], noise)
     for _ in range(doublings):
-        added += flow @ added @ flow.T
+        added += _sandwich(flow[:, :, None], added)
         integral += flow @ integral
         flow = flow @ flow
     return flow, integral, added
+
+
+def _march(value: Floats, flows: Floats, added: Floats) -> tuple[Floats, Floats]:
+    """Carry rows of vectors, or a stack of covariances, to each point and then past the last."""
+    values = [value]
+    for half in np.ndindex(flows.shape[:2]):
+        moved = _sandwich(flows[half], values[-1]) if value.ndim > 2 else values[-1] @ flows[half].T
+        values.append(moved + added[half])
+    return np.array(values[1::2]), values[-1]
+
+
+def _sandwich(outer: Floats, inner: Floats) -> Floats:
+    return outer @ inner @ outer.mT

@@ -6,7 +6,8 @@ follow. The state z obeys
 
     z′ = Σ_c coefficient_c · tensor_c · (z, 1),
 
-where the few coefficients are functions of a few inputs: sums over the nodes, and the memory.
+where the few coefficients are functions of a few inputs: sums over the nodes, and the memory. The
+tensor is read off the solver's own equations.
 """
 
 import math
@@ -22,6 +23,7 @@ from highline.jit.decorators import kernel
 from highline.models.compiled import CompiledLoss, averages_at
 from highline.models.preparation import prepare_loss
 from highline.problem import modes
+from highline.solver.linear import changes
 from highline.solver.quantities import Facts, Sums, quantities_of
 from highline.training import Training
 
@@ -47,6 +49,10 @@ INPUTS_OF = {
 }
 # A change in the running maximum catches up with one in the watched quantity in this share of t.
 PEAK_LAG = 2e-3
+# For the solver, u = (E, P, X*). The gradient is taken at E, and moves both E and P.
+SLOPES, QUERY = np.array([[0.0, 0.0, -1.0], [0.0, 0.0, -1.0]]), np.array([1.0, 0.0])
+# The places of E², E·X* and P² in the upper triangle of uuᵀ.
+PLACES = np.array([0, 2, 3])
 
 
 class System:
@@ -100,29 +106,32 @@ class System:
         return sums
 
     def _tensor(self) -> Floats:
-        size, nodes, (eigen, error, cross, signal) = len(self.start), self.nodes, self.weights
+        size, sources = len(self.start), self.nodes * self.weights[modes.EIGEN]
         scalars = np.arange(self._first_scalar, size)
         tensor = np.zeros((RISE + len(scalars), size, size + 1))
         tensor[RISE + np.arange(len(scalars)), scalars, -1] = 1.0
-        # Each term is a coefficient, the family that it moves, the one that it reads (`None` for a
-        # constant), and a factor on λ. Those of P² use 2P·E = E² + P² − E₀².
-        for coefficient, moved, read, factor in (
-            (DECAY, 0, 0, -2),
-            (FORCING, 0, 1, -2),
-            (NOISE, 0, None, eigen),
-            (DECAY, 1, 1, -1),
-            (FORCING, 1, None, -signal),
-            (DECAY, 2, 0, -1),
-            (DECAY, 2, 2, -1),
-            (DECAY, 2, None, error),
-            (FORCING, 2, 1, -2),
-            (FORCING, 2, None, 2 * cross),
-            (NOISE, 2, None, eigen),
-        ):
-            if moved in self.rows and (read is None or read in self.rows):
-                columns = -1 if read is None else self.rows[read]
-                tensor[coefficient, self.rows[moved], columns] = factor * nodes
+        # Nodes do not meet here, so one unit vector serves a whole family.
+        *units, one = np.eye(4)[..., None] + 0 * sources
+        order = [0, 2, 1]
+        triangle = self._gram(*units, one)[np.ix_(order, order)][np.triu_indices(3)]
+        for coefficient, (a, c, i) in zip((DECAY, FORCING, NOISE), np.eye(3), strict=True):
+            found = changes(triangle, self.nodes, one * sources, SLOPES, QUERY, (a, c), (i, 0.0))
+            for moved, rows in self.rows.items():
+                for read, columns in *self.rows.items(), (-1, -1):
+                    tensor[coefficient, rows, columns] = found[PLACES[moved], read]
         return tensor[DECAY:]
+
+    def _gram(self, ee: Floats, ex: Floats, pp: Floats, one: Floats) -> Floats:
+        """E − P never moves, so three families give every product."""
+        _, error, cross, signal = self.weights
+        pe, px = (ee + pp - one * error) / 2, ex - one * cross
+        return np.array([[ee, ex, pe], [ex, one * signal, px], [pe, px, pp]])
+
+    def gram(self, states: Floats) -> Floats:
+        """λ times the inner products of E, X* and P along each node, with axes (3, 3, t, node)."""
+        blank = np.zeros((len(states), len(self.nodes)))
+        ee, ex, pp = (states[:, self.rows[f]] if f in self.rows else blank for f in range(3))
+        return self._gram(ee, ex, pp, blank + 1)
 
     def inputs(self, states: Floats) -> Floats:
         return states @ self.sums.T + self.offsets
