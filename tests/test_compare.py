@@ -155,6 +155,16 @@ def test_divergence_agrees_only_with_divergence():
     assert hl.compare(stable, diverged.simulation).deviation["risk"] == np.inf
 
 
+@pytest.mark.filterwarnings("ignore::highline.DivergenceWarning")
+@pytest.mark.parametrize(("horizon", "expected"), [(5, "inconclusive"), (200, "disagrees")])
+def test_divergence_is_named_in_place_of_a_small_d(horizon, expected):
+    comparison = verdict(NOISY, hl.Constant(4), horizon, d=128, runs=10)
+    assert comparison.verdict == expected
+    # On K = I, the edge is 2d/(d + 2).
+    assert "every run diverges, so lower the rate, which reaches 2.03 times" in str(comparison)
+    assert not re.search("about d =|as d grows", str(comparison))
+
+
 def test_what_cannot_be_compared(runs):
     curve = hl.predict(NOISY, runs.rule, runs.t)
     with pytest.raises(ValueError, match="same times"):

@@ -4,18 +4,20 @@ import math
 
 import numpy as np
 
+from highline.algorithms.rules.base import Rule
 from highline.bands.expectations import readings_of, theory_of
-from highline.bands.explanations import notes_on
-from highline.bands.fluctuations import bands
+from highline.bands.explanations import divergence_of, notes_on
+from highline.bands.fluctuations import bands, theory_holds
 from highline.bands.outcomes import LEAST_RUNS, Outcome, outcome_of
 from highline.bands.passages import by_passages
 from highline.bands.significance import least_error
 from highline.base import checks
 from highline.methods.predict import by_equations
+from highline.methods.steps import has_exact_mean
 from highline.problem.finite import Finite
 from highline.results.comparison import Comparison
 from highline.results.curves import Prediction, Simulation
-from highline.training import checked_training
+from highline.training import Training, checked_training
 
 COMPARED = ("risk", "test_risk", "excess_risk", "learning_rate")
 # Advice aims at this share of rtol, since it rests on estimates.
@@ -96,13 +98,26 @@ def compare(prediction: Prediction, simulation: Simulation, *, rtol: float = 0.1
     )
 
 
+def curve_to_test(
+    training: Training, rule: Rule, rtol: float = 1e-8, method: str = "auto"
+) -> Prediction:
+    """The equations that runs are held against, where the caller has no prediction of their own.
+
+    The theory of the bands is about the limit, and knows its whole shift of order 1/d. Equations
+    of the real steps have only a part of that shift, unless they are exact.
+    """
+    if method == "auto" and not has_exact_mean(training) and theory_holds(training):
+        method = "eigen"
+    return by_equations(training, rule, rtol, method)
+
+
 def _equations_of(prediction: Prediction) -> tuple[Prediction, tuple[str, ...]]:
     """Runs would only agree with their own mean, so such a prediction gives way to equations."""
     if prediction.method != "runs":
         return prediction, ()
     problem, rule, t = prediction.problem, prediction.rule, prediction.t
     training = checked_training(problem, rule, t, None, prediction.batch_size, prediction.shuffle)
-    curve = by_equations(
+    curve = curve_to_test(
         training._replace(counts_steps=prediction._counts_steps), rule, prediction.rtol
     )
     return curve, (
@@ -129,6 +144,8 @@ def _resolution(found: dict[str, Outcome], runs: int, tests: int, growth: float 
 
 def _remedy(found: dict[str, Outcome], simulation: Simulation, tests: int, rtol: float) -> str:
     """The number of runs, or the dimension, that would bring the resolution within `rtol`."""
+    if runaway := divergence_of(simulation):
+        return runaway
     runs, d, options = simulation.runs, simulation.problem.dimension or 1, []
     ladder = [digit * 10**power for power in range(10) for digit in (1, 2, 3, 5, 7)]
     enough = (n for n in ladder if runs < n <= 1e6 and _resolution(found, n, tests) <= AIM * rtol)

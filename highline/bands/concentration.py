@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.bands.compare import compare
+from highline.bands.compare import compare, curve_to_test
 from highline.bands.outcomes import LEAST_RUNS
 from highline.base import checks
 from highline.base.errors import ValidityWarning, warn
-from highline.methods.predict import by_equations
 from highline.problem.problem import Problem
 from highline.results.comparison import Concentration
 from highline.simulator.simulate import simulate
@@ -55,7 +54,7 @@ def concentration(
     shared: dict[str, Any] = {"batch_size": batch_size, "progress": progress}
     # The largest first, so that work which cannot finish is refused before any is done.
     for k in np.argsort(-sizes):
-        curve = by_equations(checked_training(problems[k], rule, t, None, batch_size), rule)
+        curve = curve_to_test(checked_training(problems[k], rule, t, None, batch_size), rule)
         done = simulate(problems[k], rule, t, runs=runs, seed=seeds[k], executor=executor, **shared)
         found[k] = compare(curve, done)
     comparisons = tuple(found[k] for k in sorted(found))

@@ -22,6 +22,8 @@ SMALL_INTRINSIC_DIMENSION = 100.0
 LARGE_FIRST_STEP = 0.02
 # The share of the stability threshold from which it is worth naming.
 NEAR_THE_EDGE = 0.75
+# A run whose risk has grown by this factor, and has not come back, is diverging.
+RUNAWAY = 1e3
 
 
 def notes_on(
@@ -33,9 +35,11 @@ def notes_on(
 ) -> tuple[str, ...]:
     """`failure` says why the predicted spread could not be used."""
     notes = [failure and f"the test used the runs' own spread, since {failure}."]
+    runaway = divergence_of(simulation)
     if not all(ok.all() for ok in within.values()):
-        notes += [_other_settings(prediction, simulation), *_causes(prediction, simulation)]
-    if (share := first_share(simulation)) > LARGE_FIRST_STEP:
+        notes.append(_other_settings(prediction, simulation))
+        notes += [f"{runaway}."] if runaway else _causes(prediction, simulation)
+    if not runaway and (share := first_share(simulation)) > LARGE_FIRST_STEP:
         notes.append(
             f"the finite-d bias of {type(simulation.rule._core()).__name__} grows as 1/(b²d), and "
             f"here one sample adds about {share:.2g} times b² to a denominator that the equations "
@@ -47,6 +51,26 @@ def notes_on(
             f"{model_error:.0%} for them."
         )
     return tuple(note for note in notes if note)
+
+
+def divergence_of(simulation: Simulation) -> str | None:
+    """What to say if every run diverges, which neither a larger d nor more runs would cure."""
+    risks = simulation.risk[:, np.argsort(simulation.t)]
+    first, last = np.abs(risks[:, 0]), risks[:, -1]
+    if not (np.isinf(last) | ((last / RUNAWAY > first) & (last > risks.max(axis=1) / 2))).all():
+        return None
+    nearness = _nearness(simulation)
+    rate = f", which reaches {nearness:.3g} times plain SGD's edge of stability," * (nearness > 1)
+    return f"every run diverges, so lower the rate{rate} or end earlier"
+
+
+def _nearness(simulation: Simulation) -> float:
+    """The largest rate over the stability threshold, which only least squares has."""
+    problem, rates = simulation.problem, np.median(simulation.learning_rate, axis=0)
+    if not is_least_squares(problem.loss):
+        return 0.0
+    threshold = problem._stability_threshold(int(np.max(simulation.batch_size)))
+    return float(rates[np.isfinite(rates)].max(initial=0.0) / threshold)
 
 
 def _other_settings(prediction: Prediction, simulation: Simulation) -> str | None:
@@ -88,10 +112,7 @@ def _causes(prediction: Prediction, simulation: Simulation) -> Iterator[str]:
             "equations only where it is large. For least squares at a fixed rate, method='exact' "
             "holds for any K."
         )
-    rates = np.median(simulation.learning_rate, axis=0)
-    threshold = problem._stability_threshold(int(np.max(simulation.batch_size)))
-    nearness = rates[np.isfinite(rates)].max(initial=0.0) / threshold
-    if is_least_squares(problem.loss) and nearness > NEAR_THE_EDGE:
+    if (nearness := _nearness(simulation)) > NEAR_THE_EDGE:
         yield (
             f"the rate reaches {nearness:.2g} times the edge of stability, where the O(1/d) bias "
             "is amplified. If that is the cause, the gap shrinks in proportion as d grows."

@@ -1,5 +1,6 @@
 """Error bands from theory: what they cover, where they hold, and the function that gives them."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -124,6 +125,12 @@ def _from_runs(question: Question) -> Fluctuations:
     spread = {name: np.nan_to_num(x.std(axis=0), nan=np.inf) for name, x in logs.items()}
     shift = dict.fromkeys(curves, np.zeros(len(question.training.times)))
     return Fluctuations(tally.settle(), spread, shift, d, quantiles)
+
+
+def theory_holds(training: Training) -> bool:
+    with contextlib.suppress(SolverError):
+        return not (obstacle_to(training) or corrections_for(training).failure)
+    return False
 
 
 def obstacle_to(training: Training) -> str | None:

@@ -1,13 +1,20 @@
 """The commands that give curves in time."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import highline as hl
+from highline.bands.compare import curve_to_test
 from highline.base import checks
 from highline.cli.flags import Arguments, Flag, command
 from highline.cli.output import OUTPUT, deliver
 from highline.cli.problems import PROBLEM, Case, cases_from
 from highline.cli.rules import EXAMPLE_RULE, RULES
-from highline.methods.predict import METHOD_NAMES, by_equations
+from highline.methods.predict import METHOD_NAMES
 from highline.training import checked_training
+
+T = TypeVar("T")
 
 FLAGS = RULES | PROBLEM | OUTPUT
 BY_EQUATIONS = {
@@ -25,9 +32,7 @@ def predict(arguments: Arguments) -> None:
 @command([hl.simulate], FLAGS, rule=EXAMPLE_RULE, t_max=10.0, runs=10, d=(1024,))
 def simulate(arguments: Arguments) -> None:
     """Run real SGD."""
-    cases = cases_from(arguments)
-    simulations = _simulations(arguments, cases)
-    deliver(arguments, [(c.tags, runs) for c, runs in zip(cases, simulations, strict=True)])
+    deliver(arguments, _for_each_case(arguments, lambda case, runs: runs()))
 
 
 @command(
@@ -40,32 +45,29 @@ def simulate(arguments: Arguments) -> None:
 )
 def compare(arguments: Arguments) -> int:
     """Hold real SGD against its equations. The exit status is 1 if they disagree."""
-    cases = cases_from(arguments)
-    curves = [_curve_of(case, arguments) for case in cases]
-    verdicts = list(map(hl.compare, curves, _simulations(arguments, cases)))
-    deliver(arguments, [(c.tags, each) for c, each in zip(cases, verdicts, strict=True)])
-    return 0 if all(verdict.agrees for verdict in verdicts) else 1
+    verdicts = _for_each_case(arguments, lambda c, runs: hl.compare(_curve(c, arguments), runs()))
+    deliver(arguments, verdicts)
+    return 0 if all(each.agrees for _, each in verdicts) else 1
 
 
-def _simulations(arguments: Arguments, cases: list[Case]) -> list[hl.Simulation]:
-    """Simulate each case, from the one seed that repeats the whole command."""
-    settings = arguments.keywords(hl.simulate)
-    settings["seed"] = checks.seed(arguments.seed)
-    if "starts" in settings:
-        settings.pop("runs", None)
-    # The largest first, so that work which cannot finish is refused before any is done.
-    order = sorted(range(len(cases)), key=lambda k: -(cases[k].problem.dimension or 0))
-    done = {k: hl.simulate(cases[k].problem, cases[k].rule, **settings) for k in order}
-    return [done[k] for k in range(len(cases))]
-
-
-def _curve_of(case: Case, arguments: Arguments) -> hl.Prediction:
-    """For plain SGD on a law, the claim under test is by default the limit of large d."""
+def _curve(case: Case, arguments: Arguments) -> hl.Prediction:
     if arguments.starts is not None:
         return hl.predict(case.problem, case.rule, **arguments.keywords(hl.predict))
     run = {"t": None} | arguments.keywords(checked_training)
-    training, method = checked_training(case.problem, case.rule, **run), arguments.method or "auto"
-    is_plain = not (training.updates or training.counts_steps or training.batch_size > 1)
-    if method == "auto" and case.is_from_law and is_plain:
-        method = "eigen"
-    return by_equations(training, case.rule, method=method, **arguments.among(["rtol"]))
+    training = checked_training(case.problem, case.rule, **run)
+    return curve_to_test(training, case.rule, **arguments.among(["rtol", "method"]))
+
+
+def _for_each_case(
+    arguments: Arguments, work: Callable[[Case, Callable[[], hl.Simulation]], T]
+) -> list[tuple[dict[str, Any], T]]:
+    """`work` may call for a case's runs, which come from the one seed that repeats the command."""
+    cases, settings = cases_from(arguments), arguments.keywords(hl.simulate)
+    settings["seed"] = checks.seed(arguments.seed)
+    if "starts" in settings:
+        settings.pop("runs", None)
+    done = {}
+    # The largest first, so that work which cannot finish is refused before any is done.
+    for k, case in sorted(enumerate(cases), key=lambda pair: -(pair[1].problem.dimension or 0)):
+        done[k] = work(case, functools.partial(hl.simulate, case.problem, case.rule, **settings))
+    return [(case.tags, done[k]) for k, case in enumerate(cases)]

@@ -85,10 +85,7 @@ Source = Problem | Callable[[int], Problem]
 
 def problems_from(arguments: Arguments, rules: Iterable[Rule]) -> list[Problem]:
     """The problem at each dimension asked for."""
-    return _at_sizes(arguments, _problem(arguments, rules))
-
-
-def _at_sizes(arguments: Arguments, source: Source) -> list[Problem]:
+    source = _problem(arguments, rules)
     # A command's default sizes are for laws, and not for a problem that has its own.
     sizes = arguments.given.get("d") if getattr(source, "dimension", None) else arguments.d
     if isinstance(source, Problem) and not sizes:
@@ -102,16 +99,14 @@ class Case(NamedTuple):
     tags: dict[str, Any]  # what tells its result from those of the other cases
     problem: Problem
     rule: Rule
-    is_from_law: bool
 
 
 def cases_from(arguments: Arguments) -> list[Case]:
     """Each rule on each problem."""
     rules = rules_from(arguments)
-    problems = _at_sizes(arguments, source := _problem(arguments, rules.values()))
-    is_law = isinstance(source, Problem) and source.dimension is None
+    problems = problems_from(arguments, rules.values())
     return [
-        Case({"rule": name, "d": problem.dimension}, problem, rule, is_law)
+        Case({"rule": name, "d": problem.dimension}, problem, rule)
         for name, rule in rules.items()
         for problem in problems
     ]
