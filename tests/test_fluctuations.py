@@ -1,5 +1,6 @@
 """Predicted error bands, against closed forms, the exact mean and real runs."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -8,7 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import highline as hl
+from highline.bands.compare import curve_to_test
 from highline.bands.expectations import NUMERICAL_ERROR
+from highline.solver.driver import Solve
+from highline.training import checked_training
 
 CLEAN, NOISY = hl.Problem(hl.Isotropic()), hl.Problem(hl.Isotropic(), noise_std=1)
 TWO = hl.Problem(hl.Eigenvalues([1.75, 0.25]), noise_std=0.5)
@@ -79,6 +83,21 @@ def test_real_runs_have_the_predicted_spread_and_shift(problem, rule, d, batch_s
         low, high = found.band(name, 0.8)
         inside = ((low < values) & (values < high)).mean(axis=0)
         assert_allclose(inside, 0.8, atol=quantile * math.sqrt(0.8 * 0.2 / count))
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_the_fast_path_alone_gives_the_bands_of_the_general_one(noise, monkeypatch):
+    """The README's first command relies on this, since the general path is slow to compile."""
+    problem = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=noise).at_dimension(512)
+    runs = hl.simulate(problem, hl.AdaGradNorm(), [0.3, 2.1, 10], seed=0)
+    scheduled = dataclasses.replace(runs, rule=hl.Scaled(runs.rule, lambda t: 1.0))
+    curve = hl.predict(problem, runs.rule, runs.t, method="eigen")
+    general = hl.compare(curve, scheduled).fluctuations
+    monkeypatch.delattr(Solve, "__init__")
+    fast = hl.compare(curve_to_test(checked_training(problem, runs.rule, runs.t), runs.rule), runs)
+    for name, spread in fast.fluctuations.spread.items():
+        assert_allclose(spread, general.spread[name], rtol=5e-3)
+        assert_allclose(fast.fluctuations.shift[name], general.shift[name], atol=0.01 / 512)
 
 
 def test_times_may_be_steps_and_in_any_order():

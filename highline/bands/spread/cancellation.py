@@ -12,8 +12,8 @@ from highline.bands.spread.sweep import Moments, sweep, variance_of
 from highline.bands.spread.system import System
 from highline.base.arrays import Booleans, Floats, Integers
 
-# The grid errs by about 0.2% of the largest variance so far, so one above this share of it is safe.
-FALLEN = 0.05
+# The grid errs by up to 0.3% of the largest variance so far, so one above this share of it is safe.
+FALLEN = 0.1
 # A variance is wanted to this share, which is half as much in the spread.
 TOLERANCE = 0.05
 MOST_BISECTIONS = 4
@@ -53,7 +53,7 @@ def _thinner_grid_agrees(
 ) -> bool:
     """Half of the points give four times the error, so the two grids differ by three times it."""
     kept = np.unique(np.r_[0 : len(path.t) : 2, len(path.t) - 1])
-    thin = Path(path.t[kept], path.states[kept], path.scales[kept], path.log_scale[kept], False)
+    thin = Path(*(field[kept] for field in path))
     rough = _swept(system, thin, Derivatives(*(field[kept] for field in local)), kept[:0])
     errors = np.abs(variance_of(rough.orders) - variance[kept]) / 3
     following = np.searchsorted(kept, np.arange(len(path.t)))

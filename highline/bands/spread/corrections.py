@@ -52,7 +52,7 @@ def corrections(training: Training) -> Corrections:
     stops = last_steps(asked, d)
     _, firsts = np.unique(stops, return_index=True)
     anchors = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), MOST_ANCHORS)).astype(int)]
-    path = path_through(system, stops[anchors])
+    path, blew_up = path_through(system, stops[anchors])
     grid, local = path.t, differentiate(system, path)
     steps = Steps(system, path, local)
     places = np.searchsorted(grid, np.minimum(stops[anchors], grid[-1]))
@@ -89,7 +89,7 @@ def corrections(training: Training) -> Corrections:
     stiffest = steps.rates.max() * training.problem.spectrum._edges()[1] / d
     own_share = lead.max() / 2 / d
     mean_share = steps.sample_means[:, TRUE].max() / d * (SAMPLE in system.varying)
-    blow_up = float(grid[-1]) if path.blew_up else np.inf
+    blow_up = float(grid[-1]) if blew_up else np.inf
     # Each is a number that must be small, its limit, and what to say if it is past that.
     conditions = [
         (1 / intrinsic, 1 / 25, f"the intrinsic dimension Tr K/‖K‖ is only {intrinsic:.3g}"),
@@ -99,7 +99,7 @@ def corrections(training: Training) -> Corrections:
         (kurtosis / 600, 0.05, f"only one sample in {kurtosis:.0f} has a gradient that matters"),
         (0.25 * (kinks.max() > 1), 0, "the rate jumps or reaches 0 in some runs only"),
         (0.25 * (not is_resolved), 0, "the runs' fluctuations cancel too closely to be computed"),
-        (float(path.blew_up), 0, f"the risk blows up by t = {blow_up:.3g}"),
+        (float(blew_up), 0, f"the risk blows up by t = {blow_up:.3g}"),
     ]
     smallness = float(max(size for size, _, _ in conditions))
     failure = next((reason for size, limit, reason in conditions if size > limit), None)

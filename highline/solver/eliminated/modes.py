@@ -75,19 +75,18 @@ def respond(spectrum: Spectrum, step: Any, h: float, shift: float) -> None:
 
 
 @jit
-def advance_modes(spectrum: Spectrum, step: Any, factor: float) -> None:
-    """Take every mode to the end of the step, and multiply it by `factor`."""
+def advance_modes(spectrum: Spectrum, step: Any, mix: Any, factor: float, out: Array) -> None:
+    """Write every mode times `factor`, at the point of the step whose `from_pairs` is `mix`."""
     energy, resolvents = spectrum.energy, spectrum.resolvents
-    last = load(step.tableau.from_pairs[STAGES - 1], 0)
-    free = last * load(step.to_pairs[STAGES], 0)
-    forced = last * transformed(step.to_pairs, load(step.rises[VARIANCE], 0))
+    free = mix * load(step.to_pairs[STAGES], 0)
+    forced = mix * transformed(step.to_pairs, load(step.rises[VARIANCE], 0))
     for j in range(0, len(energy), _lanes(energy)):
         by_slope = by_source = 0.0 * load(resolvents, j)
         for k in range(STAGES):
             by_slope += lane(free, k) * load(resolvents[k], j)
             by_source += lane(forced, k) * load(resolvents[k], j)
         rise = by_slope * load(spectrum.slope, j) + by_source * load(spectrum.source, j)
-        store(energy, j, factor * (load(energy, j) + rise))
+        store(out, j, factor * (load(energy, j) + rise))
 
 
 @jit

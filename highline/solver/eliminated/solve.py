@@ -115,7 +115,20 @@ def _on_agreeing_rules(request: Request) -> Answer | None:
     return None
 
 
-def solve_cases(request: Request, rules: list[Modes], cases: int) -> tuple[Floats, Array]:
+def whole_states(request: Request, modes: Modes) -> Floats | None:
+    """A row for each time before any divergence, or `None` if this path cannot give them.
+
+    It holds the modes over e^ℓ, the memory, ℓ, and the number of steps so far with its fraction.
+    The modes must be real, and fill whole packs.
+    """
+    states = np.full((len(request.times), len(modes.nodes) + request.rule.memory_size + 2), np.nan)
+    status, _, _ = solve_cases(request, [modes], 1, states)[1].item()
+    return states[~np.isnan(states[:, -1])] if status in (FINISHED, DIVERGED) else None
+
+
+def solve_cases(
+    request: Request, rules: list[Modes], cases: int, states: Array | None = None
+) -> tuple[Floats, Array]:
     """Solve cases that differ only in their start, on a fine rule and perhaps a coarse one.
 
     The measures are the eigenvalues' own, each case's error, and then each case's cross term.
@@ -152,6 +165,7 @@ def solve_cases(request: Request, rules: list[Modes], cases: int) -> tuple[Float
         np.zeros(cases, CLOCK),
         request.times,
         tables,
+        work[:0] if states is None else states,
         endings,
     )
     return tables, endings
@@ -167,6 +181,7 @@ def _solve_each(
     clocks: Array,
     times: Floats,
     tables: Floats,
+    states: Array,
     endings: Array,
 ) -> None:
     """The clocks, tables and endings have one entry a case. The nodes are the first of `rest`."""
@@ -191,6 +206,7 @@ def _solve_each(
             clocks[k],
             times,
             tables[k],
+            states,
         )
         endings[k].steps = clocks[k].steps
 
@@ -205,8 +221,9 @@ def _solve(
     clock: Any,
     times: Floats,
     table: Floats,
+    states: Array,
 ) -> tuple[int, float]:
-    """Fill `table`. Return the status and the last time."""
+    """Fill `table`, and `states` if it has rows. Return the status and the last time."""
     start, increments = step.start, step.increments
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
     step.log_scale = start[TIME] = shift = 0.0
@@ -249,6 +266,8 @@ def _solve(
             for i in range(count):
                 _record(step, i, table, recorded)
                 table[solver.CROSS, recorded] = cross_at(spectrum, clock.t + lane(theta, i) * h)
+                if len(states):
+                    _keep_state(spectrum, step, i, lane(theta, i), clock.steps, states[recorded])
                 recorded += 1
 
         # Bring the stored variance back to its first value, and follow its rate of decay.
@@ -260,7 +279,8 @@ def _solve(
             step.log_scale, factor = step.log_scale + taken_out, math.exp(-taken_out)
             # No decay outpaces the slowest mode's.
             shift = min(max(shift - math.log1p(growth) / h, 0.0), 2 * constants.lowest)
-        advance_modes(spectrum, step, factor)
+        at_end = load(step.tableau.from_pairs[STAGES - 1], 0)
+        advance_modes(spectrum, step, at_end, factor, spectrum.energy)
         for q in range(step.first_row, step.end_row):
             start[q] += increments[q, -1]
             kept = 1.0 if q < VARIANCE else factor
@@ -310,6 +330,23 @@ def _record(step: Any, i: int, table: Floats, column: int) -> None:
     for q in range(DISTANCE, step.end_row):
         stored = true_value(step.points[q, i], 2.0, step.log_scales[i])
         table[solver.DISTANCE + q - DISTANCE, column] = stored + step.offsets[0, q]
+
+
+@outlined
+def _keep_state(
+    spectrum: Spectrum, step: Any, i: int, theta: float, steps: int, row: Array
+) -> None:
+    """Fill a row of `whole_states` from lane `i`. The modes are interpolated as the sums are."""
+    tableau, product = step.tableau, theta
+    mix = 0.0 * load(tableau.from_pairs, 0)
+    for k in range(STAGES):
+        gap = theta - tableau.nodes[k]
+        mix = gap * mix + product * tableau.barycentric[k] * load(tableau.from_pairs[k], 0)
+        product *= gap
+    advance_modes(spectrum, step, mix, 1.0, row)
+    for q in range(step.first_row, TIME):
+        row[q - TIME - 2] = step.points[q, i]
+    row[-2], row[-1] = step.log_scales[i], steps + theta
 
 
 @jit
