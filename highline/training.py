@@ -71,7 +71,8 @@ class Training(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether each step is linear in the gradients, and treats all directions alike."""
-        return not factor_among(self.updates) and all(u._isotropic for u in self.updates)
+        updates = self.updates
+        return not updates or (not factor_among(updates) and all(u._isotropic for u in updates))
 
     @property
     def has_test_rows(self) -> bool:

@@ -35,6 +35,8 @@ from highline.solver.quadratures import resolutions
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
 from highline.theory.asymptotics import findings_on
+from highline.theory.landscape import Landscape
+from highline.theory.laws import NO_LAW, Laws, laws_of
 from highline.training import checked_training
 
 DEFAULT_T_MAX = 1e12
@@ -51,7 +53,7 @@ LARGEST_BATCH = 100
 BATCHES_PER_WORKER = 8
 CELL_SECONDS, OTHER_CELL_SECONDS, CELL_BYTES = 0.001, 0.02, 600
 # The part of a cell that holds the GIL: with one rule, a rule of its own, and a schedule.
-PYTHON_SECONDS, OWN_RULE_PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 1e-4, 4e-4, 4e-3
+PYTHON_SECONDS, OWN_RULE_PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 5e-5, 3e-4, 4e-3
 
 _ANY_CELL = Problem(PowerLaw(0.0))
 
@@ -197,36 +199,39 @@ def _solve_batch(sweep: Sweep, points: Floats, report: Report) -> list[Cell]:
     for beta, row in rows:
         law, deltas = PowerLaw(beta), [delta for _, delta in row]
         # One rule for all cells is compiled once, and the fast path then takes a row at a time.
-        shared, solutions = None, {}
+        shared, solved = None, {}
         if isinstance(sweep.rule, Rule) and not sweep.problem:
             shared = _request(sweep, sweep.problem_at(law), sweep.rule)
-            finite = [delta for delta in deltas if law._finite_risk(delta)]
-            if finite and can_eliminate(shared):
-                solutions = _solve_row(shared, law, finite)
+            solved = _solve_row(sweep, shared, law, list(filter(law._finite_risk, deltas)))
         for delta in deltas:
-            cell = Cell(INFINITE_RISK)
-            if law._finite_risk(delta):
-                problem = sweep.problem_at(law, delta)
-                cell = _solve_cell(sweep, problem, shared, solutions.get(delta), report)
-            cells.append(cell)
+            cells.append(solved.get(delta) or _solve_cell(sweep, law, delta, shared, report))
             report(1 / len(points))
     return cells
 
 
-def _solve_row(request: Request, law: PowerLaw, deltas: list[float]) -> dict[float, Solution]:
-    """The solution for each δ that needs only the fast path's first try. All share their nodes."""
+def _solve_row(
+    sweep: Sweep, request: Request, law: PowerLaw, deltas: list[float]
+) -> dict[float, Cell]:
+    """The cell of each δ that needs only the fast path's first try. All share their nodes."""
+    if not (deltas and can_eliminate(request)):
+        return {}
     rules: list[Modes] = []
     for resolution in itertools.islice(resolutions(request), 2):
-        nodes, weights, frozen = law._modes(np.array(deltas), resolution)
+        nodes, weights, frozen = law._tilted(np.array([0.0, *deltas]), resolution)
         rules.insert(0, Modes(nodes, np.vstack([weights, -weights[1:]]), frozen))
         if "squared_distance" not in request.reads:
             frozen[1:] = math.inf  # The solver then does not follow the distance.
     tables, endings = solve_cases(request, rules, len(deltas))
-    found = zip(deltas, map(Solution, tables, *zip(*endings.tolist(), strict=True)), strict=True)
-    ended = status.FINISHED, status.DIVERGED
-    return {
-        delta: x for delta, x in found if x.status in ended and x.steps <= most_steps(request.rtol)
-    }
+    cells, most, rule = {}, most_steps(request.rtol), request.training.rule
+    for delta, table, ending in zip(deltas, tables, endings.tolist(), strict=True):
+        solution = Solution(table, *ending)
+        if solution.status in (status.FINISHED, status.DIVERGED) and solution.steps <= most:
+            try:
+                laws = laws_of(Landscape(sweep.problem_at(law, delta), sweep.batch_size), rule)
+            except (ArithmeticError, ValueError):
+                continue  # Solved alone, the cell will report it.
+            cells[delta] = _measured(laws, solution, LEAST_MEASURED)
+    return cells
 
 
 def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:
@@ -238,52 +243,45 @@ def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:
 
 
 def _solve_cell(
-    sweep: Sweep,
-    problem: Problem,
-    shared: Request | None,
-    solution: Solution | None,
-    report: Report,
+    sweep: Sweep, law: PowerLaw, delta: float, shared: Request | None, report: Report
 ) -> Cell:
-    cell, rule, least = Cell(FAILED), cast(Any, sweep.rule), LEAST_MEASURED
+    if not law._finite_risk(delta):
+        return Cell(INFINITE_RISK)
+    problem, rule, laws = sweep.problem_at(law, delta), cast(Any, sweep.rule), NO_LAW
     try:
         request = shared or _request(
             sweep, problem, rule if isinstance(rule, Rule) else rule(problem)
         )
         laws = findings_on(problem, request.training.rule, sweep.batch_size).laws
-        cell = Cell(laws.phase, theory=laws.exponents())
-        if solution is None:
-            request = request._replace(training=request.training._replace(problem=problem))
-            with muted():
-                found = solve_to_tolerance(request, lambda _: report(0))
-            solution, floor = found.solution, found.model.floor if found.model else EXCESS_FLOOR
-            least = least if is_least_squares(problem.loss) else ABOVE_FLOOR * floor
-        return _measured(cell, request, solution, least)
+        request = request._replace(training=request.training._replace(problem=problem))
+        with muted():
+            found = solve_to_tolerance(request, lambda _: report(0))
+        if found.solution.status == status.FINISHED:
+            found.solution.table[RATE] *= request.training.timetable.over(request.times)
+        floor = found.model.floor if found.model else EXCESS_FLOOR
+        least = LEAST_MEASURED if is_least_squares(problem.loss) else ABOVE_FLOOR * floor
+        return _measured(laws, found.solution, least)
     except (TypeError, CancelledError):
         raise  # A fault of the program, or the end of the sweep: neither is this cell's.
     except Exception as error:
-        return cell._replace(phase=FAILED, reason=f"{type(error).__name__}: {error}")
+        return Cell(FAILED, f"{type(error).__name__}: {error}", theory=laws.exponents())
 
 
-def _measured(cell: Cell, request: Request, solution: Solution, least: float) -> Cell:
+def _measured(laws: Laws, solution: Solution, least: float) -> Cell:
+    table, theory = solution.table.tolist(), laws.exponents()
     if solution.status == status.DIVERGED:
-        return cell._replace(
-            phase=DIVERGED, reason=f"the risk is infinite from t = {solution.time:.6g}"
-        )
-    if timetable := request.training.timetable:
-        solution.table[RATE] *= timetable.over(request.times)
-    risk, rate = _slope(solution.table[EXCESS], least), _slope(solution.table[RATE], LEAST_MEASURED)
-    if math.isnan(risk + rate):
-        name, least = (
-            ("excess risk", least) if math.isnan(risk) else ("learning rate", LEAST_MEASURED)
-        )
-        reason = f"the {name} is below {least:g} near t_max, so it has no slope"
-        return Cell(FAILED, reason, (risk, rate), cell.theory)
-    return Cell(cell.phase, "", (risk, rate), cell.theory)
+        return Cell(DIVERGED, f"the risk is infinite from t = {solution.time:.6g}", theory=theory)
+    slopes = risk, rate = _slope(table[EXCESS], least), _slope(table[RATE], LEAST_MEASURED)
+    if not math.isnan(risk + rate):
+        return Cell(laws.phase, "", slopes, theory)
+    name, least = ("excess risk", least) if math.isnan(risk) else ("learning rate", LEAST_MEASURED)
+    reason = f"the {name} is below {least:g} near t_max, so it has no slope"
+    return Cell(FAILED, reason, slopes, theory)
 
 
-def _slope(values: Floats, least: float) -> float:
+def _slope(values: list[float], least: float) -> float:
     """d ln(value) / d ln t at the last of three times."""
-    first, second, third = listed = values.tolist()
-    if not min(listed) >= least:
+    if not min(values) >= least:
         return math.nan
+    first, second, third = values
     return (3 * math.log(third / second) - math.log(second / first)) / (2 * LOG_SPACING)

@@ -56,7 +56,7 @@ class Equations(Method):
                 )
         if name := without_equations(training.updates):
             return f"no equations are known for {name}"
-        if training.varying and not training.is_plain:
+        if not training.is_plain and training.varying:
             return f"no equations are known for it with {training.varying}"
         return None
 
@@ -93,8 +93,7 @@ class Equations(Method):
         if is_judged and training.problem.dimension and is_for_runs:
             request = request._replace(observes=True)
 
-        horizon = request.time_of(request.times[-1])
-        with Progress(math.log1p(horizon), "predict", question.progress) as bar:
+        with Progress(math.log1p(request.horizon), "predict", question.progress) as bar:
 
             def report(reached: float) -> None:
                 question.heartbeat()
@@ -106,7 +105,7 @@ class Equations(Method):
                 found = with_sampling_error(found, request, training, again)
 
         table = _finished_table(request, found)
-        if is_judged or not (times[1:] >= times[:-1]).all():
+        if is_judged or np.count_nonzero(times[1:] < times[:-1]):
             places = np.argsort(np.argsort(times, kind="stable"))
             table = table[:, places[: len(asked)]]
         curve = self._prediction(question, found, np.ascontiguousarray(table), is_exact)

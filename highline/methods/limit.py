@@ -26,7 +26,7 @@ class Eigen(Equations):
 
     def obstacle(self, question: Question) -> str | None:
         training, spectrum = question.training, question.training.problem.spectrum
-        needs_rows = training.shuffle or not training.is_plain or question.method == "auto"
+        needs_rows = question.method == "auto" or training.shuffle or not training.is_plain
         if isinstance(spectrum, Data) and needs_rows:
             return "it takes the rows for fresh Gaussian samples, with no order or coordinates"
         is_law_by_default = question.method == "auto" and not training.problem.dimension

@@ -1,5 +1,6 @@
 """Placing arrays on cache lines of their own."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -16,7 +17,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     SIMD loads are faster from there, and a thread that writes it does not stall the other threads.
     """
     memory = np.zeros(math.prod(shape) * dtype.itemsize + 2 * LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE_BYTES)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return np.ndarray(shape, dtype, memory, -address % LINE_BYTES)
 
 
 def isolated(array: Array) -> Array:

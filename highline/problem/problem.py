@@ -422,10 +422,15 @@ class Problem(Frozen):
         if isinstance(spectrum, Instance):
             return modes
         if self._outputs:
-            mixing = self._start.mixing(self._outputs).tolist()
+            mixing = self._start.mixing(self._outputs)
         else:
-            gap, signal = self.overlap - reference, self.signal_scale**2
-            mixing = (1, 0), (self.init_norm**2, gap**2 * signal), (0, gap * signal), (0, signal)
+            mixing = _mixing(self.init_norm, self.overlap - reference, self.signal_scale**2)
         own, tilted = modes.frozen.tolist()
-        frozen = [(a and a * own) + (b and b * tilted) for a, b in mixing]  # not 0·∞
-        return Modes(modes.nodes, np.array(mixing, float) @ modes.weights, np.array(frozen, float))
+        frozen = [(a and a * own) + (b and b * tilted) for a, b in mixing.tolist()]  # not 0·∞
+        return Modes(modes.nodes, mixing.dot(modes.weights), np.array(frozen))
+
+
+@functools.lru_cache(maxsize=16)
+def _mixing(norm: float, gap: float, signal: float) -> Floats:
+    """Each row of weights, in terms of a law's own measure and its signal's."""
+    return np.array([(1, 0), (norm**2, gap**2 * signal), (0, gap * signal), (0, signal)], float)

@@ -24,7 +24,9 @@ class Result(Frozen):
     _derived: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        self._set(**self._fields())
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.setflags(False)
 
     def _summary(self) -> text.Summary:
         """A few sentences and tables for a person to read."""

@@ -312,11 +312,12 @@ class Simulation(Curves):
 
 def covariance_of(variance: Floats, cross: Floats, b22: Floats | float) -> Floats:
     """B from E (x − x*)², E (x − x*)·x* and E x*². It is `inf` where the first is."""
-    matrix = np.empty((*variance.shape, 2, 2))
-    matrix[..., 0, 0] = np.maximum(b22 + 2 * cross + variance, 0.0)
-    matrix[..., 0, 1] = matrix[..., 1, 0] = b22 + cross
+    matrix, overlap = np.empty((*variance.shape, 2, 2)), b22 + cross
+    matrix[..., 0, 0] = np.maximum(overlap + cross + variance, 0.0)
+    matrix[..., 0, 1] = matrix[..., 1, 0] = overlap
     matrix[..., 1, 1] = b22
-    matrix[np.isinf(variance)] = np.inf
+    if np.count_nonzero(diverged := np.isinf(variance)):
+        matrix[diverged] = np.inf
     return matrix
 
 

@@ -20,6 +20,16 @@ class PowerTerm(Frozen):
     logs: float = 0.0
     log_shift: float = -math.inf
 
+    def __init__(
+        self,
+        log_scale: float = 0.0,
+        power: float = 0.0,
+        logs: float = 0.0,
+        log_shift: float = -math.inf,
+    ) -> None:
+        # A phase diagram makes a dozen for each cell, and a dataclass takes three times as long.
+        vars(self).update(log_scale=log_scale, power=power, logs=logs, log_shift=log_shift)
+
     def __mul__(self, other: "PowerTerm | float") -> "PowerTerm":
         if not isinstance(other, PowerTerm):
             log_factor = math.log(other) if other else -math.inf

@@ -43,10 +43,7 @@ def resolutions(request: Request) -> Iterator[Resolution]:
     training = request.training
     problem, (low, high) = training.problem, training.problem.spectrum._edges()
     # A stable rate is below 2B/m, which bounds u = ∫γ for all but unusual rules.
-    horizon, fastest = (
-        request.time_of(request.times[-1]),
-        2 * training.batch_size / problem.spectrum._mean(),
-    )
+    horizon, fastest = request.horizon, 2 * training.batch_size / problem.spectrum._mean()
     reach, digits = max(fastest * horizon, 2 / high), SPARE_DIGITS - math.log10(request.rtol)
     if request.statistics:
         # One may be steep at the lower edge, or not exist at 0, so no positive mass may freeze.
@@ -114,7 +111,7 @@ def is_above_rounding(request: Request, size: int, modes: Modes, table: Floats) 
 
 def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
     """A guess for `Resolution`, from the mean step of the top mode."""
-    training, h, t = request.training, request.step_time, request.time_of(request.times[-1])
+    training, h, t = request.training, request.step_time, request.horizon
     rate, top = usual_rate, training.problem.spectrum._edges()[1]
     if not (request.reads or request.rule.memory_size):
         rate = training.rule._core().rate(None, None)  # type: ignore[arg-type]

@@ -60,7 +60,11 @@ class Request(NamedTuple):
     @property
     def by_coordinate(self) -> bool:
         """Whether each node must be a set of like coordinates, for an update's memory of them."""
-        return self.remembers and bool(self.step_time) and self.setting.diagonal is None
+        return bool(self.step_time) and self.remembers and self.setting.diagonal is None
+
+    @property
+    def horizon(self) -> float:
+        return self.time_of(self.times.item(-1))
 
     def time_of(self, clock_time: float) -> float:
         """t, for one of `times`."""

@@ -51,7 +51,6 @@ class Landscape:
         gap: A bound below the positive eigenvalues. It is 0 if they may reach 0.
         law: The scaling law of the problem, or of the data behind its random features.
         tails: Where the density is a known power of λ near 0, the tails, with the slowest first.
-        smallest: In the same case, the smallest eigenvalue as a power of d.
     """
 
     def __init__(self, problem: Problem, batch_size: int = 1) -> None:
@@ -62,7 +61,6 @@ class Landscape:
         law = spectrum.law if isinstance(spectrum, RandomFeatures) else spectrum
         self.law = law if isinstance(law, ScalingLaw) else None
         self.tails: list[Tail] = []
-        self.smallest: PowerTerm | None = None
 
         # The initial error is D(0) = Σ c·λ^(−δ). A finite problem has arrays instead.
         signal = ((problem.overlap - 1) * problem.signal_scale) ** 2
@@ -88,7 +86,14 @@ class Landscape:
         if near_zero := _power_near_zero(spectrum):
             density, beta = near_zero
             self.tails = [power_tail(c, density, 2 - beta - delta) for c, delta in errors]
-            self.smallest = (density / (1 - beta) * TIME) ** (-1 / (1 - beta))
+
+    @property
+    def smallest(self) -> PowerTerm | None:
+        """Where there are such tails, the smallest eigenvalue as a power of d."""
+        if not (near_zero := _power_near_zero(self.problem.spectrum)):
+            return None
+        density, beta = near_zero
+        return (density / (1 - beta) * TIME) ** (-1 / (1 - beta))
 
     @functools.cached_property
     def modes(self) -> Modes:

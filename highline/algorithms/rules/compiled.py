@@ -68,8 +68,9 @@ def compile_rule(rule: Rule) -> CompiledRule:
 def compiled_with_reads(rule: Rule) -> tuple[CompiledRule, set[str]]:
     """Both of the above, for one look at a user's code."""
     core = rule._core()
-    ((rate, drift, watch), members), memory = _code_of(core), first_memory(core)
-    settings, start = members.settings(core), np.array([*memory.values()] or [0.0])
+    (rate, drift, watch), members = _code_of(core)
+    memory = core.start() if type(core) in _built_in else first_memory(core)
+    settings, start = members.settings(core), np.array([*memory.values()] or [0.0], float)
     compiled = CompiledRule(rate, drift, watch, settings, start, len(memory))
     return compiled, members.words.intersection(Quantities._fields)
 

@@ -42,12 +42,13 @@ class Timetable:
     def __init__(
         self, rule: Rule, horizon: float, d: int | None = None, batch_size: Any = 1
     ) -> None:
-        self._horizon, self._d, self._declared = horizon, d, declared_breaks(rule)
+        self._rule, self._horizon, self._d = rule, horizon, d
         momenta = (update._momentum for update in rule._updates() if update._momentum is not None)
         given = [(FACTOR, schedule.function) for schedule in rule._schedules()]
         given += [(BATCH_SIZE, batch_size), (MOMENTUM, next(momenta, math.nan))]
         # Each row is a constant times some functions, which take one t or an array of them.
-        self._constants, self._functions = [1.0] * 3, list[tuple[int, Callable[[Any], Any]]]()
+        self._constants = [1.0] * 3
+        self._functions: list[tuple[int, Callable[[Any], Any]]] = []
         for row, value in given:
             if callable(value):
                 self._functions.append((row, self._of_time(value, row)))
@@ -78,8 +79,9 @@ class Timetable:
     @functools.cached_property
     def breaks(self) -> list[float]:
         """Sorted times between which it is smooth, with no feature that a solver could skip."""
-        found = (t for user in self._users for t in user.breaks(self._declared).tolist())
-        return sorted({*self._declared, *found})
+        declared = declared_breaks(self._rule)
+        found = (t for user in self._users for t in user.breaks(declared).tolist())
+        return sorted({*declared, *found})
 
     def is_flat(self, first: float, last: float) -> bool:
         """Whether it is known not to change between two times that no break parts."""

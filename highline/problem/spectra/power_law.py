@@ -6,6 +6,7 @@ import numpy as np
 
 from highline.base import checks
 from highline.base.arrays import Complexes, Floats
+from highline.jit.decorators import kernel
 from highline.numerics.quadrature import gauss_rule, half_line_rule
 from highline.problem.cells import Cells, distinct_cuts, require_representable
 from highline.problem.modes import Modes, Resolution
@@ -15,6 +16,8 @@ from highline.problem.spectra.base import CRITICAL, Spectrum, power_mass
 SERIES_RADIUS = 0.25
 SERIES_TERMS = 28
 FAR_ORDER = 48
+# A tail is summed until its density has fallen by this many e-folds.
+TAIL_E_FOLDS = 50.0
 
 
 class PowerLaw(Spectrum):
@@ -47,37 +50,22 @@ class PowerLaw(Spectrum):
     def _finite_risk(self, delta: float) -> bool:
         return self.beta + delta < 2 - CRITICAL
 
-    def _powers(self, delta: float) -> Floats:
-        """The two measures have the densities (1 − β)·λ^power."""
-        return np.array([1 - self.beta, 1 - self.beta - delta])
+    def _modes(self, delta: float, resolution: Resolution) -> Modes:
+        return self._tilted(np.array([0.0, delta]), resolution)
 
-    def _modes(self, delta: float | Floats, resolution: Resolution) -> Modes:
-        """With several δ, each gets a row."""
-        # The measures, and the same without their factor λ, are ∫ e^(−rise·x) dx in x = −ln λ.
-        top, deltas = 2 - self.beta, [delta] if isinstance(delta, float | int) else delta.tolist()
-        rises = [top, *[top - each for each in deltas]]
-        reach, digits, crowding = *resolution[:2], math.pi / 2 * resolution.oscillation
-        nodes, depths, widths = half_line_rule(reach, digits, top + 2, crowding)
-        exponents = np.array([*rises, *[max(rise - 1, CRITICAL) for rise in rises]])[:, None]
-        masses = np.exp(-exponents * depths) * ((1 - self.beta) * widths)
-
-        # All that lies below the last node is put on it. That misses some of the mass itself.
-        count, last = len(rises), len(nodes) - 1
-        weights, below = masses[:count, : last + 1], masses[:, last:].sum(axis=1).tolist()
-        weights[:, last], lowest = below[:count], nodes.item(last)
-        frozen = [
-            below[count + i] - below[i] / lowest if rise - 1 > CRITICAL else math.inf
-            for i, rise in enumerate(rises)
-        ]
-        # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
-        weights[0] *= self._mean() / weights[0].sum()
-        return Modes(nodes, weights, np.array(frozen))
+    def _tilted(self, deltas: Floats, resolution: Resolution) -> Modes:
+        """With a row for each δ. The first must be 0, which gives the law's own measure."""
+        crowding = math.pi / 2 * resolution.oscillation
+        rule = half_line_rule(resolution.reach, resolution.digits, 4 - self.beta, crowding)
+        modes = Modes(rule[0], np.empty((len(deltas), len(rule[0]))), np.empty(len(deltas)))
+        _weigh(*rule, self.beta, deltas, modes.weights, modes.frozen)
+        return modes
 
     def _contour_modes(self, delta: float, resolution: Resolution) -> Modes:
-        powers = self._powers(delta)
+        powers = 1 - self.beta, 1 - self.beta - delta  # The densities are (1 − β)·λ^power.
         z, factors = resolution.contour(0.0, 1.0, max(powers[0] - 1, 0.0))
         weights, frozen = np.empty((2, len(z)), complex), np.zeros(2)
-        for row, power in enumerate(powers.tolist()):
+        for row, power in enumerate(powers):
             # s_p(z) = polynomial + z^k·s_(p−k)(z). Dropping the polynomial changes no integral,
             # and saves a fast-falling risk from cancellation.
             k = max(math.ceil(power - 0.01), 0)
@@ -106,6 +94,38 @@ class PowerLaw(Spectrum):
         if not self._finite_risk(delta):
             return Cells(values, counts, counts / d * values**-delta)
         return Cells(values, counts, integral(1 - delta) / values)
+
+
+@kernel
+def _weigh(
+    nodes: Floats,
+    depths: Floats,
+    widths: Floats,
+    beta: float,
+    deltas: Floats,
+    weights: Floats,
+    frozen: Floats,
+) -> None:
+    """A measure is ∫ e^(−rise·x) dx in x = −ln λ. Without its factor λ, the rise is 1 less."""
+    last = len(nodes) - 1
+    for row in range(len(deltas)):
+        rise, below, mass = 2 - beta - deltas[row], 0.0, 0.0
+        for j in range(last):
+            weights[row, j] = (1 - beta) * widths[j] * math.exp(-rise * depths[j])
+        # All that lies below the last node is put on it. That misses some of the mass itself.
+        has_mass, j = rise - 1 > CRITICAL, last
+        while j < len(depths) and (rise - has_mass) * (depths[j] - depths[last]) < TAIL_E_FOLDS:
+            below += (1 - beta) * widths[j] * math.exp(-rise * depths[j])
+            mass += (1 - beta) * widths[j] * math.exp((1 - rise) * depths[j])
+            j += 1
+        weights[row, last] = below
+        frozen[row] = mass - below / nodes[last] if has_mass else math.inf
+    # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
+    mean = 0.0
+    for j in range(len(nodes)):
+        mean += weights[0, last - j]
+    for j in range(len(nodes)):
+        weights[0, j] *= (1 - beta) / (2 - beta) / mean
 
 
 def _transform(power: float, z: Complexes) -> Complexes:
