@@ -87,6 +87,12 @@ def test_the_critical_batch_size_is_the_largest_that_reaches_the_target(tmp_path
     assert found.plot().axes[0].lines[0].get_xdata().tolist() == found.samples.tolist()
 
 
+def test_a_critical_batch_size_that_needs_too_many_runs_is_refused_at_once():
+    problem = hl.Problem.from_data(np.eye(50), np.arange(50) % 5, loss=hl.CrossEntropy())
+    with pytest.raises(ValueError, match=r"searches by real runs.*would take about .* s"):
+        hl.critical_batch_size(problem, hl.optim.SGD, bounds=BOUNDS, samples=10**7)
+
+
 def test_the_optimal_schedule_with_momentum_is_near_a_search_over_every_step():
     best = hl.optimal_schedule(PROBLEM, iterations=12, batch_size=16, momentum=0.5)
     twin = twins.Problem(twins.Isotropic(), noise_std=NOISE).at_dimension(D)

@@ -67,13 +67,14 @@ def test_no_point_of_a_scan_beats_two_tuned_settings(adagrad):
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_the_search_finds_a_narrow_valley_beside_a_wide_one(axes):
-    def cost(point):
+    def value(point):
         x = np.array(point)
         if x[0] > 0.9:
             return math.inf
-        return min(np.sum((x - 0.2) ** 2), 30 * np.sum((x - 0.73) ** 2) - 0.01)
+        return math.exp(min(np.sum((x - 0.2) ** 2), 30 * np.sum((x - 0.73) ** 2) - 0.01))
 
-    assert_allclose(Search(cost).over_cube(axes, 9, 1e-4), [0.73] * axes, atol=1e-3)
+    search = Search(lambda many: list(map(value, many)), [(0, 1)] * axes)
+    assert_allclose(search.by_descents(9, 1e-4), [0.73] * axes, atol=1e-3)
 
 
 def test_a_range_through_zero_is_linear():
@@ -101,6 +102,27 @@ def test_the_winner_survives_rounding_and_a_finite_dimension():
     assert hl.predict(law, family(float(f"{gamma:.3g}")), [1e5]).risk[0] < 1.02 * best.value
     steps = hl.predict(law.at_dimension(1000), best.rule, 1e5)
     assert steps.risk.max() < 100 * steps.risk[0]
+
+
+def test_a_winner_at_the_edge_keeps_its_margin_and_the_best_of_the_other_setting():
+    def cooled(peak, cooldown):
+        return hl.Scaled(hl.Constant(peak), hl.WarmupStableDecay(1e4, cooldown=cooldown))
+
+    best = hl.tune(NOISY, cooled, 1e4, bounds={"peak": (0.01, 10), "cooldown": (10, 1e4)})
+    peak, threshold = best.settings["peak"], 2 * 1.8 / 0.8
+    assert 0.98 < peak / threshold < 0.991
+    scan = [
+        hl.predict(NOISY, cooled(peak, x), [1e4]).excess_risk[0] for x in range(4000, 7000, 500)
+    ]
+    assert best.value < 1.001 * min(scan)
+
+
+def test_a_valley_narrower_than_three_digits_is_passed_over():
+    def family(x):
+        return hl.Constant(1 / (1.5 + 1e4 * abs(x - 1.2345)) if x < 1.3 else 0.4)
+
+    best = hl.tune(WHITE, family, 5, bounds={"x": (1.23, 1.33)})
+    assert_allclose(best.value, math.exp(-0.4 * 1.6 * 5) / 2, rtol=1e-6)
 
 
 def test_where_the_equations_give_no_value_real_runs_are_searched():

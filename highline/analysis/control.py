@@ -31,7 +31,7 @@ LEAST_GAIN = 1e-9
 class Plan(NamedTuple):
     """A rate for each cell, and how long it lasts."""
 
-    log_risk: float  # of the final excess risk
+    risk: float  # the final excess risk
     rates: Floats
     durations: Floats
 
@@ -108,8 +108,8 @@ class Control:
         if found is None:
             return None
         noise, slowness = found
-        log_risk = math.log(cells.flow + noise) - decay * total
-        return Plan(log_risk, 1 / slowness, cells.widths * slowness)
+        risk = math.exp(math.log(cells.flow + noise) - decay * total)
+        return Plan(risk, 1 / slowness, cells.widths * slowness)
 
     def _cells(self, total: float, count: int, decay: float) -> Cells:
         """They are even in log((u + a)/(total − u + a)), where a = 1/λ_max."""

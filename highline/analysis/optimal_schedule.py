@@ -16,14 +16,14 @@ from highline.algorithms.rules.shapes import Cosine, WarmupStableDecay
 from highline.algorithms.rules.spline import Spline
 from highline.algorithms.updates.momentum import Momentum
 from highline.analysis.control import Control, Plan
-from highline.analysis.search import LEAST_VALUE, WORST, Point, Search, between
-from highline.analysis.trials import TRIAL_RTOL, Trials, Verdict
+from highline.analysis.search import LEAST_VALUE, WORST, least_between
+from highline.analysis.trials import TRIAL_RTOL, Trial, Verdict
 from highline.base import checks
 from highline.base.arrays import Floats, Integers
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, muted
 from highline.base.progress import Progress
-from highline.methods.predict import equations_for, predict
+from highline.methods.predict import by_equations, predict
 from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
 from highline.problem.problem import Problem
@@ -99,41 +99,40 @@ def optimal_schedule(
             "optimiser, use tune on a named schedule, such as WarmupStableDecay"
         )
     batch_size = checks.integer("batch_size", batch_size)
-    trials = Trials(problem, t, iterations, batch_size, False, "excess_risk", rtol, method)
+    base = Trial(problem, t, iterations, None, batch_size, False, "excess_risk", rtol, method)
     budget = None
-    if samples is not None and iterations is not None:
-        budget = checks.integer("samples", samples, at_most=checks.LARGEST_EXACT)
-        trials = _in_even_batches(trials, budget)
-    elif samples is not None:
-        samples = checks.integer("samples", samples, at_least=batch_size)
-        trials = trials._replace(samples=samples).in_steps()
-    else:
+    if samples is None:
         checks.number(*(("t", t) if iterations is None else ("iterations", iterations)), above=0)
+    elif iterations is None:
+        samples = checks.integer("samples", samples, at_least=batch_size)
+        base = base._replace(samples=samples).in_steps()
+    else:
+        budget = checks.integer("samples", samples, at_most=checks.LARGEST_EXACT)
+        base = _in_even_batches(base, budget)
     momentum = checks.number("momentum", momentum, at_least=0, below=1)
     if momentum and not problem.dimension:
         raise ValueError("momentum counts real steps, so it needs problem.at_dimension(d)")
-    equations = trials._replace(method="auto" if method == "runs" else method)
+    bar = Progress(USUAL_TRIALS, "optimal schedule", progress)
     with muted():
-        designer = _Designer(equations, momentum, budget)
+        designer = _Designer(base.checked(), momentum, budget, bar)
     if max_rate is None:
         max_rate = DEFAULT_SHARE * designer.threshold
     elif max_rate != math.inf:
         max_rate = checks.number("max_rate", max_rate, above=0)
 
     cap, rounds = max_rate, list[tuple[Verdict, dict[str, Prediction]]]()
-    with Progress(USUAL_TRIALS, "optimal schedule", progress) as bar, muted():
+    with bar, muted():
         for _ in range(1 + MOST_HALVINGS):
-            rule, sizes, rivals = designer.best(cap, bar)
-            expected = equations._replace(batch_size=sizes).by_equations(rule)
-            verdict = trials._replace(batch_size=sizes).verdict(rule)
+            trial, rivals = designer.best(cap)
+            expected, verdict = trial.by_equations(), trial.verdict()
             rounds.append((verdict, rivals))
-            is_worse = len(rounds) > 1 and verdict.cautious_value > rounds[-2][0].cautious_value
-            if verdict.bears_out(expected.excess_risk[0]) or (is_worse and verdict.value < np.inf):
+            is_worse = len(rounds) > 1 and rounds[-2][0].cautious_cost < verdict.cautious_cost
+            if verdict.bears_out(expected.value) or (is_worse and verdict.value < math.inf):
                 break
-            cap = float(rates_of(expected)[1].max()) / 2
-        verdict, rivals = min(rounds, key=lambda each: each[0].cautious_value)
+            cap = float(rates_of(expected.curve)[1].max()) / 2
+        verdict, rivals = min(rounds, key=lambda each: each[0].cautious_cost)
         if verdict.curve.runs:  # The equations are in doubt for the rivals too.
-            rivals = {name: trials.verdict(curve.rule).curve for name, curve in rivals.items()}
+            rivals = {k: base._replace(rule=x.rule).verdict().curve for k, x in rivals.items()}
     verdict.warn()
     return OptimalSchedule(
         settings={"max_rate": max_rate} | ({"momentum": momentum} if momentum else {}),
@@ -142,24 +141,21 @@ def optimal_schedule(
         t=designer.horizon,
         quantity="excess_risk",
         prediction=verdict.curve,
-        bounds={},
-        trials={},
-        trial_values=np.zeros(0),
         rivals=rivals,
     )
 
 
-def _in_even_batches(trials: Trials, budget: int) -> Trials:
+def _in_even_batches(base: Trial, budget: int) -> Trial:
     """More steps never hurt, so the run takes all that the cap and the budget allow."""
-    if trials.batch_size != 1:
+    if base.batch_size != 1:
         raise ValueError("with samples and iterations the batch is chosen, so leave out batch_size")
-    if isinstance(trials.problem.spectrum, Data):
+    if isinstance(base.problem.spectrum, Data):
         raise ValueError(
             "no equations are known for a batch size that varies on real rows; use tune, with "
             "batch_size among the bounds"
         )
-    steps = min(checks.integer("iterations", trials.iterations, at_most=MOST_SINGLE_STEPS), budget)
-    return trials._replace(iterations=steps, batch_size=_whole(np.full(steps, budget / steps)))
+    steps = min(checks.integer("iterations", base.iterations, at_most=MOST_SINGLE_STEPS), budget)
+    return base._replace(iterations=steps, batch_size=_whole(np.full(steps, budget / steps)))
 
 
 def _whole(sizes: Floats) -> Integers:
@@ -173,9 +169,9 @@ def _whole(sizes: Floats) -> Integers:
 class _Designer:
     """The best schedule that the equations know of. With a `budget`, it chooses the batches too."""
 
-    def __init__(self, trials: Trials, momentum: float, budget: int | None) -> None:
-        self._trials, self._momentum, self._budget = trials, momentum, budget
-        start, problem = trials.by_equations(Constant(0.0)), trials.problem
+    def __init__(self, base: Trial, momentum: float, budget: int | None, bar: Progress) -> None:
+        self._base, self._momentum, self._budget, self._bar = base, momentum, budget, bar
+        start, problem = base.by_equations().curve, base.problem
         if not start.excess_risk[0]:
             raise ValueError(f"{problem!r} starts at its optimum, so the best rate is 0")
         batch = round(float(np.mean(start.batch_size)))
@@ -185,12 +181,12 @@ class _Designer:
             self.threshold = findings_on(problem, self._rule(Constant(0.0)), batch).threshold or 0.0
 
     def _rule(self, plain: Rule) -> Rule:
-        friction = (self._trials.problem.dimension or 1) * (1 - self._momentum)
+        friction = (self._base.problem.dimension or 1) * (1 - self._momentum)
         return Momentum(plain, friction) if self._momentum else plain
 
-    def best(self, cap: float, bar: Progress) -> tuple[Rule, Any, dict[str, Prediction]]:
-        """That schedule with no rate above `cap`, its batch sizes, and the best named schedules."""
-        start, horizon, self._cap, self._bar = self._start, self.horizon, cap, bar
+    def best(self, cap: float) -> tuple[Trial, dict[str, Prediction]]:
+        """That schedule with no rate above `cap`, and the best named schedules."""
+        start, horizon = self._start, self.horizon
         slowest, fastest = _mean_rates(start, self.threshold, cap)
         rivals = {"constant": self._best_named(Constant, slowest, fastest, *CONSTANT_SCAN)}
         constant = dataclasses.replace(rivals["constant"], batch_size=start.batch_size)
@@ -206,34 +202,31 @@ class _Designer:
 
         rival = min(rivals.values(), key=lambda curve: curve.excess_risk[-1])
         guesses = [_smoothed(plan, horizon, cap), Spline(*rates_of(rival))]
-        found = [(self._cost(Schedule(each)), each, self._trials.batch_size) for each in guesses]
+        found = [(self._risk(Schedule(each)), each, self._base.batch_size) for each in guesses]
         is_plain = not (self._momentum or self._budget)
-        is_planned = is_plain and abs(found[0][0] - plan.log_risk) <= MISMATCH
+        is_planned = is_plain and math.isclose(found[0][0], plan.risk, rel_tol=MISMATCH)
         if start.method in ("discrete", "exact") and not is_planned:
-            spline, sizes = self._polished(guesses)
-            found.append((self._cost(Schedule(spline), sizes), spline, sizes))
+            spline, sizes = self._polished(guesses, cap)
+            found.append((self._risk(Schedule(spline), sizes), spline, sizes))
         _, spline, sizes = min(found, key=lambda each: each[0])
-        return self._rule(Schedule(spline)), sizes, rivals
+        return self._base._replace(rule=self._rule(Schedule(spline)), batch_size=sizes), rivals
 
-    def _cost(self, plain: Rule, sizes: Any = None, rtol: float = TRIAL_RTOL) -> float:
-        """The `sizes` need not be whole."""
+    def _risk(self, plain: Rule, sizes: Any = None, rtol: float = TRIAL_RTOL) -> float:
+        """The last excess risk. The `sizes` need not be whole."""
         self._bar.advance(1)
-        question = self._trials.question(self._rule(plain))
-        training = question.training if sizes is None else question.training.in_batches(sizes)
-        question = question._replace(
-            training=training, rtol=max(question.rtol, rtol), is_judged=False
-        )
+        trial = self._base._replace(rule=self._rule(plain))
+        training = trial.training() if sizes is None else trial.training().in_batches(sizes)
         try:
-            value = equations_for(question).solve(question).curve.excess_risk[0]
+            curve = by_equations(training, trial.rule, max(trial.rtol, rtol), trial.method)
         except SolverError:
             return math.inf
-        return math.log(max(value, LEAST_VALUE))
+        return max(float(curve.excess_risk[0]), LEAST_VALUE)
 
     def _best_named(self, family: Callable[[float], Rule], *scan: float) -> Prediction:
-        peak = _least_between(lambda peak: self._cost(family(peak)), *scan)
-        return self._trials.by_equations(self._rule(family(peak)), whole=True)
+        peak = _scanned(lambda peak: self._risk(family(peak)), *scan)
+        return self._base._replace(rule=self._rule(family(peak))).by_equations(whole=True).curve
 
-    def _polished(self, guesses: list[Spline]) -> tuple[Spline, Any]:
+    def _polished(self, guesses: list[Spline], cap: float) -> tuple[Spline, Any]:
         """Descend on the real steps. A long one takes out more of the risk than a plan expects."""
         from scipy.optimize import minimize
         from scipy.special import softmax
@@ -246,7 +239,7 @@ class _Designer:
         times = np.unique(np.round((odds * steps - 1) / (1 + odds))) / d
 
         def spline(logs: Floats) -> Spline:
-            return Spline(times, np.minimum(np.exp(logs[: len(times)]), self._cap))
+            return Spline(times, np.minimum(np.exp(logs[: len(times)]), cap))
 
         knots = times[np.unique(np.linspace(0, len(times) - 1, BATCH_KNOTS).round().astype(int))]
 
@@ -254,12 +247,14 @@ class _Designer:
             """Each batch has one sample, and its share of the rest."""
             if not self._budget:
                 return batch
-            count = self._trials.iterations
+            count = self._base.iterations
             shares = softmax(np.interp(np.arange(count) / d, knots, logs[len(times) :]))
             return 1 + (self._budget - count) * shares
 
         def cost(logs: Floats) -> float:
-            return min(self._cost(Schedule(spline(logs)), sizes(logs), POLISH_RTOL), WORST)
+            return min(
+                math.log(self._risk(Schedule(spline(logs)), sizes(logs), POLISH_RTOL)), WORST
+            )
 
         # This rate empties the fastest mode in one step, but for the noise.
         emptying = d * batch / (batch + 1) / problem.spectrum._edges()[1]
@@ -267,10 +262,10 @@ class _Designer:
         starts = [
             np.append(np.log(np.clip(guess(times), 1e-6 * guess.values.max(), most)), even)
             for guess in guesses
-            for most in (self._cap, min(emptying, self._cap))
+            for most in (cap, min(emptying, cap))
         ]
         options = {"maxiter": MOST_POLISHES, "eps": NUDGE, "ftol": 0.0}
-        first, bounds = min(starts, key=cost), [(None, math.log(self._cap))] * len(times)
+        first, bounds = min(starts, key=cost), [(None, math.log(cap))] * len(times)
         bounds += [(None, math.inf)] * len(even)
         history = [math.inf] * 3
 
@@ -299,17 +294,12 @@ def _scaled(shape: Callable[[float], float], peak: float) -> Rule:
     return Scaled(Constant(peak), shape)
 
 
-def _least_between(
-    cost: Callable[[float], float], low: float, high: float, spacing: float, tolerance: float
+def _scanned(
+    risk: Callable[[float], float], low: float, high: float, spacing: float, tolerance: float
 ) -> float:
-    """Where `cost` is least. A gap in the spectrum gives it several valleys."""
-
-    def at_share(point: Point) -> float:
-        return cost(between(low, high, point[0]))
-
+    """Where `risk` is least. A gap in the spectrum gives it several valleys."""
     span = math.log(high / low)
-    share = Search(at_share).along_line(math.ceil(span / spacing) + 1, tolerance / span)
-    return between(low, high, share)
+    return least_between(risk, low, high, math.ceil(span / spacing) + 1, tolerance / span)
 
 
 def _best_plan(constant: Prediction, max_rate: float, least: float, most: float) -> Plan:
@@ -321,11 +311,11 @@ def _best_plan(constant: Prediction, max_rate: float, least: float, most: float)
         )
     control = Control(constant, max_rate, most)
 
-    def cost(total: float) -> float:
+    def risk(total: float) -> float:
         plan = control.plan(total, SCAN_CELLS)
-        return plan.log_risk if plan else math.inf
+        return plan.risk if plan else math.inf
 
-    plan = control.plan(_least_between(cost, least, most * (1 - 1e-6), *TOTAL_SCAN), FINAL_CELLS)
+    plan = control.plan(_scanned(risk, least, most * (1 - 1e-6), *TOTAL_SCAN), FINAL_CELLS)
     assert plan
     return plan
 

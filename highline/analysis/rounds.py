@@ -8,16 +8,16 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from highline.algorithms.rules.base import Rule
-from highline.analysis.search import Box, Settings
-from highline.analysis.trials import Trials
+from highline.analysis.box import Box, Record
+from highline.analysis.search import Settings
+from highline.analysis.trials import Trial, Verdict, attempt
 from highline.base.progress import Progress
+from highline.methods.base import Question
 from highline.methods.runs import SEED, TooSlow, means_of, require_time, seconds_of
-from highline.results.curves import Prediction
 
 
 class Round(NamedTuple):
@@ -38,96 +38,85 @@ MISLED = 1.01
 # The careful search does not run again what cost this many times as much as the winner.
 HOPELESS = 1.25
 
-Winner: TypeAlias = tuple[Settings, Prediction]
-
 
 class Rounds:
-    """`case` gives the run and the rule for some settings.
+    """It runs up to `together` trials at once, and gives each round the share `effort` of its time.
 
     Attributes:
-        costs: What the search found for each of its settings. They are NaN for its `failures`.
+        record: The cost that the search found for each of its settings.
     """
 
     def __init__(
         self,
-        trials: Trials,
-        case: Callable[[Settings], tuple[Trials, Rule]],
+        trial_at: Callable[[Settings], Trial],
+        together: int,
         box: Box,
         bar: Progress,
+        effort: float,
     ) -> None:
-        self._trials, self._case, self._box, self._bar = trials, case, box, bar
-        self.costs: dict[Settings, float] = {}
-        self.failures: dict[Settings, Exception] = {}
+        self._trial_at, self._together, self._box = trial_at, together, box
+        self._bar, self._effort = bar, effort
+        self.record = self._record_of(FIRST._replace(settings=box.usual_trials))
 
-    def winner(self) -> Winner | None:
+    def winner(self) -> tuple[Settings, Verdict] | None:
         """The best settings, with the mean that chose them, unless everything diverged."""
-        first = FIRST._replace(settings=self._box.usual_trials())
-        if not (winner := self._search(first, LATER)):
+        costs = self.record.values
+        if not (winner := self._search(self.record, LATER)):
             return None
-        if (cost := self.costs[winner[0]]) > MISLED * np.nanmin(list(self.costs.values())):
-            hopeful = {x: value for x, value in self.costs.items() if value <= HOPELESS * cost}
-            for settings in hopeful:
-                del self.costs[settings]
+        if (cost := costs[winner[0]]) > MISLED * np.nanmin(list(costs.values())):
+            careful = self._record_of(CAREFUL)
+            careful.values |= {x: other for x, other in costs.items() if other > HOPELESS * cost}
             with contextlib.suppress(TooSlow):
-                winner = self._search(CAREFUL, LATER[-1:], winner[0]) or winner
-            self.costs |= hopeful | self.costs
-        self._try(first, self._box.slices(winner[0]))  # They show how forgiving each setting is.
+                winner = self._search(careful, LATER[-1:], winner[0]) or winner
+            costs |= careful.values
+        self.record(self._box.slices(winner[0]))  # They show how forgiving each setting is.
         return winner
 
-    def _search(self, first: Round, rounds: Sequence[Round], *holder: Settings) -> Winner | None:
+    def _search(
+        self, record: Record, rounds: Sequence[Round], *holder: Settings
+    ) -> tuple[Settings, Verdict] | None:
         """A `holder`, which won an earlier search, has a place in the later `rounds`."""
-
-        def cost(settings: Settings) -> float:
-            self._try(first, [settings])
-            return self.costs[settings]
-
-        self._box.least(cost, True, functools.partial(self._try, first))
+        self._box.least(record, rounds=True, by_grids=True)
         ranked = list(holder)
-        for settings in _in_order(self.costs):
+        for settings in _in_order(record.values):
             if not (ranked and np.isclose(settings, ranked, APART, 0).all(axis=1).any()):
                 ranked.append(settings)
         # More runs may show that all the best ones diverge, and then the next best get their turn.
         for field in ranked, ranked[rounds[0].settings :]:
             for later in rounds:
-                means = dict(self._means(field[: later.settings], later))
-                field = _in_order({x: self._cautious_cost(mean) for x, mean in means.items()})
+                outcomes = zip(field, self._verdicts(later, field[: later.settings]), strict=False)
+                verdicts = {x: each for x, each in outcomes if isinstance(each, Verdict)}
+                field = _in_order({x: each.cautious_cost for x, each in verdicts.items()})
             if field:
-                return field[0], means[field[0]]
+                return field[0], verdicts[field[0]]
         return None
 
-    def _try(self, which: Round, grid: list[Settings]) -> None:
-        fresh = [settings for settings in dict.fromkeys(grid) if settings not in self.costs]
-        means = dict(self._means(fresh, which))
-        self.costs |= {x: self._trials.cost_of(means[x]) if x in means else math.nan for x in fresh}
+    def _record_of(self, which: Round) -> Record:
+        verdicts = functools.partial(self._verdicts, which)
+        return Record(
+            lambda grid: (x.cost if isinstance(x, Verdict) else x for x in verdicts(grid))
+        )
 
-    def _cautious_cost(self, mean: Prediction) -> float:
-        """A mean that a few runs carry is likely to be too low."""
-        return self._trials.cost_of(mean) + 2 * self._trials.judged(mean).error
+    def _verdicts(self, which: Round, grid: list[Settings]) -> Iterator[Verdict | Exception]:
+        def planned(settings: Settings) -> tuple[Trial, Question]:
+            question = (trial := self._trial_at(settings)).question()
+            return trial, question._replace(heartbeat=lambda: self._bar.advance(0))
 
-    def _means(
-        self, grid: Sequence[Settings], which: Round
-    ) -> Iterator[tuple[Settings, Prediction]]:
-        for first in range(0, len(grid), size := self._trials.together):
-            questions, runs = {}, []
-            for settings in grid[first : first + size]:
-                try:
-                    question = Trials.question(*self._case(settings))
-                    fitting = which.seconds / seconds_of(question, which.settings)
-                except (ArithmeticError, ValueError) as error:
-                    self.failures[settings] = error
-                    continue
-                require_time(question, which.settings * which.least_runs)
-                questions[settings] = question._replace(heartbeat=lambda: self._bar.advance(0))
-                runs.append(int(min(max(fitting, which.least_runs), which.most_runs)))
-            means = means_of(list(questions.values()), runs, which.seed)
-            self._bar.advance(len(means))
-            for settings, mean in zip(questions, means, strict=True):
+        def runs_for(question: Question) -> int:
+            require_time(question, which.settings * which.least_runs)
+            fitting = self._effort * which.seconds / seconds_of(question, which.settings)
+            return int(min(max(fitting, which.least_runs), which.most_runs))
+
+        for first in range(0, len(grid), self._together):
+            plans = [attempt(planned, x) for x in grid[first : first + self._together]]
+            questions = [plan[1] for plan in plans if not isinstance(plan, Exception)]
+            means = iter(means_of(questions, list(map(runs_for, questions)), which.seed))
+            self._bar.advance(len(plans))
+            for plan in plans:
+                mean = plan if isinstance(plan, Exception) else next(means)
                 if isinstance(mean, TooSlow):
                     raise mean
-                if isinstance(mean, ValueError):
-                    self.failures[settings] = mean
-                else:
-                    yield settings, mean
+                yield mean if isinstance(mean, Exception) else plan[0].judged(mean)
 
 
 def _in_order(costs: dict[Settings, float]) -> list[Settings]:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.analysis.trials import Family, Trials, checked_quantity
+from highline.analysis.trials import Family, Trial, attempt
 from highline.base import checks, limits
-from highline.base.errors import SolverError, ValidityWarning, muted, warn
+from highline.base.errors import ValidityWarning, muted, warn
 from highline.base.parallel import Report, run_in_batches
 from highline.methods.base import Question
 from highline.methods.predict import RUNS, MeanOf, curve_for, method_for
@@ -30,7 +30,7 @@ class Cell(NamedTuple):
     value: float
     error: float
     method: str
-    remarks: list[str]
+    remark: str  # why it is NaN or in doubt, if it is
 
 
 def sweep(
@@ -68,41 +68,39 @@ def sweep(
     Warns:
         ValidityWarning: Some cells were refused, and are NaN, or `predict` warned about them.
     """
-    quantity = checked_quantity(quantity, problem)
-    trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method, samples)
-    axes = _checked_grid(grid)
+    base = Trial(problem, t, iterations, samples, batch_size, shuffle, quantity, rtol, method)
+    base, axes = base.checked(), _checked_grid(grid)
     builder, shape = Family(family, axes, "grid"), [len(values) for values in axes.values()]
-    trials.checked()
     if runs is not None:
         runs = checks.integer("runs", runs)
         if method not in ("auto", RUNS.name):
             raise ValueError(f"runs={runs} asks for real runs, so leave method={method!r} out")
-        trials = trials._replace(method=RUNS.name)
+        base = base._replace(method=RUNS.name)
     count = math.prod(shape)
     limits.require_memory(CELL_BYTES * count, f"a sweep of {count} cells")
     limits.require_time(CELL_SECONDS * count, f"a sweep of {count} cells")
-    table = _Table(trials, builder, axes, runs)
+    table = _Table(base, builder, axes, runs)
     if executor is None:
-        table.require_time(count)
+        table.require_time(shape)
 
     how = {"executor": executor, "progress": progress, "title": "sweep"}
     cells = run_in_batches(table.alone, count, **how)
     if waiting := [number for number, cell in enumerate(cells) if cell is None]:
         # Cells with one batch size can be stacked. The simulator spreads them over the cores.
         waiting.sort(key=lambda number: str(table.settings(number).get("batch_size")))
-        groups = [waiting[i : i + trials.together] for i in range(0, len(waiting), trials.together)]
+        groups = [waiting[i : i + base.together] for i in range(0, len(waiting), base.together)]
         work = functools.partial(table.stacked, groups)
         stacked = run_in_batches(work, len(groups), None if executor else 1, **how)
         for number, cell in zip(waiting, stacked, strict=True):
             cells[number] = cell
-    remarked = [cell.remarks[0] for cell in cells if cell.remarks]
-    if not any(cell.method for cell in cells):
-        raise ValueError(f"no cell of the sweep has an answer. {remarked[0]}")
+    remarked = [(table.settings(k), cell.remark) for k, cell in enumerate(cells) if cell.remark]
     if remarked:
-        lead = f"{len(remarked)} of the {count} cells are NaN or in doubt"
-        warn(f"{lead}. {remarked[0]}", ValidityWarning)
+        remark = f"With {spelled(remarked[0][0])}: {remarked[0][1]}"
+        if not any(cell.method for cell in cells):
+            raise ValueError(f"no cell of the sweep has an answer. {remark}")
+        warn(f"{len(remarked)} of the {count} cells are NaN or in doubt. {remark}", ValidityWarning)
     values, errors, methods = (np.reshape([cell[i] for cell in cells], shape) for i in range(3))
-    return Sweep(axes, values, errors, methods, quantity, problem, str(builder))
+    return Sweep(axes, values, errors, methods, base.quantity, problem, str(builder))
 
 
 class _Waiting(Exception):
@@ -112,7 +110,7 @@ class _Waiting(Exception):
 class _Table(NamedTuple):
     """Finds cells by their numbers, in any thread or process."""
 
-    trials: Trials
+    base: Trial
     family: Family
     axes: dict[str, tuple[Any, ...]]
     runs: int | None
@@ -121,23 +119,19 @@ class _Table(NamedTuple):
         place = np.unravel_index(number, [len(values) for values in self.axes.values()])
         return {name: values[i] for (name, values), i in zip(self.axes.items(), place, strict=True)}
 
-    def require_time(self, count: int) -> None:
-        typical = {name: values[len(values) // 2] for name, values in self.axes.items()}
-        try:
-            question = Trials.question(*self.family.case(self.trials, typical))
-            needs_runs = method_for(question) is RUNS
-        except (ArithmeticError, ValueError):
-            return  # That cell will say why.
-        reason = f"no equations are known for {self.family} on this problem"
-        with needing_runs(reason, "ask for fewer cells or steps, or for runs=1"):
-            if needs_runs:
-                require_time(question, (self.runs or LEAST_FIRST) * count)
+    def require_time(self, shape: list[int]) -> None:
+        middle = int(np.ravel_multi_index([size // 2 for size in shape], shape))
+        question = attempt(self._question, middle, lambda _: None)
+        if isinstance(question, Question) and attempt(method_for, question) is RUNS:
+            reason = f"no equations are known for {self.family} on this problem"
+            with needing_runs(reason, "ask for fewer cells or steps, or for runs=1"):
+                require_time(question, (self.runs or LEAST_FIRST) * math.prod(shape))
 
     def alone(self, numbers: range, report: Report) -> list[Any]:
         """These cells, with `None` for each that is to be `stacked`."""
 
         def mean_of(question: Question) -> Prediction:
-            if self.trials.together > 1:
+            if self.base.together > 1:
                 raise _Waiting
             return _unless_refused(self._means([question])[0])
 
@@ -161,7 +155,7 @@ class _Table(NamedTuple):
         return cells
 
     def _question(self, number: int, report: Report) -> Question:
-        question = Trials.question(*self.family.case(self.trials, self.settings(number)))
+        question = self.family.trial(self.base, self.settings(number)).question()
         return question._replace(heartbeat=lambda: report(0.0))
 
     def _means(self, questions: list[Question]) -> list[Prediction | ValueError]:
@@ -169,17 +163,15 @@ class _Table(NamedTuple):
 
     def _cell(self, number: int, report: Report, mean_of: MeanOf) -> Cell:
         with muted() as said:
-            try:
-                curve = curve_for(self._question(number, report), mean_of)
-            except (ArithmeticError, SolverError, ValueError) as failure:
-                cell = Cell(math.nan, math.nan, "", [str(failure)])
-            else:
-                verdict = self.trials.judged(curve)
-                unsettled = [] if curve.settled or self.runs else [curve._how()]
-                error = math.nan if curve.runs == 1 else verdict.error
-                cell = Cell(verdict.value, error, curve.method, said + unsettled)
-        where = f"With {spelled(self.settings(number))}" if cell.remarks else ""
-        return cell._replace(remarks=[f"{where}: {x}" for x in cell.remarks])
+            curve = attempt(lambda: curve_for(self._question(number, report), mean_of))
+        if isinstance(curve, Exception):
+            return Cell(math.nan, math.nan, "", str(curve))
+        verdict, remark = (
+            self.base.judged(curve),
+            "" if curve.settled or self.runs else curve._how(),
+        )
+        error = math.nan if curve.runs == 1 else verdict.error
+        return Cell(verdict.value, error, curve.method, next(iter(said), remark))
 
 
 def _unless_refused(mean: Prediction | ValueError, *_: object) -> Prediction:

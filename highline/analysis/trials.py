@@ -4,8 +4,8 @@ import functools
 import inspect
 import math
 import reprlib
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,17 +13,26 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.analysis.search import LEAST_VALUE
 from highline.base import checks
-from highline.base.arrays import Floats
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import brief
 from highline.methods.base import PROMISED_GAP, Question
-from highline.methods.predict import by_equations, curve_for, question_of, warn_about
+from highline.methods.predict import (
+    RUNS,
+    by_equations,
+    curve_for,
+    method_for,
+    question_of,
+    warn_about,
+)
+from highline.methods.runs import Tally
 from highline.models.least_squares import LeastSquares
 from highline.problem.classes import Classification, RealRows
 from highline.problem.problem import Problem
 from highline.results.curves import ACCURACIES, Prediction
 from highline.results.times import whole_steps
 from highline.training import Training, checked_training
+
+T = TypeVar("T")
 
 QUANTITIES = ("excess_risk", "risk", "squared_distance", "test_risk", *ACCURACIES)
 TRIAL_RTOL = 1e-4
@@ -33,37 +42,28 @@ TIE = 1e-11
 MOST_TOGETHER = 64
 
 
-def checked_quantity(quantity: object, problem: Problem) -> str:
-    """What a search is about, which by default depends on the problem."""
-    data = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").spectrum
-    usual, why = "excess_risk", "only a classifier has one"
-    offered = ["excess_risk", "risk", "squared_distance", "test_risk"]
-    if isinstance(data, Classification):
-        usual = "risk" if data.test_features is None else "test_risk"
-        offered, why = ["risk", "test_risk", *ACCURACIES], "a classifier has no X*"
-    elif outputs := problem._outputs:
-        offered, why = ["excess_risk", "risk"], f"{problem.loss!r} has none here"
-        offered += ["squared_distance"] * outputs.has_target
-        offered += ["accuracy"] * (getattr(outputs.loss, "loss", None) != LeastSquares())
-    name = checks.choice("quantity", usual if quantity is None else quantity, QUANTITIES)
-    if name not in offered:
-        raise ValueError(f"quantity cannot be {name!r}, since {why}; choose among {offered}")
-    return name
+def attempt(work: Callable[..., T], *arguments: Any) -> T | Exception:
+    """The result, or else the refusal of the family or the solver, which ends only this trial."""
+    try:
+        return work(*arguments)
+    except (ArithmeticError, SolverError, ValueError) as refusal:
+        return refusal
 
 
 class Verdict(NamedTuple):
-    """The answer of `predict` for a candidate, with its warnings held back."""
+    """What a curve is worth to a search, with its warnings held back."""
 
     curve: Prediction
-    value: float
-    stop: int  # where `value` stands in the curve
+    stop: int  # the place in the curve at which the run ends
+    cost: float  # what a search makes small: the quantity, or for an accuracy the share of errors
+    value: float  # of the quantity
     error: float  # its standard error
     warnings: Sequence[str]
 
     @property
-    def cautious_value(self) -> float:
+    def cautious_cost(self) -> float:
         """A mean that a few runs carry is likely to be too low."""
-        return self.value + 2 * self.error
+        return self.cost + 2 * self.error
 
     def bears_out(self, trial_value: float) -> bool:
         """Whether real runs reach the value that a trial gave."""
@@ -76,8 +76,8 @@ class Verdict(NamedTuple):
         warn_about(self.curve)
 
 
-class Trials(NamedTuple):
-    """A search's arguments, but for the rule. Its `t` or `iterations` are its stopping times.
+class Trial(NamedTuple):
+    """One rule, with the arguments of a search. Its `t` or `iterations` are its stopping times.
 
     With `samples`, those are, and `iterations` is a cap on the steps.
     """
@@ -85,12 +85,19 @@ class Trials(NamedTuple):
     problem: Problem
     t: Any
     iterations: Any
+    samples: Any
     batch_size: Any
     shuffle: bool
-    quantity: str
+    quantity: Any
     rtol: float
     method: str
-    samples: Any = None
+    rule: Rule = Constant(0.0)
+
+    def checked(self) -> "Trial":
+        """Check every argument, and put in the default quantity."""
+        trial = self._replace(quantity=_checked_quantity(self.quantity, self.problem))
+        trial.in_steps().question()
+        return trial
 
     @property
     def is_horizon(self) -> bool:
@@ -103,67 +110,46 @@ class Trials(NamedTuple):
         """How many settings to run at once."""
         return MOST_TOGETHER if isinstance(self.problem.spectrum, RealRows) else 1
 
-    def checked(self) -> Question:
-        """Check every argument, on a rule that stands still."""
-        question = self.question(Constant(0.0))
-        if self.quantity.startswith("test_") and not question.training.has_test_rows:
-            raise ValueError(
-                f"quantity={self.quantity!r} needs test rows, as in "
-                "Problem.from_data(features, labels, test=(test_features, test_labels))"
-            )
-        return question
-
-    def in_steps(self) -> "Trials":
-        """The same, with the steps that fit within any `samples`."""
+    def in_steps(self) -> "Trial":
+        """The same, with the steps that fit within any `samples`. What follows needs that."""
         if self.samples is None:
             return self
-        budgets = [self.samples] if self.is_horizon else self.samples
-        run = self.batch_size, self.shuffle, budgets
+        run = self.batch_size, self.shuffle, [self.samples] if self.is_horizon else self.samples
         training = checked_training(self.problem, Constant(0.0), self.t, None, *run)
         steps = whole_steps(training.times, self.problem.dimension or 1)
         if self.iterations is not None:
             steps = np.minimum(steps, checks.integer("with samples, iterations", self.iterations))
         return self._replace(iterations=int(steps[0]) if self.is_horizon else steps, samples=None)
 
-    def training(self, rule: Rule, whole: bool = False) -> Training:
+    def training(self, whole: bool = False) -> Training:
         """With the stopping times, or with those of the `whole` curve."""
-        times = self.t, self.in_steps().iterations
+        times = [self.t, self.iterations]
         if self.is_horizon and not whole:
-            times = tuple(None if x is None else [x] for x in times)  # type: ignore[assignment]
-        return checked_training(self.problem, rule, *times, self.batch_size, self.shuffle)
+            times = [None if x is None else [x] for x in times]
+        return checked_training(self.problem, self.rule, *times, self.batch_size, self.shuffle)
 
-    def question(self, rule: Rule, whole: bool = False) -> Question:
-        question = question_of(self.training(rule, whole), rule, self.rtol, self.method)
+    def question(self, whole: bool = False) -> Question:
+        question = question_of(self.training(whole), self.rule, self.rtol, self.method)
+        if not isinstance(self.problem.spectrum, Classification):
+            return question._replace(promised=tuple({*question.promised, self.quantity}))
         # A classifier's training loss scatters far more than the rest, and would cost many runs.
-        usual = () if isinstance(self.problem.spectrum, Classification) else question.promised
-        return question._replace(promised=tuple({*usual, self.quantity}))
+        start = float(question.training.times.max()) if whole and self.is_horizon else 0.0
+        return question._replace(promised=(self.quantity,), settles_from=start)
 
-    def by_equations(self, rule: Rule, whole: bool = False, rtol: float = TRIAL_RTOL) -> Prediction:
-        return by_equations(self.training(rule, whole), rule, max(self.rtol, rtol), self.method)
+    def start(self) -> Prediction:
+        """The curves at t = 0."""
+        still = Trial(self.problem, [0], None, None, 1, False, self.quantity, self.rtol, "auto")
+        if method_for(question := still.question()) is RUNS:
+            return Tally(question).add(1)
+        return still.by_equations().curve
 
-    def costs_of(self, curve: Prediction) -> Floats:
-        """What a search makes small: the quantity, or for an accuracy the share of errors."""
-        values: Floats = getattr(curve, self.quantity)
-        if self.quantity not in ACCURACIES:
-            return values
-        losses = getattr(curve, self.quantity.replace("accuracy", "risk"))
-        return np.where(np.isnan(values), np.inf, 1 - values + TIE * (1 - 1 / (1 + losses)))
+    def by_equations(self, whole: bool = False) -> Verdict:
+        rtol = max(self.rtol, TRIAL_RTOL)
+        return self.judged(by_equations(self.training(whole), self.rule, rtol, self.method))
 
-    def values_from(self, costs: Any) -> Any:
-        """The inverse of `costs_of`. So the accuracy of a run that diverged is −∞."""
-        return np.round(1 - costs, 10) if self.quantity in ACCURACIES else costs
-
-    def stop_of(self, curve: Prediction) -> int:
-        return len(curve.t) - 1 if self.is_horizon else int(np.argmin(self.costs_of(curve)))
-
-    def cost_of(self, curve: Prediction) -> float:
-        return float(self.costs_of(curve)[self.stop_of(curve)])
-
-    def verdict(self, rule: Rule) -> Verdict:
-        """If `rtol` cannot be had, the search is not lost."""
-        question = self.question(rule, whole=True)
-        if self.is_horizon and isinstance(self.problem.spectrum, Classification):
-            question = question._replace(settles_from=float(question.training.times.max()))
+    def verdict(self) -> Verdict:
+        """On the answer of `predict`. If `rtol` cannot be had, the search is not lost."""
+        question = self.question(whole=True)
         with muted() as said:
             try:
                 curve = curve_for(question)
@@ -173,9 +159,18 @@ class Trials(NamedTuple):
         return self.judged(curve, said)
 
     def judged(self, curve: Prediction, said: Sequence[str] = ()) -> Verdict:
-        stop, errors = self.stop_of(curve), curve.standard_error
+        costs, errors = getattr(curve, self.quantity), curve.standard_error
+        if self.quantity in ACCURACIES:
+            losses = getattr(curve, self.quantity.replace("accuracy", "risk"))
+            costs = np.where(np.isnan(costs), np.inf, 1 - costs + TIE * (1 - 1 / (1 + losses)))
+        stop = len(costs) - 1 if self.is_horizon else int(np.argmin(costs))
         error = float(np.nan_to_num(errors[self.quantity][stop], nan=math.inf)) if errors else 0.0
-        return Verdict(curve, float(self.values_from(self.cost_of(curve))), stop, error, said)
+        cost = float(costs[stop])
+        return Verdict(curve, stop, cost, float(self.values_from(cost)), error, said)
+
+    def values_from(self, costs: Any) -> Any:
+        """So the accuracy of a run that diverged is −∞."""
+        return np.round(1 - costs, 10) if self.quantity in ACCURACIES else costs
 
 
 class Family:
@@ -211,14 +206,37 @@ class Family:
     def __str__(self) -> str:
         return brief(self._given)
 
-    def case(self, trials: Trials, settings: Mapping[str, Any]) -> tuple[Trials, Rule]:
-        """The run and the rule for these settings."""
-        trials = trials._replace(batch_size=settings.get("batch_size", trials.batch_size))
-        trials = trials.in_steps()
-        known = {"batch_size": trials.batch_size, **settings}
+    def trial(self, base: Trial, settings: Mapping[str, Any]) -> Trial:
+        """With the rule and the batch size of these settings."""
+        trial = base._replace(batch_size=settings.get("batch_size", base.batch_size)).in_steps()
+        known = {"batch_size": trial.batch_size, **settings}
         if "iterations" in self._keywords - known.keys():
-            if trials.iterations is None:
+            if trial.iterations is None:
                 raise TypeError(f"{self} asks for iterations, so give iterations or samples, not t")
-            known["iterations"] = int(np.max(checks.plain(trials.iterations)))
+            known["iterations"] = int(np.max(checks.plain(trial.iterations)))
         rule = self.function(**{name: known[name] for name in self._keywords})
-        return trials, checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
+        checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
+        return trial._replace(rule=rule)
+
+
+def _checked_quantity(quantity: object, problem: Problem) -> str:
+    """What a search is about, which by default depends on the problem."""
+    data = checks.instance("problem", problem, Problem, "Problem(PowerLaw(0.2))").spectrum
+    usual, why = "excess_risk", "only a classifier has one"
+    offered = ["excess_risk", "risk", "squared_distance", "test_risk"]
+    if isinstance(data, Classification):
+        usual = "risk" if data.test_features is None else "test_risk"
+        offered, why = ["risk", "test_risk", *ACCURACIES], "a classifier has no X*"
+    elif outputs := problem._outputs:
+        offered, why = ["excess_risk", "risk"], f"{problem.loss!r} has none here"
+        offered += ["squared_distance"] * outputs.has_target
+        offered += ["accuracy"] * (getattr(outputs.loss, "loss", None) != LeastSquares())
+    name = checks.choice("quantity", usual if quantity is None else quantity, QUANTITIES)
+    if name not in offered:
+        raise ValueError(f"quantity cannot be {name!r}, since {why}; choose among {offered}")
+    if name.startswith("test_") and getattr(data, "test_features", None) is None:
+        raise ValueError(
+            f"quantity={name!r} needs test rows, as in "
+            "Problem.from_data(features, labels, test=(test_features, test_labels))"
+        )
+    return name

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NoReturn
 
@@ -10,17 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.algorithms.rules.constant import Constant
+from highline.analysis.box import BATCH, Box, Record
 from highline.analysis.rounds import Rounds
-from highline.analysis.search import LEAST_VALUE, MOST_SETTINGS, Box, BoxWithWhole, Ranges, Settings
-from highline.analysis.trials import Family, Trials, Verdict, checked_quantity
-from highline.base import checks
+from highline.analysis.search import CLEAR_GAIN, LEAST_VALUE, Settings
+from highline.analysis.trials import Family, Trial, Verdict, attempt
 from highline.base.arrays import Floats
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.progress import Progress
 from highline.methods.predict import RUNS, method_for
-from highline.methods.runs import Tally, TooSlow, needing_runs
+from highline.methods.runs import TooSlow, needing_runs
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize
 from highline.results.curves import ACCURACIES, Prediction
@@ -87,212 +85,161 @@ def tune(
         ValidityWarning: The best settings lie on a bound, or next to some that could not be
             solved. Of the warnings of `predict`, only those for the best settings are shown.
     """
-    quantity = checked_quantity(quantity, problem)
-    trials = Trials(problem, t, iterations, batch_size, shuffle, quantity, rtol, method, samples)
-    ranges = checked_bounds(bounds)
-    builder, still = Family(family, ranges, "bounds"), trials.checked()
-    box = _box(ranges, trials)
-    with Progress(box.usual_trials(), "tune", progress) as bar, muted():
-        tuner = _Tuner(trials, builder, ranges, box, bar)
-        may_run = method in ("auto", RUNS.name) and not RUNS.obstacle(still)
-        best, verdict = tuner.best(may_run)
-
-    verdict.warn()
-    for caution in tuner.cautions(best, verdict):
-        warn(caution, ValidityWarning)
-    return Tuning(
-        settings=tuner.named(best),
-        rule=verdict.curve.rule,
-        value=verdict.value,
-        t=float(verdict.curve.t[verdict.stop]),
-        quantity=quantity,
-        prediction=verdict.curve,
-        bounds=ranges,
-        trials=dict(zip(ranges, np.transpose(list(tuner.values)).copy(), strict=True)),
-        trial_values=trials.values_from(np.array(list(tuner.values.values()))),
-    )
+    base = Trial(problem, t, iterations, samples, batch_size, shuffle, quantity, rtol, method)
+    base, box = base.checked(), Box(bounds)
+    if BATCH in box.ranges and samples is not None and base.is_horizon:
+        box = Box(bounds, int(base.samples), int(base.iterations or 0))
+    with Progress(box.usual_trials, "tune", progress) as bar:
+        return Tuner(base, Family(family, box.ranges, "bounds"), box, bar).result()
 
 
-def _box(ranges: Ranges, trials: Trials) -> Box:
-    if "batch_size" not in ranges:
-        return Box(list(ranges.values()))
-    budget = int(trials.samples or 0) if trials.is_horizon else 0
+class Tuner:
+    """It searches by the equations, and then if it must by real runs."""
 
-    def filling(size: int) -> int:
-        """The largest batch that takes as many steps, since a smaller one leaves samples unused."""
-        return budget // (budget // size) if size <= budget else size
+    def __init__(self, base: Trial, family: Family, box: Box, bar: Progress) -> None:
+        self._base, self._family, self._box, self._bar = base, family, box, bar
+        self._record = Record(lambda many: [attempt(self._cost, settings) for settings in many])
+        self._start = functools.cache(base.start)
 
-    capped = [budget // int(trials.iterations)] if budget and trials.iterations else []
-    return BoxWithWhole(list(ranges.values()), list(ranges).index("batch_size"), filling, capped)
+    def result(self, effort: float = 1.0) -> Tuning:
+        """Any rounds of real runs get the share `effort` of their usual time."""
+        with muted():
+            best, verdict = self._by_equations() or self._by_runs(effort)
+        verdict.warn()
+        for caution in self._cautions(best, verdict):
+            warn(caution, ValidityWarning)
+        trials, costs = self._record.columns(self._box)
+        return Tuning(
+            settings=self._box.named(best),
+            rule=verdict.curve.rule,
+            value=verdict.value,
+            t=float(verdict.curve.t[verdict.stop]),
+            quantity=self._base.quantity,
+            prediction=verdict.curve,
+            bounds=self._box.ranges,
+            trials=trials,
+            trial_values=self._base.values_from(costs),
+        )
+
+    def _trial(self, settings: Settings) -> Trial:
+        return self._family.trial(self._base, self._box.named(settings))
+
+    def _cost(self, settings: Settings) -> float:
+        self._bar.advance(1)
+        return self._trial(settings).by_equations().cost
+
+    def _by_equations(self) -> tuple[Settings, Verdict] | None:
+        """`None` if real runs must decide."""
+        still = self._base.in_steps().question()
+        if attempt(method_for, still) is RUNS:
+            return None
+        may_run = still.method == "auto" and not RUNS.obstacle(still)
+        best, cost = self._sturdy_best()
+        if cost < math.inf:
+            verdict = self._trial(best).verdict()
+            holds = not may_run or verdict.bears_out(self._base.values_from(cost))
+            return (best, verdict) if holds else None
+        # Runs gain nothing where the equations are exact, or where the question is refused.
+        question = attempt(lambda: self._trial(best).question())
+        if (
+            not may_run
+            or isinstance(question, Exception)
+            or method_for(question).is_exact(question)
+        ):
+            self._refuse()
+        return None
+
+    def _sturdy_best(self) -> tuple[Settings, float]:
+        """The best settings that survive being rounded, and on a law, being run at a finite d.
+
+        Only a winner takes every test. If it fails one, the search is repeated, from the trials
+        that it has, and then just that test is put to each trial that would take the lead.
+        """
+        count = len(self._box.ranges)
+        nudges = FINITE_MARGIN * np.eye(count)[: 0 if self._base.problem.dimension else count]
+        untested = [tuple(row) for row in 1 + np.r_[nudges, -nudges, np.zeros((1, count))]]
+        hazards, rounds, blows_up = list[Settings](), False, functools.cache(self._blows_up)
+
+        def sturdy_costs(many: list[Settings]) -> list[float]:
+            nonlocal lead
+            costs = dict(zip(many, self._record(many), strict=True))
+            for settings in sorted((x for x in many if costs[x] < math.inf), key=costs.__getitem__):
+                if costs[settings] <= (1 + 2 * CLEAR_GAIN) * lead + LEAST_VALUE:
+                    if any(blows_up(settings, nudge) for nudge in hazards):
+                        costs[settings] = math.inf
+                    lead = min(lead, costs[settings])
+            return [costs[settings] for settings in many]
+
+        while True:
+            lead = math.inf
+            best = self._box.least(sturdy_costs, rounds)
+            if not (cost := sturdy_costs([best])[0]) < math.inf:
+                return best, math.inf
+            if hazard := next((nudge for nudge in untested if blows_up(best, nudge)), None):
+                untested.remove(hazard)
+                hazards.append(hazard)
+            elif rounds or self._survives_rounding(best):
+                return best, cost
+            else:
+                rounds = True
+
+    def _survives_rounding(self, settings: Settings) -> bool:
+        cost, rounded = self._record([settings, self._box.rounded(settings)])
+        return rounded <= (1 + ROUNDING_LOSS) * cost + LEAST_VALUE
+
+    def _blows_up(self, settings: Settings, nudge: Settings) -> bool:
+        """Whether the risk does so on its way, even if it comes down again before the stop."""
+        nudged = tuple(np.multiply(settings, nudge).tolist())
+        verdict = attempt(lambda: self._trial(nudged).by_equations(whole=True))
+        if isinstance(verdict, Exception):
+            return False  # A nudge may leave the range that the family takes.
+        curve = verdict.curve
+        return self._is_blown_up(curve, curve.t <= curve.t[verdict.stop])
+
+    def _is_blown_up(self, curve: Prediction, where: ArrayLike) -> bool:
+        return bool(_losses(curve)[np.asarray(where)].max() > BLOWN_UP * _losses(self._start())[0])
+
+    def _by_runs(self, effort: float) -> tuple[Settings, Verdict]:
+        rounds = Rounds(self._trial, self._base.together, self._box, self._bar, effort)
+        self._record = rounds.record
+        with needing_runs(f"the equations cannot tune {self._family} on this problem"):
+            best, verdict = rounds.winner() or self._refuse()
+        try:
+            verdict = self._trial(best).verdict()
+        except TooSlow as error:
+            remark = f"the best curve has only the {verdict.curve.runs} runs that chose it"
+            verdict = verdict._replace(warnings=[f"{remark}, since {error}"])
+        if self._is_blown_up(verdict.curve, verdict.stop) and self._base.quantity not in ACCURACIES:
+            self._refuse()
+        return best, verdict
+
+    def _refuse(self) -> NoReturn:
+        failures, count = list(self._record.failures.values()), len(self._record.values)
+        if len(failures) == count:
+            raise failures[0]
+        if getattr(self._start(), quantity := self._base.quantity)[0] == math.inf:
+            raise ValueError(f"the {quantity} is infinite from the start; tune the excess_risk")
+        raise ValueError(
+            f"{self._family} diverges everywhere within the bounds {self._box.ranges}, so "
+            f"extend them to smaller rates. All {count} trials diverged"
+            + (f", or failed as in: {failures[0]}" if failures else "")
+        )
+
+    def _cautions(self, best: Settings, verdict: Verdict) -> Iterator[str]:
+        if verdict.value <= LEAST_VALUE:
+            yield (
+                f"the {self._base.quantity} falls below {LEAST_VALUE:g}, where settings cannot "
+                "be told apart; end the run earlier"
+            )
+            return
+        yield from self._box.cautions(best)
+        for settings, error in self._record.failures.items():
+            if isinstance(error, SolverError) and self._box.are_neighbours(settings, best):
+                unsolved = f"{spelled(self._box.named(settings))} could not be solved: {error}"
+                yield f"better settings may have been missed, since {unsolved}"
+                return
 
 
 def _losses(curve: Prediction) -> Floats:
     """A start may fit the training rows exactly, and then only the test rows give a scale."""
     return curve.risk if curve.test_risk is None else curve.risk + curve.test_risk
-
-
-class _Tuner:
-    """Up to three searches: by the equations, by them away from any edge, and by real runs."""
-
-    def __init__(
-        self, trials: Trials, family: Family, ranges: Ranges, box: Box, bar: Progress
-    ) -> None:
-        self._trials, self._family, self._ranges, self._bar = trials, family, ranges, bar
-        self._box = box
-        self._failures: dict[Settings, Exception] = {}
-        self._least_sturdy = math.inf
-        self._at_the_edge: dict[Settings, bool] = {}
-        self.values: dict[Settings, float] = {}  # as in `Trials.costs_of`
-
-    def named(self, settings: Settings) -> dict[str, float]:
-        pairs = zip(self._ranges, settings, strict=True)
-        return {name: round(x) if name == "batch_size" else x for name, x in pairs}
-
-    def best(self, may_run: bool) -> tuple[Settings, Verdict]:
-        if self._trials.method == RUNS.name:
-            return self._best_by_runs()
-        best = self._box.least(self._solved)
-        if self.values[best] < math.inf and not self._is_sturdy(best):
-            best = self._box.least(self._sturdy_value, rounds=not self._is_at_the_edge(best))
-        if self.values[best] < math.inf and self._is_sturdy(best):
-            verdict = Trials.verdict(*self._case(best))
-            if not may_run or verdict.bears_out(self.values[best]):
-                return best, verdict
-        elif not may_run or self._is_exact(best):
-            self._refuse()
-        return self._best_by_runs()
-
-    def _case(self, settings: Settings) -> tuple[Trials, Rule]:
-        return self._family.case(self._trials, self.named(settings))
-
-    def _solved(self, settings: Settings) -> float:
-        if settings not in self.values:
-            self._bar.advance(1)
-            try:
-                curve = Trials.by_equations(*self._case(settings))
-                self.values[settings] = self._trials.cost_of(curve)
-            except (ArithmeticError, SolverError, ValueError) as error:
-                self._failures[settings], self.values[settings] = error, math.nan
-        return self.values[settings]
-
-    def _sturdy_value(self, settings: Settings) -> float:
-        """Only a trial that would take the lead is worth the test."""
-        if (value := self._solved(settings)) < self._least_sturdy:
-            if not self._is_sturdy(settings):
-                return math.inf
-            self._least_sturdy = value
-        return value
-
-    def _is_sturdy(self, settings: Settings) -> bool:
-        """Whether they survive being rounded, and on a law, being run at a finite d."""
-        rounded, value = self._box.rounded(settings), self.values[settings]
-        survives = self._solved(rounded) <= (1 + ROUNDING_LOSS) * value + LEAST_VALUE
-        return survives and not self._is_at_the_edge(settings)
-
-    def _is_at_the_edge(self, settings: Settings) -> bool:
-        if settings in self._at_the_edge:
-            return self._at_the_edge[settings]
-        nearby = [settings]
-        if self._trials.problem.dimension is None:
-            nudges = FINITE_MARGIN * np.diag(settings)
-            nearby[:0] = map(tuple, (settings + np.r_[nudges, -nudges]).tolist())
-        self._at_the_edge[settings] = any(map(self._blows_up, nearby))
-        return self._at_the_edge[settings]
-
-    def _blows_up(self, settings: Settings) -> bool:
-        """Whether the risk does so on its way, even if it comes down again before the stop."""
-        try:
-            curve = Trials.by_equations(*self._case(settings), whole=True)
-        except (ArithmeticError, SolverError, ValueError):
-            return False  # A nudge may leave the range that the family takes.
-        peak = _losses(curve)[curve.t <= curve.t[self._trials.stop_of(curve)]].max()
-        return bool(peak > BLOWN_UP * _losses(self._start)[0])
-
-    @functools.cached_property
-    def _start(self) -> Prediction:
-        at_once = self._trials._replace(
-            t=[0], iterations=None, samples=None, batch_size=1, method="auto"
-        )
-        if method_for(question := at_once.question(Constant(0.0))) is RUNS:
-            return Tally(question).add(1)
-        return at_once.by_equations(Constant(0.0))
-
-    def _is_exact(self, settings: Settings) -> bool:
-        try:
-            question = Trials.question(*self._case(settings))
-        except (ArithmeticError, ValueError):
-            return True  # Runs would be refused too.
-        return method_for(question).is_exact(question)
-
-    def _best_by_runs(self) -> tuple[Settings, Verdict]:
-        rounds = Rounds(self._trials, self._case, self._box, self._bar)
-        self.values, self._failures = rounds.costs, rounds.failures
-        with needing_runs(f"the equations cannot tune {self._family} on this problem"):
-            best, mean = rounds.winner() or self._refuse()
-        try:
-            verdict = Trials.verdict(*self._case(best))
-        except TooSlow as error:
-            remark = f"the best curve has only the {mean.runs} runs that chose it, since {error}"
-            verdict = self._trials.judged(mean, [remark])
-        is_blown_up = _losses(verdict.curve)[verdict.stop] > BLOWN_UP * _losses(self._start)[0]
-        if is_blown_up and self._trials.quantity not in ACCURACIES:
-            self._refuse()
-        return best, verdict
-
-    def _refuse(self) -> NoReturn:
-        if len(self._failures) == len(self.values):
-            raise next(iter(self._failures.values()))
-        if getattr(self._start, quantity := self._trials.quantity)[0] == math.inf:
-            raise ValueError(f"the {quantity} is infinite from the start; tune the excess_risk")
-        failure = next(iter(self._failures.values()), None)
-        raise ValueError(
-            f"{self._family} diverges everywhere within the bounds {self._ranges}, so "
-            f"extend them to smaller rates. All {len(self.values)} trials diverged"
-            + (f", or failed as in: {failure}" if failure else "")
-        )
-
-    def cautions(self, best: Settings, verdict: Verdict) -> Iterator[str]:
-        if verdict.value <= LEAST_VALUE:
-            yield (
-                f"the {self._trials.quantity} falls below {LEAST_VALUE:g}, where settings cannot "
-                "be told apart; end the run earlier"
-            )
-            return
-        for (name, (low, high)), value in zip(self._ranges.items(), best, strict=True):
-            if value in (low, high) and (name, value) != ("batch_size", 1):
-                yield (
-                    f"the best {name}, {value:.6g}, is its {'lower' if value == low else 'upper'} "
-                    "bound, so a better one may lie beyond it"
-                )
-        for settings, error in self._failures.items():
-            if isinstance(error, SolverError) and self._box.are_neighbours(settings, best):
-                yield (
-                    f"better settings may have been missed, since {spelled(self.named(settings))} "
-                    f"could not be solved: {error}"
-                )
-                return
-
-
-def checked_bounds(bounds: object) -> Ranges:
-    if not isinstance(bounds, Mapping) or not all(isinstance(name, str) for name in bounds):
-        raise TypeError(
-            "bounds must map keywords to their ranges, such as {'eta': (0.01, 100)}, but got "
-            f"{reprlib.repr(bounds)}"
-        )
-    if not 0 < len(bounds) <= MOST_SETTINGS:
-        raise ValueError(
-            f"bounds must give the ranges of 1 to {MOST_SETTINGS} keywords, such as "
-            f"{{'eta': (0.01, 100)}}, but has {len(bounds)}"
-        )
-    ranges = {}
-    for name, pair in bounds.items():
-        ends = checks.array(f"bounds[{name!r}]", pair, ndim=(0, 1)).ravel().tolist()
-        if len(ends) != 2 or ends[0] >= ends[1]:
-            raise ValueError(
-                f"bounds[{name!r}] must be a pair (low, high) with low < high, but got "
-                f"{reprlib.repr(pair)}"
-            )
-        ranges[name] = ends[0], ends[1]
-    if "batch_size" in ranges:
-        checks.integers("bounds['batch_size']", ranges["batch_size"])
-    return ranges

@@ -116,7 +116,8 @@ class CriticalBatchSize(Result):
         overhead: The share of further samples that was allowed.
         quantity: What the target is a value of.
         batch_sizes: Powers of 2, and `batch_size`.
-        iterations: The steps that each needs to reach the target, to within 1%.
+        iterations: The steps that each needs to reach the target, to within 1%. Means of real runs
+            resolve those, and `batch_size`, to 15% at best.
         settings: The best value of each keyword, for each.
         methods: How each one's value was found, as in `Prediction.method`.
         problem: The problem.

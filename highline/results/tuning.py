@@ -1,6 +1,7 @@
 """The best settings of a rule, and the trials that found them."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,9 @@ class Tuning(Result):
     t: float
     quantity: str
     prediction: Prediction
-    bounds: dict[str, tuple[float, float]]
-    trials: dict[str, Floats]
-    trial_values: Floats
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict, kw_only=True)
+    trials: dict[str, Floats] = field(default_factory=dict, kw_only=True)
+    trial_values: Floats = field(default_factory=lambda: np.zeros(0), kw_only=True)
 
     @property
     def iterations(self) -> int | None:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.algorithms.updates.optim import AdamW
+from highline.analysis.box import Box, Record
 from highline.analysis.logs.equations import Strides, strides
 from highline.analysis.logs.forecast import BrokenLine, Forecast, name_axes
-from highline.analysis.search import Box, Settings
-from highline.analysis.trials import Family
-from highline.analysis.tuning import checked_bounds
+from highline.analysis.search import Settings, least_between
+from highline.analysis.trials import Family, attempt
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.base.errors import ValidityWarning, warn
@@ -98,62 +99,60 @@ class LogSchedule(LogTuning):
         name_axes(canvas.panels)
 
 
-def tuned(
+def tune(
     fit: "LogFit",
     family: Rule | Callable[..., Rule],
+    t: object = None,
+    *,
     bounds: Mapping[str, tuple[float, float]],
-    steps: Floats,
-    stops: Floats,
+    iterations: ArrayLike | None = None,
+    **others: object,
 ) -> LogTuning:
-    """The settings with the least loss at any of `stops`, and their forecast at `steps`."""
-    ranges, best_fit = checked_bounds(bounds), fit._model(1)
-    build = Family(family, ranges, "bounds").function
-    values: dict[Settings, float] = {}
-    refusals: dict[Settings, ValueError] = {}
+    steps, box, best_fit = fit._steps(iterations, t, others), Box(bounds), fit._model(1)
+    is_horizon = np.ndim(checks.plain(iterations)) == 0
+    stops = steps[-1:] if is_horizon else steps[steps >= fit._support.first_step]
+    build = Family(family, box.ranges, "bounds").function
 
-    def value(settings: Settings) -> float:
-        if settings not in values:
-            try:
-                rule = build(**dict(zip(ranges, settings, strict=True)))
-                recipe = fit._recipe(rule, stops.max())
-                values[settings] = float(best_fit.losses(strides(*recipe, stops)).min())
-            except ValueError as error:
-                values[settings], refusals[settings] = math.nan, error
-        return values[settings]
+    def loss(settings: Settings) -> float:
+        recipe = fit._recipe(build(**box.named(settings)), stops.max())
+        return float(best_fit.losses(strides(*recipe, stops)).min())
 
-    box = Box(list(ranges.values()))
-    if (best := box.least(value)) in refusals:
-        raise refusals[best]
-    settings = dict(zip(ranges, best, strict=True))
-    for name, x in settings.items():
-        if x in ranges[name]:
-            warn(
-                f"the best {name}, {x:.6g}, is its {'lower' if x == ranges[name][0] else 'upper'} "
-                "bound, so a better one may lie beyond it",
-                ValidityWarning,
-            )
-    if beside := [error for near, error in refusals.items() if np.allclose(near, best, 0.02, 0)]:
+    record = Record(lambda many: [attempt(loss, settings) for settings in many])
+    if (best := box.least(record)) in record.failures:
+        raise record.failures[best]
+    for caution in box.cautions(best):
+        warn(caution, ValidityWarning)
+    if beside := [error for x, error in record.failures.items() if np.allclose(x, best, 0.02, 0)]:
         warn(f"better settings may lie just beyond the best, but {beside[0]}", ValidityWarning)
-    curve = fit._predict(build(**settings), iterations=steps)
+    curve = fit._predict(build(**box.named(best)), iterations=steps)
+    trials, losses = record.columns(box)
     stop = np.argmin(np.where(np.isin(steps, stops), curve.risk, math.inf))
     return LogTuning(
-        settings=settings,
+        settings=box.named(best),
         rule=curve.rule,
         value=float(curve.risk[stop]),
         t=float(steps[stop]),
         quantity="risk",
         prediction=curve,
-        bounds=ranges,
-        trials=dict(zip(ranges, np.transpose(list(values)).copy(), strict=True)),
-        trial_values=np.array(list(values.values())),
+        bounds=box.ranges,
+        trials=trials,
+        trial_values=losses,
     )
 
 
-def best_schedule(fit: "LogFit", steps: Floats, max_rate: float | None) -> LogSchedule:
+def optimal_schedule(
+    fit: "LogFit",
+    t: object = None,
+    *,
+    max_rate: float | None = None,
+    iterations: int | None = None,
+    **others: object,
+) -> LogSchedule:
     """The logs' warm-up and then any fall, since they say nothing of a rate that rises again."""
     from scipy.optimize import minimize
 
-    end, support, best_fit = steps[-1], fit._support, fit._model(1)
+    steps, support, best_fit = fit._steps(iterations, t, others), fit._support, fit._model(1)
+    end = float(checks.integer("iterations", iterations))
     cap = support.peaks[1] if max_rate is None else checks.number("max_rate", max_rate, above=0)
     warmup, decay = min(support.warmup, end // 2), fit.weight_decay
     fit._recipe(AdamW(cap, schedule=Linear(end)), end)  # This refuses what the logs cannot support.
@@ -163,11 +162,11 @@ def best_schedule(fit: "LogFit", steps: Floats, max_rate: float | None) -> LogSc
         schedule = shape(end, warmup=warmup) if shape else Linear(end, warmup=warmup, floor=1)
         corners, factors, _ = fit._recipe(AdamW(cap, schedule=schedule), end)
 
-        def last_loss(peak: Settings) -> float:
-            run = strides(corners, factors * peak[0] / cap, decay, steps[-1:])
+        def last_loss(peak: float) -> float:
+            run = strides(corners, factors * peak / cap, decay, steps[-1:])
             return float(best_fit.losses(run)[0, 0])
 
-        (peak,) = Box([(least, cap)]).least(last_loss) if least < cap else (cap,)
+        peak = least_between(last_loss, least, cap)
         return fit._predict(AdamW(peak, weight_decay=decay, schedule=schedule), iterations=steps)
 
     # The pieces shorten toward the end, where the rate matters most.
@@ -197,11 +196,8 @@ def best_schedule(fit: "LogFit", steps: Floats, max_rate: float | None) -> LogSc
         settings={"max_rate": cap, "warmup": warmup},
         rule=rule,
         value=float(curve.risk[-1]),
-        t=float(end),
+        t=end,
         quantity="risk",
         prediction=curve,
-        bounds={},
-        trials={},
-        trial_values=np.zeros(0),
         rivals=rivals,
     )

@@ -1,7 +1,7 @@
 """`fit_logs`, and its result."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -220,6 +220,7 @@ class LogFit(Result):
         return pd.DataFrame(rows, pd.Index([run.name for run in runs], name="run"), columns)
 
     # `predict`, `tune` and `optimal_schedule` hand a fit to these.
+    _tune, _optimal_schedule = choices.tune, choices.optimal_schedule
 
     def _predict(
         self, rule: Rule, t: object = None, *, iterations: ArrayLike | None = None, **others: object
@@ -233,32 +234,6 @@ class LogFit(Result):
                 "decay"
             )
         return forecast
-
-    def _tune(
-        self,
-        family: Rule | Callable[..., Rule],
-        t: object = None,
-        *,
-        bounds: Mapping[str, tuple[float, float]],
-        iterations: ArrayLike | None = None,
-        **others: object,
-    ) -> choices.LogTuning:
-        steps = self._steps(iterations, t, others)
-        is_horizon = np.ndim(checks.plain(iterations)) == 0
-        stops = steps[-1:] if is_horizon else steps[steps >= self._support.first_step]
-        return choices.tuned(self, family, bounds, steps, stops)
-
-    def _optimal_schedule(
-        self,
-        t: object = None,
-        *,
-        max_rate: float | None = None,
-        iterations: int | None = None,
-        **others: object,
-    ) -> choices.LogSchedule:
-        steps = self._steps(iterations, t, others)
-        checks.integer("iterations", iterations)
-        return choices.best_schedule(self, steps, max_rate)
 
     def _steps(self, iterations: object, t: object, others: dict[str, object]) -> Floats:
         """The steps that were asked for, or a grid up to that number."""
