@@ -132,6 +132,11 @@ class Record:
         return settings, np.array(list(self.values.values()))
 
 
+def in_order(costs: dict[Settings, float]) -> list[Settings]:
+    """The settings whose cost is finite, from the best."""
+    return sorted((x for x in costs if costs[x] < math.inf), key=costs.__getitem__)
+
+
 def _checked_bounds(bounds: object) -> dict[str, Range]:
     if not isinstance(bounds, Mapping) or not all(isinstance(name, str) for name in bounds):
         raise TypeError(

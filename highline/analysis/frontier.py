@@ -10,28 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.algorithms.rules.constant import Constant
 from highline.base import checks, limits
 from highline.base.arrays import Floats
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, run_tasks
 from highline.methods.base import Question
-from highline.methods.predict import (
-    METHOD_NAMES,
-    answered,
-    by_equations,
-    equations_for,
-    question_of,
-)
+from highline.methods.predict import answered, equations_for, question_of
 from highline.problem.data import Data
 from highline.problem.finite import Instance
 from highline.problem.problem import Problem
 from highline.problem.scaling_law import LARGEST_DIMENSION
-from highline.problem.spectra.eigenvalues import Isotropic
 from highline.results.frontier import Frontier
 from highline.results.times import LATEST
-from highline.solver.request import LOOSEST_RTOL, TIGHTEST_RTOL
 from highline.theory.frontiers import theory_of
 from highline.training import checked_training
 
@@ -138,18 +129,10 @@ def compute_optimal(
     sizes = _checked_sizes(d)
     if isinstance(rule, UserCode | type) or not callable(rule):
         checks.instance("rule", rule, Rule, "AdaGradNorm() or a function from a problem to one")
-    sweep = Sweep(
-        checks.function("family", family),
-        rule,
-        checks.integer("batch_size", batch_size),
-        checks.number("rtol", rtol, at_least=TIGHTEST_RTOL, at_most=LOOSEST_RTOL),
-        checks.choice("method", method, METHOD_NAMES),
-    )
+    batch_size = checks.integer("batch_size", batch_size)
+    sweep = Sweep(checks.function("family", family), rule, batch_size, rtol, method)
     largest = _problem_of(family, sizes[-1])
     near = sorted({max(round(sizes[-1] / NEAR_RATIO**k), 1) for k in range(3)})
-    # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
-    still = Constant(0.0)
-    by_equations(checked_training(Problem(Isotropic()).at_dimension(1), still, [1]), still)
 
     race = _Race(sweep, executor, progress)
     race.foresee(sizes, near)
@@ -167,7 +150,7 @@ def compute_optimal(
     errors = np.zeros(len(winners))
     for k, size in enumerate(winners):
         if race.curves[size].is_doubted or method == "runs":
-            steps = np.round(compute[[k]] / size / sweep.batch_size)
+            steps = np.round(compute[[k]] / size / batch_size)
             point = answered(sweep.question(size, steps, method))
             risk[k] = point.excess_risk[0] + _approximation_error(point.problem)
             errors[k] = point.standard_error["excess_risk"][0] if point.standard_error else 0.0
@@ -188,7 +171,7 @@ def compute_optimal(
         curve_risk=np.exp(np.concatenate([curve.risk for curve in curves.values()])),
         problem=largest,
         rule=rule,
-        batch_size=sweep.batch_size,
+        batch_size=batch_size,
     )
 
 
@@ -204,6 +187,8 @@ class _Race:
 
     def foresee(self, sizes: list[int], others: list[int]) -> None:
         """Race the smallest sizes, and set the horizons of the rest from how theirs grow."""
+        # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
+        self._extend(sizes[:1], executor=None)
         ((winners, crossings),) = self.run([sizes[:PILOT_SIZES]])
         if len(winners) == PILOT_SIZES:
             first, last = crossings
@@ -216,19 +201,19 @@ class _Race:
         """For each group, the sizes that are the best for some compute, and their crossings."""
         self._pending = set().union(*groups) - self.curves.keys() - self._failures.keys()
         while True:
-            self._extend(sorted(self._pending, reverse=True))
+            self._extend(sorted(self._pending, reverse=True), self._executor)
             self._pending = set()
             envelopes = [self._envelope([d for d in g if d in self.curves]) for g in groups]
             if not self._pending:
                 return envelopes
 
-    def _extend(self, sizes: list[int]) -> None:
+    def _extend(self, sizes: list[int], executor: Any) -> None:
         for d in sizes:
             growth = max(LEAST_GROWTH, math.sqrt(d)) if d in self.curves else 1.0
             horizon = self._horizons.get(d, 0.0) * growth
             self._horizons[d] = min(max(horizon, FIRST_HORIZON), LAST_HORIZON)
         tasks = [functools.partial(_solve, self._sweep, d, self._horizons[d]) for d in sizes]
-        done = run_tasks(tasks, executor=self._executor, progress=self._progress, title="frontier")
+        done = run_tasks(tasks, executor=executor, progress=self._progress, title="frontier")
         for d, outcome in zip(sizes, done, strict=True):
             if isinstance(outcome, Curve):
                 self.curves[d] = outcome

@@ -6,13 +6,12 @@ and the winner's own runs have other seeds, so that luck gains nothing.
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from highline.analysis.box import Box, Record
+from highline.analysis.box import Box, Record, in_order
 from highline.analysis.search import Settings
 from highline.analysis.trials import Trial, Verdict, attempt
 from highline.base.progress import Progress
@@ -38,23 +37,20 @@ MISLED = 1.01
 # The careful search does not run again what cost this many times as much as the winner.
 HOPELESS = 1.25
 
+TrialAt = Callable[[Settings], Trial]
+
 
 class Rounds:
-    """It runs up to `together` trials at once, and gives each round the share `effort` of its time.
+    """Each round gets the share `effort` of its time.
 
     Attributes:
         record: The cost that the search found for each of its settings.
     """
 
     def __init__(
-        self,
-        trial_at: Callable[[Settings], Trial],
-        together: int,
-        box: Box,
-        bar: Progress,
-        effort: float,
+        self, base: Trial, trial_at: TrialAt, box: Box, bar: Progress, effort: float
     ) -> None:
-        self._trial_at, self._together, self._box = trial_at, together, box
+        self._base, self._trial_at, self._box = base, trial_at, box
         self._bar, self._effort = bar, effort
         self.record = self._record_of(FIRST._replace(settings=box.usual_trials))
 
@@ -78,7 +74,7 @@ class Rounds:
         """A `holder`, which won an earlier search, has a place in the later `rounds`."""
         self._box.least(record, rounds=True, by_grids=True)
         ranked = list(holder)
-        for settings in _in_order(record.values):
+        for settings in in_order(record.values):
             if not (ranked and np.isclose(settings, ranked, APART, 0).all(axis=1).any()):
                 ranked.append(settings)
         # More runs may show that all the best ones diverge, and then the next best get their turn.
@@ -86,7 +82,7 @@ class Rounds:
             for later in rounds:
                 outcomes = zip(field, self._verdicts(later, field[: later.settings]), strict=False)
                 verdicts = {x: each for x, each in outcomes if isinstance(each, Verdict)}
-                field = _in_order({x: each.cautious_cost for x, each in verdicts.items()})
+                field = in_order({x: each.cautious_cost for x, each in verdicts.items()})
             if field:
                 return field[0], verdicts[field[0]]
         return None
@@ -98,27 +94,21 @@ class Rounds:
         )
 
     def _verdicts(self, which: Round, grid: list[Settings]) -> Iterator[Verdict | Exception]:
-        def planned(settings: Settings) -> tuple[Trial, Question]:
-            question = (trial := self._trial_at(settings)).question()
-            return trial, question._replace(heartbeat=lambda: self._bar.advance(0))
+        def question_at(settings: Settings) -> Question:
+            question = self._trial_at(settings).question()
+            return question._replace(heartbeat=lambda: self._bar.advance(0))
 
         def runs_for(question: Question) -> int:
             require_time(question, which.settings * which.least_runs)
             fitting = self._effort * which.seconds / seconds_of(question, which.settings)
             return int(min(max(fitting, which.least_runs), which.most_runs))
 
-        for first in range(0, len(grid), self._together):
-            plans = [attempt(planned, x) for x in grid[first : first + self._together]]
-            questions = [plan[1] for plan in plans if not isinstance(plan, Exception)]
+        for first in range(0, len(grid), size := self._base.together):
+            plans = [attempt(question_at, settings) for settings in grid[first : first + size]]
+            questions = [plan for plan in plans if isinstance(plan, Question)]
             means = iter(means_of(questions, list(map(runs_for, questions)), which.seed))
             self._bar.advance(len(plans))
-            for plan in plans:
-                mean = plan if isinstance(plan, Exception) else next(means)
+            for mean in (next(means) if isinstance(plan, Question) else plan for plan in plans):
                 if isinstance(mean, TooSlow):
                     raise mean
-                yield mean if isinstance(mean, Exception) else plan[0].judged(mean)
-
-
-def _in_order(costs: dict[Settings, float]) -> list[Settings]:
-    """The settings whose cost is finite, from the best."""
-    return sorted((x for x in costs if costs[x] < math.inf), key=costs.__getitem__)
+                yield mean if isinstance(mean, Exception) else self._base.judged(mean)

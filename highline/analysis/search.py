@@ -80,10 +80,10 @@ class Search:
                     self._descend(start, size, spacing * ROUGH_SHARE)
                 size = spacing * ROUGH_SHARE
             return self._settings_at(self._polished(size, tolerance))
-        for (start,) in valleys:
-            near = np.clip([start - spacing, start + spacing], 0, 1)
+        for (x,) in valleys:
+            near = np.clip([x - spacing, x + spacing], 0, 1)
             # Brent's method only creeps up to a bound, so first see whether the cost falls to it.
-            if start not in (0, 1) or self._cost(abs(start - tolerance)) < self._cost(start):
+            if x not in (0, 1) or self._cost(abs(x - tolerance)) < self._cost(x):
                 minimize_scalar(self._cost, bounds=near, options={"xatol": tolerance})
         return self._settings_at(self._best())
 

@@ -123,10 +123,10 @@ class Trial(NamedTuple):
 
     def training(self, whole: bool = False) -> Training:
         """With the stopping times, or with those of the `whole` curve."""
-        times = [self.t, self.iterations]
+        t, steps = self.t, self.iterations
         if self.is_horizon and not whole:
-            times = [None if x is None else [x] for x in times]
-        return checked_training(self.problem, self.rule, *times, self.batch_size, self.shuffle)
+            t, steps = (None if x is None else [x] for x in (t, steps))
+        return checked_training(self.problem, self.rule, t, steps, self.batch_size, self.shuffle)
 
     def question(self, whole: bool = False) -> Question:
         question = question_of(self.training(whole), self.rule, self.rtol, self.method)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
-from highline.analysis.box import BATCH, Box, Record
+from highline.analysis.box import BATCH, Box, Record, in_order
 from highline.analysis.rounds import Rounds
-from highline.analysis.search import CLEAR_GAIN, LEAST_VALUE, Settings
+from highline.analysis.search import CLEAR_GAIN, LEAST_VALUE, Settings, Values
 from highline.analysis.trials import Family, Trial, Verdict, attempt
 from highline.base.arrays import Floats
 from highline.base.delegation import delegating
@@ -152,36 +152,42 @@ class Tuner:
     def _sturdy_best(self) -> tuple[Settings, float]:
         """The best settings that survive being rounded, and on a law, being run at a finite d.
 
-        Only a winner takes every test. If it fails one, the search is repeated, from the trials
-        that it has, and then just that test is put to each trial that would take the lead.
+        Only a winner takes every test. If it fails one, the search is repeated from the trials
+        that it has, and just that test is put to each trial that would take the lead.
         """
         count = len(self._box.ranges)
-        nudges = FINITE_MARGIN * np.eye(count)[: 0 if self._base.problem.dimension else count]
-        untested = [tuple(row) for row in 1 + np.r_[nudges, -nudges, np.zeros((1, count))]]
-        hazards, rounds, blows_up = list[Settings](), False, functools.cache(self._blows_up)
+        margins = FINITE_MARGIN * np.eye(count)[: 0 if self._base.problem.dimension else count]
+        nudges = [tuple(row) for row in 1 + np.r_[margins, -margins, np.zeros((1, count))]]
+        hazards, rounds = list[Settings](), False
+        while True:
+            costs = self._guarded_costs(hazards)
+            best = self._box.least(costs, rounds)
+            if not (cost := costs([best])[0]) < math.inf:
+                return best, math.inf
+            if hazard := next((x for x in nudges if self._blows_up(best, x)), None):
+                nudges.remove(hazard)
+                hazards.append(hazard)
+            elif rounds or self._survives_rounding(best):
+                return best, cost
+            else:
+                rounds = True
 
-        def sturdy_costs(many: list[Settings]) -> list[float]:
+    def _guarded_costs(self, hazards: list[Settings]) -> Values:
+        """The trials' costs, but `inf` for a leader that blows up when nudged by a hazard."""
+        lead, blows_up = math.inf, functools.cache(self._blows_up)
+
+        def guarded(many: list[Settings]) -> list[float]:
             nonlocal lead
             costs = dict(zip(many, self._record(many), strict=True))
-            for settings in sorted((x for x in many if costs[x] < math.inf), key=costs.__getitem__):
+            for settings in in_order(costs):
+                # A search may prefer a point that is within a hair of the lead.
                 if costs[settings] <= (1 + 2 * CLEAR_GAIN) * lead + LEAST_VALUE:
                     if any(blows_up(settings, nudge) for nudge in hazards):
                         costs[settings] = math.inf
                     lead = min(lead, costs[settings])
             return [costs[settings] for settings in many]
 
-        while True:
-            lead = math.inf
-            best = self._box.least(sturdy_costs, rounds)
-            if not (cost := sturdy_costs([best])[0]) < math.inf:
-                return best, math.inf
-            if hazard := next((nudge for nudge in untested if blows_up(best, nudge)), None):
-                untested.remove(hazard)
-                hazards.append(hazard)
-            elif rounds or self._survives_rounding(best):
-                return best, cost
-            else:
-                rounds = True
+        return guarded if hazards else self._record
 
     def _survives_rounding(self, settings: Settings) -> bool:
         cost, rounded = self._record([settings, self._box.rounded(settings)])
@@ -200,7 +206,7 @@ class Tuner:
         return bool(_losses(curve)[np.asarray(where)].max() > BLOWN_UP * _losses(self._start())[0])
 
     def _by_runs(self, effort: float) -> tuple[Settings, Verdict]:
-        rounds = Rounds(self._trial, self._base.together, self._box, self._bar, effort)
+        rounds = Rounds(self._base, self._trial, self._box, self._bar, effort)
         self._record = rounds.record
         with needing_runs(f"the equations cannot tune {self._family} on this problem"):
             best, verdict = rounds.winner() or self._refuse()
