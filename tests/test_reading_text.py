@@ -149,6 +149,12 @@ def test_vectors_as_people_type_them(saved, text):
         ("7\n", [7]),
         ("1\n2\n3\n", [1, 2, 3]),
         ("eigenvalue\n0\n0.5\n", [0, 0.5]),
+        ("eigenvalue;\n0;\n0,5;\n", [0, 0.5]),
+        ("Feature 1\n0.0\n0.5\n", [0, 0.5]),
+        ("0.0,3,51\n", [0, 3, 51]),
+        ("1,2.5,1.5\n", [1, 2.5, 1.5]),
+        ("Date:\t2024-05-01\nRows:\t5\n\nFeature 0\n2,0\n18,4\n", [2, 18.4]),
+        ("Eigenwert\n\n4,5\n\n2,25\n", [4.5, 2.25]),
         ("2,5\n0,05\n", [2.5, 0.05]),
         ("0,5\n0,25\n0,125\n", [0.5, 0.25, 0.125]),
         ("Eigenwert\n4,5\n2,25\n1,5\n", [4.5, 2.25, 1.5]),
@@ -173,6 +179,8 @@ def test_evidence_in_the_file_settles_a_doubt(saved, text, expected):
     [
         ("0\n2.5\n1.5\n", "header", {True: [2.5, 1.5], False: [0, 2.5, 1.5]}),
         ("0,2.5,1.5\n", "index", {True: [2.5, 1.5], False: [0, 2.5, 1.5]}),
+        ("0;3;51\n", "index", {True: [3, 51], False: [0, 3, 51]}),
+        ("0 5 2.5\n", "index", {True: [5, 2.5], False: [0, 5, 2.5]}),
         ("1 2\n2 5\n", "index", {True: [2, 5], False: [[1, 2], [2, 5]]}),
         ("1,5\n", "decimal", {"comma": [1.5], "point": [1, 5]}),
         ("1,5\n2,3\n3,1\n", "decimal", {"comma": [1.5, 2.3, 3.1], "point": [5, 3, 1]}),
@@ -198,8 +206,17 @@ def test_an_index_beside_hundreds_is_not_taken_for_thousands(saved):
     assert_same(read_spectrum(path, decimal="point"), [1324.5, 2175.25, 3100.5])
 
 
-def test_a_title_is_not_mistaken_for_the_header_above_the_header_of_pandas(saved):
-    path = saved("My results\n0\n2.5\n1.5\n")
+@pytest.mark.parametrize("title", ["Results\n\n", "Date: 2024-05-01\n", "Rows:\t3\n"])
+def test_a_title_does_not_make_two_cells_one_number(saved, title):
+    path = saved(title + "0,29\n1,15\n2,16\n")
+    assert "--decimal" in refusal(read_spectrum, path)
+    assert_same(read_spectrum(path, decimal="point"), [29, 15, 16])
+    assert_same(read_spectrum(path, decimal="comma"), [0.29, 1.15, 2.16])
+
+
+@pytest.mark.parametrize("title", ["My results", "Table 1", "my results", "Report,,", "Results\n"])
+def test_a_title_is_not_mistaken_for_the_header_above_the_header_of_pandas(saved, title):
+    path = saved(f"{title}\n0\n2.5\n1.5\n")
     assert "--header" in refusal(read_spectrum, path)
     assert_same(read_spectrum(path, header=True), [2.5, 1.5])
     assert_same(read_spectrum(path, header=False), [0, 2.5, 1.5])
@@ -210,6 +227,13 @@ def test_a_known_size_tells_a_header_from_a_zero(saved):
     assert_same(read_vector(path, size=3), [0, 0, 0])
     assert_same(read_vector(path, size=2), [0, 0])
     assert "of 5 values" in refusal(read_vector, path, size=5)
+    assert_same(read_vector(saved("Start 1\n0\n0\n1\n"), size=3), [0, 0, 1])
+
+
+def test_a_known_size_tells_the_index_of_one_row_from_a_zero(saved):
+    path = saved("0,0,1\n")
+    assert_same(read_vector(path, size=3), [0, 0, 1])
+    assert_same(read_vector(path, size=2), [0, 1])
 
 
 @pytest.mark.parametrize(
@@ -411,10 +435,6 @@ def test_a_table_too_large_for_memory_is_refused_from_its_start(saved, monkeypat
 
 def test_text_that_begins_as_a_binary_format_does(saved):
     assert_same(read_data(saved("BMI,Größe\n21.5,2\n30,3\n"), "Größe")[1], [2, 3])
-
-
-def test_a_title_apart_from_a_first_0_is_no_header(saved):
-    assert "--header" in refusal(read_spectrum, saved("Results\n\n0\n2.5\n1.5\n"))
 
 
 def test_a_comment_is_not_the_header_above_the_header_of_pandas(saved):

@@ -46,12 +46,13 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
             start = i + 1
         elif row in values and is_number(row.opening) == is_number(model.opening):
             break
-    first = rows[start]
+    first, numbered = rows[start], is_default_header(rows[start].cells)
 
     def fits(row: Row) -> bool:
         asked, adjacent = source.asks_for(row.cells), row.line + 1 == first.line
-        numbered = is_default_header(first.cells)
-        if (TITLE.match(row.text) or (numbered and not adjacent)) and not asked:
+        # Above what may be pandas' header, a phrase or a wider line may be a title.
+        wider = len(row.cells) == 1 and _breaks(row) > _breaks(first)
+        if (TITLE.match(row.text) or (numbered and (wider or not adjacent))) and not asked:
             return bool(source.header and not numbered and len(row.cells) == width)
         # R, and pandas between spaces, leave the name of an index out of the header.
         indexed = adjacent and (model.opening.isdigit() or not is_number(model.opening))
@@ -61,7 +62,7 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
     headers = [row for row in rows[:start] if fits(row)]
     header = max(reversed(headers), key=lambda row: source.asks_for(row.cells), default=None)
     commented = re.split(r"\s*[,;\t|]\s*|\s+", first.comment.strip()) if first.comment else []
-    commented = commented if len(commented) == width and not is_default_header(first.cells) else []
+    commented = commented if len(commented) == width and not numbered else []
     if header and source.header is False:
         return rows.index(header), []  # The names are then bad values.
     if header:
@@ -80,6 +81,10 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
             "cells; if this line is a title, start it with #"
         )
     return start, commented if source.asks_for(commented) else []
+
+
+def _breaks(row: Row) -> int:
+    return len(re.findall(r"[,;\t|]|\w \w", row.text))
 
 
 def _is_words(row: Row, model: Row, width: int) -> bool:

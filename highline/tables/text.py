@@ -21,7 +21,7 @@ import pandas as pd
 
 from highline.base import limits
 from highline.base.progress import Progress
-from highline.tables.cells import SPREADSHEET_ERROR, is_number, parse
+from highline.tables.cells import SPREADSHEET_ERROR, is_name, is_number, parse
 from highline.tables.header import TITLE, Row, find_header
 from highline.tables.source import BYTES_PER_CELL, Source, quoted
 
@@ -126,11 +126,13 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def _separator(source: Source, head: list[Line]) -> str:
-    """The separator of some lines from the middle of the head, where no title can be."""
+    """The separator of some lines from the middle of the head, below any titles."""
     lines = [line for line in head if re.search(r"\d", line.text) and not TITLE.match(line.text)]
     texts = [line.text.strip(" ") for line in lines[len(lines) // 2 :][:10]]
-    if source.label is None and texts and all(map(_PAIR.fullmatch, texts)):
-        return "," if not _is_one_number(source, head) else " " if " " in texts[0] else UNIT
+    # In a short file, they may still start with names.
+    pairs = [*dropwhile(lambda text: is_name(text) and not _PAIR.fullmatch(text), texts)]
+    if source.label is None and pairs and all(map(_PAIR.fullmatch, pairs)):
+        return "," if not _is_one_number(source, head) else " " if " " in pairs[0] else UNIT
     if source.label is None and all(is_number(text.strip('"')) for text in texts):
         return UNIT
     if all(" " in text and all(map(is_number, text.split())) for text in texts):
@@ -144,6 +146,10 @@ def _is_one_number(source: Source, head: list[Line]) -> bool:
     """Whether lines such as 1,5 each hold one number, and not two cells."""
     start = next(i for i, line in enumerate(head) if _PAIR.fullmatch(line.text.strip()))
     above = head[start - 1].text if start and not TITLE.match(head[start - 1].text) else ""
+    gaps = np.diff([line.number for line in head])
+    is_apart = start > 0 and gaps[start - 1] > min(gaps[start:], default=1)
+    if is_name(above) and "," not in above and (is_apart or re.search(r":\s+\S", above)):
+        above = ""  # A title or a setting does not show that there is one column.
     if re.match(r"0,\d+\.", head[start].text):  # No thousands start with 0, but an index does.
         return False
     if above and (not source.decimal or "." in head[start].text):

@@ -160,9 +160,7 @@ def _indexes(source: Source, table: Table) -> list[list[int]]:
     if table.has_header and cells.INDEX_NAME.match(name):
         doubtful = np.isfinite(column).all()
     elif len(column) == 1:
-        # pandas would have written a value of 0 as 0.0, like the rest of the row.
-        whole = [cell for cell in table.first_row if cell.lstrip("-").isdigit()]
-        doubtful = whole == table.first_row[:1] == ["0"] and not table.has_header
+        doubtful = table.first_row[:1] == ["0"] and not table.has_header
     elif is_data:
         doubtful = _counts(column) and not table.has_header
     else:  # Eigenvalues 1, 2, 3 beside their multiplicities must not pass for an index.
