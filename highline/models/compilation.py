@@ -23,9 +23,10 @@ def compile_loss(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
     """The loss on its coarsest grid, with nothing yet known of its optimum."""
     if isinstance(loss, UserCode):
         loss()
-    if not type(loss).__module__.startswith("highline."):
-        return _compile(loss, b22, noise_variance)  # afresh, as a user's code may have changed
-    return _built_in(loss)._replace(b22=b22, noise_variance=noise_variance, scratch=np.zeros(8))
+    # A user's code may have changed, and a quadrature depends on the noise.
+    is_settled = type(loss).__module__.startswith("highline.") and loss._has_closed_form()
+    compiled = _settled(loss) if is_settled else _compile(loss, noise_variance)
+    return compiled._replace(b22=b22, noise_variance=noise_variance, scratch=np.zeros(8))
 
 
 def compile_value(loss: Loss) -> int:
@@ -36,39 +37,24 @@ def compile_value(loss: Loss) -> int:
 
 
 @functools.cache
-def _built_in(loss: Loss) -> CompiledLoss:
-    """These have their own averages, so their plug-ins do not depend on the problem."""
-    return _compile(loss, 0.0, 0.0)
+def _settled(loss: Loss) -> CompiledLoss:
+    return _compile(loss, 0.0)
 
 
-def _compile(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
-    compiled = CompiledLoss(
-        derivative=0,
-        averages=0,
-        settings=np.zeros(1),
-        grid=np.array(COARSEST_GRID),
-        scratch=np.zeros(8),
-        b22=b22,
-        noise_variance=noise_variance,
-        least_squares=is_least_squares(loss),
-        reads_uniform=False,
-        residual_only=False,
-        additive=False,
-    )
-    if compiled.least_squares:
-        return compiled
+def _compile(loss: Loss, noise_variance: float) -> CompiledLoss:
+    if is_least_squares(loss):
+        return CompiledLoss(np.zeros(1), np.zeros(0), np.zeros(8), least_squares=True)
     methods = _methods(loss)
     members = members_of(loss, methods.values())
 
-    def address(template: Any, *names: str) -> int:
-        used = {name.upper(): methods[name] for name in names}
-        return plugins.compile_plugin(template, members, used)
+    def address(template: Any, name: str) -> int:
+        return plugins.compile_plugin(template, members, {"METHOD": methods[name]})
 
-    compiled = compiled._replace(
-        derivative=plugins.compile_plugin(
-            templates.sample_template, members, {"METHOD": methods["derivative"]}
-        ),
-        settings=members.settings(loss),
+    compiled = CompiledLoss(
+        members.settings(loss),
+        np.zeros(0),
+        np.zeros(8),
+        derivative=address(templates.sample_template, "derivative"),
         reads_uniform="uniform" in members.words,
     )
     if "averages" in methods:
@@ -80,10 +66,12 @@ def _compile(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
     residual_only = "residual" in members.words and not members.words & {"x", "x_star"}
     additive = residual_only and _is_additive(loss, noise_variance)
     kinks = find_kinks(functools.partial(_slopes, compiled)) if additive else np.zeros(0)
+    grid = COARSEST_GRID._replace(unit=_unit(compiled), kinks=len(kinks))
     template = templates.piecewise_template if len(kinks) else templates.quadrature_template
+    code = {"VALUE": methods["value"], "DERIVATIVE": methods["derivative"]}
     return compiled._replace(
-        averages=address(template, "value", "derivative"),
-        grid=np.r_[COARSEST_GRID._replace(unit=_unit(compiled)), kinks, math.inf],
+        averages=plugins.compile_plugin(template, members, code),
+        grid=np.r_[grid, kinks],
         residual_only=residual_only,
         additive=additive,
     )

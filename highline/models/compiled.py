@@ -22,17 +22,17 @@ class Averages(NamedTuple):
 class CompiledLoss(NamedTuple):
     """Addresses of a loss's plug-ins, and what is known of it on one problem."""
 
-    derivative: int
-    averages: int
     settings: Floats
     grid: Floats
-    scratch: Floats  # not to be shared between threads
-    b22: float
-    noise_variance: float
-    least_squares: bool
-    reads_uniform: bool
-    residual_only: bool  # f depends on x and x* through x − x* alone
-    additive: bool  # f depends on x − x* − ε alone
+    scratch: Floats  # not to be shared between threads. It ends with the last average's nodes.
+    derivative: int = 0
+    averages: int = 0
+    b22: float = 0.0
+    noise_variance: float = 0.0
+    least_squares: bool = False
+    reads_uniform: bool = False
+    residual_only: bool = False  # f depends on x and x* through x − x* alone
+    additive: bool = False  # f depends on x − x* − ε alone
     minimum: float = 0.0
     # A at X*, if every sample's gradient vanishes there, so that X can converge exponentially.
     exact_fit_curvature: float = 0.0
@@ -80,13 +80,13 @@ def averages_at(loss: CompiledLoss, variance: float, cross: float) -> Averages:
         total = variance + loss.noise_variance
         return Averages(total / 2, variance / 2, 1.0, 0.0, total)
     if variance >= loss.near_radius**2 or loss.near_radius == 0:
-        return direct_averages(loss, max(variance, 0.0), cross)[0]
+        return _direct(loss, max(variance, 0.0), cross)
     return _near_optimum(loss, math.sqrt(max(variance, 0.0)), cross)
 
 
 @jit
-def direct_averages(loss: CompiledLoss, variance: float, cross: float) -> tuple[Averages, float]:
-    """The averages as the plug-in gives them, and the number of nodes that it used."""
+def _direct(loss: CompiledLoss, variance: float, cross: float) -> Averages:
+    """The averages as the plug-in gives them."""
     law = moments_at(loss, variance, cross)
     if loss.additive:
         variance += loss.noise_variance
@@ -106,17 +106,17 @@ def averages_about(loss: CompiledLoss, reference: float, variance: float, cross:
         return averages_at(loss, variance, cross)
     b11, b22 = max(variance, 0.0), loss.b22
     law = Moments(b11, cross, b22, b11 - 2 * cross + b22, cross - b22, loss.noise_variance)
-    risk, excess, curvature, mismatch, squared_slope = _from_plugin(loss, law, 0.0)[0]
+    risk, excess, curvature, mismatch, squared_slope = _from_plugin(loss, law, 0.0)
     mismatch = 0.0 if cross == 0 and loss.even else mismatch
     squared_slope = 0.0 if b11 == 0 and loss.rests_at_origin else squared_slope
     return Averages(risk, excess, curvature, mismatch, squared_slope)
 
 
 @jit
-def _from_plugin(loss: CompiledLoss, law: Moments, reference: float) -> tuple[Averages, float]:
+def _from_plugin(loss: CompiledLoss, law: Moments, reference: float) -> Averages:
     out = loss.scratch
-    nodes = call(loss.averages, loss.settings, law, loss.grid, out, reference)
-    return Averages(out[0], out[0] - loss.minimum, out[1], out[2], out[3]), nodes
+    out[-1] = call(loss.averages, loss.settings, law, loss.grid, out, reference)
+    return Averages(out[0], out[0] - loss.minimum, out[1], out[2], out[3])
 
 
 @jit
@@ -136,7 +136,7 @@ def _near_optimum(loss: CompiledLoss, distance: float, cross: float) -> Averages
         for other in nodes:
             if other != node:
                 weight *= (tau - other) / (node - other)
-        far = direct_averages(loss, (node * radius) ** 2, node * radius * direction)[0]
+        far = _direct(loss, (node * radius) ** 2, node * radius * direction)
         ratio = tau / node
         curvature += weight * far.curvature
         mismatch += weight * ratio * far.mismatch

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from highline.models.compiled import Averages, CompiledLoss
-from highline.models.evaluation import State, evaluate_directly
+from highline.models.evaluation import State, evaluate_averages
 from highline.models.templates import LEAST_DEVIATION, Grid
 
 COARSEST_GRID = Grid(step=0.7, sharpness=0.0, radius=9.0, unit=0.0)
@@ -34,7 +34,8 @@ def choose_grid(
     states = [*states, (0.0, 0.0)]
 
     def averages_on(grid: Grid) -> tuple[list[Averages], float]:
-        found = [evaluate_directly(on_grid(loss, grid), *state) for state in states]
+        trial = on_grid(loss, grid)
+        found = [(evaluate_averages(trial, *state), trial.scratch[-1]) for state in states]
         return [averages for averages, _ in found], max(nodes for _, nodes in found)
 
     for level in range(40):

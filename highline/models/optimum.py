@@ -5,7 +5,7 @@ import math
 from highline.base import checks
 from highline.models.base import Loss
 from highline.models.compiled import Averages, CompiledLoss, moments_at
-from highline.models.evaluation import evaluate_averages, evaluate_directly
+from highline.models.evaluation import evaluate_averages
 
 NEAR_RADIUS = 2e-3
 
@@ -17,7 +17,7 @@ def least_risk(loss: Loss, compiled: CompiledLoss) -> float:
         return checks.number(f"the minimum of {loss!r}", own)
 
     def at(offset: float) -> Averages:
-        return evaluate_directly(compiled, offset**2 * compiled.b22, offset * compiled.b22)[0]
+        return evaluate_averages(compiled, offset**2 * compiled.b22, offset * compiled.b22)
 
     def slope(offset: float) -> float:
         averages = at(offset)
@@ -43,12 +43,12 @@ def least_risk(loss: Loss, compiled: CompiledLoss) -> float:
 
 def with_exact_fit(loss: CompiledLoss) -> CompiledLoss:
     """Note whether X* fits every sample, and if so how near it direct averages can be trusted."""
-    optimum = evaluate_directly(loss, 0.0, 0.0)[0]
+    optimum = evaluate_averages(loss, 0.0, 0.0)
     if not (optimum.curvature > 0 and optimum.squared_slope <= 1e-28 * optimum.curvature):
         return loss
     if loss.residual_only:
         # A corner such as |x − x*| has no curvature to converge by, and nor has a flat bottom.
-        nearby = evaluate_directly(loss, 1e-100, 0.0)[0]
+        nearby = evaluate_averages(loss, 1e-100, 0.0)
         quadratic = math.isclose(nearby.curvature, optimum.curvature, rel_tol=1e-6)
         return loss._replace(exact_fit_curvature=optimum.curvature) if quadratic else loss
     star = math.sqrt(loss.b22)
@@ -56,10 +56,7 @@ def with_exact_fit(loss: CompiledLoss) -> CompiledLoss:
     for scale in sorted({1.0, star or 1.0}, reverse=True):
         near = loss._replace(near_radius=NEAR_RADIUS * scale, exact_fit_curvature=optimum.curvature)
         halfway = (near.near_radius / 2) ** 2, near.near_radius * star / 4
-        direct, interpolated = (
-            evaluate_directly(loss, *halfway)[0],
-            evaluate_averages(near, *halfway),
-        )
+        direct, interpolated = (evaluate_averages(each, *halfway) for each in (loss, near))
         if math.isclose(direct.squared_slope, interpolated.squared_slope, rel_tol=1e-9):
             return near
     return loss
@@ -69,7 +66,7 @@ def with_symmetry(loss: CompiledLoss) -> CompiledLoss:
     """Note whether B₁₂ = 0 and X = 0 are invariant, as they are in phase retrieval."""
     if loss.residual_only or loss.b22 == 0:
         return loss
-    origin, across = (evaluate_directly(loss, k * loss.b22, -loss.b22)[0] for k in (1.0, 1.5))
+    origin, across = (evaluate_averages(loss, k * loss.b22, -loss.b22) for k in (1.0, 1.5))
     even = all(math.isclose(at.curvature, at.mismatch, rel_tol=1e-9) for at in (origin, across))
     return loss._replace(
         even=even, rests_at_origin=even and origin.squared_slope <= 1e-24 * across.squared_slope

@@ -10,7 +10,7 @@ from highline.base.errors import ValidityWarning, warn
 from highline.models.base import Loss, Sample
 from highline.models.compilation import compile_loss
 from highline.models.compiled import CompiledLoss, moments_at
-from highline.models.evaluation import State, evaluate_directly
+from highline.models.evaluation import State, evaluate_averages
 from highline.models.grids import choose_grid
 from highline.models.optimum import least_risk, with_exact_fit, with_symmetry
 
@@ -27,17 +27,16 @@ def prepare_loss(
     if compiled.least_squares:
         fit = float(noise_variance == 0)
         return compiled._replace(minimum=noise_variance / 2, exact_fit_curvature=fit), 0.0
-    first = evaluate_directly(compiled, *states[0])[0]
-    if not np.isfinite(first).all():
+    if not np.isfinite(evaluate_averages(compiled, *states[0])).all():
         raise ValueError(
             f"the loss {loss!r} gave NaN or infinity in its Gaussian averages at the start; it "
             "must be finite for every x and x* within about 9 standard deviations"
         )
     error = 0.0
-    if type(loss).averages is Loss.averages:
+    if not loss._has_closed_form():
         compiled, error = choose_grid(compiled, states, tolerance)
     compiled = compiled._replace(minimum=least_risk(loss, compiled))
-    return with_symmetry(with_exact_fit(compiled)), error
+    return with_exact_fit(with_symmetry(compiled)), error
 
 
 def for_this_thread(loss: Loss, prepared: CompiledLoss) -> CompiledLoss:

@@ -35,6 +35,7 @@ class Grid(NamedTuple):
     sharpness: float  # the step is also kept below step / (sharpness·deviation)
     radius: float
     unit: float  # x is rounded as if it were at least this large, as a sigmoid does near 0
+    kinks: float = 0.0  # how many of them follow this in its array, as values of x − x*
 
 
 SAMPLE, MOMENTS, GRID = (floats_of(cls) for cls in (Sample, Moments, Grid))
@@ -43,7 +44,6 @@ SAMPLE, MOMENTS, GRID = (floats_of(cls) for cls in (Sample, Moments, Grid))
 METHOD: Any = None
 VALUE: Any = None
 DERIVATIVE: Any = None
-AVERAGES: Any = None
 SELF: Any = None
 
 
@@ -59,7 +59,7 @@ def closed_form_template(settings: Any, moments: Any, _: Any, out: Any, referenc
     """Write R, A, reference·A − C and I from the loss's own averages. A fifth is A − C."""
     result = carray(out, 4, np.float64)
     try:
-        found = AVERAGES(read(SELF, settings), read(MOMENTS, moments))
+        found = METHOD(read(SELF, settings), read(MOMENTS, moments))
         risk, a, c, squared_slope = found[:4]
         mismatch = found[-1] if len(found) > 4 else a - c
         result[0], result[1], result[3] = risk, a, squared_slope
@@ -128,7 +128,7 @@ def quadrature_template(
 
 
 def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: float) -> float:
-    """The same for a loss of x − x* − ε alone, whose kinks follow the grid and end with inf."""
+    """The same for a loss of x − x* − ε alone, which has kinks."""
     loss, rule, result = read(SELF, settings), read(GRID, grid), carray(out, 4, np.float64)
     variance = read(MOMENTS, moments).residual_variance
     deviation = max(math.sqrt(variance), 1e-140)
@@ -136,15 +136,12 @@ def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: floa
     if not 2 * rule.radius / width * len(PANEL_NODES) <= MOST_NODES:
         result[:] = math.nan
         return math.inf
-    end = len(rule)
-    while carray(grid, end + 1, np.float64)[end] < math.inf:
-        end += 1
-    kinks = carray(grid, end + 1, np.float64)[len(rule) :]
+    kinks = carray(grid, len(rule) + int(rule.kinks), np.float64)[len(rule) :]
     graded = 0.0 in kinks
     nodes = risk = squared_slope = stein = 0.0
     left, k = -rule.radius, 0
     while left < rule.radius:
-        kink = kinks[k] / deviation
+        kink = kinks[k] / deviation if k < len(kinks) else math.inf
         if kink <= left:
             k += 1
             continue

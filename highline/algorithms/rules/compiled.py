@@ -139,7 +139,7 @@ def _code_of(rule: Rule) -> _Code:
         return plugins.compile_plugin(template, members, {"METHOD": methods[method]}, **bindings)
 
     code = [address(*entry) for entry in _TEMPLATES.items()], members
-    if cls.__module__.startswith("highline."):
+    if cls.__module__.startswith("highline.") and not members.constants:  # They are compiled in.
         _built_in[cls] = code
     return code
 

@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from highline.algorithms.rules.adagrad_norm import Denominator
-from highline.algorithms.rules.base import Quantities, Rule
-from highline.base import checks
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.dog import DoG
 
 
-class DAdaptation(Rule):
+class DAdaptation(DoG):
     """γ = max(r₀, the largest q so far) / √(b² + ∫G), q = (‖X − X₀‖² − ∫γ²G) / (2‖X − X₀‖).
 
     The rule is from Defazio and Mishchenko (arXiv 2301.07733), with an AdaGrad-Norm denominator:
@@ -20,9 +19,6 @@ class DAdaptation(Rule):
         b: The first denominator, positive.
     """
 
-    radius: checks.Positive = 0.01
-    b: Denominator = 1.0
-
     def start(self) -> dict[str, float]:
         return {"total": self.b**2, "squared_steps": 0.0}
 
@@ -31,9 +27,6 @@ class DAdaptation(Rule):
             return self.radius
         bound = (now.squared_travel - memory.squared_steps) / (2 * math.sqrt(now.squared_travel))
         return float(max(bound, self.radius))
-
-    def rate(self, now: Quantities, memory: Any) -> float:
-        return now.peak / math.sqrt(memory.total)
 
     def drift(self, now: Quantities, memory: Any, rate: float, change: Any) -> None:
         change.total = now.squared_gradient

@@ -37,10 +37,15 @@ LARGEST_CLIPPED_SHARE = 0.0125
 LEAST_BETA2, HEAVIEST_TAILS = 0.95, 6.0
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RootMeanSquare(Update):
-    """An update that divides each coordinate by √v + ε."""
+    """The direction is u/(√v + ε) + w·X, where u and v come from the past g and g²."""
 
-    eps: float
+    eps: float = 0.0
+    weight_decay: float = 0.0
+    # For the equations: c₁ and c₂.
+    response: float = 1.0
+    diffusion: float = 1.0
 
     _buffers = 1
 
@@ -49,9 +54,24 @@ class RootMeanSquare(Update):
         """The share of v that a step drops."""
         return 0.0
 
+    def _add_decay(self, run: Coordinates) -> None:
+        if self.weight_decay:
+            for j in range(len(run.direction)):
+                run.direction[j] += self.weight_decay * (run.vectors[0, j] + run.star[j])
+
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
+        rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
         for c in range(len(rows.direction)):
             rows.slopes[SQUARED, c] = rows.direction[c]
+
+    def _gains(self, now: Instant, modes: Gains, own: int) -> None:
+        """With `modes.squares` as v. An exact optimum has no gradient to normalise."""
+        to_drift, to_noise, eps = 1 / self.response, 1 / math.sqrt(self.diffusion), self.eps
+        for j in range(len(modes.squares)):
+            root = math.sqrt(abs(modes.squares[j]))
+            for_drift, for_noise = to_drift * root + eps, to_noise * root + eps
+            modes.gain[j] = 1 / for_drift if for_drift else 0.0
+            modes.noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
@@ -82,18 +102,13 @@ class RootMeanSquare(Update):
 
 @dataclasses.dataclass(frozen=True)
 class RunningAverages(RootMeanSquare):
-    """The direction is u/(√v + ε) + w·X, where u and v are running averages of g and g²."""
+    """u and v are running averages of g and g²."""
 
     beta1: float
     beta2: float
-    eps: float
-    weight_decay: float
     corrected: bool  # for the bias of starting at 0
     _momentum: InSteps | None = None  # a β₁ that varies, which has no equations
-    # For the equations: c₁, c₂, and whether the averages forget at once.
-    response: float = 1.0
-    diffusion: float = 1.0
-    in_limit: bool = False
+    in_limit: bool = False  # where the averages forget at once
 
     @property
     def _forgetting(self) -> float:
@@ -120,9 +135,7 @@ class RunningAverages(RootMeanSquare):
             u[j] = beta1 * u[j] + (1 - beta1) * g
             v[j] = beta2 * v[j] + (1 - beta2) * g * g
             direction[j] = u_scale * u[j] / (math.sqrt(v_scale * v[j]) + eps)
-        if self.weight_decay:
-            for j in range(len(direction)):
-                direction[j] += self.weight_decay * (run.vectors[0, j] + run.star[j])
+        self._add_decay(run)
 
     def _within(self, setting: Setting) -> Update:
         if self.beta1**2 > self.beta2:
@@ -134,9 +147,7 @@ class RunningAverages(RootMeanSquare):
         return dataclasses.replace(self, response=response, diffusion=diffusion, in_limit=in_limit)
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
-        rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
-        for c in range(len(rows.direction)):
-            rows.slopes[SQUARED, c] = rows.direction[c]
+        RootMeanSquare._matrices(self, now, rows, own)
         if now.h:
             fresh, correction = 1 - self.beta1, self._correction(self.beta1, now)
             for c in range(len(rows.direction)):
@@ -151,18 +162,13 @@ class RunningAverages(RootMeanSquare):
         return float(1 / (1 - beta**count)) if is_felt else 1.0
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        squares, gain, noise, memory, change = modes
+        squares, _, _, memory, change = modes
         if now.h:
             correction, forgetting = self._correction(self.beta2, now), (1 - self.beta2) / now.h
             for j in range(len(squares)):
                 change[j] = forgetting * (squares[j] - memory[j])
                 squares[j] = correction * (memory[j] + now.h * change[j])
-        to_drift, to_noise, eps = 1 / self.response, 1 / math.sqrt(self.diffusion), self.eps
-        for j in range(len(squares)):
-            root = math.sqrt(abs(squares[j]))
-            for_drift, for_noise = to_drift * root + eps, to_noise * root + eps
-            gain[j] = 1 / for_drift if for_drift else 0.0
-            noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
+        RootMeanSquare._gains(self, now, modes, own)
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         # The constants are those of Gaussian slopes and independent coordinates.
@@ -179,7 +185,6 @@ class RunningTotal(RootMeanSquare):
     """The direction is g/(√(b² + v) + ε), where v is the integral of g² over t."""
 
     b: float
-    eps: float
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
         direction, v, eps = run.direction, run.vectors[own], max(self.eps, LEAST_EPS)
@@ -196,10 +201,9 @@ class RunningTotal(RootMeanSquare):
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         for j, square in enumerate(modes.squares):
-            total = self.b * self.b + modes.memory[j] + now.h * square
-            denominator = math.sqrt(abs(total)) + self.eps
-            modes.change[j], modes.noise[j] = square, 1.0
-            modes.gain[j] = 1 / denominator if denominator else 0.0
+            modes.change[j] = square
+            modes.squares[j] = self.b * self.b + modes.memory[j] + now.h * square
+        RootMeanSquare._gains(self, now, modes, own)
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         return elapsed / (self.b + self.eps) if self.b else super()._reach(elapsed, rtol)
@@ -277,7 +281,8 @@ class Adam(InOurUnits):
     def _updates(self) -> tuple[Update, ...]:
         first, second = self.betas
         beta1, varying = (math.nan, first) if callable(first) else (first, None)
-        return (RunningAverages(beta1, second, self.eps, self.weight_decay, True, varying),)
+        eps, decay = self.eps, self.weight_decay
+        return (RunningAverages(beta1, second, True, varying, eps=eps, weight_decay=decay),)
 
 
 class RMSprop(InOurUnits):
@@ -296,7 +301,7 @@ class RMSprop(InOurUnits):
     eps: checks.NonNegative = 1e-8
 
     def _updates(self) -> tuple[Update, ...]:
-        return (RunningAverages(0.0, self.beta, self.eps, 0.0, corrected=False),)
+        return (RunningAverages(0.0, self.beta, corrected=False, eps=self.eps),)
 
 
 class AdaGrad(InOurUnits):
@@ -316,4 +321,4 @@ class AdaGrad(InOurUnits):
     eps: checks.NonNegative = 0.0
 
     def _updates(self) -> tuple[Update, ...]:
-        return (RunningTotal(self.b, self.eps),)
+        return (RunningTotal(self.b, eps=self.eps),)

@@ -14,7 +14,6 @@ from highline.algorithms.updates.base import (
     Coefficients,
     Coordinates,
     Course,
-    Gains,
     Gaps,
     Instant,
     Setting,
@@ -34,24 +33,19 @@ from highline.base.arrays import Floats
 
 @dataclasses.dataclass(frozen=True)
 class Normaliser(RootMeanSquare):
-    """The direction is u/(√v + ε) + w·X, with u and v as in `bcos_update`."""
+    """u and v are as in `bcos_update`. The equations leave ε out."""
 
     mode: int
     beta: float
-    weight_decay: float
-    # For the equations: c₁ and c₂.
-    response: float = 1.0
-    diffusion: float = 1.0
 
     _buffers = 2
 
     def _step(self, now: Instant, run: Coordinates, own: int) -> None:
-        error, direction = run.vectors[0], run.direction
         u, v = run.vectors[own], run.vectors[own + 1]
         self._estimate(now, run, u, v)
-        for j in range(len(error)):
-            pull = self.weight_decay * (error[j] + run.star[j])
-            direction[j] = u[j] / (math.sqrt(v[j]) + EPSILON) + pull
+        for j in range(len(u)):
+            run.direction[j] = u[j] / (math.sqrt(v[j]) + EPSILON)
+        self._add_decay(run)
 
     def _estimate(self, now: Instant, run: Coordinates, u: Floats, v: Floats) -> None:
         if now.t == 0:
@@ -75,12 +69,6 @@ class Normaliser(RootMeanSquare):
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         rows.slopes[BYPASS, 0] = -now.rate * self.weight_decay
-
-    def _gains(self, now: Instant, modes: Gains, own: int) -> None:
-        for j, square in enumerate(modes.squares):
-            # An exact optimum has no gradient to normalise.
-            modes.gain[j] = self.response / math.sqrt(square) if square > 0 else 0.0
-            modes.noise[j] = self.diffusion / self.response**2
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
         gradients = np.sqrt(setting.mean * course.squared_slopes)
@@ -134,7 +122,7 @@ class BCOS(FixedRate):
 
     def _updates(self) -> tuple[Update, ...]:
         kind = IdealNormaliser if self.mode == MODES[MODE_CONCEPTUAL] else Normaliser
-        return (kind(MODES.index(self.mode), self.beta, self.weight_decay),)
+        return (kind(MODES.index(self.mode), self.beta, weight_decay=self.weight_decay),)
 
 
 class SignSGD(FixedRate):
@@ -147,4 +135,4 @@ class SignSGD(FixedRate):
     _least_squares_only = BCOS._least_squares_only
 
     def _updates(self) -> tuple[Update, ...]:
-        return (Normaliser(MODE_G, 0.0, 0.0),)
+        return (Normaliser(MODE_G, 0.0),)

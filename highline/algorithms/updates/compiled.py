@@ -84,13 +84,14 @@ def factor_for(factor: Factor, batch: Batch) -> float:
 def _plugin(update: Update, name: str, template: Any, arrays: object) -> tuple[int, Members]:
     if isinstance(update, OwnUpdate):
         return update.plugin(name, arrays)
-    if (key := (type(update), name)) not in _compiled:
-        method = getattr(type(update), name)
-        members = members_of(update, [method])
-        types = {"ARRAYS": numba.typeof(arrays)}
-        address = plugins.compile_plugin(template, members, {"METHOD": method}, **types)
+    if known := _compiled.get(key := (type(update), name)):
+        return known
+    method = getattr(type(update), name)
+    members, types = members_of(update, [method]), {"ARRAYS": numba.typeof(arrays)}
+    address = plugins.compile_plugin(template, members, {"METHOD": method}, **types)
+    if not members.constants:  # They are compiled in, and another of its class may have others.
         _compiled[key] = address, members
-    return _compiled[key]
+    return address, members
 
 
 # `compile_plugin` binds these names afresh in each copy of the template.
