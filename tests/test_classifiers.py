@@ -18,7 +18,7 @@ from highline.analysis import rounds
 from highline.methods.predict import question_of
 from highline.methods.runs import SEED, means_of
 from highline.simulator import runs as runs_module
-from highline.simulator import snapshots, stacks
+from highline.simulator import stacks
 from highline.training import checked_training
 
 SAVED = Path(__file__).parent / "fixtures/saved"
@@ -114,7 +114,7 @@ def test_a_run_depends_on_neither_its_company_nor_its_slices(monkeypatch):
     few = hl.simulate(PROBLEM, RULES[heavy_ball], runs=2, seed=1, **RUN)
     assert_array_equal(few.test_risk, whole.test_risk[:2])
     assert all(library in threadpoolctl.threadpool_info() for library in threads)
-    monkeypatch.setattr(snapshots, "MOST_KEPT", 2 * START.size)
+    monkeypatch.setattr(runs_module, "MOST_KEPT", 2 * START.size)
     monkeypatch.setattr(runs_module, "SLICE_SECONDS", 0.0)
     sliced = hl.simulate(PROBLEM, RULES[heavy_ball], runs=2, seed=1, **RUN)
     assert_allclose(sliced.test_risk, few.test_risk, rtol=1e-6)

@@ -13,7 +13,6 @@ from update_twins import AVERAGES, DECAYS, MOMENTA, naive_run, picked_rows, shuf
 
 import highline as hl
 from highline.simulator import runs as runs_module
-from highline.simulator import snapshots
 from highline.solver.rows import nodes, noise, solve
 
 CURVES = "risk", "test_risk", "excess_risk", "learning_rate", "squared_distance", "covariance"
@@ -92,7 +91,7 @@ def test_a_run_is_the_plain_loop_step_for_step(rule, step, batch_size, shuffle):
 def test_neither_slices_nor_a_short_ring_of_snapshots_change_a_run(rule, monkeypatch):
     options = {"iterations": [40, 0, 3, 4, 5, 17, 3], "batch_size": 5, "shuffle": True, "seed": 1}
     whole = hl.simulate(PROBE, rule, **options)
-    monkeypatch.setattr(snapshots, "MOST_KEPT", 2 * START.size)
+    monkeypatch.setattr(runs_module, "MOST_KEPT", 2 * START.size)
     monkeypatch.setattr(runs_module, "SLICE_SECONDS", 0.0)
     sliced = hl.simulate(PROBE, rule, **options)
     for name in CURVES:

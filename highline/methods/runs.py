@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def means_of(
         if runs is None:
             _settle(list(tallies.values()))
         elif tallies:
-            _add(list(tallies.values()), [Round(runs[place], None) for place in tallies])
+            _add({tally: tally.order(runs[place]) for place, tally in tallies.items()})
     except ValueError as error:  # A rule failed in a run, so find out which.
         if len(questions) == 1:
             return [error]
@@ -102,37 +102,20 @@ def means_of(
     return [found[place] for place in range(len(questions))]
 
 
-class Round(NamedTuple):
-    """More runs, which go as far as the first `end` times."""
-
-    runs: int
-    end: int | None
-
-
-def _add(tallies: Sequence["Tally"], rounds: Sequence[Round]) -> list[Simulation]:
-    orders = [tally.order(*each) for tally, each in zip(tallies, rounds, strict=True)]
-    results = run_together(orders, heartbeat=tallies[0].question.heartbeat)
-    for tally, done in zip(tallies, results, strict=True):
+def _add(orders: dict["Tally", Order]) -> list[Simulation]:
+    results = run_together(list(orders.values()), heartbeat=next(iter(orders)).question.heartbeat)
+    for tally, done in zip(orders, results, strict=True):
         tally.enter(done)
     return results
 
 
 def _settle(tallies: Sequence["Tally"]) -> None:
-    def rounds_of(choose: Callable[[Tally], Round | None], among: Iterable[Tally]) -> Any:
-        for tally in among:
-            try:
-                if more := choose(tally):
-                    yield tally, more
-            except ValueError as error:
-                tally.refusal = error
-
-    if not (rounds := dict(rounds_of(Tally.first_round, tallies))):
-        return
-    with Progress(1.0, "runs", tallies[0].question.progress) as bar:
-        while rounds:
-            _add(list(rounds), list(rounds.values()))
-            bar.reach(min(tally.share_done() for tally in rounds))
-            rounds = dict(rounds_of(Tally.next_round, rounds))
+    orders = {tally: order for tally in tallies if (order := tally.next_order(is_first=True))}
+    with Progress(1.0, "runs", bool(orders) and tallies[0].question.progress) as bar:
+        while orders:
+            _add(orders)
+            bar.reach(min(tally.share_done() for tally in orders))
+            orders = {tally: order for tally in orders if (order := tally.next_order())}
 
 
 class Tally:
@@ -155,7 +138,7 @@ class Tally:
 
     def add(self, runs: int) -> Prediction:
         """The mean after this many more whole runs."""
-        _add([self], [Round(runs, None)])
+        _add({self: self.order(runs)})
         return self.prediction()
 
     def sample(self, least: int, most: int) -> dict[str, Floats]:
@@ -165,7 +148,7 @@ class Tally:
         )
         runs = int(min(max(runs, least), most))
         self._require_time(runs, len(self._times))
-        (done,) = _add([self], [Round(runs, None)])
+        (done,) = _add({self: self.order(runs)})
         return {name: values[:, self._asked] for name, values in done._given().items()}
 
     def settle(self) -> Prediction:
@@ -174,14 +157,21 @@ class Tally:
             raise self.refusal
         return self.prediction()
 
-    def first_round(self) -> Round:
+    def next_order(self, is_first: bool = False) -> Order | None:
+        """`None` if the mean has settled, if it never will, or if more runs are refused."""
+        try:
+            return self._first_round() if is_first else self._later_round()
+        except ValueError as error:
+            self.refusal = error
+            return None
+
+    def _first_round(self) -> Order:
         self._require_time(LEAST_FIRST, len(self._times))
         self._foresee()
         runs = min(max(FIRST_SECONDS / self._cost.of(self._times[-1]), LEAST_FIRST), MOST_FIRST)
-        return Round(max(int(runs - self._counts[0]), 1), None)
+        return self.order(max(int(runs - self._counts[0]), 1))
 
-    def next_round(self) -> Round | None:
-        """`None` if the mean has settled, or if it never will."""
+    def _later_round(self) -> Order | None:
         needed = self._needed()
         is_short = needed > self._counts
         if self._seconds > UNSETTLED_SECONDS:
@@ -195,7 +185,7 @@ class Tally:
         if needed[end - 1] <= MOST_RUNS:
             self._require_time(int(needed[end - 1]) - done, end)
         wanted = min(max(1.1 * needed[end - 1] - done, done / 4), 3 * done)
-        return Round(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
+        return self.order(math.ceil(min(wanted, 1 + LARGEST_ROUND / end)), end)
 
     def share_done(self) -> float:
         return float(np.mean(np.minimum(self._counts / np.maximum(self._needed(), 1), 1)))
@@ -233,7 +223,8 @@ class Tally:
     def _require_time(self, runs: int, end: int) -> None:
         require_time(self.question.at(self._times[:end]), runs)
 
-    def order(self, runs: int, end: int | None) -> Order:
+    def order(self, runs: int, end: int | None = None) -> Order:
+        """For more runs, which go as far as the first `end` times."""
         first = int(self._counts[0])
         return Order(self._simulator, range(first, first + runs), end)
 

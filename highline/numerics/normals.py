@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from highline.base.arrays import Array, Floats, Integers
-from highline.jit.decorators import inlined, outlined, vectorised
+from highline.jit.decorators import inlined, kernel, outlined, vectorised
 from highline.numerics.memory import isolated
 
 LANES = 64
@@ -28,7 +28,6 @@ _COSINE = tuple(_f32((-1) ** k / math.factorial(2 * k)) for k in range(6, -1, -1
 _ROOT_HALF_BITS = _f32(math.sqrt(0.5)).view(_i32)
 # The multipliers with which a SeedSequence hashes its pool of four words (O'Neill's seed_seq_fe).
 _HASHES = np.cumprod([0x8B51F9DD] + [0x58F38DED] * 6 * LANES, dtype=np.uint32)
-_POOL_PLACES = np.arange(6 * LANES) % 4
 
 
 class Stream(NamedTuple):
@@ -55,10 +54,17 @@ def make_stream(seed: np.random.SeedSequence, most_at_once: int) -> Stream:
 
 def restart(stream: Stream, seed: np.random.SeedSequence) -> None:
     """The lanes get `seed.generate_state(3 * LANES, uint64)`, which NumPy is slow to find."""
-    halves = (seed.pool[_POOL_PLACES] ^ _HASHES[:-1]) * _HASHES[1:]
-    halves ^= halves >> 16
-    stream.lanes[:3] = halves.view(_u64).reshape(LANES, 3).T
-    stream.lanes[3], stream.used[:] = 1, 0
+    _seed_lanes(seed.pool, _HASHES, stream.lanes, stream.used)
+
+
+@kernel
+def _seed_lanes(pool: Array, hashes: Array, lanes: Array, used: Integers) -> None:
+    for i in range(6 * LANES):
+        half = np.uint32((pool[i % 4] ^ hashes[i]) * hashes[i + 1])
+        word, lane = i // 2 % 3, i // 6
+        lanes[word, lane] = lanes[word, lane] >> _u64(32) | _u64(half ^ half >> 16) << _u64(32)
+        lanes[3, lane] = 1
+    used[0] = used[1] = 0
 
 
 @vectorised

@@ -1,4 +1,4 @@
-"""The coordinates that a run works in. All but `raw_layout` are in the eigenbasis of K."""
+"""The coordinates that a run works in. All but `weights_layout` are in the eigenbasis of K."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +7,6 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
-from highline.problem.data import Data
 from highline.problem.finite import Finite
 from highline.problem.fit import Fit
 
@@ -89,15 +88,14 @@ def row_layout(fit: Fit, statistics: Statistics, null: bool) -> Layout:
     return _layout(fit.problem, statistics, null, values, star, start)
 
 
-def raw_layout(data: Data, statistics: Statistics) -> Layout:
-    """A data set's own coordinates, for each output in turn.
+def weights_layout(x0: Floats, mean: float, mean_square: float = np.nan) -> Layout:
+    """A data set's own coordinates, for each output in turn, with m for every eigenvalue.
 
-    They are measured from 0 in place of X*, and `values` is the diagonal of K. So the loop's own
-    record only detects divergence, and the results come from its snapshots.
+    They are measured from 0 in place of X*. So the loop's own record only detects divergence, and
+    the results come from its snapshots.
     """
-    start, rows = data.x0.ravel().copy(), data.features
-    values = np.resize(np.einsum("ij,ij->j", rows, rows) / len(rows), len(start))
-    return _layout(data, statistics, True, values, np.zeros(len(start)), start)
+    vectors = np.full(x0.size, mean), np.zeros(x0.size), x0.flatten(), np.zeros(0)
+    return Layout(*vectors, np.ones((1, x0.size)), np.zeros(1), x0.shape[-1], mean, mean_square)
 
 
 def _layout(

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from highline.algorithms.rules.compiled import quantities_read
 from highline.algorithms.rules.stepping import UNNAMED, RuleState
 from highline.algorithms.updates.base import Coordinates
@@ -11,7 +9,6 @@ from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, jit, vectorised
 from highline.jit.members import members_of
 from highline.models.compiled import Averages, CompiledLoss, averages_at
-from highline.simulator.layout import Layout
 from highline.simulator.vectors import is_origin, weighted_dot
 from highline.training import Training
 
@@ -43,12 +40,6 @@ def reads_averages(training: Training) -> bool:
         "squared_slope" in members_of(update, [type(update)._step]).words
         for update in training.updates
     )
-
-
-def empty_record(steps: Integers, layout: Layout, snapshots: int) -> Record:
-    table = np.full((len(steps), READOUTS + len(layout.readouts)), np.inf)
-    ring = np.zeros((snapshots, len(layout.start)))
-    return Record(steps.copy(), table, layout.readouts, layout.omitted, ring)
 
 
 @inlined

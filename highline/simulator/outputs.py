@@ -61,7 +61,6 @@ class Runs(NamedTuple):
     head: Head
     reads: set[str]  # the quantities of `SUPPLIED` that the rule names
     draws_starts: bool = False  # whether each run has a start of its own
-    lacks: tuple[str, ...] = ("squared_distance",)
 
     @classmethod
     def of(cls, instance: FiniteOutputs, outputs: Outputs, reads: set[str]) -> "Runs":
@@ -93,8 +92,6 @@ class Runs(NamedTuple):
 
 class Run:
     """One run's start, its sampler and its results."""
-
-    lacks = ()
 
     def __init__(self, shared: Runs, number: int, seeds: Seeds) -> None:
         self._shared, self._outputs, k = shared, shared.outputs, shared.outputs.units
@@ -175,7 +172,7 @@ class Run:
         return ()
 
     @np.errstate(all="ignore")
-    def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
+    def examine(self, snapshots: Floats) -> dict[str, Floats]:
         self._require_no_errors()
         outputs, model, (weights, states) = (
             self._outputs,

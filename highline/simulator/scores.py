@@ -17,9 +17,8 @@ class Scorer(NamedTuple):
     """What an `Examiner` is to the squared error."""
 
     data: Classification
-    lacks: tuple[str, ...] = "excess_risk", "squared_distance", "covariance"
 
-    def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
+    def examine(self, snapshots: Floats) -> dict[str, Floats]:
         data, found = self.data, {}
         with np.errstate(over="ignore", invalid="ignore"):
             weights = snapshots.astype(np.float32).reshape(len(snapshots), *data.x0.shape)
@@ -46,6 +45,7 @@ def _scores(weights: Array, rows: Array, classes: Integers) -> tuple[Floats, Flo
         logits -= rival[:, None]
         np.exp(np.maximum(logits, LEAST_EXPONENT, out=logits), out=logits)
         log_odds = np.log(logits.sum(axis=1), dtype=float) + rival - correct
-        losses += np.logaddexp(0, log_odds).sum(axis=1)
+        # This is `np.logaddexp(0, log_odds)`, which uses no SIMD and would take half the time.
+        losses += (np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds)))).sum(axis=1)
     finite = np.isfinite(losses)
     return np.where(finite, losses / len(rows), np.inf), np.where(finite, right / len(rows), np.nan)

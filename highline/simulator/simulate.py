@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.errors import DivergenceWarning, warn
-from highline.base.parallel import TASKS_PER_CORE, Report, core_count, run_in_batches
+from highline.base.parallel import TASKS_PER_CORE, core_count, run_in_batches
 from highline.problem.problem import Problem
 from highline.results.batches import BatchSize, in_batches_of
 from highline.results.curves import Simulation, covariance_of, flushed
@@ -27,8 +27,8 @@ from highline.simulator.runs import Outcome, run_share
 from highline.training import Training, at_dimension, checked_training
 
 # Threads gain nothing on runs that are this brief, since those mostly hold the interpreter's lock.
-# Nor do they on a job that is this brief. A task repays its setting up from the third time on.
-BRIEF_RUN, BRIEF_JOB, BRIEF_TASK = 4e-4, 0.01, 0.02  # in seconds
+# A task repays its thread and its setting up from the second time on.
+BRIEF_RUN, BRIEF_TASK = 4e-4, 0.02  # in seconds
 
 
 def simulate(
@@ -109,8 +109,8 @@ class Simulator:
         steps = steps_at(training.times, training.problem.dimension or 1)
         steps, self._places = np.unique(steps, return_inverse=True)
         self._training, self._plan = training, make_plan(training, statistics, steps, seed)
-        if isinstance(runs := self._plan.examiner, Runs):
-            self._plan = self._plan._replace(examiner=runs._replace(draws_starts=draws_starts))
+        if isinstance(runs := self._plan.drawn, Runs):
+            self._plan = self._plan._replace(drawn=runs._replace(draws_starts=draws_starts))
 
     def plan(self, count: int | None) -> Plan:
         """For runs that go as far as the first `count` times."""
@@ -118,7 +118,7 @@ class Simulator:
 
     def refine(self, first: Outcome) -> bool:
         """Whether this run showed that the loss's averages must be finer, which they then are."""
-        finer = with_finer_averages(self._plan, self._training, first.table)
+        finer = with_finer_averages(self._plan, first.table)
         self._plan = finer or self._plan
         return finer is not None
 
@@ -126,21 +126,22 @@ class Simulator:
         training, places = self._training, self._places[:count]
         tables, diverged_at, b22, minimum = (np.array([x[i] for x in outcomes]) for i in range(4))
         columns = np.ascontiguousarray(flushed(tables[:, places]).transpose(2, 0, 1))
-        curves: dict[str, Any] = {
-            "risk": minimum[:, None] + columns[EXCESS],
-            "excess_risk": columns[EXCESS],
-            "squared_distance": columns[READOUTS],
-            "covariance": covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
-        }
-        if examiner := self._plan.examiner:
-            curves |= dict.fromkeys(examiner.lacks)
+        curves: dict[str, Any] = dict.fromkeys(("excess_risk", "squared_distance", "covariance"))
         for name in outcomes[0].examined:
-            curves[name] = np.array([outcome.examined[name][places] for outcome in outcomes])
+            curves[name] = flushed(np.array([each.examined[name][places] for each in outcomes]))
+        names = {f"statistic:{name}": name for name in self._plan.statistics}
+        if "risk" not in curves:  # Then the run is measured from X*, and its own record holds.
+            curves |= {
+                "risk": minimum[:, None] + columns[EXCESS],
+                "excess_risk": columns[EXCESS],
+                "covariance": covariance_of(columns[VARIANCE], columns[CROSS], b22[:, None]),
+                **dict(zip(["squared_distance", *names], columns[READOUTS:], strict=True)),
+            }
         return Simulation(
             t=training.times[:count],
             learning_rate=columns[RATE],
+            statistics={name: curves.pop(key) for key, name in names.items()},
             **curves,
-            statistics=dict(zip(self._plan.statistics, columns[READOUTS + 1 :], strict=True)),
             problem=training.problem,
             rule=training.rule,
             batch_size=training.batches,
@@ -170,22 +171,19 @@ def run_together(
 
     def outcomes_of(orders: Sequence[Order]) -> list[list[Outcome]]:
         plans = [order.simulator.plan(order.times) for order in orders]
-        stacks = list(_stacks(plans, [order.numbers for order in orders]))
-        jobs = [([plans[place] for place in places], numbers) for places, numbers in stacks]
-        count = sum(len(numbers) for _, numbers in stacks)
+        runs = list(_stacked_runs(plans, [order.numbers for order in orders]))
         seconds = sum(
-            len(order.numbers) * plan.cost.of(plan.steps[-1] / plan.dimension)
+            len(order.numbers) * plan.cost.of(plan.steps[-1] / plan.cost.dimension)
             for order, plan in zip(orders, plans, strict=True)
         )
-        tasks = None if executor else _tasks_for(seconds, count)
-        work = functools.partial(_run_share, jobs, heartbeat)
+        tasks = None if executor else _tasks_for(seconds, len(runs))
+        work = functools.partial(run_share, plans, runs, heartbeat)
         how = {"executor": executor, "progress": progress, "title": "simulate"}
-        done = iter(run_in_batches(work, count, tasks, **how))
+        done = run_in_batches(work, len(runs), tasks, **how)
         outcomes: list[list[Outcome]] = [[] for _ in orders]
-        for places, numbers in stacks:
-            for stack in itertools.islice(done, len(numbers)):
-                for place, outcome in zip(places, stack, strict=True):
-                    outcomes[place].append(outcome)
+        for (places, _), stack in zip(runs, done, strict=True):
+            for place, outcome in zip(places, stack, strict=True):
+                outcomes[place].append(outcome)
         return outcomes
 
     results = []
@@ -198,35 +196,14 @@ def run_together(
 
 def _tasks_for(seconds: float, runs: int) -> int:
     """How many tasks to share a job among, on this machine's cores."""
-    if seconds < max(BRIEF_RUN * runs, BRIEF_JOB):
+    if seconds < max(BRIEF_RUN * runs, BRIEF_TASK):
         return 1
     return min(math.ceil(seconds / BRIEF_TASK / core_count()), TASKS_PER_CORE) * core_count()
 
 
-def _stacks(plans: list[Plan], wanted: list[range]) -> Iterator[tuple[list[int], range]]:
-    """The places of each stack's plans, and the runs that it takes, from the first runs on."""
+def _stacked_runs(plans: list[Plan], wanted: list[range]) -> Iterator[tuple[list[int], int]]:
+    """The places of a stack's plans, with each number that it runs. A plan's numbers rise."""
     edges = sorted({edge for numbers in wanted for edge in (numbers.start, numbers.stop)})
     for first, end in itertools.pairwise(edges):
         places = [place for place, numbers in enumerate(wanted) if first in numbers]
-        for stack in stacks_of([plans[place] for place in places]):
-            yield [places[i] for i in stack], range(first, end)
-
-
-def _run_share(
-    jobs: list[tuple[list[Plan], range]],
-    heartbeat: Callable[[], None],
-    share: range,
-    report: Report,
-) -> list[list[Outcome]]:
-    """The `share` counts through the runs of one job after another."""
-
-    def reported(weight: float, done: float) -> None:
-        heartbeat()
-        report(weight * done)
-
-    outcomes, before = [], 0
-    for plans, numbers in jobs:
-        if part := numbers[max(share.start - before, 0) : max(share.stop - before, 0)]:
-            outcomes += run_share(plans, part, functools.partial(reported, len(part) / len(share)))
-        before += len(numbers)
-    return outcomes
+        yield from itertools.product(stacks_of(plans, places), range(first, end))

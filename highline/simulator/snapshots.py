@@ -8,11 +8,8 @@ from highline.base.arrays import Floats
 from highline.numerics.evaluation import on_array
 from highline.problem.data import LEAST_TEST_SHARE, Data, HeldOut
 from highline.problem.fit import Fit
+from highline.results.curves import covariance_of
 from highline.simulator.layout import Statistics
-from highline.simulator.observation import CROSS, EXCESS, READOUTS, VARIANCE
-
-# The most numbers that a stack's snapshots hold, before they are examined.
-MOST_KEPT = 2**19
 
 
 class Examiner(NamedTuple):
@@ -20,24 +17,20 @@ class Examiner(NamedTuple):
 
     fit: Fit
     x0: Floats
+    least_risk: float
     held_out: tuple[HeldOut, ...]  # about X₀ and about X*, if there are test rows
     raw: bool  # whether a snapshot is X in the data's own coordinates, or X − X* in the eigenbasis
-    readouts: Floats  # q(λ), for q = 1 and each statistic. The last column is for the null space.
-    lacks: tuple[str, ...] = ()  # the fields of a result that have no meaning
-
-    @property
-    def b22(self) -> float:
-        return float((self.fit.star**2).sum(axis=0) @ self.fit.values)
+    readouts: dict[str, Floats]  # q(λ) for each curve. The last entry is for the null space.
 
     @np.errstate(over="ignore", invalid="ignore")
-    def examine(self, snapshots: Floats, table: Floats) -> dict[str, Floats]:
-        """Correct these rows of the record's `table` if they are raw, and return further curves."""
+    def examine(self, snapshots: Floats) -> dict[str, Floats]:
+        """The curves that the loop's own record lacks, by name."""
         fit, modes = self.fit, snapshots.shape[1] // len(self.x0)
-        vectors = snapshots.reshape(-1, len(self.x0), modes)
+        vectors, found = snapshots.reshape(-1, len(self.x0), modes), {}
         if self.raw:
-            self._describe(errors := vectors - fit.star @ fit.basis.T, table)
+            found = self._described(errors := vectors - fit.star @ fit.basis.T)
         if not self.held_out:
-            return {}
+            return found
         if self.raw:
             moves = vectors - self.x0
         else:
@@ -49,24 +42,21 @@ class Examiner(NamedTuple):
                 frozen = fit.error[:, modes:] @ fit.basis[:, modes:].T
                 errors = _times(vectors, fit.basis[:, :modes].T) + frozen
             risks[tiny] = about_star.risks(errors[tiny])
-        return {"test_risk": risks}
+        return found | {"test_risk": risks}
 
-    def _describe(self, errors: Floats, table: Floats) -> None:
-        fit, rank = self.fit, self.readouts.shape[1] - 1
-        basis, values = fit.basis[:, :rank], fit.values[:rank]
+    def _described(self, errors: Floats) -> dict[str, Floats]:
+        fit, rank = self.fit, np.count_nonzero(self.fit.values)
+        basis, values, star = fit.basis[:, :rank], fit.values[:rank], fit.star[:, :rank]
         inside = _times(errors, basis)
         squares = np.pad((inside**2).sum(axis=1), ((0, 0), (0, 1)))
         if rank < len(basis):
             squares[:, -1] = ((errors - _times(inside, basis.T)) ** 2).sum(axis=(1, 2))
-        table[:, VARIANCE] = squares[:, :-1] @ values
-        table[:, EXCESS] = table[:, VARIANCE] / 2
-        table[:, CROSS] = (inside * fit.star[:, :rank]).sum(axis=1) @ values
-        table[:, READOUTS:] = squares @ self.readouts.T
-
-
-def ring_size(numbers: int) -> int:
-    """How many snapshots to keep at once, if each has this many `numbers`."""
-    return max(MOST_KEPT // numbers, 1)
+        variance, cross = squares[:, :-1] @ values, (inside * star).sum(axis=1) @ values
+        return {name: squares @ weights for name, weights in self.readouts.items()} | {
+            "risk": self.least_risk + variance / 2,
+            "excess_risk": variance / 2,
+            "covariance": covariance_of(variance, cross, (star**2).sum(axis=0) @ values),
+        }
 
 
 def examiner_of(data: Data, raw: bool, statistics: Statistics) -> Examiner | None:
@@ -75,12 +65,13 @@ def examiner_of(data: Data, raw: bool, statistics: Statistics) -> Examiner | Non
         return None
     values = data._fit.values[data._fit.values > 0]
     points = np.r_[values, 0.0 if len(values) < data.dimension else values[0]]
-    readouts = [on_array(f"statistics[{name!r}]", q, points) for name, q in statistics.items()]
-    every = np.array([np.ones(len(points)), *readouts])
+    readouts = {"squared_distance": np.ones(len(points))}
+    for name, q in statistics.items():
+        readouts[f"statistic:{name}"] = on_array(f"statistics[{name!r}]", q, points)
     fit, held_out = data._fit, tuple[HeldOut, ...]()
     if first := data._held_out:
         held_out = first, data._held_out_about(fit.star @ fit.basis.T, first.factors)
-    return Examiner(fit, np.atleast_2d(data.x0), held_out, raw, every)
+    return Examiner(fit, np.atleast_2d(data.x0), data.residual_std**2 / 2, held_out, raw, readouts)
 
 
 def _times(stack: Floats, matrix: Floats) -> Floats:

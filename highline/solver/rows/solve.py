@@ -133,7 +133,7 @@ def _first_state(model: Model, stack: Stack) -> State:
     z[model.places[:, k], :count] = model.positions[:, None]
     flattened = np.append(start + math.nan, 1.0)
     shapes = np.zeros(count + 1), flattened[:-1].reshape(start.shape), flattened
-    seen = np.zeros((size, count)), *np.zeros((3, count))
+    seen = np.zeros((size, count)), np.zeros(count), np.zeros(count), np.zeros(count)
     return State(np.zeros(1, CLOCK), moments, z, *shapes, *seen, np.zeros((k, k + 1)))
 
 
