@@ -29,7 +29,8 @@ from highline.training import checked_training
 Caution = tuple[str, type[Warning]]
 
 POINTS_PER_DECADE = 20
-# Each size is solved to this t at least. A run that must go on grows by this factor at least.
+# A size is first solved to this t, unless the pilot knows better.
+# A run that must go on grows by the second number at least.
 FIRST_HORIZON, LEAST_GROWTH = 100.0, 100.0
 # The smallest sizes show how long the others must run, to within this factor.
 PILOT_SIZES, PILOT_MARGIN = 3, 30.0
@@ -210,8 +211,8 @@ class _Race:
     def _extend(self, sizes: list[int], executor: Any) -> None:
         for d in sizes:
             growth = max(LEAST_GROWTH, math.sqrt(d)) if d in self.curves else 1.0
-            horizon = self._horizons.get(d, 0.0) * growth
-            self._horizons[d] = min(max(horizon, FIRST_HORIZON), LAST_HORIZON)
+            horizon = self._horizons.get(d, FIRST_HORIZON) * growth
+            self._horizons[d] = min(max(horizon, 2.0), LAST_HORIZON)
         tasks = [functools.partial(_solve, self._sweep, d, self._horizons[d]) for d in sizes]
         done = run_tasks(tasks, executor=executor, progress=self._progress, title="frontier")
         for d, outcome in zip(sizes, done, strict=True):
