@@ -51,21 +51,20 @@ class Estimate(NamedTuple):
     parameters: Floats  # the best set, and then a `NUDGE` from it along each axis of the posterior
     clock: Floats  # for each set, the ∫r that its quadrature serves
     own_error: float
+    fitted: Floats  # the best set's loss at each step of each run
 
 
 class _Misfit:
     """log(model / loss) over all runs, as a function of the search's coordinates."""
 
-    def __init__(self, runs: Sequence[Run], decays: Sequence[float], reach: float) -> None:
-        self._strides = [
-            strides(run.corners, run.rates, decay, run.steps)
-            for run, decay in zip(runs, decays, strict=True)
-        ]
+    def __init__(self, runs: Sequence[Run], reach: float) -> None:
+        self._strides = [strides(x.corners, x.rates, x.weight_decay, x.steps) for x in runs]
         self._logged = np.concatenate([run.losses for run in runs])
         self._low = min(float(np.median(run.losses[-5:])) for run in runs)
         self._peak = max(run.rates.max() for run in runs)
         self._length = max(run.steps[-1] for run in runs)
-        self._shrinking = max(max(decays) * self._peak * self._length, 1e-8)
+        self.weight_decay = max(run.weight_decay for run in runs)
+        self._shrinking = max(self.weight_decay * self._peak * self._length, 1e-8)
         self._reach = reach
         self.ends = np.cumsum([len(run.steps) for run in runs])[:-1]
 
@@ -90,10 +89,12 @@ class _Misfit:
         found.parameters[:, [4, 6]] /= built_up[:, None]
         return found, self._reach * clock
 
-    def ratios(self, points: Floats) -> Floats:
+    def losses(self, points: Floats) -> Floats:
         found, _ = self.model(points)
-        losses = np.hstack([found.losses(run) for run in self._strides])
-        return np.asarray(np.minimum(losses / self._logged, WILD))
+        return np.hstack([found.losses(run) for run in self._strides])
+
+    def ratios(self, points: Floats) -> Floats:
+        return np.asarray(np.minimum(self.losses(points) / self._logged, WILD))
 
     def __call__(self, points: Floats) -> Floats:
         return np.log(np.maximum(self.ratios(points), 1 / WILD))
@@ -126,9 +127,9 @@ class _Misfit:
         return np.asarray((misfits[1:] - misfits[0]).T / NUDGE)
 
 
-def estimate(runs: Sequence[Run], decays: Sequence[float], reach: float) -> Estimate:
+def estimate(runs: Sequence[Run], reach: float) -> Estimate:
     """The best fit, for forecasts in which ∫r is up to `reach` times that of the runs."""
-    misfit = _Misfit(runs, decays, reach)
+    misfit = _Misfit(runs, reach)
     huber = max(HUBER, scatter([np.log(run.losses) for run in runs]))
 
     def descend(start: Floats, centre: Floats, unit: float, tolerance: float) -> Any:
@@ -151,7 +152,7 @@ def estimate(runs: Sequence[Run], decays: Sequence[float], reach: float) -> Esti
     centre, unit = misfit.network(), math.inf
     best = descend(centre, centre, FIRST_UNIT, 0.01)
     # Without weight decay, the logs may be those of plain SGD, which lies far from any network.
-    for point in map(misfit.plain_sgd, () if any(decays) else SPEEDS):
+    for point in map(misfit.plain_sgd, () if misfit.weight_decay else SPEEDS):
         if np.abs(misfit(point[None])).mean() < np.abs(misfit(best[None])).mean():
             best = centre = point
     # The better the logs fit, the less the prior counts, so exact logs give exact parameters.
@@ -167,7 +168,7 @@ def estimate(runs: Sequence[Run], decays: Sequence[float], reach: float) -> Esti
     precision = np.eye(len(centre)) + slopes.T @ slopes / inflation**2
     axes = np.linalg.inv(np.linalg.cholesky(precision)) * SPREAD
     found, clock = misfit.model(np.vstack([best, best + NUDGE * axes]))
-    return Estimate(found.parameters, clock, inflation * own)
+    return Estimate(found.parameters, clock, inflation * own, misfit.losses(best[None])[0])
 
 
 def _parts(misfits: Floats, ends: Any) -> tuple[list[Floats], float, float]:

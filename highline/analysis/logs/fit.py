@@ -73,18 +73,16 @@ def fit_logs(
 
     if first_step is not None:
         first_step = checks.number("first_step", first_step, at_least=0)
-    logged = read_runs(logs, Options(step, lr, loss, decimal))
-    all_decays = _decays(weight_decay, logged)
+    logged = _with_decays(read_runs(logs, Options(step, lr, loss, decimal)), weight_decay)
     if first_step is None:
         first_step = TRANSIENT * float(np.median([run.steps.max(initial=0) for run in logged]))
-    runs, decays, blown, notes = [], [], [], []
-    for run, decay in zip(logged, all_decays, strict=True):
+    runs, blown, notes = [], [], []
+    for run in logged:
         if (end := run.last_sound_step()) < np.inf:
             blown.append(run)
             notes.append(f"{run.name} blew up, so it was cut off at step {end:.0f}.")
         if (kept := (run.steps >= first_step) & (run.steps <= end)).any():
             runs.append(run.where(kept))
-            decays.append(decay)
         else:
             notes.append(f"{run.name} has no loss to fit, so it was left out.")
     counts = [len(run.steps) for run in runs]
@@ -97,28 +95,24 @@ def fit_logs(
     support = Support.of(runs, blown)
     spread = scatter([np.log(run.losses) for run in runs])
     runs = [run.averaged() for run in runs]
-    found = estimate(runs, decays, LONGER * HIGHER)
-    best = model(found.parameters[:1], found.clock[:1])
-    fitted = [
-        best.losses(strides(run.corners, run.rates, decay, run.steps))[0]
-        for run, decay in zip(runs, decays, strict=True)
-    ]
+    found, losses = estimate(runs, LONGER * HIGHER), np.concatenate([run.losses for run in runs])
+    places = np.repeat(np.arange(len(runs)), [len(run.steps) for run in runs])
     if found.own_error > MOST_DOUBT:
-        pairs = zip(fitted, runs, strict=True)
-        gap, name = max((np.abs(curve / run.losses - 1).mean(), run.name) for curve, run in pairs)
+        gaps = np.bincount(places, np.abs(found.fitted / losses - 1)) / np.bincount(places)
+        gap, name = gaps.max(), runs[gaps.argmax()].name
         raise ValueError(
             f"the model does not describe these logs: its best fit misses {name} by {gap:.0%}; "
             "fit only runs of one network, on the same data and batch size"
         )
     return LogFit(
         names=tuple(run.name for run in runs),
-        weight_decays=np.array(decays),
+        weight_decays=np.array([run.weight_decay for run in runs]),
         first_step=first_step,
-        run=np.repeat(np.arange(len(runs)), [len(run.steps) for run in runs]),
+        run=places,
         steps=np.concatenate([run.steps for run in runs]),
         rates=np.concatenate([np.interp(run.steps, run.corners, run.rates) for run in runs]),
-        losses=np.concatenate([run.losses for run in runs]),
-        fitted=np.concatenate(fitted),
+        losses=losses,
+        fitted=found.fitted,
         scatter=spread,
         own_error=found.own_error,
         notes=tuple(notes),
@@ -202,14 +196,13 @@ class LogFit(Result):
         runs = read_runs(logs, Options(step, lr, loss, decimal, Options(*self._columns)))
         if weight_decay is None and np.ptp(self.weight_decays):
             raise ValueError("the fitted runs differ in their weight decay, so give weight_decay")
-        decays = _decays(self.weight_decay if weight_decay is None else weight_decay, runs)
         rows, best = [], self._model(1)
-        for run, decay in zip(runs, decays, strict=True):
+        for run in _with_decays(runs, self.weight_decay if weight_decay is None else weight_decay):
             run = run.where(run.steps >= self.first_step)
             if not len(run.steps):
                 rows.append([np.nan] * 6 + [False])
                 continue
-            recipe, end = Recipe(run.corners, run.rates, decay), run.steps[-1]
+            recipe, end = Recipe(run.corners, run.rates, run.weight_decay), run.steps[-1]
             errors = np.abs(best.losses(strides(*recipe, run.steps))[0] - run.losses)
             last = self._forecast(Rule(), recipe, run.steps[-1:])
             ends = np.concatenate([last.risk, *last.band()])
@@ -323,11 +316,12 @@ class LogFit(Result):
         name_axes(canvas.panels)
 
 
-def _decays(weight_decay: object, runs: list[Run]) -> list[float]:
+def _with_decays(runs: list[Run], weight_decay: object) -> list[Run]:
     decays = checks.array("weight_decay", weight_decay, ndim=(0, 1), at_least=0)
     if decays.ndim and len(decays) != len(runs):
         raise ValueError(
             f"weight_decay must be one number, or one for each of the {len(runs)} runs, but has "
             f"{len(decays)}"
         )
-    return list(np.broadcast_to(decays, len(runs)).tolist())
+    pairs = zip(runs, np.broadcast_to(decays, len(runs)).tolist(), strict=True)
+    return [run._replace(weight_decay=decay) for run, decay in pairs]

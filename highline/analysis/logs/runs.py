@@ -24,6 +24,7 @@ class Run(NamedTuple):
     rates: Floats
     steps: Floats
     losses: Floats
+    weight_decay: float = 0.0
 
     def where(self, kept: Any) -> "Run":
         return self._replace(steps=self.steps[kept], losses=self.losses[kept])
