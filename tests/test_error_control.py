@@ -154,3 +154,24 @@ def test_two_gauss_rules_do_not_confirm_the_rounding_that_they_share(rule):
     )
     np.testing.assert_allclose(found.squared_distance, tight.squared_distance, rtol=1e-9)
     np.testing.assert_allclose(found.excess_risk, tight.excess_risk, rtol=1e-9)
+
+
+def test_strides_grow_where_a_gain_depends_on_its_own_coordinate(monkeypatch):
+    """With a wrong Jacobian, Newton's method needed a thousand attempts to get this far."""
+    solves = record_solves(monkeypatch)
+    problem = hl.Problem.scaling_law(25100**2, eigenvalue_exponent=0.69, target_exponent=0.749)
+    rule = hl.RMSprop(gamma=0.602, beta=0.347)
+    with pytest.warns(hl.ValidityWarning, match="spread out"):
+        hl.predict(problem, rule, [12], rtol=1e-6, method="discrete")
+    assert max(solve.attempts for solve in solves) < 200
+
+
+def test_rounding_does_not_turn_strides_into_single_steps(monkeypatch):
+    solves = record_solves(monkeypatch)
+    powers = {"eigenvalue_exponent": 1.94, "target_exponent": 1.96}
+    problem = hl.Problem.scaling_law(157, **powers, latent_dimension=355)
+    rule = hl.ScheduleFree(hl.DoG(0.014, 0.389), 0.879)
+    with pytest.warns(hl.ValidityWarning, match="scatter"):
+        hl.predict(problem, rule, 1.13e4, rtol=1e-9, method="discrete", statistics={"g": np.square})
+    assert solves[-1].accuracy.tolerance < driver.STRIDE_ROUNDING
+    assert solves[-1].solution().steps < 50_000  # of 1.8 million

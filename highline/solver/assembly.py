@@ -213,6 +213,9 @@ class Assembly:
         if request.remembers:  # A sum that nothing reads, so that steps control the memory's error.
             sums, moments = np.zeros((len(sums) + 1, sums.shape[1] + count)), sums
             sums[:-1, :-count], sums[-1, -count:] = moments, modes.weights[EIGEN]
+        nonlinear = np.arange(linear + request.remembers) >= linear
+        # A coordinate's gain depends on its own moments of X with X and with X*.
+        nonlinear[[0, len(layout.query)]] |= request.by_coordinate
         scalars = 1 + request.rule.memory_size
         shape = Shape(
             block_size=linear + request.remembers,
@@ -224,7 +227,7 @@ class Assembly:
             inputs=np.array(
                 [*layout.inputs, *range(len(sums) + (not steered), len(sums) + scalars)]
             ),
-            nonlinear=np.arange(linear + request.remembers) >= linear,
+            nonlinear=nonlinear,
             cancelling=request.dephases,
         )
         return shape, terms

@@ -38,6 +38,8 @@ STEP_SECONDS, ATTEMPT_SECONDS = 1e-9, 3e-7
 PLAIN_WORK = 1e6
 # A stride costs this many real steps, unless the loss's averages are most of a step.
 STRIDE_COST = 512
+# A stride's error estimate may have this much rounding, which no shorter stride would lose.
+STRIDE_ROUNDING = 1e-11
 # After this long, the time that a map will need is estimated.
 PATIENCE_SECONDS = 10.0
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
@@ -193,7 +195,13 @@ class Solve:
     def _choose_kind_of_step(self, t: float, end: float) -> None:
         """Real steps go on one by one, unless a long stretch lies ahead and a stride may fit."""
         clock, shortest = self._clock, float(self._clock["shortest_stride"])
-        if t > self._plain_until and clock["wanted_h"] < shortest:
+        rounding = min(STRIDE_ROUNDING, self._request.rtol / 100)
+        tolerance = self._work.tolerances.step if self._work else math.inf
+        is_stuck = t > self._plain_until and clock["wanted_h"] < shortest
+        if self._work and is_stuck and max(clock["error"], 1.0) * tolerance < rounding:
+            self._work = self._work._replace(tolerances=Tolerances.of(rounding))
+            clock["wanted_h"] = shortest
+        elif is_stuck:
             # Strides are tried again later and later in a stretch, so they waste little of it.
             place = bisect.bisect(self._breaks, t)
             since = t - (self._breaks[place - 1] if place else 0.0)
@@ -240,7 +248,7 @@ class Solve:
         for server in self._servers:
             if server.errors:
                 raise server.errors[0]
-        clock, state, share = self._clock, self._state, self.accuracy.longest_share
+        clock, state, is_map = self._clock, self._state, bool(self._request.step_time)
         if state["status"] == LEFT_ORIGIN:
             self.assembly.recentre(self._y, self.modes)
             self.modes, state["status"], clock["last_h"] = recentred(self.modes), RUNNING, 0.0
@@ -250,17 +258,22 @@ class Solve:
                 state["status"] = DIVERGED
             else:
                 self.failure = self._fault() or self._stalled("its step size vanished")
-        elif self.running and self.has_collocated and (share or not self._request.step_time):
-            # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
-            most = (300 + 40 / share**2 if share else MOST_ATTEMPTS) + 100 * len(self._breaks)
-            if self._request.reads - {"t"} and self._request.oscillates and not share:
-                most = min(most, MOST_ADAPTIVE_WORK / self.shape.blocks + 100 * len(self._breaks))
-            if self.attempts > most:
-                state["status"], self.is_exhausted = STALLED, True
-                self.failure = self._stalled(f"it took over {most:.0f} steps")
-        elif self.running and (taken := self._time_taken()) > PATIENCE_SECONDS:
+        elif self.running and self.has_collocated and self.attempts > self._most_attempts:
+            state["status"], self.is_exhausted = STALLED, True
+            self.failure = self._stalled(f"it took over {self._most_attempts:.0f} steps")
+        elif self.running and is_map and (taken := self._time_taken()) > PATIENCE_SECONDS:
             work = f"taking {end:.3g} steps, which are too rough to skip,"
             limits.require_time(taken * end / (self.reached or 1), work)
+
+    @functools.cached_property
+    def _most_attempts(self) -> float:
+        request, most = self._request, math.inf if self._request.step_time else MOST_ATTEMPTS
+        if share := self.accuracy.longest_share:
+            # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
+            most = 300 + 40 / share**2
+        elif request.reads - {"t"} and request.oscillates:
+            most = min(most, MOST_ADAPTIVE_WORK / self.shape.blocks)
+        return most + 100 * len(self._breaks)
 
     def _time_taken(self) -> float:
         """A slice that takes over a second was compiling, which says nothing of the rest."""
