@@ -79,6 +79,38 @@ def test_errors_that_a_step_cannot_see_stay_within_rtol(problem, rule, horizon, 
     np.testing.assert_allclose(*(x.statistics["gradient"] for x in (found, tight)), rtol, 1e-280)
 
 
+class Crowded(hl.Rule):
+    """With the variance, it has the seven unknowns that fill the fast path's lanes."""
+
+    def start(self):
+        return {"a": 1.0, "b": 0.0, "c": 2.0}
+
+    def rate(self, now, memory):
+        sums = now.squared_distance + now.squared_risk_gradient
+        return 1 / (memory.a + memory.b**2 + 1 / memory.c + sums + 0.01 * now.t)
+
+    def drift(self, now, memory, rate, change):
+        change.a, change.b, change.c = now.squared_gradient, rate - memory.b, now.risk * memory.a
+
+
+class Overcrowded(Crowded):
+    def start(self):
+        return {"a": 1.0, "b": 0.0, "c": 2.0, "spare": 1.0}
+
+
+def test_what_does_not_fit_the_fast_path_gets_the_same_curves(monkeypatch):
+    def curve(rule, count):
+        statistics = {str(k): lambda x, k=k: x ** (k / 10) for k in range(count)}
+        return hl.predict(hl.Problem(hl.MarchenkoPastur(0.3)), rule, 20, statistics=statistics)
+
+    others = curve(Overcrowded(), 52), curve(Crowded(), 53)
+    monkeypatch.delattr(refinement, "_with_any_loss")
+    full = curve(Crowded(), 52)
+    for other in others:
+        np.testing.assert_allclose(full.learning_rate, other.learning_rate, 2e-8)
+        np.testing.assert_allclose(full.statistics["51"], other.statistics["51"], 2e-8)
+
+
 def test_both_paths_find_a_divergence_at_the_same_time(monkeypatch):
     def diverged_at():
         with pytest.warns(hl.DivergenceWarning):

@@ -30,7 +30,7 @@ from highline.problem.spectra.power_law import PowerLaw
 from highline.results.phase_diagram import DIVERGED, FAILED, INFINITE_RISK, PhaseDiagram
 from highline.results.times import LATEST
 from highline.solver import request as status
-from highline.solver.eliminated.solve import can_eliminate, most_steps, solve_cases
+from highline.solver.eliminated.solve import can_eliminate, most_steps, prepare_cases
 from highline.solver.quadratures import resolutions
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import EXCESS, LOOSEST_RTOL, RATE, TIGHTEST_RTOL, Request, Solution
@@ -221,17 +221,21 @@ def _solve_row(
         rules.insert(0, Modes(nodes, np.vstack([weights, -weights[1:]]), frozen))
         if "squared_distance" not in request.reads:
             frozen[1:] = math.inf  # The solver then does not follow the distance.
-    tables, endings = solve_cases(request, rules, len(deltas))
-    cells, most, rule = {}, most_steps(request.rtol), request.training.rule
-    for delta, table, ending in zip(deltas, tables, endings.tolist(), strict=True):
-        solution = Solution(table, *ending)
-        if solution.status in (status.FINISHED, status.DIVERGED) and solution.steps <= most:
-            try:
-                laws = laws_of(Landscape(sweep.problem_at(law, delta), sweep.batch_size), rule)
-            except (ArithmeticError, ValueError):
-                continue  # Solved alone, the cell will report it.
-            cells[delta] = _measured(laws, solution, LEAST_MEASURED)
-    return cells
+    solve, rule = prepare_cases(request, rules, len(deltas)), request.training.rule
+    # NumPy drops the GIL now and then. If the laws came before any of it, a thread would lose the
+    # GIL to another's laws just before its own solve, and the two would never overlap.
+    try:
+        lands = (Landscape(sweep.problem_at(law, delta), sweep.batch_size) for delta in deltas)
+        theories = [laws_of(land, rule) for land in lands]
+    except (ArithmeticError, ValueError):
+        return {}  # Solved alone, the cell at fault will report it.
+    (tables, endings), most = solve(), most_steps(request.rtol)
+    solutions = map(Solution, tables, *zip(*endings.tolist(), strict=True))
+    return {
+        delta: _measured(laws, solution, LEAST_MEASURED)
+        for delta, laws, solution in zip(deltas, theories, solutions, strict=True)
+        if solution.status in (status.FINISHED, status.DIVERGED) and solution.steps <= most
+    }
 
 
 def _request(sweep: Sweep, problem: Problem, rule: object) -> Request:

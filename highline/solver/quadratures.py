@@ -202,10 +202,10 @@ def _with_null_space_node(modes: Modes, null_share: float) -> Modes:
 def readouts(request: Request, nodes: Array, has_frozen_mass: bool) -> tuple[Array, Floats]:
     """For q = λ, λ², 1 and each statistic: q(λ)/λ at the nodes, and q(0) if that matters."""
     rows = np.empty((3 + len(request.statistics), len(nodes)), nodes.dtype)
-    rows[0], rows[1], rows[2], at_zero = 1.0, nodes, 1 / nodes, [0.0, 0.0, 1.0]
-    for row, (name, q) in zip(rows[3:], request.statistics.items(), strict=True):
+    rows[0], rows[1], rows[2], at_zero = 1.0, nodes, np.reciprocal(nodes), [0.0, 0.0, 1.0]
+    for row, (name, q) in enumerate(request.statistics.items(), 3):
         title = f"statistics[{name!r}]"
-        row[:] = on_array(title, q, nodes) / nodes
+        rows[row] = on_array(title, q, nodes) / nodes
         at_zero.append(on_array(title, q, np.zeros(1))[0] if has_frozen_mass else 0.0)
     return rows, np.array(at_zero)
 

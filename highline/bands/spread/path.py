@@ -12,7 +12,7 @@ from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.solver.assembly import Assembly
 from highline.solver.driver import Accuracy, Solve
-from highline.solver.eliminated.solve import can_eliminate, solve_cases, whole_states
+from highline.solver.eliminated.solve import can_eliminate, prepare_cases, whole_states
 from highline.solver.quadratures import in_whole_packs
 from highline.solver.request import DISTANCE, DIVERGED, EXCESS, FINISHED, LEAST_SEEN, RATE, Request
 
@@ -72,7 +72,7 @@ def log_values(system: System, t: Floats) -> Floats:
     times, index = np.unique(t, return_inverse=True)
     request, table = _request(system, times), None
     if can_eliminate(request):
-        (fast,), (ending,) = solve_cases(request, [system.modes], 1)
+        (fast,), (ending,) = prepare_cases(request, [system.modes], 1)()
         table = fast if ending["status"] in (FINISHED, DIVERGED) else None
     if table is None:
         table = (solve := _general_solve(system, times)).table

@@ -43,27 +43,29 @@ class Spectrum(NamedTuple):
 def respond(spectrum: Spectrum, step: Any, h: float, shift: float) -> None:
     """Find each quantity's free increment and gain: the only way in which a step sees the modes."""
     nodes, slope, source = spectrum.nodes, spectrum.slope, spectrum.source
-    resolvents, mu, lanes = spectrum.resolvents, step.tableau.eigenvalues, _lanes(nodes)
+    resolvents, lanes, g = spectrum.resolvents, _lanes(nodes), step.first[VARIANCE]
+    mu = load(step.tableau.eigenvalues, 0)  # Each real part is before its imaginary part.
     for j in range(0, len(nodes), lanes):
         decay = 2 * h * (load(nodes, j) - shift / 2)
         heat = h * load(nodes, j) * load(spectrum.eigen, j)
         store(source, j, heat)
-        store(slope, j, step.first[VARIANCE] * heat - decay * load(spectrum.energy, j))
-        for pair in range(0, PAIRS, 2):
+        store(slope, j, g * heat - decay * load(spectrum.energy, j))
+        for k in range(0, STAGES, 4):
             # Divisions take most of the time, so one serves two pairs.
-            x, y = mu[pair].real + decay, mu[pair + 1].real + decay
-            xx, yy = x * x + mu[pair].imag ** 2, y * y + mu[pair + 1].imag ** 2
+            x, y = lane(mu, k) + decay, lane(mu, k + 2) + decay
+            xx, yy = x * x + lane(mu, k + 1) ** 2, y * y + lane(mu, k + 3) ** 2
             inverse = 1.0 / (xx * yy)
-            for k, real, factor in (pair, x, yy * inverse), (pair + 1, y, xx * inverse):
-                store(resolvents[2 * k], j, real * factor)
-                store(resolvents[2 * k + 1], j, mu[k].imag * factor)
+            for i, real, factor in (k, x, yy * inverse), (k + 2, y, xx * inverse):
+                store(resolvents[i], j, real * factor)
+                store(resolvents[i + 1], j, lane(mu, i + 1) * factor)
 
     for q in range(VARIANCE, step.end_row):
-        row, is_followed = spectrum.rows[q - VARIANCE], step.offsets[0, q] < math.inf
-        for pair in range(PAIRS if is_followed else 0):
+        row = spectrum.rows[q - VARIANCE]
+        count = spectrum.fine_count if step.offsets[0, q] < math.inf else 0
+        for pair in range(PAIRS):
             first, second = resolvents[2 * pair], resolvents[2 * pair + 1]
             a = b = c = d = 0.0 * load(nodes, 0)
-            for j in range(0, spectrum.fine_count, lanes):
+            for j in range(0, count, lanes):
                 moving, heating = load(row, j) * load(slope, j), load(row, j) * load(source, j)
                 a, b = a + moving * load(first, j), b - moving * load(second, j)
                 c, d = c + heating * load(first, j), d - heating * load(second, j)
@@ -71,7 +73,7 @@ def respond(spectrum: Spectrum, step: Any, h: float, shift: float) -> None:
             step.gain[q, pair] = complex(total(c), total(d))
         store(step.free[q], 0, load(step.free[q], 0) * load(step.to_pairs[STAGES], 0))
     for q in range(step.first_row, VARIANCE):
-        store(step.gain[q], 0, h / load(mu, 0))
+        store(step.gain[q], 0, h / mu)
 
 
 @jit
@@ -97,6 +99,7 @@ def read_sums(spectrum: Spectrum, step: Any) -> float:
     for q in range(VARIANCE, step.end_row):
         row, offset = spectrum.rows[q - VARIANCE], step.offsets[0, q]
         if offset == math.inf:
+            step.start[q] = 0.0
             continue
         fine, size = summed(row, modes, FIRST, count)
         step.start[q] = fine

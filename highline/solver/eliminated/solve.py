@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,6 @@ from highline.solver.eliminated.step import (
     ROWS,
     TIME,
     VARIANCE,
-    Constants,
     drive,
     estimate_error,
     fill,
@@ -104,7 +104,7 @@ def _on_agreeing_rules(request: Request) -> Answer | None:
     for resolution in ladder:
         fine = modes_of(request, resolution)
         is_exact = len(fine.nodes) == len(coarse.nodes) and np.array_equal(fine.nodes, coarse.nodes)
-        tables, endings = solve_cases(request, [fine] if is_exact else [fine, coarse], 1)
+        tables, endings = prepare_cases(request, [fine] if is_exact else [fine, coarse], 1)()
         solution = Solution(tables[0], *endings.item())
         if solution.status in (FINISHED, DIVERGED):
             b22, noise = fine.weights[SIGNAL].sum().real, request.training.problem._noise_variance()
@@ -122,87 +122,88 @@ def whole_states(request: Request, modes: Modes) -> Floats | None:
     The modes must be real, and fill whole packs.
     """
     states = np.full((len(request.times), len(modes.nodes) + request.rule.memory_size + 2), np.nan)
-    status, _, _ = solve_cases(request, [modes], 1, states)[1].item()
+    status, _, _ = prepare_cases(request, [modes], 1)(states)[1].item()
     return states[~np.isnan(states[:, -1])] if status in (FINISHED, DIVERGED) else None
 
 
-def solve_cases(
-    request: Request, rules: list[Modes], cases: int, states: Array | None = None
-) -> tuple[Floats, Array]:
-    """Solve cases that differ only in their start, on a fine rule and perhaps a coarse one.
+def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[..., Any]:
+    """For cases that differ only in their start, on a fine rule and perhaps a coarse one.
 
     The measures are the eigenvalues' own, each case's error, and then each case's cross term.
 
     Returns:
-        Each case's table, and its `ENDING`.
+        A function to call once. It solves them, and returns each case's table and its `ENDING`.
     """
     problem, fine, sums = request.training.problem, rules[0], 3 + len(request.statistics)
     sizes, measures = [LANES * math.ceil(len(r.nodes) / LANES) for r in rules], len(fine.weights)
-    work = aligned_zeros((measures + sums + 3 + STAGES, sum(sizes)), fine.nodes.dtype)
-    weights, rows, scratch = work[:measures], work[measures : measures + sums], work[-3 - STAGES :]
-    nodes, frozen = scratch[0], np.array([fine.frozen, rules[-1].frozen])
+    work = aligned_zeros((measures + sums + 2 + STAGES, sum(sizes)), fine.nodes.dtype)
+    nodes, frozen = work[measures + 1], np.array([fine.frozen, rules[-1].frozen])
     nodes.fill(fine.nodes[-1])
     for rule, first in zip(rules, (0, sizes[0]), strict=False):
         columns = slice(first, first + len(rule.nodes))
-        nodes[columns], weights[:, columns] = rule.nodes, rule.weights
+        nodes[columns], work[:measures, columns] = rule.nodes, rule.weights
     has_frozen_mass = bool(request.statistics and frozen.any())
-    rows[:], at_zero = readouts(request, nodes, has_frozen_mass)
+    work[measures : measures + sums], at_zero = readouts(request, nodes, has_frozen_mass)
     if "squared_risk_gradient" not in request.reads:
         at_zero[GRADIENT - VARIANCE] = math.inf
 
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
     (step, newton), lowest = _tolerances(request.rtol), 0.0 if noise else low
-    quantities = range(TIME - request.rule.memory_size, VARIANCE + sums)
     tables = np.empty((cases, solver.STATISTICS + len(request.statistics), len(request.times)))
     tables.fill(math.inf)
-    endings = np.empty(cases, ENDING)
-    _solve_each(
-        (weights, rows, scratch, sizes[0], frozen, at_zero),
-        work_step(_unknowns(request), quantities, threading.get_ident()),
-        request.rule,
-        Constants(noise, float(request.training.batch_size), lowest, high, request.rtol / 2),
-        (step, newton / MOST_E_FOLDS if lowest else newton),
-        np.zeros(cases, CLOCK),
-        request.times,
-        tables,
-        work[:0] if states is None else states,
-        endings,
-    )
-    return tables, endings
+    clocks, endings = np.zeros(cases, CLOCK), np.empty(cases, ENDING)
+
+    def solve(states: Array = work[:0]) -> tuple[Floats, Array]:
+        # numba is slow to find the type of a named tuple, so these are plain.
+        _solve_each(
+            (work, measures, sizes[0], frozen, at_zero),
+            work_step(_unknowns(request), threading.get_ident()),
+            tuple(request.rule),
+            (noise, float(request.training.batch_size)),
+            (step, newton / MOST_E_FOLDS if lowest else newton),
+            (lowest, high, request.rtol / 2),
+            (clocks, tables, endings),
+            request.times,
+            states,
+        )
+        return tables, endings
+
+    return solve
 
 
 @kernel
 def _solve_each(
-    quadrature: tuple[Array, Array, Array, int, Floats, Floats],
+    quadrature: tuple[Array, int, int, Floats, Floats],
     steps: Array,
-    rule: CompiledRule,
-    constants: Constants,
+    rule: tuple[Any, ...],
+    sampling: tuple[float, float],
     limits: tuple[float, float],
-    clocks: Array,
+    bounds: tuple[float, float, float],
+    cases: tuple[Array, Floats, Array],
     times: Floats,
-    tables: Floats,
     states: Array,
-    endings: Array,
 ) -> None:
-    """The clocks, tables and endings have one entry a case. The nodes are the first of `rest`."""
-    (weights, rows, rest, count, frozen, at_zero), step = quadrature, steps[0]
-    step.mean = summed(rows[0], weights[EIGEN], FIRST, count)[0]
-    step.mean_square = summed(rows[1], weights[EIGEN], FIRST, count)[0]
+    """The rows of `work` are the measures, those of the sums, of which one is λ, and scratch."""
+    (work, measures, count, frozen, at_zero), (clocks, tables, endings) = quadrature, cases
+    step, rows, scratch = steps[0], work[measures:], work[measures + len(at_zero) :]
+    step.noise_variance, step.batch_size = sampling
+    step.mean = summed(rows[0], work[EIGEN], FIRST, count)[0]
+    step.mean_square = summed(rows[1], work[EIGEN], FIRST, count)[0]
     for k in range(len(endings)):
-        for q in range(VARIANCE, step.end_row):
-            value, step.start[q] = at_zero[q - VARIANCE], 0.0
+        for q in range(VARIANCE, VARIANCE + len(at_zero)):
+            value = at_zero[q - VARIANCE]
             for i in range(2):
                 is_mass = 0 < abs(value) < math.inf
                 step.offsets[i, q] = value * frozen[i, ERROR + k] if is_mass else value
-            for pair in range(step.free.shape[1]):
-                step.free[q, pair] = step.gain[q, pair] = 0.0
-        modes = weights[EIGEN], weights[ERROR + k], weights[ERROR + len(endings) + k]
+            if step.offsets[0, q] < math.inf or step.is_unknown[q]:
+                step.end_row = q + 1
+        modes = rows[1], count, work[EIGEN], work[ERROR + k], work[ERROR + len(endings) + k]
         endings[k].status, endings[k].time = _solve(
-            by_reference(Spectrum(rest[0], count, *modes, rows, rest[1], rest[2], rest[3:])),
+            by_reference(Spectrum(*modes, rows, scratch[0], scratch[1], scratch[2:])),
             step,
-            by_reference(rule),
-            by_reference(constants),
+            by_reference(CompiledRule(*rule)),
             Tolerances(*limits),
+            bounds,
             clocks[k],
             times,
             tables[k],
@@ -216,43 +217,44 @@ def _solve(
     spectrum: Spectrum,
     step: Any,
     rule: CompiledRule,
-    constants: Constants,
     limits: Tolerances,
+    bounds: tuple[float, float, float],
     clock: Any,
     times: Floats,
     table: Floats,
     states: Array,
 ) -> tuple[int, float]:
     """Fill `table`, and `states` if it has rows. Return the status and the last time."""
-    start, increments = step.start, step.increments
+    # `lowest` is λ_min if the risk can fall exponentially, and otherwise 0.
+    (lowest, highest, allowed_gap), start, increments = bounds, step.start, step.increments
     # The modes are stored divided by e^ℓ, and ℓ falls by `shift` in a unit of u.
     step.log_scale = start[TIME] = shift = 0.0
     recorded, gap = np.int64(0), read_sums(spectrum, step)
     for i in range(rule.memory_size):
         start[step.first_row + i] = rule.start[i]
     first_variance = start[VARIANCE]
-    decays = constants.lowest > 0 and first_variance > 0
+    decays = lowest > 0 and first_variance > 0
     step.least_log_scale = min(math.log(solver.LEAST_SEEN / first_variance), 0.0) if decays else 0.0
 
     clock.stop = math.inf
-    while gap <= constants.allowed_gap:
+    while gap <= allowed_gap:
         for q in range(step.first_row, DISTANCE + 1):
             fill(step.points[q], start[q])
         step.log_scales[0] = step.log_scale
-        drive(step, rule, constants, ONE_LANE)
+        drive(step, rule, ONE_LANE)
         for q in range(step.first_row, VARIANCE + 1):
             step.first[q] = step.driven[q, 0]
         rate = step.rates[0]
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
             return STALLED, start[TIME]
         clock.longest = max(1.02 * (times[-1] - start[TIME]) * rate, 1e-3 * clock.last_h, 1e-100)
-        clock.longest = min(clock.longest, STIFFEST / constants.highest)
-        fastest = constants.highest * (2 + rate * step.mean / constants.batch_size)
+        clock.longest = min(clock.longest, STIFFEST / highest)
+        fastest = highest * (2 + rate * step.mean / step.batch_size)
         control.propose(clock, clock.wanted_h or 0.25 / fastest)
         h, step.log_change = clock.h, -shift * clock.h
 
         respond(spectrum, step, h, shift)
-        converged = newton(step, rule, constants, clock, limits)
+        converged = newton(step, rule, clock, limits)
         clock.error = estimate_error(step, h) / limits.step if converged else np.nan
         if not control.is_accepted(clock):
             continue
@@ -262,7 +264,7 @@ def _solve(
         while recorded < len(times) and times[recorded] <= end:
             count = _take_times(step, times, recorded, end)
             theta = _reach_times(step, h)
-            drive(step, rule, constants, count)
+            drive(step, rule, count)
             for i in range(count):
                 _record(step, i, table, recorded)
                 table[solver.CROSS, recorded] = cross_at(spectrum, clock.t + lane(theta, i) * h)
@@ -278,7 +280,7 @@ def _solve(
             taken_out = min(excess, -step.log_scale)
             step.log_scale, factor = step.log_scale + taken_out, math.exp(-taken_out)
             # No decay outpaces the slowest mode's.
-            shift = min(max(shift - math.log1p(growth) / h, 0.0), 2 * constants.lowest)
+            shift = min(max(shift - math.log1p(growth) / h, 0.0), 2 * lowest)
         at_end = load(step.tableau.from_pairs[STAGES - 1], 0)
         advance_modes(spectrum, step, at_end, factor, spectrum.energy)
         for q in range(step.first_row, step.end_row):
@@ -287,7 +289,7 @@ def _solve(
             store(step.last_increments[q], 0, kept * load(increments[q], 0))
         gap = max(gap, read_sums(spectrum, step))
         control.move_on(clock, clock.t + h, shift * h < 1)
-        if gap <= constants.allowed_gap and (diverges or recorded == len(times)):
+        if gap <= allowed_gap and (diverges or recorded == len(times)):
             return FINISHED if recorded == len(times) else DIVERGED, end
     return solver.UNCONFIRMED, start[TIME]
 

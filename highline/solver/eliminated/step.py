@@ -6,7 +6,7 @@ pairs, which are one pack too. So the algebra below reads as if a step had a sin
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -66,43 +66,39 @@ STEP = np.dtype(
         ("log_scale", float),  # ℓ at the start of the step
         ("log_change", float),  # and its change over the step
         ("least_log_scale", float),  # that the rule sees
+        ("noise_variance", float),
+        ("batch_size", float),
         ("mean", float),
         ("mean_square", float),
         ("first_row", int),
-        ("end_row", int),
+        ("end_row", int),  # Nothing is followed from here on.
         ("unknowns", int),  # how many quantities Newton's method must find
-        ("order", int, ROWS),  # their rows, and then the others
+        ("order", int, LANES),  # their rows
+        ("is_unknown", int, ROWS),
     ]
 )
 
 
-class Constants(NamedTuple):
-    noise_variance: float
-    batch_size: float
-    lowest: float  # λ_min, if the risk can fall exponentially, and otherwise 0
-    highest: float
-    allowed_gap: float
-
-
 @functools.lru_cache(maxsize=64)
-def work_step(unknowns: tuple[int, ...], rows: range, _thread: int) -> Array:
+def work_step(unknowns: tuple[int, ...], _thread: int) -> Array:
     """One `STEP`, in an array. Each thread has its own, and uses it for one solve after another."""
     step, to_pairs = aligned_zeros((1,), STEP), radau()["to_pairs"][0].T
     step["tableau"], step["to_stages"] = radau(), radau()["from_parts"][0].T
     step["to_pairs"] = np.vstack([to_pairs, to_pairs.sum(axis=0)])
-    step["first_row"], step["end_row"], step["unknowns"] = rows.start, rows.stop, len(unknowns)
-    step["order"][0, : len(rows)] = [*unknowns, *(q for q in rows if q not in unknowns)]
+    step["first_row"], step["unknowns"] = min(TIME, *unknowns), len(unknowns)
+    step["order"][0, : len(unknowns)], step["is_unknown"][0, unknowns] = unknowns, True
     return step
 
 
 @outlined
-def drive(step: Any, rule: Any, constants: Constants, lanes: Any) -> None:
+def drive(step: Any, rule: Any, lanes: Any) -> None:
     """Fill `rates` and `driven` from `points`, in so many lanes."""
-    points, noise, batch = step.points, constants.noise_variance, constants.batch_size
+    points, noise, batch = step.points, step.noise_variance, step.batch_size
     facts = Facts(step.mean, step.mean_square, batch, 0.0, 0.0, 0.0, 1.0)
-    for q in range(step.first_row, TIME):
+    memory_size = rule.memory_size
+    for m in range(memory_size):
         for i in range(LANES):
-            step.memories[i, q - step.first_row] = points[q, i]
+            step.memories[i, m] = points[TIME - memory_size + m, i]
     for i in range(lanes):
         log_scale = step.log_scales[i]
         scale = math.exp(max(log_scale, step.least_log_scale)) if log_scale else 1.0
@@ -117,13 +113,13 @@ def drive(step: Any, rule: Any, constants: Constants, lanes: Any) -> None:
     slowness = if_positive(rates, 1.0 / rates, np.nan * rates)
     store(step.driven[TIME], 0, slowness)
     store(step.driven[VARIANCE], 0, rates * (load(points[VARIANCE], 0) + noise) / batch)
-    for q in range(step.first_row, TIME):
+    for m in range(memory_size):
         for i in range(LANES):
-            step.driven[q, i] = step.drifts[i, q - step.first_row] * lane(slowness, i)
+            step.driven[TIME - memory_size + m, i] = step.drifts[i, m] * lane(slowness, i)
 
 
 @jit
-def newton(step: Any, rule: Any, constants: Constants, clock: Any, limits: Tolerances) -> bool:
+def newton(step: Any, rule: Any, clock: Any, limits: Tolerances) -> bool:
     """Find the increments of every quantity, and say whether Newton's method converged."""
     nodes, previous = load(step.tableau.nodes, 0), math.inf
     ahead = 1.0 + nodes * (clock.h / (clock.last_h or clock.h))
@@ -137,11 +133,11 @@ def newton(step: Any, rule: Any, constants: Constants, clock: Any, limits: Toler
         for q in range(step.first_row, DISTANCE + 1):
             store(step.points[q], 0, step.start[q] + load(step.increments[q], 0))
         store(step.log_scales, 0, step.log_scale + nodes * step.log_change)
-        drive(step, rule, constants, ALL_LANES)
+        drive(step, rule, ALL_LANES)
         for q in range(step.first_row, VARIANCE + 1):
             store(step.rises[q], 0, load(step.driven[q], 0) - step.first[q])
         if iteration == 1 or (iteration == 2 and clock.last_h == 0):
-            _linearise(step, rule, constants)
+            _linearise(step, rule)
 
         change = _correct(step, clock.h)
         if blind and not math.isnan(change):
@@ -149,10 +145,10 @@ def newton(step: Any, rule: Any, constants: Constants, clock: Any, limits: Toler
         progress = control.newton_progress(change, previous, limits)
         # An unknown that converges at once can hide another's pace, so the change must be small.
         if progress == FAILED or (progress == CONVERGED and change <= limits.step):
-            for a in range(step.unknowns, step.end_row - step.first_row):
-                q = step.order[a]
-                curved = transformed(step.to_stages, _response(step, q))
-                store(step.increments[q], 0, _straight(step, q, clock.h) + curved)
+            for q in range(step.first_row, step.end_row):
+                if not step.is_unknown[q]:
+                    curved = transformed(step.to_stages, _response(step, q))
+                    store(step.increments[q], 0, _straight(step, q, clock.h) + curved)
             return progress == CONVERGED
         previous = change
     return False
@@ -182,7 +178,7 @@ def _correct(step: Any, h: float) -> float:
 
 
 @jit
-def _linearise(step: Any, rule: Any, constants: Constants) -> None:
+def _linearise(step: Any, rule: Any) -> None:
     """Difference the drivers at the middle stage, and invert Newton's matrix in place.
 
     Each unknown is nudged in a lane of its own, and the next lane has none. As in
@@ -194,7 +190,7 @@ def _linearise(step: Any, rule: Any, constants: Constants) -> None:
     fill(step.log_scales, step.log_scales[PAIRS])
     for a in range(count):
         points[step.order[a], a] *= 1 + DIFFERENCE
-    drive(step, rule, constants, count + 1)
+    drive(step, rule, count + 1)
     for b in range(count):
         value = points[step.order[b], count]
         factor = 1 / (points[step.order[b], b] - value) if abs(value) > TINY else 0.0
