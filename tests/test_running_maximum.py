@@ -32,7 +32,8 @@ def test_a_summit_is_never_stepped_over(slope):
 @pytest.mark.parametrize("radius", [0.003, 0.01, 0.03])
 def test_an_error_at_a_kink_is_not_multiplied_along_an_exponential_decay(radius):
     problem, t = hl.Problem(hl.Eigenvalues([0.1, 0.02])), np.geomspace(1, 1e5, 100)
-    curve, tight = (hl.predict(problem, hl.DoG(radius), t, rtol=rtol) for rtol in (1e-8, 1e-12))
+    # One rounding of log(1e-280) is already 1e-13, so a reference at 1e-12 may be refused.
+    curve, tight = (hl.predict(problem, hl.DoG(radius), t, rtol=rtol) for rtol in (1e-8, 1e-11))
     assert tight.risk[-1] == 0
     assert_allclose(curve.risk, tight.risk, rtol=1e-8, atol=1e-288)
 
