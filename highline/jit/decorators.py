@@ -114,7 +114,17 @@ def kernel(function: F) -> F:
                 compiled[classes] = compiled.get(classes) or dispatcher(classes)
         return compiled[classes](*arguments)
 
+    vars(call)["compiled"] = compiled
     return cast(F, call)
+
+
+def as_it_ran(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """A kernel that has run on `arguments`, for further calls with exactly the same types.
+
+    Those skip numba's look at the types, which can take as long as a hundred short steps.
+    """
+    first, *others = function.compiled[tuple(map(type, arguments))].overloads.values()
+    return function if others else first.entry_point
 
 
 def require_compiler() -> None:

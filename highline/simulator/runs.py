@@ -11,6 +11,7 @@ import numpy as np
 from highline.base.arrays import Floats
 from highline.base.parallel import ONE_BLAS_THREAD, Report
 from highline.jit.addresses import in_memory
+from highline.jit.decorators import as_it_ran
 from highline.numerics.memory import isolated
 from highline.results.curves import ACCURACIES
 from highline.simulator import loop, outputs, stacks
@@ -86,7 +87,7 @@ class _Runner:
             lambda *steps: np.array([each.timetable.rows_between(*steps) for each in plans])
         )
         self._sources = _sources_of(plan, self._states[0])
-        self._stacked = None
+        self._stacked = self._loop = None
         if plan.table and _takes_products(plans):
             products = stacks.empty_products(plan.table, len(plans), size, plan.batch_size)
             shares, one_step = stacks.shares_of(products), plan.timetable.rows_between(0, 1)
@@ -96,7 +97,8 @@ class _Runner:
     def run(self, seeds: Seeds, report: Report) -> list[Outcome]:
         for state in self._states:
             state.restart()
-        plan, source, curves = self._plan, self._sources(seeds), dict[str, Floats]()
+        plan, source = self._plan, self._sources(seeds)
+        curves: dict[str, Floats] = {}
         longest = LONGEST_SLICE // (plan.batch_size if plan.table else 1)
         end, first, is_running = int(plan.steps[-1]) + 1, 0, True
         # Steps also pause where the ring of snapshots is full.
@@ -120,7 +122,9 @@ class _Runner:
         if self._stacked:
             stacks.take_steps(sampler, *self._stacked, timetables)
         else:
-            loop.take_steps(*self._states[0].arguments(sampler, timetables[0]))
+            arguments = self._states[0].arguments(sampler, timetables[0])
+            (self._loop or loop.take_steps)(*arguments)
+            self._loop = self._loop or as_it_ran(loop.take_steps, arguments)
         growth = SLICE_SECONDS / (time.perf_counter() - started + 1e-9)
         self._slice = timetables.shape[2] * min(growth, 4)
 
