@@ -40,6 +40,12 @@ def by_reference(_context: Any, value: Any) -> Any:
     return Reference(value)(value), generate
 
 
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def reference_at(_context: Any, kind: Any, pointer: Any) -> Any:
+    """In a plug-in, a stand-in for the named tuple of the numba type `kind` at `pointer`."""
+    return Reference(kind.instance_type)(kind, pointer), lambda *arguments: arguments[-1][1]
+
+
 @extending.infer_getattr
 class _Fields(AttributeTemplate):  # type: ignore[misc]
     key = Reference

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from highline.base.arrays import Array
+from highline.base.arrays import Array, Floats
 
 # Processors fetch lines of 64 bytes in pairs.
 LINE_BYTES = 128
@@ -26,3 +26,8 @@ def isolated(array: Array) -> Array:
     copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """Zeros that are `isolated`."""
+    return isolated(np.broadcast_to(0.0, shape))

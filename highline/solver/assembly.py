@@ -20,7 +20,8 @@ from highline.base.arrays import Array, Floats, Integers
 from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.models.compiled import CompiledLoss
 from highline.models.grids import EXCESS_FLOOR
-from highline.numerics.ode.system import Shape
+from highline.numerics.ode.control import Tolerances
+from highline.numerics.ode.system import Shape, Work, allocate
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.solver.equations import (
     PROBES,
@@ -31,7 +32,7 @@ from highline.solver.equations import (
     Steering,
     Vectors,
 )
-from highline.solver.moments import as_columns, first_moments, moments_on
+from highline.solver.moments import Moments, as_columns, first_moments, moments_on
 from highline.solver.quadratures import frozen_distance, readouts
 from highline.solver.quantities import Facts
 from highline.solver.request import CROSS, EXCESS, LEAST_SEEN, STATISTICS, VARIANCE, Request
@@ -48,6 +49,7 @@ BY_RISK, BY_GRADIENT, BY_DISTANCE = range(3)
 Groups = tuple[tuple[Vector, ...], ...]
 
 _NONE = np.zeros(0)
+NO_STEERING = Steering(0.0, 1.0, 0.0)
 NO_GAINS = Coordinatewise(
     Chain(np.zeros(0, np.int64), _NONE, np.zeros((0, 1))), _NONE, _NONE, 0.0, _NONE, _NONE
 )
@@ -69,13 +71,22 @@ class Layout(NamedTuple):
     inputs: list[int]
 
 
+class Host(NamedTuple):
+    """What a solve lends to its system."""
+
+    step_tolerance: float
+    servers: list[Server]  # of a factor's averages and of the schedule. A system may add its own.
+    record: Record
+    states: Array
+
+
 class Assembly:
     """A request's system, on any quadrature."""
 
     def __init__(self, request: Request, loss: CompiledLoss) -> None:
         self.request, self.loss, updates = request, loss, request.training.updates
         self._reads, self.is_cheap = set(request.reads), loss.least_squares
-        self.table_rows = STATISTICS + len(request.statistics)
+        self.table_rows, self._floor = STATISTICS + len(request.statistics), EXCESS_FLOOR
         # A real step's squared gradient has a part from the mean gradient.
         is_long = factor_among(updates) or self._reads & {"squared_gradient", "squared_sample"}
         if (request.step_time and is_long) or self._pools_gradient:
@@ -124,37 +135,13 @@ class Assembly:
         z[upper] = z[upper[::-1]] = np.append(moments, signal).reshape(-1, len(signal))
         moments[:] = np.einsum("ac,bd,cdj->abj", shift, shift, z)[upper][:-1].ravel()
 
-    def system(
-        self,
-        modes: Modes,
-        reference: float,
-        step_tolerance: float,
-        servers: list[Server],
-        record: Record,
-        states: Array,
-    ) -> tuple[Equations, Shape]:
-        """The `servers` are of a factor's averages and of the schedule. It may add its own."""
-        request, loss, layout = self.request, self.loss, self.layout(reference)
-        training, rule, h, (nodes, weights, _) = (
-            request.training,
-            request.rule,
-            request.step_time,
-            modes,
-        )
-        totals, gradients = weights.sum(axis=1).real.tolist(), (weights @ nodes).real.tolist()
-        facts = Facts(
-            mean=totals[EIGEN],
-            mean_square=gradients[EIGEN],
-            batch_size=float(training.batch_size),
-            step_time=h,
-            signal=loss.b22,
-            signal_gradient=gradients[SIGNAL],
-            reference=reference,
-        )
-        steering, vectors = Steering(0.0, 1.0, 0.0), layout.vectors
-        if (variance := totals[ERROR]) > 0 and reference and self._homogeneous:
+    def system(self, modes: Modes, reference: float, host: Host) -> tuple[Equations, Shape]:
+        loss, layout, (nodes, weights, _) = self.loss, self.layout(reference), modes
+        variance, problem = float(weights[ERROR].sum().real), self.request.training.problem
+        steering, vectors = NO_STEERING, layout.vectors
+        if variance > 0 and reference and self._homogeneous:
             # No decay outpaces the slowest mode's by much, so the stored risk stays of order 1.
-            speed = 2 * loss.exact_fit_curvature * training.problem.spectrum._edges()[0]
+            speed = 2 * loss.exact_fit_curvature * problem.spectrum._edges()[0]
             least = math.log(LEAST_SEEN) - math.log(variance)
             steering = Steering(speed, variance, min(least, 0.0))
         if self._homogeneous:
@@ -164,33 +151,61 @@ class Assembly:
         gained = np.zeros(len(layout.query), bool)
         gained[0] = gained[vectors.travel] = self._has_gains
         sources, size = nodes * weights[EIGEN], len(gained) + 1
-        factor = factor_among(training.updates)
-        equations = Equations(
-            moments=moments_on(nodes, sources, weights[SIGNAL:], layout.query, size, gained),
+        moments = moments_on(nodes, sources, weights[SIGNAL:], layout.query, size, gained)
+        equations = self._equations(modes, reference, host, moments, vectors, terms)
+        record = host.record._replace(outputs=layout.outputs)
+        return equations._replace(steering=steering, places=layout.places, record=record), shape
+
+    def work(self, system: Equations, shape: Shape, y: Floats, host: Host) -> Work:
+        return allocate(shape, y, Tolerances.of(host.step_tolerance), bool(self.request.step_time))
+
+    def _equations(
+        self,
+        modes: Modes,
+        reference: float,
+        host: Host,
+        moments: Moments,
+        vectors: Vectors,
+        terms: Array,
+    ) -> Equations:
+        """All that is the same for any number of outputs."""
+        request, (nodes, weights, _) = self.request, modes
+        training, rule, h = request.training, request.rule, request.step_time
+        gradients, factor = (weights @ nodes).real.tolist(), factor_among(training.updates)
+        facts = Facts(
+            mean=float(weights[EIGEN].sum().real),
+            mean_square=gradients[EIGEN],
+            batch_size=float(training.batch_size),
+            step_time=h,
+            signal=self.loss.b22,
+            signal_gradient=gradients[SIGNAL],
+            reference=reference,
+        )
+        return Equations(
+            moments=moments,
             vectors=vectors,
             facts=facts,
             dimension=float((h and training.problem.dimension) or 1),
-            steering=steering,
+            steering=NO_STEERING,
             terms=terms,
-            places=layout.places,
+            places=np.zeros(0, int),
             rule=rule,
-            loss=loss,
-            excess_floor=EXCESS_FLOOR / request.rtol,
-            step_tolerance=step_tolerance,
+            loss=self.loss,
+            excess_floor=self._floor / request.rtol,
+            step_tolerance=host.step_tolerance,
             updates=self._updates,
             coefficients=coefficients_for(self._stack, self._has_gains),
             coordinatewise=self._coordinatewise(modes) if self._has_gains else NO_GAINS,
-            response=servers[0].callback,
+            response=host.servers[0].callback,
             reports_factor=bool(factor and factor._is_rate),
-            schedule=servers[1].callback,
+            schedule=host.servers[1].callback,
             factors=np.full((4, KEPT_FACTORS), np.nan),
-            record=record._replace(outputs=layout.outputs),
+            record=host.record,
             now=np.zeros(QUANTITY_COUNT),
             ahead=rule.start.copy(),
-            states=states,
+            states=host.states,
             outputs=NO_CALLBACK,
         )
-        return equations, shape
 
     def _sums(
         self, layout: Layout, modes: Modes, reference: float, steered: bool

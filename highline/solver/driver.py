@@ -17,11 +17,11 @@ from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.numerics.ode.control import CLOCK, Tolerances
-from highline.numerics.ode.system import Work, allocate, bytes_needed
+from highline.numerics.ode.system import Work
 from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.problem.modes import Modes
 from highline.solver import factors
-from highline.solver.assembly import Assembly
+from highline.solver.assembly import Assembly, Host
 from highline.solver.equations import STATE, Record
 from highline.solver.integration import collocate, iterate
 from highline.solver.quadratures import recentred
@@ -90,6 +90,7 @@ class Solve:
         state["batch_varies"] = timetable.varies(BATCH_SIZE)
         if not request.step_time:
             state["earliest"] = 1e-3 * request.rtol * min(times[times > 0].min(initial=1.0), 1.0)
+        self._host = Host(accuracy.tolerance, self._servers, self.record, self._states)
         self._assemble(reference)
 
         # One step with a numerical average can be slow, so start those cautiously.
@@ -173,9 +174,7 @@ class Solve:
         )
 
     def _assemble(self, reference: float) -> None:
-        self.system, self.shape = self.assembly.system(
-            self.modes, reference, self.accuracy.tolerance, self._servers, self.record, self._states
-        )
+        self.system, self.shape = self.assembly.system(self.modes, reference, self._host)
         self._work: Work | None = None
 
     @functools.cached_property
@@ -225,9 +224,7 @@ class Solve:
     def _collocate(self, turns: int, t: float, end: float) -> None:
         clock, state, is_map = self._clock, self._state, bool(self._request.step_time)
         if self._work is None:
-            limits.require_memory(bytes_needed(self.shape), f"a solve on {self.shape.blocks} nodes")
-            tolerances = Tolerances.of(self.accuracy.tolerance)
-            self._work = allocate(self.shape, self._y, tolerances, is_map)
+            self._work = self.assembly.work(self.system, self.shape, self._y, self._host)
             self._y = self._work.y[: len(self._y)]
         if t >= clock["stop"]:
             stop = clock["stop"] = self._next_stop(t, end)

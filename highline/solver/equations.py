@@ -10,7 +10,7 @@ With several outputs, all that depends on the loss is handed over to `outputs/co
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -386,7 +386,7 @@ def look_up(system: Equations, clock_time: float) -> None:
 
 
 @inlined
-def set_slopes(system: Any, now: Instant) -> None:
+def set_slopes(system: Equations, now: Instant) -> None:
     """The updates' M and b, for the vectors that are stored."""
     rows, vectors, k = system.coefficients, system.vectors, len(system.vectors.positions)
     slopes, query = rows.slopes, rows.query

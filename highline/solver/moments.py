@@ -22,6 +22,7 @@ from highline.algorithms.updates.base import BYPASS, SQUARED
 from highline.base.arrays import Array, Floats
 from highline.jit.decorators import inlined, outlined
 from highline.jit.packs import LANES, load, local_matrix, matrix_in, store
+from highline.numerics.memory import aligned
 from highline.problem.modes import CROSS, ERROR
 
 # L₀, L₁, and a matrix of zeros that stands for the imaginary part of L₀.
@@ -67,7 +68,7 @@ def moments_on(
         noise=np.zeros((k, k)),
         gains=np.zeros((2, len(nodes) * has_gains)),
         gained=gained,
-        scratch=np.empty((3, size * size * LANES)),
+        scratch=aligned((3, size * size * LANES)),
     )
 
 
@@ -151,7 +152,9 @@ def add_changes_of_size(task: Any, k: Any, inner: Any, size: Any, scratch: Any) 
                 operator[a, c] = constant[a, c] + slope[a, c] * node
                 if has_gains and moments.gained[a]:
                     operator[a, c] = gain * operator[a, c] + constant[BYPASS, c]
-            for b in range(size):
+            for b in range(0, size - 3, 4):
+                _row_by_four_rows(operator, a, z, b, inner, product)
+            for b in range(size - size % 4, size):
                 product[a, b] = _row_by_row(operator, a, z, b, inner)
 
         place = j
@@ -217,6 +220,22 @@ def _row_by_row(left: Any, a: Any, right: Any, b: int, count: int) -> Any:
     for c in range(1, count):
         total += left[a, c] * right[b, c]
     return total
+
+
+@inlined
+def _row_by_four_rows(left: Any, a: Any, right: Any, b: int, count: int, out: Any) -> None:
+    """One sum would wait for each of its terms in turn."""
+    x = left[a, 0]
+    sums = x * right[b, 0], x * right[b + 1, 0], x * right[b + 2, 0], x * right[b + 3, 0]
+    for c in range(1, count):
+        x = left[a, c]
+        sums = (
+            sums[0] + x * right[b, c],
+            sums[1] + x * right[b + 1, c],
+            sums[2] + x * right[b + 2, c],
+            sums[3] + x * right[b + 3, c],
+        )
+    out[a, b], out[a, b + 1], out[a, b + 2], out[a, b + 3] = sums
 
 
 @inlined

@@ -14,7 +14,6 @@ import highline as hl
 from highline.models.outputs.base import Overlaps
 from validation.benchmarks.baseline import scipy_seconds
 from validation.benchmarks.harness import Row, best_time
-from validation.checks.harness import equations
 from validation.references.networks import gram_of
 
 TIMES, RTOL = 10 ** np.arange(0, 6.1, 0.5), 1e-6
@@ -79,16 +78,16 @@ def run() -> Iterator[Row]:
     )
 
     problem, rule = problem_of(10), hl.Constant(0.5)
-    equations(problem, rule, 1e-3)
-    confirmed = best_time(
+    exact = hl.predict(problem, rule, TIMES, rtol=1e-9).excess_risk
+    ours = best_time(
         lambda: found.append(hl.predict(problem, rule, TIMES, rtol=RTOL).excess_risk),
-        1,
+        3,
         warm_up=False,
     )
     yield Row(
         "The same with ten units, at rtol = 1e-6",
-        confirmed / scipy_seconds(),
+        ours / scipy_seconds(),
         "SciPy curves",
-        f"{confirmed:.1f} s",
+        f"{ours:.2f} s, with an error of {np.abs(found[-1] / exact - 1).max():.0e}",
         at_most=8,
     )

@@ -9,18 +9,18 @@ from numpy.polynomial import chebyshev
 
 from highline.base.arrays import Floats
 from highline.jit.callbacks import CompiledServer
-from highline.jit.decorators import inlined, jit, outlined, vectorised
-from highline.jit.plugins import read
+from highline.jit.decorators import inlined, outlined, vectorised
+from highline.jit.packs import LANES, load, store
+from highline.jit.references import reference_at
 from highline.models.outputs.base import Averages, Exchange, Overlaps
 from highline.models.outputs.networks import Network
+from highline.numerics.memory import aligned
 
-# (2/π)·acos(x)/√(1 − x) is smooth on [0, 1]. These are its powers of 2x − 1, highest first.
-DEGREE = 19
-_NODES = (1 + chebyshev.chebpts1(DEGREE + 1)) / 2
-_FIT = chebyshev.chebfit(2 * _NODES - 1, np.arccos(_NODES) / np.sqrt(1 - _NODES), DEGREE)
-SERIES = 2 / math.pi * chebyshev.cheb2poly(_FIT)[::-1].reshape(-1, 4)
-# Loops over the pairs of units have no remainder if their number is a multiple of this.
-PADDING = 16
+# (2/π)·asin(x)/x is smooth in x² on [0, ¼]. These are its powers of 8x² − 1, highest first.
+_NODES = chebyshev.chebpts1(13)
+_SINES = np.sqrt((1 + _NODES) / 8)
+_SERIES = chebyshev.chebfit(_NODES, 2 / math.pi * np.arcsin(_SINES) / _SINES, 12)
+SERIES = chebyshev.cheb2poly(_SERIES)[::-1].copy()
 
 ARRAYS: Any = None
 
@@ -29,10 +29,13 @@ class _Arrays(NamedTuple):
     exchange: Exchange
     weights: Floats  # c, whose last entries are the teacher's
     noise_variance: float
-    # For each unit and each pair (i, l): its covariances with two whitened mixtures of x_i and
-    # x_l, and one over the root of 1 + the variance that is left.
+    # The first law is that of z, and each later one has the weight φ′(x_i)·φ′(x_l) of a pair. For
+    # each unit and each law: its covariances with two whitened mixtures of x_i and x_l, and one
+    # over the root of 1 + the variance that is left.
     given: Floats
-    errors: Floats  # for each pair
+    products: Floats  # E φ(z_a)·φ(z_e) under each law, for one a and each e in turn
+    errors: Floats  # the mean square of the output's error, under each law
+    with_errors: Floats  # E φ(z_a)·error
 
 
 class ErfNetwork(Network):
@@ -40,9 +43,8 @@ class ErfNetwork(Network):
 
     def server(self, exchange: Exchange) -> CompiledServer:
         k, weights = self.units, np.append(np.zeros(self.units), -self._teacher)
-        pairs = k * (k + 1) // 2
-        pairs += -pairs % PADDING * (pairs > PADDING / 4)
-        scratch = np.zeros((len(weights), 3, pairs)), np.zeros(pairs)
+        p, laws = len(weights), LANES * (k * (k + 1) // 2 // LANES + 1)
+        scratch = map(aligned, [(3, p, laws), (p * laws,), (laws,), (p,)])
         return CompiledServer(_template, _Arrays(exchange, weights, self._noise_variance, *scratch))
 
     @functools.cached_property
@@ -58,84 +60,98 @@ class ErfNetwork(Network):
 
 
 def _template(pointer: Any, _: Any, __: Any, ___: Any, ____: float) -> float:
-    arrays = read(ARRAYS, pointer)
+    arrays = reference_at(ARRAYS, pointer)
     at, found, c = arrays.exchange.at, arrays.exchange.found, arrays.weights
-    b, k, excess = at.covariance, len(at.second_layer), 0.0
+    b, k, wants_all = at.covariance, len(at.second_layer), arrays.exchange.wants_all[0]
     for i in range(k):
         c[i] = at.second_layer[i]
-    for a in range(len(c)):
-        with_error = bend = 0.0
+    # A weight keeps the law Gaussian, so each entry of J is a risk at another covariance.
+    errors = arrays.errors if wants_all else arrays.errors[:LANES]
+    _condition(b, k, arrays.given, len(errors))
+    _find_errors(arrays, errors)
+    found.excess_risk[0], law = errors[0] / 2, 1
+    for i in range(k if wants_all else 0):
+        bend = 0.0
         for e in range(len(c)):
-            product = (1 + b[a, a]) * (1 + b[e, e])
-            with_error += c[e] * 2 / math.pi * math.asin(b[a, e] / math.sqrt(product))
-            if a < k:
-                slopes = 2 / math.pi / math.sqrt(product - b[a, e] * b[a, e])
-                bend -= c[e] * slopes * b[a, e] / (1 + b[a, a])
-                found.pull[a, e] = c[a] * c[e] * slopes
-                if e < k:
-                    found.noise[a, e] = found.pull[a, e]
-        excess += c[a] * with_error / 2
-        if a < k:
-            found.pull[a, a] += c[a] * bend
-            found.layer_slope[a] = with_error
-    found.excess_risk[0] = excess
-
-    # The weight φ′(x_i)·φ′(x_l) keeps the law Gaussian, so J is a risk at another covariance.
-    if arrays.exchange.wants_all[0]:
-        _condition(b, k, arrays.given)
-        _squared_errors(b, c, arrays.given, arrays.errors)
-        pair = 0
-        for i in range(k):
-            for j in range(i + 1):
-                found.noise[i, j] *= arrays.errors[pair] + arrays.noise_variance
-                found.noise[j, i], pair = found.noise[i, j], pair + 1
+            slopes = 2 / math.pi / math.sqrt((1 + b[i, i]) * (1 + b[e, e]) - b[i, e] * b[i, e])
+            bend -= c[e] * slopes * b[i, e]
+            found.pull[i, e] = c[i] * c[e] * slopes
+        for j in range(i + 1):
+            noise = found.pull[i, j] * (errors[law] + arrays.noise_variance)
+            found.noise[i, j], found.noise[j, i], law = noise, noise, law + 1
+        found.pull[i, i] += c[i] * bend / (1 + b[i, i])
+        found.layer_slope[i] = arrays.with_errors[i]
     return 0.0
 
 
-@jit
-def _condition(b: Floats, k: int, given: Floats) -> None:
+@outlined
+def _condition(b: Floats, k: int, given: Floats, laws: int) -> None:
     """The covariance under each weight is B − B_(·P)·(1 + B_PP)⁻¹·B_(P·), for the pair P."""
-    pair = 0
+    u, w, law = given[0], given[1], 1
     for i in range(k):
         first = 1 / math.sqrt(1 + b[i, i])
-        for j in range(i + 1):
+        for j in range(min(i + 1, laws - law)):
             shared = b[i, j] * first
             second = 1 / math.sqrt(1 + b[j, j] - shared * shared)
             for a in range(len(b)):
-                u = given[a, 0, pair] = b[i, a] * first
-                w = given[a, 1, pair] = (b[j, a] - shared * u) * second
-                given[a, 2, pair] = 1 / math.sqrt(1 + b[a, a] - u * u - w * w)
-            pair += 1
-
-
-@jit
-def _squared_errors(b: Floats, c: Floats, given: Floats, out: Floats) -> None:
-    for pair in range(len(out)):
-        out[pair] = 0.0
-    for a in range(len(c)):
-        for e in range(a + 1):
-            _add_arcsines(out, (1 if a == e else 2) * c[a] * c[e], b[a, e], given[a], given[e])
+                u[a, law] = b[i, a] * first
+                w[a, law] = (b[j, a] - shared * u[a, law]) * second
+            law += 1
+    for a in range(len(b)):
+        _inverse_roots(given[2, a, :laws], 1 + b[a, a], u[a], w[a])
 
 
 @outlined
 @vectorised
-def _add_arcsines(
-    out: Floats, weight: float, covariance: float, left: Floats, right: Floats
-) -> None:
+def _inverse_roots(out: Floats, variance: float, u: Floats, w: Floats) -> None:
     for j in range(len(out)):
-        rest = covariance - left[0, j] * right[0, j] - left[1, j] * right[1, j]
-        out[j] += weight * _arcsine(rest * left[2, j] * right[2, j])
+        out[j] = 1 / math.sqrt(variance - u[j] * u[j] - w[j] * w[j])
+
+
+@outlined
+def _find_errors(arrays: _Arrays, errors: Floats) -> None:
+    b, c, products = arrays.exchange.at.covariance, arrays.weights, arrays.products
+    u, w, scales, laws = arrays.given[0], arrays.given[1], arrays.given[2], len(errors)
+    errors[:] = 0.0
+    arrays.with_errors[:] = 0.0
+    for a in range(len(c)):
+        for j in range(0, laws, LANES):
+            own = load(u[a], j), load(w[a], j), load(scales[a], j)
+            for e in range(a + 1):
+                rest = b[a, e] - own[0] * load(u[e], j) - own[1] * load(w[e], j)
+                store(products, e * laws + j, rest * own[2] * load(scales[e], j))
+        _to_arcsines(products[: (a + 1) * laws])
+        for j in range(0, laws, LANES):
+            total = c[a] / 2 * load(products, a * laws + j)
+            for e in range(a):
+                total += c[e] * load(products, e * laws + j)
+            store(errors, j, load(errors, j) + 2 * c[a] * total)
+        for e in range(a + 1):
+            arrays.with_errors[a] += c[e] * products[e * laws]
+            arrays.with_errors[e] += c[a] * products[e * laws] if e < a else 0.0
+
+
+@outlined
+@vectorised
+def _to_arcsines(sines: Floats) -> None:
+    """Replace each x by (2/π)·asin(x). Unlike `math.asin`, this compiles to SIMD."""
+    for j in range(len(sines)):
+        size = abs(sines[j])
+        # Above ½, it is found from the sine of half the complementary angle.
+        square = size * size if size < 0.5 else (1 - size) / 2
+        u = 8 * square - 1
+        fourth = (u * u) * (u * u)
+        series = ((SERIES[0] * fourth + _cubic(1, u)) * fourth + _cubic(5, u)) * fourth + _cubic(
+            9, u
+        )
+        angle = math.sqrt(square) * series
+        sines[j] = math.copysign(angle if size < 0.5 else 1 - 2 * angle, sines[j])
 
 
 @inlined
 @vectorised
-def _arcsine(x: float) -> float:
-    """(2/π)·asin(x). Unlike `math.asin`, it compiles to SIMD."""
-    # Four short chains of Horner's rule run side by side, and the compiler unrolls them.
-    u = 2 * abs(x) - 1
-    square, first, second, third, fourth = u * u, 0.0, 0.0, 0.0, 0.0
-    for n in range(len(SERIES)):
-        first, second = first * square**2 + SERIES[n, 0], second * square**2 + SERIES[n, 1]
-        third, fourth = third * square**2 + SERIES[n, 2], fourth * square**2 + SERIES[n, 3]
-    series = (first * u + second) * square + third * u + fourth
-    return math.copysign(1 - math.sqrt(1 - abs(x)) * series, x)
+def _cubic(first: int, u: float) -> float:
+    """Four terms of the series. A loop over them would keep its caller from using SIMD."""
+    return float(
+        ((SERIES[first] * u + SERIES[first + 1]) * u + SERIES[first + 2]) * u + SERIES[first + 3]
+    )

@@ -20,15 +20,14 @@ from highline.numerics.small_matrices import invert, reciprocal, scaled
 # Well above the noise in a coupling that integrates numerically. A rough Jacobian is enough.
 DIFFERENCE = 1e-6
 LEAST_NUDGE = 1e-300
-# The tasks of an `OwnSolver`: to say whether it needs fresh samples, to factorise, and to solve
-# the first few systems. The last task is SOLVE plus their number.
+# The tasks of an `OwnSolver`: to say whether it needs fresh samples, to factorise, and to solve.
 REVIEW, FACTORISE, SOLVE = range(3)
 
 
 @jit
 def setup(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -> None:
     """Prepare `solve` for the Jacobian at `work.point`, where the system was just evaluated."""
-    if work.shape.own_solver.callback.address:
+    if work.shape.has_own_solver:
         _set_up_own_solver(system, work, t, h, eigenvalues)
     else:
         _differentiate(system, work, t, h)
@@ -41,42 +40,39 @@ def solve(work: Work, eigenvalues: Complexes) -> None:
 
     Each w is two rows of `work.residuals`, with its real parts and then its imaginary parts.
     """
-    own, rows = work.shape.own_solver, work.residuals[: 2 * len(eigenvalues)]
-    if not own.callback.address:
-        for pair, mu in enumerate(eigenvalues):
-            _solve_pair(work.shape, work.jacobian, pair, mu, rows[2 * pair : 2 * pair + 2])
+    if work.shape.has_own_solver:
+        _ask_own_solver(work, SOLVE)
         return
-    count, width = len(rows), len(own.sides) // (2 * PAIRS)
-    for j in range(width):
-        for i in range(count):
-            own.sides[j * count + i] = rows[i, j]
-    own.callback.values[0] = SOLVE + len(eigenvalues)
-    ask(own.callback)
-    for j in range(width):
-        for i in range(count):
-            rows[i, j] = own.sides[j * count + i]
+    for pair, mu in enumerate(eigenvalues):
+        _solve_pair(work.shape, work.jacobian, pair, mu, work.residuals[2 * pair : 2 * pair + 2])
 
 
 @jit
 def _set_up_own_solver(system: Any, work: Work, t: float, h: float, eigenvalues: Complexes) -> None:
-    own, inputs, values = work.shape.own_solver, work.shape.inputs, work.values
-    message, count = own.callback.values, len(own.coefficients)
-    assign(own.point, 1.0, work.point)
-    assign(own.values, 1.0, values)
-    assign(own.nudges, 1.0, work.nudges)
-    message[0], message[1], message[2] = REVIEW, t, h
+    own, inputs, values = work.own_solver, work.shape.inputs, work.values
+    message = own.callback.values
+    message[1], message[2] = t, h
     for pair, mu in enumerate(eigenvalues):
         message[3 + 2 * pair], message[4 + 2 * pair] = mu.real, mu.imag
-    ask(own.callback)
-    if message[0]:
+    if _ask_own_solver(work, REVIEW):
+        first, second = own.coefficients
         for a, sample in enumerate(own.samples):
-            if a < len(inputs):
-                values[inputs[a]] += DIFFERENCE * work.nudges[inputs[a]]
-            couple(system, t, values, sample[count:])
-            assign(sample[:count], 1.0, own.coefficients)
-            assign(values, 1.0, own.values)
-    message[0] = FACTORISE
-    ask(own.callback)
+            which = inputs[a % len(inputs)]
+            value = values[which]
+            values[which] += DIFFERENCE * work.nudges[which] if a < len(inputs) else 0.0
+            couple(system, t, values, sample[len(first) + len(second) :])
+            values[which] = value
+            assign(sample[: len(first)], 1.0, first)
+            assign(sample[len(first) :][: len(second)], 1.0, second)
+    _ask_own_solver(work, FACTORISE)
+
+
+@inlined
+def _ask_own_solver(work: Work, task: int) -> float:
+    callback = work.own_solver.callback
+    callback.values[0] = task
+    ask(callback)
+    return float(callback.values[0])
 
 
 @jit

@@ -16,10 +16,12 @@ from highline.numerics.ode.error_norm import TINY, error_size, weigh
 from highline.numerics.ode.jacobian import setup, solve
 from highline.numerics.ode.rows import absolute_dot, accumulate, assign, clear, transform
 from highline.numerics.ode.system import Work, adjust_scales, block_slopes, couple, read_values
-from highline.numerics.ode.tableau import PAIRS, STAGES, basis_at
+from highline.numerics.ode.tableau import PAIRS, STAGES, basis_at, warp
 
 # The defect at the start of a smooth step is about this many times that in its middle.
 START_DEFECT = 4.0
+# Before its logarithm is taken, t gains this share of the last step, which may have begun at 0.
+LOG_SHIFT = 0.05
 
 
 @jit
@@ -93,10 +95,15 @@ def _guess_increments(work: Work, clock: Any, tableau: Any) -> None:
         for increment in work.increments:
             clear(increment)
         return
-    last, at_end = work.tableaux[clock.last_tableau], work.point[:STAGES]
-    basis_at(last, 1.0, at_end)
+    last, at_end, rate = work.tableaux[clock.last_tableau], work.point[:STAGES], 0.0
+    if work.shape.in_log_time:
+        rate = clock.last_h / (clock.t - (1 - LOG_SHIFT) * clock.last_h)
+        warp(last, rate, work.spare_tableau[0])
+        last = work.spare_tableau[0]
+    basis_at(last, math.log1p(rate) if rate else 1.0, at_end)
     for i, basis in enumerate(work.basis):
-        basis_at(last, 1 + clock.h / clock.last_h * tableau.nodes[i], basis)
+        theta = 1 + clock.h / clock.last_h * tableau.nodes[i]
+        basis_at(last, math.log1p(rate * theta) if rate else theta, basis)
         accumulate(basis, -1.0, at_end)
     transform(work.increments, work.basis, work.last_increments)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from highline.base import limits
 from highline.base.arrays import Array, Complexes, Floats, Integers
 from highline.jit.callbacks import NO_CALLBACK, Callback
 from highline.jit.decorators import generic, inlined, outlined
@@ -48,22 +49,14 @@ def adjust_scales(system: Any, values: Floats, sizes: Floats, nudges: Floats) ->
 class OwnSolver(NamedTuple):
     """For blocks that are too large to factorise: a function that knows their structure.
 
-    It is asked with a task, t, h and the eigenvalues, as `jacobian` lists. The arrays are shared.
+    It is asked with a task, t, h and the eigenvalues, as `jacobian` lists. It shares the `Work`.
     """
 
     callback: Callback
-    coefficients: Floats  # all that `couple` keeps for `block_slopes`
-    point: Floats  # the blocks' unknowns
-    values: Floats
-    nudges: Floats
+    coefficients: tuple[Floats, Floats]  # all that `couple` keeps for `block_slopes`
     # The coefficients, and what `couple` writes. Each input is nudged in one row, and none in the
     # last.
     samples: Floats
-    sides: Floats  # of Newton's systems: for each unknown and probe, a complex number a system
-
-
-_NONE = np.zeros(0)
-NO_OWN_SOLVER = OwnSolver(NO_CALLBACK, _NONE, _NONE, _NONE, _NONE, np.zeros((0, 0)), _NONE)
 
 
 class Shape(NamedTuple):
@@ -79,7 +72,8 @@ class Shape(NamedTuple):
     nonlinear: Array  # for each unknown of a block, whether the slopes are nonlinear in it
     # Whether errors in different blocks may cancel in a sum, as those of an oscillation do.
     cancelling: bool
-    own_solver: OwnSolver = NO_OWN_SOLVER
+    has_own_solver: bool = False
+    in_log_time: bool = False  # whether the solution is smoother as a function of log t
 
 
 class Jacobian(NamedTuple):
@@ -115,6 +109,8 @@ class Work(NamedTuple):
     sizes: Floats
     nudges: Floats
     basis: Floats  # (stages, stages)
+    spare_tableau: Array
+    own_solver: OwnSolver = OwnSolver(NO_CALLBACK, (np.zeros(0), np.zeros(0)), np.zeros((0, 0)))
 
 
 @inlined
@@ -135,7 +131,10 @@ def read_values(shape: Shape, y: Floats, values: Floats) -> None:
 def allocate(
     shape: Shape, start: Sequence[float] | Floats, tolerances: Tolerances, is_map: bool
 ) -> Work:
-    blocks, (size, inputs) = shape.blocks, _jacobian_sizes(shape)
+    blocks = shape.blocks
+    size, inputs = (0, 0) if shape.has_own_solver else (shape.block_size, len(shape.inputs))
+    row_count = 8 * STAGES + (1 + 2 * PAIRS) * (size + inputs)
+    limits.require_memory(8.0 * row_count * len(start), f"a solve on {blocks} nodes")
     width = math.ceil((len(start) + shape.probes) * 8 / LINE_BYTES) * LINE_BYTES // 8
     rows = isolated(np.zeros((4 + 3 * STAGES, width)))
     y, point, slope, weights = rows[:4]
@@ -170,14 +169,5 @@ def allocate(
         sizes,
         nudges,
         np.zeros((STAGES, STAGES)),
+        radau().copy(),
     )
-
-
-def bytes_needed(shape: Shape) -> float:
-    """About what `allocate` takes."""
-    rows = 8 * STAGES + (1 + 2 * PAIRS) * sum(_jacobian_sizes(shape))
-    return 8.0 * rows * shape.block_size * shape.blocks
-
-
-def _jacobian_sizes(shape: Shape) -> tuple[int, int]:
-    return (0, 0) if shape.own_solver.callback.address else (shape.block_size, len(shape.inputs))

@@ -81,6 +81,18 @@ def basis_at(tableau: Any, theta: float, basis: Floats) -> None:
         after *= theta - tableau.nodes[k]
 
 
+@jit
+def warp(tableau: Any, rate: float, out: Any) -> None:
+    """Prepare `out` for `basis_at`, so that its polynomial is one in log(1 + rate·θ)."""
+    for k in range(STAGES):
+        out.nodes[k] = math.log1p(rate * tableau.nodes[k])
+    for k in range(STAGES):
+        product = 1.0
+        for m in range(STAGES):
+            product *= out.nodes[k] - (out.nodes[m] if m != k else 0.0)
+        out.barycentric[k] = 1 / product
+
+
 def _tableaux(lengths: Floats) -> Array:
     radau_nodes = np.append(1 - gauss_rule(STAGES - 1, 1.0)[0][::-1], 1.0)
     points = np.append(radau_nodes, [0.0, radau_nodes[PAIRS - 1 : PAIRS + 1].mean()])[None]

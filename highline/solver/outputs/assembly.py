@@ -5,24 +5,21 @@ from typing import Any, cast
 
 import numpy as np
 
-from highline.algorithms.rules.compiled import QUANTITY_COUNT
-from highline.algorithms.updates.base import coefficients_for
 from highline.base.arrays import Array, Floats
-from highline.jit.callbacks import CompiledServer, Server
+from highline.jit.callbacks import CompiledServer
 from highline.models.compilation import compile_loss
 from highline.models.least_squares import LeastSquares
 from highline.models.outputs.base import Exchange, Model, Overlaps
-from highline.numerics.ode.system import Shape
+from highline.numerics.ode.system import Shape, Work
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.problem.outputs import GRAM
 from highline.solver import assembly
-from highline.solver.assembly import BY_DISTANCE, BY_GRADIENT, BY_RISK, Assembly
-from highline.solver.equations import PROBES, TERM, Equations, Record, Steering
+from highline.solver.assembly import BY_DISTANCE, BY_GRADIENT, BY_RISK, Assembly, Host
+from highline.solver.equations import PROBES, TERM, Equations
 from highline.solver.moments import as_columns, moments_on
 from highline.solver.outputs import coupling, symmetry
 from highline.solver.outputs.coupling import Coupling, Readings
 from highline.solver.outputs.newton import NewtonSolver
-from highline.solver.quantities import Facts
 from highline.solver.request import DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
 
 # A node with more unknowns than this is left to `NewtonSolver`, which needs real nodes.
@@ -165,94 +162,63 @@ class OutputsAssembly(Assembly):
         links = self._targets, self._sources, self._weights
         return Readings(flat, constants, *links, seen, shown, gram.reshape(p, p), *rest)
 
-    def system(
-        self,
-        modes: Modes,
-        reference: float,
-        step_tolerance: float,
-        servers: list[Server],
-        record: Record,
-        states: Array,
-    ) -> tuple[Equations, Shape]:
-        request, k, q, m, (nodes, weights, _) = self.request, self._k, self._q, self._moving, modes
-        model, exchange, fixed = self.model(modes), Exchange.of(k, q), self._gram(modes)[k:, k:]
-        mean, mean_square = weights[EIGEN].sum().real, (weights[EIGEN] @ nodes).real
-        facts = Facts(
-            float(mean), float(mean_square), float(request.training.batch_size), request.step_time
-        )
-        dimension = float((request.step_time and request.training.problem.dimension) or 1)
-        states["noise"] = dimension, 0.0
+    def system(self, modes: Modes, reference: float, host: Host) -> tuple[Equations, Shape]:
+        k, q, m, (nodes, weights, _) = self._k, self._q, self._moving, modes
+        functions, (which, a, b) = _functions(nodes), self._entries
+        sources, fixed = nodes * weights[EIGEN], self._gram(modes)[k:, k:][np.triu_indices(q)]
+        moments = moments_on(nodes, sources, fixed, np.eye(m)[0], m + q, np.zeros(m, bool))
+        terms = np.zeros(len(which), TERM)
+        equations = self._equations(modes, reference, host, moments, self._vectors, terms)
+        host.states["noise"], facts = (equations.dimension, 0.0), equations.facts
 
-        # L and N lie in one array, from which `NewtonSolver` learns their derivatives.
-        sources, coefficients = nodes * weights[EIGEN], np.zeros(3 * m * (m + q) + m * m)
-        moments = moments_on(
-            nodes, sources, fixed[np.triu_indices(q)], np.eye(m)[0], m + q, np.zeros(m, bool)
-        )
-        matrices, noise = (
-            coefficients[: -m * m].reshape(3, m, -1),
-            coefficients[-m * m :].reshape(m, m),
-        )
-        moments = moments._replace(matrices=matrices, noise=noise)
-
-        functions, (which, a, b) = np.array([nodes**0, nodes, 1 / nodes]), self._entries
+        model, exchange = self.model(modes), Exchange.of(k, q)
         grams = (self._gram(modes) @ functions.T).real
         fixed_grams = grams[k:, k:]
         first = Overlaps(grams[..., BY_RISK], grams[:k, k:, BY_DISTANCE], self._layer)
         scale = 1 + model.minimum + np.trace(first.covariance)
         scale += abs(model.averages(first, False).excess_risk)
-        servers.append(model.server(exchange))
+        host.servers.append(model.server(exchange))
         arrays = Coupling(
-            model=servers[-1].callback,
+            system=equations,
+            model=host.servers[-1].callback,
             exchange=exchange,
             readings=self._readings(modes, fixed_grams),
             fixed_gram=fixed_grams[..., BY_DISTANCE] * bool(self.outputs.mixture),
             copies=float(self.outputs.copies),
             minimum=float(model.minimum),
-            excess_floor=model.floor / request.rtol,
             largest_risk=BLOWN_UP * float(scale),
             reports_average=bool(self._stack.reported),
-            reads_gradient="squared_risk_gradient" in request.reads,
+            reads_gradient="squared_risk_gradient" in self.request.reads,
             layer_rate=self.outputs.loss._layer_rate,
             first_layer_scalar=self._first_layer_scalar,
             value_count=len(which) + self._scalars + PROBES,
             sum_units=np.column_stack([a % k, np.where(b < m, b % k, b - m + k)]),
-            sum_scales=np.array([1, mean_square / mean, 1 / mean])[which],
-            moments=moments,
-            vectors=self._vectors,
-            updates=self._updates,
-            coefficients=coefficients_for(self._stack),
-            facts=facts,
-            now=np.zeros(QUANTITY_COUNT),
-            states=states,
-            table=record.table,
+            sum_scales=np.array([1, facts.mean_square / facts.mean, 1 / facts.mean])[which],
         )
-        servers.append(CompiledServer(coupling.template, arrays))
-        equations = Equations(
-            **{
-                name: getattr(arrays, name)
-                for name in Equations._fields
-                if name in Coupling._fields
-            },
-            dimension=dimension,
-            steering=Steering(0.0, 1.0, 0.0),
-            terms=np.zeros(len(which), TERM),
-            places=np.zeros(0, int),
-            rule=request.rule,
-            loss=self.loss,
-            step_tolerance=step_tolerance,
-            coordinatewise=assembly.NO_GAINS,
-            response=servers[0].callback,
-            reports_factor=False,
-            schedule=servers[1].callback,
-            factors=np.full((4, assembly.KEPT_FACTORS), np.nan),
-            record=record._replace(outputs=np.zeros(1, int)),
-            ahead=request.rule.start.copy(),
-            outputs=servers[-1].callback,
+        host.servers.append(CompiledServer(coupling.template, arrays))
+        record = host.record._replace(outputs=np.zeros(1, int))
+        return equations._replace(record=record, outputs=host.servers[-1].callback), self._shape(
+            nodes
         )
 
-        rows, entries = as_columns(functions.conj()), m * (m + 1) // 2 + m * q
+    def work(self, system: Equations, shape: Shape, y: Floats, host: Host) -> Work:
+        work = super().work(system, shape, y, host)
+        if not shape.has_own_solver:
+            return work
+        solver = NewtonSolver(system, work, _functions(system.moments.nodes[0]), self._entries[0])
+        host.servers.append(solver.server)
+        return work._replace(own_solver=solver.shared)
+
+    def _shape(self, nodes: Array) -> Shape:
+        request, m, q, (which, a, b) = self.request, self._moving, self._q, self._entries
+        rows, entries = as_columns(_functions(nodes).conj()), m * (m + 1) // 2 + m * q
         block_size = entries * rows.shape[1] // len(nodes)
-        shape = Shape(
+        if request.contour and block_size > LARGEST_COMPLEX_BLOCK:
+            raise ValueError(
+                f"a contour allows {LARGEST_COMPLEX_BLOCK // 2} overlaps that move, but this needs "
+                f"{entries}; use method='eigen', with eigenvalues or a Density"
+            )
+        return Shape(
             block_size=block_size,
             blocks=len(nodes),
             scalars=self._scalars,
@@ -262,14 +228,11 @@ class OutputsAssembly(Assembly):
             inputs=self._inputs,
             nonlinear=np.zeros(block_size, bool),
             cancelling=request.dephases,
+            has_own_solver=not request.contour and block_size > LARGEST_PLAIN_BLOCK,
+            in_log_time=True,
         )
-        if request.contour and block_size > LARGEST_COMPLEX_BLOCK:
-            raise ValueError(
-                f"a contour allows {LARGEST_COMPLEX_BLOCK // 2} overlaps that move, but this needs "
-                f"{entries}; use method='eigen', with eigenvalues or a Density"
-            )
-        if not request.contour and block_size > LARGEST_PLAIN_BLOCK:
-            solver = NewtonSolver(shape, arrays, coefficients, functions, self._entries, dimension)
-            servers.append(solver.server)
-            shape = shape._replace(own_solver=solver.shared)
-        return equations, shape
+
+
+def _functions(nodes: Array) -> Array:
+    """The weights of the sums BY_RISK, BY_GRADIENT and BY_DISTANCE."""
+    return np.array([nodes**0, nodes, 1 / nodes])

@@ -17,20 +17,19 @@ import numpy as np
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import show
 from highline.algorithms.rules.timetable import BATCH_SIZE
-from highline.algorithms.updates.base import Coefficients, Instant
-from highline.algorithms.updates.compiled import Chain
-from highline.base.arrays import Array, Floats, Integers
+from highline.algorithms.updates.base import Instant
+from highline.base.arrays import Floats, Integers
 from highline.jit.callbacks import Callback, ask
 from highline.jit.decorators import inlined, jit, outlined
-from highline.jit.plugins import carray, read
-from highline.jit.references import by_reference
+from highline.jit.plugins import carray
+from highline.jit.references import reference_at
 from highline.models import compiled
 from highline.models.outputs.base import Exchange
 from highline.numerics.ode.rows import assign, dot
 from highline.solver import equations
-from highline.solver.equations import OBSERVE, PREPARE, SCALE, Vectors, set_slopes
-from highline.solver.moments import CONSTANT, SLOPE, Moments
-from highline.solver.quantities import Facts, Sums, in_batches, quantities_of
+from highline.solver.equations import OBSERVE, PREPARE, SCALE, Equations, set_slopes
+from highline.solver.moments import CONSTANT, SLOPE
+from highline.solver.quantities import Sums, in_batches, quantities_of
 from highline.solver.request import CROSS, DISTANCE, EXCESS, STATISTICS, VARIANCE
 
 ALIGNMENT = Quantities._fields.index("alignment")
@@ -62,15 +61,13 @@ class Readings(NamedTuple):
 
 
 class Coupling(NamedTuple):
-    """Its arrays are shared with the `Equations` that call it."""
-
+    system: Equations  # Its arrays are those of the system that calls this.
     model: Callback
     exchange: Exchange
     readings: Readings
     fixed_gram: Floats  # FᵀF, which only a mixture needs
     copies: float
     minimum: float
-    excess_floor: float
     largest_risk: float  # A larger one counts as infinite.
     reports_average: bool
     reads_gradient: bool
@@ -80,44 +77,36 @@ class Coupling(NamedTuple):
     # For each sum, the two units whose deviations give its scale, and a factor for that scale.
     sum_units: Integers
     sum_scales: Floats
-    moments: Moments
-    vectors: Vectors
-    updates: Chain
-    coefficients: Coefficients
-    facts: Facts
-    now: Floats
-    states: Array
-    table: Floats
 
 
 def template(pointer: Any, values: Any, first: Any, second: Any, task: float) -> float:
     """The plug-in behind `equations.hand_over`."""
-    system = by_reference(read(ARRAYS, pointer))
-    count = system.value_count
+    coupling = reference_at(ARRAYS, pointer)
+    count = coupling.value_count
     if task == OBSERVE:
-        _observe(system, carray(values, count, np.float64))
+        _observe(coupling, carray(values, count, np.float64))
     elif task == PREPARE:
-        _prepare(system, carray(values, count, np.float64), carray(first, count, np.float64))
+        _prepare(coupling, carray(values, count, np.float64), carray(first, count, np.float64))
     elif task == SCALE:
-        _scale(system, carray(first, count, np.float64), carray(second, count, np.float64))
+        _scale(coupling, carray(first, count, np.float64), carray(second, count, np.float64))
     else:
-        _record(system)
+        _record(coupling)
     return 0.0
 
 
 @outlined
-def _observe(system: Coupling, values: Floats) -> None:
-    readings, exchange, state = system.readings, system.exchange, system.states[0]
-    flat, found, b = readings.flat, exchange.found, exchange.at.covariance
+def _observe(coupling: Coupling, values: Floats) -> None:
+    system, readings, exchange = coupling.system, coupling.readings, coupling.exchange
+    flat, found, b, state = readings.flat, exchange.found, exchange.at.covariance, system.states[0]
     assign(flat, 1.0, readings.constants)
     for link, target in enumerate(readings.targets):
         flat[target] += readings.weights[link] * values[readings.sources[link]]
-    if system.reports_average:
-        state.excess = _average(system, readings.shown, 0.0)
-    excess = _average(system, readings.seen, 1.0)
-    risk = system.minimum + excess
-    state.risk = math.inf if risk > system.largest_risk else risk
-    state.excess = state.excess if system.reports_average else excess
+    if coupling.reports_average:
+        state.excess = _average(coupling, readings.shown, 0.0)
+    excess = _average(coupling, readings.seen, 1.0)
+    risk = coupling.minimum + excess
+    state.risk = math.inf if risk > coupling.largest_risk else risk
+    state.excess = state.excess if coupling.reports_average else excess
 
     # These traces keep the formulas of one output: line search needs Tr(A·I), and Polyak Tr I.
     k, q = found.push.shape
@@ -128,50 +117,57 @@ def _observe(system: Coupling, values: Floats) -> None:
         if k == q:
             alignment += dot(found.pull[i], b[i]) - dot(found.pull[i], b[k + i])
     curvature = bend / noise if noise else plain_bend / k
-    averages = compiled.Averages(risk, excess, curvature, 0.0, system.copies * noise)
+    averages = compiled.Averages(risk, excess, curvature, 0.0, coupling.copies * noise)
     travel = readings.distances[TRAVEL] + dot(readings.layer_travel, readings.layer_travel)
     sums = Sums(0.0, 0.0, 0.0, 0.0, readings.distances[FROM_TARGET], travel)
     facts, now = in_batches(system.facts, state.timetable[BATCH_SIZE]), system.now
     show(now, quantities_of(now[0], facts, sums, averages))
-    now[ALIGNMENT] = system.copies * alignment
-    now[equations.RISK_GRADIENT] = _squared_gradient(system) if system.reads_gradient else math.nan
+    now[ALIGNMENT] = coupling.copies * alignment
+    now[equations.RISK_GRADIENT] = (
+        _squared_gradient(coupling) if coupling.reads_gradient else math.nan
+    )
 
 
 @inlined
-def _average(system: Coupling, overlaps: Floats, wants_all: float) -> float:
-    assign(system.exchange.flat, 1.0, overlaps)
-    system.exchange.wants_all[0] = wants_all
-    ask(system.model)
-    return float(system.exchange.found.excess_risk[0])
+def _average(coupling: Coupling, overlaps: Floats, wants_all: float) -> float:
+    assign(coupling.exchange.flat, 1.0, overlaps)
+    coupling.exchange.wants_all[0] = wants_all
+    ask(coupling.model)
+    return float(coupling.exchange.found.excess_risk[0])
 
 
 @jit
-def _squared_gradient(system: Coupling) -> float:
+def _squared_gradient(coupling: Coupling) -> float:
     """Σ Tr(Γ·Z·Γᵀ) for Γ = λ·pull + [0, push], and the second layer's part."""
-    found, gram = system.exchange.found, system.readings.gradient_gram
+    found, gram = coupling.exchange.found, coupling.readings.gradient_gram
     total, (k, q) = 0.0, found.push.shape
     for i in range(k):
         pull, push = found.pull[i], found.push[i]
         for a in range(k + q):
             total += pull[a] * dot(pull, gram[a])
         for c in range(q):
-            across = 2 * dot(pull, system.exchange.at.covariance[k + c])
-            total += push[c] * (across + dot(push, system.fixed_gram[c]))
-    total = system.copies * total + system.layer_rate * dot(found.layer_slope, found.layer_slope)
+            across = 2 * dot(pull, coupling.exchange.at.covariance[k + c])
+            total += push[c] * (across + dot(push, coupling.fixed_gram[c]))
+    total = coupling.copies * total + coupling.layer_rate * dot(
+        found.layer_slope, found.layer_slope
+    )
     return 0.0 if total < 0 else total
 
 
 @outlined
-def _prepare(system: Coupling, values: Floats, out: Floats) -> None:
+def _prepare(coupling: Coupling, values: Floats, out: Floats) -> None:
     """Write the second layer's slopes, and fill L and N. Real steps carry the factor h."""
-    found, moments, slopes = system.exchange.found, system.moments, system.coefficients.slopes
+    system, found = coupling.system, coupling.exchange.found
+    moments, slopes = system.moments, system.coefficients.slopes
     t, h, rate, batch_size, _, momentum = system.states[0].instant
     (k, q), count, unit = found.push.shape, len(slopes), h or 1.0
     out[0] = 0.0
-    if system.layer_rate:
-        set_slopes(system, Instant(t, h, system.layer_rate * rate, batch_size, math.nan, momentum))
-        layer = values[system.first_layer_scalar :]
-        changes = out[system.first_layer_scalar - len(system.sum_scales) :]
+    if coupling.layer_rate:
+        set_slopes(
+            system, Instant(t, h, coupling.layer_rate * rate, batch_size, math.nan, momentum)
+        )
+        layer = values[coupling.first_layer_scalar :]
+        changes = out[coupling.first_layer_scalar - len(coupling.sum_scales) :]
         for a in range(count):
             for i in range(k):
                 change = slopes[a, count] * found.layer_slope[i]
@@ -198,34 +194,38 @@ def _prepare(system: Coupling, values: Floats, out: Floats) -> None:
 
 
 @outlined
-def _scale(system: Coupling, sizes: Floats, nudges: Floats) -> None:
-    at, count, mean = system.exchange.at, len(system.sum_scales), 0.0
+def _scale(coupling: Coupling, sizes: Floats, nudges: Floats) -> None:
+    at, count, mean = coupling.exchange.at, len(coupling.sum_scales), 0.0
     b, layer = at.covariance, at.second_layer
     for a in range(len(b)):
         mean += abs(b[a, a]) / len(b)
     for r in range(count):
-        i, j = system.sum_units[r]
+        i, j = coupling.sum_units[r]
         first, second, least = abs(b[i, i]), abs(b[j, j]), LEAST_SHARE * mean
-        sizes[r] += system.sum_scales[r] * math.sqrt(first + least) * math.sqrt(second + least)
+        sizes[r] += coupling.sum_scales[r] * math.sqrt(first + least) * math.sqrt(second + least)
         sizes[r] *= count / 3  # The errors of all the sums are added up.
         least = LEAST_NUDGED_SHARE * mean or 1.0
-        nudges[r] += system.sum_scales[r] * math.sqrt(first + least) * math.sqrt(second + least)
+        nudges[r] += coupling.sum_scales[r] * math.sqrt(first + least) * math.sqrt(second + least)
     sizes[count] = nudges[count] = 1.0
-    for r in range(system.first_layer_scalar, len(sizes) - equations.PROBES):
+    for r in range(coupling.first_layer_scalar, len(sizes) - equations.PROBES):
         nudges[r] += math.sqrt(dot(layer, layer)) + LEAST_WEIGHT
         sizes[r] = nudges[r]
     # A rate that is read from the excess risk has the same relative error.
-    excess = sizes[equations.EXCESS]
-    sizes[equations.EXCESS] += system.excess_floor
-    sizes[equations.RATE] *= 1 + system.excess_floor / (excess + 1e-8 * system.excess_floor)
+    excess, floor = sizes[equations.EXCESS], coupling.system.excess_floor
+    sizes[equations.EXCESS] += floor
+    sizes[equations.RATE] *= 1 + floor / (excess + 1e-8 * floor)
 
 
 @outlined
-def _record(system: Coupling) -> None:
+def _record(coupling: Coupling) -> None:
     """The table has the reported `Overlaps` in place of statistics."""
-    readings, (k, q) = system.readings, system.exchange.found.push.shape
-    column, shown = system.table[:, system.states[0].recorded], readings.shown
-    column[EXCESS], column[VARIANCE], column[CROSS] = system.states[0].excess, 0.0, 0.0
+    system, readings, (k, q) = (
+        coupling.system,
+        coupling.readings,
+        coupling.exchange.found.push.shape,
+    )
+    column, shown = system.record.table[:, system.states[0].recorded], readings.shown
+    column[EXCESS], column[VARIANCE], column[CROSS] = max(system.states[0].excess, 0.0), 0.0, 0.0
     for a in range(k + q):
         column[VARIANCE] += shown[a * (k + q + 1)]
     column[DISTANCE] = max(readings.distances[SHOWN_FROM_TARGET], 0.0)

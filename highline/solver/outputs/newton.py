@@ -1,76 +1,67 @@
 """Newton's linear systems, when each node has too many unknowns to factorise.
 
-In the eigenbasis of A, the equations of a node fall apart. The overlaps of unit i with F meet only
-among the updates' few vectors, and so do those of the units i and l, once the first are known. A
-change in row i of L moves only row and column i of Z. So the sums' response to the coefficients is
-a small array, and it gives the Schur complement of the blocks.
-
-Arrays hold the moving rows of Z on their first two axes, then the nodes, and last the systems.
+In the eigenbasis of A, the equations of a node fall apart (`eigenbasis.py`). A change in the
+coefficients forces its U by [Z, λ·Z, source]·[δL₀, δL₁, δN/2]ᵀ, the drivers times the changes. So a
+change in unit i's rows of L and N moves only that unit's columns of U. The sums' response to the
+coefficients is therefore a small array, and it gives the Schur complement of the blocks.
 """
 
 import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from highline.base import limits
-from highline.base.arrays import Array, Complexes, Floats, Integers
+from highline.base.arrays import Complexes, Floats, Integers
 from highline.jit.callbacks import Server
-from highline.numerics.ode.jacobian import DIFFERENCE, FACTORISE, LEAST_NUDGE, REVIEW, SOLVE
-from highline.numerics.ode.system import OwnSolver, Shape
-from highline.numerics.ode.tableau import PAIRS
-from highline.solver.outputs.coupling import Coupling
+from highline.jit.packs import LANES
+from highline.numerics.memory import aligned
+from highline.numerics.ode.jacobian import DIFFERENCE, FACTORISE, LEAST_NUDGE, REVIEW
+from highline.numerics.ode.system import OwnSolver, Work
+from highline.numerics.ode.tableau import PAIRS, STAGES
+from highline.solver.equations import Equations
+from highline.solver.moments import CONSTANT, SLOPE, ZERO
+from highline.solver.outputs.eigenbasis import Blocks, add_forced, respond, solve_alone
 
 # The coupling is differentiated again once its inputs have moved this far in a stiff step.
 STALE = 0.03
 # Or at once, after a step that failed or took more iterations than this.
 MANY_ITERATIONS = 6
+# Where h·L is below this, Newton's method converges as fast without that node's Jacobian.
+SLOW = 0.1
 
 
 class NewtonSolver:
-    """For one solve. `functions` are the weights of the sums, and `entries` say what each is."""
+    """For one solve. `which` says which of the `functions` of λ weighs each sum."""
 
-    def __init__(
-        self,
-        shape: Shape,
-        system: Coupling,
-        coefficients: Floats,
-        functions: Floats,
-        entries: Integers,
-        dimension: float,
-    ) -> None:
-        self._shape, self._system, n = shape, system, shape.blocks
-        (self._k, _), (m, p) = system.exchange.found.push.shape, system.moments.matrices.shape[1:]
-        self._m, self._p, self._s = m, p, m // self._k
-        size = (
-            16.0 * PAIRS * (n * m * (6 * m * self._s**2 + 12 * p) + 12 * m * p * len(shape.inputs))
-        )
+    def __init__(self, system: Equations, work: Work, functions: Floats, which: Integers) -> None:
+        shape, moments, s = work.shape, system.moments, len(system.vectors.positions)
+        self._work, self._moments, self._operator = work, moments, moments.matrices[:ZERO]
+        (m, p), n, inputs = moments.matrices.shape[1:], shape.blocks, shape.inputs
+        self._sizes, self._sources = (s, m // s, m, p, n), system.dimension * moments.sources
+        size = 16.0 * PAIRS * (n * m * (4 * m * s**2 + 6 * p) + 6 * m * p * len(inputs))
         limits.require_memory(size, f"a solve of {shape.block_size} overlaps on {n} nodes")
-        self._upper = np.triu_indices(m, m=p)
-        self._places = np.zeros((m, p), int)
-        self._places[self._upper] = np.arange(shape.block_size)
-        self._places[:, :m] = np.maximum(self._places[:, :m], self._places[:, :m].T)
 
-        which, *columns = entries[:, shape.inputs[shape.inputs < len(shape.sums)]]
-        used, which = np.unique(which, return_inverse=True)
-        self._functions, self._read = functions[used], (*columns, which)
-        self._sources = dimension * system.moments.sources
-        # L = L₀ + λ·L₁, and plain SGD with a teacher has no L₀.
-        self._powers = np.array([np.ones(n), system.moments.nodes[0]])
+        read = inputs[inputs < len(shape.sums)]
+        used, which = np.unique(which[read], return_inverse=True)
+        self._functions, self._read = functions[used], np.c_[which, shape.offsets[read] // n]
+        self._places = np.zeros((p, p), int)  # of Z's entries in its upper triangle
+        upper = np.triu_indices(p)
+        self._places[upper] = self._places[upper[::-1]] = np.arange(len(upper[0]))
+        self._alone = aligned((n // LANES, p, m, STAGES, LANES))
+        self._scratch = aligned((3, p, m, STAGES, LANES))
+        self._sums = aligned((len(used), STAGES, shape.block_size * LANES))
+        self._loops = np.zeros((PAIRS, len(inputs), len(inputs)), complex)
 
-        others = shape.scalars + shape.probes
-        count, self.server = len(shape.sums) + others, Server(self._answer, 3 + 2 * PAIRS)
+        self.server = Server(self._answer, 3 + 2 * PAIRS)
+        coefficients = self._operator.reshape(-1), moments.noise.reshape(-1)
+        count = 2 * m * p + m * m + shape.scalars + shape.probes
         self.shared = OwnSolver(
-            self.server.callback,
-            coefficients,
-            point=np.zeros(shape.block_size * n),
-            values=np.zeros(count),
-            nudges=np.zeros(count),
-            samples=np.zeros((len(shape.inputs) + 1, len(coefficients) + others)),
-            sides=np.zeros(2 * PAIRS * (shape.block_size * n + others)),
+            self.server.callback, coefficients, np.zeros((len(inputs) + 1, count))
         )
-        self._sampled_at, self._time, self._iterations = np.full(count, math.inf), -1.0, 0
+        self._sampled_at = np.full(len(work.values), math.inf), self._operator.copy()
+        self._time, self._iterations = -1.0, 0
 
     @np.errstate(all="ignore")  # Newton's method may try any state at all.
     def _answer(self, task: float, t: float, h: float, *eigenvalues: float) -> list[float]:
@@ -83,173 +74,174 @@ class NewtonSolver:
                 self._differentiate()
             self._factorise()
         else:
-            self._solve(int(task) - SOLVE)
+            self._solve()
         return []
 
     def _is_stale(self, t: float) -> bool:
-        shared, inputs, matrices = self.shared, self._shape.inputs, self._system.moments.matrices
-        moved = np.abs(shared.values - self._sampled_at)[inputs] / shared.nudges[inputs]
-        drift = float(moved.max())
-        if drift < math.inf:
-            drift = max(drift, np.abs(matrices - self._matrices).max() / np.abs(matrices).max())
-        stiffness = min(
-            self._h * np.abs(matrices).max(axis=(1, 2))[:2] @ self._powers.max(axis=1), 1
-        )
+        work, (values, operator) = self._work, self._sampled_at
+        moved = (np.abs(work.values - values) / work.nudges)[work.shape.inputs].max()
+        sizes = np.abs(self._operator).max(axis=(1, 2))
+        drift = max(moved, np.abs(self._operator - operator).max() / sizes.max())
+        stiffness = min(self._h * (sizes[CONSTANT] + sizes[SLOPE] * self._moments.nodes.max()), 1)
         struggled = t <= self._time or self._iterations > MANY_ITERATIONS
         self._time, self._iterations = t, 0
         return not drift * stiffness <= (STALE**2 if struggled else STALE)
 
     def _differentiate(self) -> None:
-        shared, m, p = self.shared, self._m, self._p
-        self._sampled_at, self._matrices = (
-            shared.values.copy(),
-            self._system.moments.matrices.copy(),
-        )
-        nudges = shared.nudges[self._shape.inputs]
-        self._nudges = np.where(nudges > LEAST_NUDGE, nudges, 1.0)[:, None]
-        slopes = (shared.samples[:-1] - shared.samples[-1]).T / DIFFERENCE
-        matrices, noise, self._scalar_slopes = np.split(slopes, np.cumsum([3 * m * p, m * m]))
-        self._matrix_slopes = matrices.reshape(3, m, p, -1)[:2].transpose(1, 2, 0, 3)
-        self._noise_slopes = noise.reshape(m, m, -1)
-
-    def _turned(self, z: Array, basis: Floats) -> Array:
-        """With the moving rows and columns in another basis."""
-        m, rows = self._m, np.ascontiguousarray(z).view(float)
-        rows = (basis @ rows.reshape(m, -1)).reshape(m, z.shape[1], -1)
-        rows[:, :m] = basis @ rows[:, :m]
-        return np.asarray(rows.view(z.dtype).reshape(z.shape))
+        work, samples, (*_, m, p, _) = self._work, self.shared.samples, self._sizes
+        self._sampled_at = work.values.copy(), self._operator.copy()
+        nudges = work.nudges[work.shape.inputs]
+        self._nudges = np.where(nudges > LEAST_NUDGE, nudges, 1.0)
+        slopes = (samples[:-1] - samples[-1]) / DIFFERENCE
+        operator, noise, self._scalar_slopes = np.hsplit(slopes, np.cumsum([2 * m * p, m * m]))
+        self._slopes = operator.reshape(-1, 2, m, p), noise.reshape(-1, m, m)
 
     def _factorise(self) -> None:
-        k, s, m, p, n, h = self._k, self._s, self._m, self._p, self._shape.blocks, self._h
-        moments, hessian = self._system.moments, self._system.exchange.found.pull[:, :k]
-        self._basis = np.kron(np.eye(s), np.linalg.eigh(np.nan_to_num(hessian))[1])
-        parts = slice(not (moments.matrices[0].any() or self._matrix_slopes[:, :, 0].any()), 2)
-        powers, inverse = self._powers[parts], self._basis.T
-        operator = self._turned(h * moments.matrices[parts].transpose(1, 2, 0), inverse)
-        self._changes = self._turned(h * self._matrix_slopes[:, :, parts], inverse)
-        self._noise_changes = self._turned(h * self._noise_slopes, inverse)
-        z = np.empty((p, p, n))
-        z[:m] = self._turned(self.shared.point.reshape(-1, n)[self._places], inverse)
-        z[m:, :m], upper = z[:m, m:].swapaxes(0, 1), np.triu_indices(p - m)
-        z[m:, m:][upper] = z[m:, m:][upper[::-1]] = moments.constants
+        drivers, gains = self._invert_blocks()
+        self._drivers, (s, k, *_), count = _in_packs(drivers), self._sizes, len(self._nudges)
+        loops, split, scales = self._loops, len(self._read), -1 / self._nudges
+        changes = self._changes.reshape(count, s, k, -1).swapaxes(1, 2).reshape(count, k, -1)
+        respond(self._blocks, gains, _in_packs(changes), self._read, scales, loops)
+        scalars = self._scalar_slopes.T[1 : self._work.shape.scalars] * scales[split:, None]
+        loops[:, split:] = np.multiply.outer(self._h / self._mu, scalars)
+        np.einsum("jaa->ja", loops)[:] += 1
+        self._factors = [_Factors(loop) for loop in loops]
 
-        # Each unit has a small L of its own. Its indices are a, b, c, d, and the units' are i, l.
-        own = np.einsum("aicif->acif", operator[:, :m].reshape(s, k, s, k, -1)) @ powers
-        unit = np.eye(s)[:, :, None, None]
-        pair = own[:, None, :, None, :, None] * unit[:, None, :, None]
-        pair = (pair + pair.transpose(1, 0, 3, 2, 5, 4, 6)).reshape(s * s, s * s, k, k, n)
-        self._singles = _resolvents(own, self._mu)
-        self._pairs = _resolvents(pair, self._mu).reshape(s, s, s, s, k, k, n, PAIRS)
-        self._pull, self._used_powers = operator[:, m:].transpose(2, 0, 1), powers
-        self._weighted = (z[..., None] * powers.T).transpose(1, 2, 0, 3).reshape(p * n, -1)
+    def _in_eigenbasis(self) -> tuple[Floats, Floats, Floats]:
+        """Set the changes. Return the basis, and h·L and the drivers at the stiff nodes."""
+        (s, k, m, p, n), h, moments, work = self._sizes, self._h, self._moments, self._work
+        # Each vector's rows of L₁ start with a multiple of A.
+        multiples = np.nan_to_num(self._operator[SLOPE, :, :k]).reshape(s, k, k)
+        whole, vectors = np.eye(p), np.linalg.eigh(max(multiples, key=np.linalg.norm))[1]
+        for a in range(0, m, k):
+            whole[a : a + k, a : a + k] = vectors
+        basis = whole[:m, :m].copy()
 
-        response = self._turned(self._response(z), self._basis)[self._read]
-        scalar_inputs = self._scalar_slopes[1 : self._shape.scalars]
-        loop = np.vstack([response, (h / self._mu)[:, None] * scalar_inputs[:, None]])
-        loop = np.eye(len(loop))[:, None] - loop / self._nudges[..., None]
-        self._factors = [lapack.zgetrf(loop[:, j])[:2] for j in range(PAIRS)]
+        sizes = np.maximum(np.abs(self._operator), np.abs(self._slopes[0]).max(axis=0))
+        sizes, powers = sizes.sum(axis=2).max(axis=1), np.array([np.ones(n), moments.nodes[0]])
+        first = np.argmin(np.append((h * sizes @ powers)[:-1] < SLOW, False)) // LANES * LANES
+        parts = slice(not sizes[CONSTANT], None)  # Plain SGD with a teacher has no L₀.
+        powers, turned = powers[parts, first:], h * basis.T
 
-    def _response(self, z: Floats) -> Complexes:
-        """How each input moves the sums of each entry, through the blocks.
+        moving = work.point[: work.shape.block_size * n].reshape(-1, n)
+        z = whole.T @ np.vstack([moving, moments.constants]).T[first:].take(self._places, 1) @ whole
+        sources = self._sources[first:, None, None] * np.eye(p, m)
+        drivers = np.dstack([*(powers[..., None, None] * z), sources])
+        operator, noise = (
+            turned @ self._slopes[0][:, parts] @ whole,
+            turned @ self._slopes[1] @ basis,
+        )
+        self._changes = np.dstack([*operator.swapaxes(0, 1), noise / 2])
+        return basis, np.tensordot(powers.T, turned @ self._operator[parts] @ whole, 1), drivers
 
-        The axes are those of Z, the sums' functions w, the systems j and the inputs.
+    def _invert_blocks(self) -> tuple[Floats, Floats]:
+        """Return the drivers, and the gains from their changes to the sums."""
+        (s, k, m, _, nodes), (basis, operators, drivers) = self._sizes, self._in_eigenbasis()
+        n, pulls, unit = len(operators), operators[..., m:], np.eye(s)
+        # Each unit has a small L of its own, and each pair of units the Kronecker sum of two.
+        own = np.einsum("naici->acin", operators[..., :m].reshape(n, s, k, s, k))
+        pair = np.einsum("acin,bd->abcdin", own, unit)[:, :, :, :, None]
+        pair = pair + np.einsum("bdln,ac->abcdln", own, unit)[..., None, :]
+        singles = _resolvents(own, self._mu)
+        pairs = _resolvents(pair.reshape(s * s, s * s, -1, n), self._mu)
+        pairs = pairs.reshape(s, s, s, s, k, k, PAIRS, n)
+        with_fixed, with_units = _in_parts(singles[:, None, :, None, None]), _in_parts(pairs)
+        over_mu = _in_parts((np.eye(PAIRS) / self._mu)[..., None].dot([[1, 1j]]).reshape(PAIRS, -1))
+        self._blocks = Blocks(
+            int(nodes - n),
+            over_mu,
+            basis,
+            basis.T.copy(),
+            _in_packs(pulls),
+            with_fixed,
+            with_units,
+            self._scratch,
+            self._sums,
+        )
+
+        # The overlaps of two units are forced at once, and through those with F.
+        delayed: Any = sum(pairs[:, :, e, None] * singles[e, :, None, None] for e in range(s))
+        gains = self._gains(with_units, drivers[:, :m])
+        gains += self._gains(_in_parts(delayed), pulls @ drivers[:, m:])
+        return drivers, np.concatenate([gains, self._gains(with_fixed, drivers[:, m:])], axis=2)
+
+    def _gains(self, inverses: Floats, forcing: Floats) -> Floats:
+        """The sums over the nodes of U[b·l, a·i], for a change in the driver y of column c·i.
+
+        The axes are the sums' functions w, a·i, b·l, c·y and the stepper's rows.
         """
-        k, s, m, p, n, pairs = self._k, self._s, self._m, self._p, self._shape.blocks, self._pairs
-        functions, powers = self._functions, self._used_powers
-        weights = functions[:, None] * powers
-        # A change in L reaches the overlaps of two units at once, and through those with F.
-        through = np.einsum("fxc,fn,cyn->xyn", self._pull, powers, z[m:], optimize=True)
-        delayed = np.einsum("abedilnj,ecinj->abcdilnj", pairs, self._singles)
-        left = np.stack([pairs, delayed]).transpose(6, 5, 1, 2, 8, 3, 0, 4, 7)
-        right = np.einsum(
-            "tdlyn,wfn->ltdnwyf", np.reshape([z[:m], through], (2, s, k, p, n)), weights
-        )
-        with_units = left.reshape(k, -1, 2 * s * n) @ right.reshape(k, 2 * s * n, -1)
-        with_units = with_units.reshape(k, k, s, s, PAIRS, s, len(functions), -1)
-        with_fixed = np.einsum(
-            "acinj,qyn,wfn->iaqwjcyf",
-            self._singles,
-            z[m:],
-            weights,
-            optimize=["einsum_path", (1, 2), (0, 1)],
-        )
-        shape = k, s, -1, len(functions) * PAIRS, s * p * len(powers)
-        gains = np.concatenate(
-            [
-                with_units.transpose(1, 2, 3, 0, 6, 4, 5, 7).reshape(shape),
-                with_fixed.reshape(shape),
-            ],
-            axis=2,
-        )
+        (s, k, m, *_), (n, rows, y), w = self._sizes, forcing.shape, len(self._functions)
+        weighted = np.einsum("wn,nry->rnwy", self._functions[:, -n:], forcing, order="C")
+        weighted = weighted.reshape(inverses.shape[3], -1, n, w * y)
+        sums = (inverses.reshape(*inverses.shape[:5], -1, n) @ weighted).sum(axis=3)
+        sums = np.einsum("abclirwy->waiblcyr", sums.reshape(*sums.shape[:4], k, STAGES, w, y))
+        return np.asarray(sums.reshape(w, m, rows, s * y, STAGES))
 
-        changes = self._changes.reshape(s, k, -1).swapaxes(0, 1).reshape(k, shape[-1], -1)
-        response = (gains.reshape(k, -1, shape[-1]) @ changes).reshape(
-            k, s, p, len(functions), PAIRS, -1
-        )
-        response = response.swapaxes(0, 1).reshape(m, p, len(functions), PAIRS, -1)
-        heated = (functions * self._sources) @ pairs
-        noise = np.einsum(
-            "abcdilwj,cidlr->aiblwjr", heated, self._noise_changes.reshape(s, k, s, k, -1)
-        )
-        response[:, :m] += response[:, :m].swapaxes(0, 1) + noise.reshape(m, m, *response.shape[2:])
-        return np.asarray(response)
-
-    def _divide(self, sides: Complexes) -> Complexes:
-        """Solve each node's own equations, in place."""
-        k, s, m, (*_, n, count) = self._k, self._s, self._m, sides.shape
-        with_fixed = sides[:, m:].reshape(s, k, -1, n, count)
-        sides[:, m:] = np.einsum(
-            "acinj,ciqnj->aiqnj", self._singles[..., :count], with_fixed
-        ).reshape(m, -1, n, count)
-        known = sides.view(float).reshape(m, self._p, -1)[:, m:]
-        pulled: Any = 0.0
-        for pull, power in zip(self._pull, self._used_powers, strict=True):
-            pulled = pulled + (pull @ known) * np.repeat(power, 2 * count)
-        pulled = pulled.view(complex).reshape(m, m, n, count)
-        with_units = (sides[:, :m] + pulled + pulled.swapaxes(0, 1)).reshape(s, k, s, k, n, count)
-        sides[:, :m] = np.einsum(
-            "abcdilnj,cidlnj->aiblnj", self._pairs[..., :count], with_units
-        ).reshape(m, m, n, count)
-        return sides
-
-    def _solve(self, count: int) -> None:
-        shape, m, p, mu = self._shape, self._m, self._p, self._mu[:count]
+    def _solve(self) -> None:
+        (*_, m, _, n), shape, sides = self._sizes, self._work.shape, self._work.residuals
+        blocks, end, w = self._blocks, shape.block_size * n, len(self._functions)
+        slow, stiff = self._functions[:, : blocks.first], self._functions[:, blocks.first :]
+        alone = self._alone[blocks.first // LANES :]
         self._iterations += 1
-        sides = self.shared.sides.view(complex)[
-            : len(self.shared.sides) // (2 * PAIRS) * count
-        ].reshape(-1, count)
-        blocks, scalars, probes = np.split(sides, [shape.block_size * shape.blocks, -shape.probes])
-        blocks = blocks.reshape(-1, shape.blocks, count)
-        alone = self._divide(self._turned(blocks[self._places], self._basis.T))
-
-        sums = self._turned((self._functions @ alone.view(float)).view(complex), self._basis)
-        scalars /= mu
-        direct = np.vstack([sums[self._read], scalars[1:]]) / self._nudges
-        moved = np.column_stack(
-            [lapack.zgetrs(*self._factors[j], direct[:, j])[0] for j in range(count)]
+        solve_alone(blocks, sides, stiff.reshape(w, -1, LANES).copy(), alone)
+        sums = self._sums.reshape(w, STAGES, -1, LANES) @ np.ones(LANES)
+        sums += np.einsum(
+            "rew->wre", sides[:, :end].reshape(STAGES, -1, n)[..., : blocks.first] @ slow.T
         )
-        scalars[1:] = (moved * self._nudges)[len(moved) - shape.scalars + 1 :]
-        probes[:] = self._scalar_slopes[shape.scalars :] @ moved
 
-        moved = np.ascontiguousarray(moved).view(float)
-        change = (self._changes.reshape(-1, len(moved)) @ moved).reshape(m, -1, 2 * count)
-        forcing = (self._weighted @ change).view(complex).reshape(m, p, -1, count)
-        noise = (self._noise_changes @ moved).view(complex)[:, :, None] * self._sources[:, None]
-        forcing[:, :m] += forcing[:, :m].swapaxes(0, 1) + noise
-        alone += self._divide(forcing)
-        blocks[:] = self._turned(alone, self._basis)[self._upper]
+        sums, scalars = (
+            sums[self._read[:, 0], :, self._read[:, 1]],
+            sides[:, end + 1 : end + shape.scalars],
+        )
+        direct = (np.vstack([sums, scalars.T]) / self._nudges[:, None]).copy().view(complex)
+        for side, factors in zip(direct.T, self._factors, strict=True):
+            factors.solve(side)
+        moved = direct.view(float)
+        scalars[:] = (moved.T * self._nudges)[:, len(sums) :]
+        probes = sides[:, end + shape.scalars :][:, : shape.probes]
+        probes[:] = moved.T @ self._scalar_slopes[:, shape.scalars :]
+        change = (self._changes.reshape(len(moved), -1).T @ moved).reshape(m, -1, STAGES)
+        add_forced(blocks, alone, self._drivers, change, sides)
+
+
+class _Factors:
+    """L and U of a matrix, which they overwrite. LAPACK sees its transpose."""
+
+    def __init__(self, matrix: Complexes) -> None:
+        self._lu, pivots, _ = lapack.zgetrf(matrix.T, overwrite_a=True)
+        self._order = lapack.dlaswp(np.arange(len(matrix))[:, None], pivots)[:, 0].astype(int)
+
+    def solve(self, side: Complexes) -> None:
+        """In place. `zgetrs` would first copy the factors, which takes longer than this."""
+        halfway = blas.ztrsv(self._lu, side, trans=1)
+        side[self._order] = blas.ztrsv(self._lu, halfway, lower=1, trans=1, diag=1)
+
+
+def _in_packs(values: Floats) -> Floats:
+    """With the first axis cut into packs, whose lanes come last."""
+    packs = aligned((math.ceil(len(values) / LANES), *values.shape[1:], LANES))
+    for lane in range(LANES):
+        packs[: len(values[lane::LANES]), ..., lane] = values[lane::LANES]
+    return packs
+
+
+def _in_parts(values: Complexes) -> Floats:
+    """With a row for the real part and one for the imaginary part of each system."""
+    parts = aligned((*values.shape[:-2], STAGES, values.shape[-1]))
+    parts[..., ::2, :], parts[..., 1::2, :] = values.real, values.imag
+    return parts
 
 
 def _resolvents(matrices: Floats, eigenvalues: Complexes) -> Complexes:
-    """(μ − matrix)⁻¹ on the first two axes, with a last axis for μ.
+    """(μ − matrix)⁻¹ on the first two of four axes, with a new one for μ before the last.
 
     It is Gauss–Jordan elimination, which needs no pivoting for the reason given in `ode/jacobian`.
     """
     size = len(matrices)
-    inverse: Any = np.zeros((*matrices.shape, len(eigenvalues)), complex) - matrices[..., None]
-    inverse[range(size), range(size)] += eigenvalues
+    shifts = np.multiply.outer(np.eye(size), eigenvalues)[:, :, None, :, None]
+    inverse = np.subtract(shifts, matrices[..., None, :], order="C")
     for j in range(size):
-        pivot, inverse[j, j] = 1 / inverse[j, j], 1.0
+        pivot, inverse[j, j] = np.reciprocal(inverse[j, j]), 1.0
         inverse[j] *= pivot
         for i in range(size):
             if i != j:
