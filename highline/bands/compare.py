@@ -7,7 +7,7 @@ import numpy as np
 from highline.algorithms.rules.base import Rule
 from highline.bands.expectations import readings_of, theory_of
 from highline.bands.explanations import divergence_of, notes_on
-from highline.bands.fluctuations import bands, theory_holds
+from highline.bands.fluctuations import bands, theory_for
 from highline.bands.outcomes import LEAST_RUNS, Outcome, outcome_of
 from highline.bands.passages import by_passages
 from highline.bands.significance import least_error
@@ -106,8 +106,9 @@ def curve_to_test(
     The theory of the bands is about the limit, and knows its whole shift of order 1/d. Equations
     of the real steps have only a part of that shift, unless they are exact.
     """
-    if method == "auto" and not has_exact_mean(training) and theory_holds(training):
-        method = "eigen"
+    if method == "auto" and not has_exact_mean(training):
+        _, failure = theory_for(training)
+        method = "auto" if failure else "eigen"
     return by_equations(training, rule, rtol, method)
 
 

@@ -10,10 +10,9 @@ from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.timetable import declared_breaks
 from highline.bands.explanations import first_share
-from highline.bands.fluctuations import corrections_for, obstacle_to, schedule_lag
+from highline.bands.fluctuations import schedule_lag, theory_for
 from highline.bands.spread.corrections import Corrections
 from highline.base.arrays import Booleans, Floats
-from highline.base.errors import SolverError
 from highline.base.frozen import Frozen, UserCode
 from highline.methods.steps import has_exact_mean
 from highline.models.least_squares import is_least_squares
@@ -62,16 +61,9 @@ def theory_of(simulation: Simulation) -> Theory:
 
     training = checked_training(problem, rule, t, None, batch_size, simulation.shuffle)
     schedule = training.timetable.over(last_steps(t, d)) if training.timetable else None
-    model_error = _model_error(training.rule)
-    theory = Theory(None, model_error, schedule, schedule_lag(training), training)
-    if obstacle := obstacle_to(training):
-        return theory._replace(failure=obstacle)
-    try:
-        found = corrections_for(training)
-    except SolverError as error:
-        return theory._replace(failure=str(error))
-    usable = found if found.smallness <= HOPELESS else None
-    return theory._replace(failure=found.failure, corrections=usable)
+    (found, failure), model_error = theory_for(training), _model_error(training.rule)
+    usable = found if found and found.smallness <= HOPELESS else None
+    return Theory(failure, model_error, schedule, schedule_lag(training), training, usable)
 
 
 def _changes_sharply(simulation: Simulation, breaks: Sequence[float]) -> Booleans:

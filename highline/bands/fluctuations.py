@@ -1,6 +1,5 @@
 """Error bands from theory: what they cover, where they hold, and the function that gives them."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -127,10 +126,14 @@ def _from_runs(question: Question) -> Fluctuations:
     return Fluctuations(tally.settle(), spread, shift, d, quantiles)
 
 
-def theory_holds(training: Training) -> bool:
-    with contextlib.suppress(SolverError):
-        return not (obstacle_to(training) or corrections_for(training).failure)
-    return False
+def theory_for(training: Training) -> tuple[Corrections | None, str | None]:
+    """The corrections, if they can be computed, and why they do not hold, if they do not."""
+    if obstacle := obstacle_to(training):
+        return None, obstacle
+    try:
+        return (found := corrections_for(training)), found.failure
+    except SolverError as error:
+        return None, str(error)
 
 
 def obstacle_to(training: Training) -> str | None:

@@ -1,5 +1,6 @@
 """The same calls in release 0.2 and now. Each version has a process, and the two take turns."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -35,6 +36,12 @@ def on_the_law(rule: hl.Rule, **options: str):
     return lambda: hl.predict(PROBLEM, rule, HORIZON, **options)
 
 
+def error_bands(problem: hl.Problem, rule: hl.Rule, t: float):
+    """Each call gets a new d, since `fluctuations` keeps its last answer."""
+    sizes = itertools.count(10**6)
+    return lambda: hl.fluctuations(problem, rule, t, d=next(sizes))
+
+
 # Each call, and how many times as fast it must now be.
 WORKS = {
     "the README's `tune`": (everyday.tune, 25),
@@ -46,6 +53,8 @@ WORKS = {
     "the same on a contour": (on_the_law(RULE, method="contour"), NO_SLOWER),
     "the logistic loss": (lambda: hl.predict(LOGISTIC, RULE, 1e4), NO_SLOWER),
     "1e9 real steps on 1e6 eigenvalues": (real_steps, NO_SLOWER),
+    "error bands on a power law": (error_bands(PROBLEM, RULE, HORIZON), NO_SLOWER),
+    "the same for the logistic loss": (error_bands(LOGISTIC, RULE, 100), NO_SLOWER),
     "a 10 × 100 phase diagram": (lambda: growth.diagram(10), NO_SLOWER),
     "a frontier in phase III": (lambda: tuning.frontier(1.4, 1.2), NO_SLOWER),
     "a frontier in phase Ia": (lambda: tuning.frontier(2, 0.3), NO_SLOWER),

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from validation.benchmarks.harness import ROOT, Row, best_time, best_times, released
 
-FIRST_RELEASE = "6bdadc4"
+# Each release, and the most that the first command may take of its time there.
+RELEASES = {"0.1": ("6bdadc4", 0.5), "0.2": ("b602d0b", 1)}
 FIRST_CURVE = (
     "import highline as hl; "
     "hl.predict(hl.Problem(hl.PowerLaw(0.2), delta=1.3), hl.AdaGradNorm(), 1e8)"
@@ -72,21 +73,22 @@ def first_curve() -> Row:
     return Row(name, first / numba, IMPORTS, f"{first:.1f} s against {numba:.2f} s", at_most=25)
 
 
-def first_command() -> Row:
-    with released(FIRST_RELEASE) as folder:
-        before = seconds(python(*README_COMMAND, cold=True, package=folder))
+def first_command() -> Iterator[Row]:
     now = seconds(python(*README_COMMAND, cold=True))
-    return Row(
-        "the README's first command, on an empty cache",
-        now / before,
-        "times the first release's time",
-        f"{now:.0f} s against {before:.0f} s",
-        at_most=0.5,
-    )
+    for release, (commit, at_most) in RELEASES.items():
+        with released(commit) as folder:
+            before = seconds(python(*README_COMMAND, cold=True, package=folder))
+        yield Row(
+            "the README's first command, on an empty cache",
+            now / before,
+            f"times the time of release {release}",
+            f"{now:.0f} s against {before:.0f} s",
+            at_most=at_most,
+        )
 
 
 def run() -> Iterator[Row]:
     yield from_a_wheel()
     yield from_a_checkout()
     yield first_curve()
-    yield first_command()
+    yield from first_command()
