@@ -6,8 +6,8 @@ import numpy as np
 
 from highline.bands.spread.cancellation import refined
 from highline.bands.spread.path import log_values, path_through
-from highline.bands.spread.steps import Derivatives, Steps, differentiate, ratio
-from highline.bands.spread.sweep import DISCRETE, OVERSHOOT, TRUE, Moments, sweep, variance_of
+from highline.bands.spread.steps import differentiate, ratio
+from highline.bands.spread.sweep import DISCRETE, OVERSHOOT, TRUE, Sweep
 from highline.bands.spread.system import RATE, REPORTED, SAMPLE, System
 from highline.base.arrays import Floats, Integers
 from highline.base.errors import SolverError
@@ -54,19 +54,16 @@ def corrections(training: Training) -> Corrections:
     anchors = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), MOST_ANCHORS)).astype(int)]
     path, blew_up = path_through(system, stops[anchors])
     grid, local = path.t, differentiate(system, path)
-    steps = Steps(system, path, local)
     places = np.searchsorted(grid, np.minimum(stops[anchors], grid[-1]))
-    found = sweep(system, path, local, steps, places)
-    if not (
-        finite := np.isfinite(found.orders.sum(axis=0) + found.shifts[:, TRUE]).all(axis=1)
-    ).all():
-        t = float(grid[~finite][0])
+    found = Sweep(system, path, local, places, whole=True)
+    steps, finite = found.steps, np.isfinite(found.orders.sum(axis=0) + found.shifts[:, TRUE])
+    if not finite.all():
+        t = float(grid[~finite.all(axis=1)][0])
         raise SolverError(f"the rule has no finite derivative at t = {t:.6g}", t)
-    found, is_resolved = refined(system, path, local, found, places)
-    variance = variance_of(found.orders)
+    variance, between, is_resolved = refined(found)
 
-    kinks = np.outer(_kinks(system, grid, local, found), np.arange(len(REPORTED)) == RATE)
-    doubt = (np.abs(found.shifts[:, OVERSHOOT]) + _jumps(grid * d, steps.rates, found)) / d
+    kinks = np.outer(_kinks(found), np.arange(len(REPORTED)) == RATE)
+    doubt = (np.abs(found.shifts[:, OVERSHOOT]) + _jumps(found, d)) / d
     # In deviations. A running maximum keeps what a run gained by passing a kink early.
     bias_at_kink = 1.5 if system.rule.watch else 0.5
     # The runs stop at a whole step, up to 1/d before the time asked for.
@@ -79,7 +76,7 @@ def corrections(training: Training) -> Corrections:
             np.interp(stops, grid, found.shifts[:, TRUE, q] + found.shifts[:, OVERSHOOT, q]) / d,
             np.interp(stops, grid, found.shifts[:, DISCRETE, q]) / d,
             lag[:, q],
-            found.between[..., q] / d,
+            between[..., q] / d,
             np.interp(stops, grid, kinks[:, q]) / PROBE,
             np.interp(stops, grid, doubt[:, q] + kinks[:, q] * bias_at_kink / PROBE),
         )
@@ -111,8 +108,9 @@ def intrinsic_dimension(problem: Problem) -> float:
     return (problem.dimension or 1) * problem.spectrum._mean() / problem.spectrum._edges()[1]
 
 
-def _kinks(system: System, t: Floats, local: Derivatives, found: Moments) -> Floats:
+def _kinks(found: Sweep) -> Floats:
     """The largest gap of log γ from its tangent, along the main axes of the inputs' spread."""
+    system, t, local = found.system, found.path.t, found.local
     variances, axes = np.linalg.eigh(found.inputs)
     lengths = PROBE * np.sqrt(np.maximum(variances, 0.0) * system.step_time)
     moves = np.minimum(lengths, 1.0)[..., None] * axes.mT
@@ -124,8 +122,10 @@ def _kinks(system: System, t: Floats, local: Derivatives, found: Moments) -> Flo
     return np.asarray(np.nan_to_num(np.abs(gaps), nan=1e3, posinf=1e3).max(axis=1))
 
 
-def _jumps(steps: Floats, rates: Floats, found: Moments) -> Floats:
+def _jumps(found: Sweep, d: int) -> Floats:
     """A jump in the rate takes effect at a whole step, up to half of one from where ν puts it."""
-    jumped = (np.abs(np.diff(np.log(rates + 1e-300))) > JUMP) & (steps[:-1] >= 1)
+    jumped = (np.abs(np.diff(np.log(found.steps.rates + 1e-300))) > JUMP) & (
+        d * found.path.t[:-1] >= 1
+    )
     changes = np.abs(np.diff(found.slopes, axis=0)) * jumped[:, None] / 2
     return np.cumsum(np.vstack([0 * changes[:1], changes]), axis=0)

@@ -7,6 +7,7 @@ second order, and exact for modes so fast that they are in balance at every poin
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,82 +23,122 @@ from highline.base.arrays import Floats, Integers
 TRUE, DISCRETE, OVERSHOOT = range(3)
 # The second order of the variance counts in full once it is well past this share of the first.
 CANCELLED = 0.1
-# This many points share each call of NumPy. Their matrices still fit in the cache.
-BLOCK = 8
+# Points share each call of NumPy, up to this many, and as long as their matrices fit in the cache.
+LONGEST_BLOCK, BLOCK_ENTRIES = 32, 8000
+# Unless it is stiff, every span takes the same number of steps. So their error too falls as the
+# square of the spacing, which extrapolation relies on.
+LEAST_DOUBLINGS = 2
 
 
-class Moments(NamedTuple):
-    """Relative covariances and shifts, times d. The reported quantities are on the last axis."""
+class Block(NamedTuple):
+    """Some points of the path, and Σ there. Each has a half before it and a half after it."""
 
-    inputs: Floats  # (points, inputs, inputs)
-    orders: Floats  # (3, points, quantities): the variance's two orders, and a fresh sample's part
-    shifts: Floats  # (points, 3, quantities)
-    slopes: Floats  # (points, quantities): of each logarithm in t, along the path
-    between: Floats  # (anchors, anchors, quantities)
+    points: Integers
+    jacobians: Floats
+    noise: Floats  # (points, orders, size, size), like `states`
+    states: Floats
+    flows: Floats  # (points, halves, size, size): Φ
+    chain: list[Floats]  # ∫Φ over the shortest step, and then Φ before each doubling of it
 
 
-def sweep(
-    system: System, path: Path, local: Derivatives, steps: Steps, anchors: Integers
-) -> Moments:
-    """`anchors` are the places of the points between which covariances are wanted, in order."""
-    t, count, size = path.t, len(REPORTED), len(system.start)
-    first = ratio(local.first[..., :count], local.values[:, None, :count])
-    readouts = first.mT @ steps.sums
-    # For the half before each point, and the half after it:
-    halves = sliding_window_view(np.diff(t, prepend=0.0, append=t[-1]) / 2, 2)
-    growth = sliding_window_view(np.r_[0, np.diff(path.log_scale) / np.diff(t), 0], 2)
-    peaks = np.abs(local.values[:, NEW_PEAK, None])
-    to_peak = ratio((local.first[:, None, :, NEW_PEAK] @ steps.sums)[:, 0], peaks)
-    rises = np.gradient(np.log(peaks[:, 0]), t)
+class Sweep:
+    """Relative covariances and shifts, times d. The reported quantities are on the last axis.
 
-    inputs, shifts = np.zeros(local.second.shape[:3]), np.zeros((len(t), 3, count))
-    variances, between = np.zeros((len(t), 2, count)), np.zeros((len(anchors), len(anchors), count))
-    # The bias is held as ν + z′/2, whose source has Jz′ in place of z″, and no derivative in t.
-    half_steps = np.array([[0.5], [0.5], [0.0]]) * steps.slopes[:, None]
-    state, bias, overshoot = np.zeros((2, size, size)), half_steps[0], np.zeros(len(t))
-    # The state's covariance with each quantity at each anchor so far.
-    carried, h = np.zeros((0, size)), system.step_time
-    for k in np.split(np.arange(len(t)), range(BLOCK, len(t), BLOCK)):
-        jacobian, noise = steps.jacobian(k), steps.noise(k)
-        stored = jacobian[:, None] - growth[k, :, None, None] * np.diag(system.powers)
-        flows, integrals, added = _propagators(stored, noise[:, None], halves[k])
-        states, state = _march(state, flows, added)
-        totals = states.sum(axis=1)
-        variances[k] = (readouts[k, None] @ states * readouts[k, None]).sum(axis=3)
-        for i, total, (before, after) in zip(k, totals, flows, strict=True):
-            carried = carried @ before.T
-            for a in np.flatnonzero(anchors == i):
-                carried = np.vstack([carried, readouts[i] @ total])
-                covariances = np.einsum("aqi,qi->aq", carried.reshape(-1, count, size), readouts[i])
-                between[a, : a + 1] = between[: a + 1, a] = covariances
-            carried = carried @ after.T
+    The `anchors` are the places of the points between which covariances are wanted, in order.
+    A sweep that is not `whole` finds only the leading order of the variance, in half of the time.
 
-        if system.rule.watch:
-            for i, matrices in zip(k, np.stack([states[:, 0], noise[:, 0]], 1), strict=True):
-                variance, kicks = h * (matrices @ to_peak[i] @ to_peak[i])
-                if variance > 0 and kicks > 0:  # Otherwise the maximum stays where it was.
-                    overshoot[i:] = _overshoot(variance, kicks, rises[i], t[i]) / h
-        with_inputs = steps.sums[k] @ totals
-        inputs[k] = with_inputs @ steps.sums[k].mT
-        bends = np.einsum("kab,kabv->kv", inputs[k], local.second[k]) / 2
-        source = -half_steps[k] @ jacobian.mT
+    Attributes:
+        orders: (3, points, quantities): the variance's two orders, and a fresh sample's part.
+        between: (anchors, anchors, quantities), without the second order.
+        slopes: (points, quantities): of each logarithm in t, along the path.
+        shifts: (points, 3, quantities).
+        inputs: (points, inputs, inputs).
+    """
+
+    def __init__(
+        self, system: System, path: Path, local: Derivatives, anchors: Integers, whole: bool
+    ) -> None:
+        self.system, self.path, self.local, self.anchors = system, path, local, anchors
+        self.steps = steps = Steps(system, path, local)
+        points, count = len(path.t), len(REPORTED)
+        first = ratio(local.first[..., :count], local.values[:, None, :count])
+        self._readouts = first.mT @ steps.sums
+        self.slopes = np.einsum("kqi,ki->kq", self._readouts, steps.slopes)
+
+        # A rate that reads ‖a‖² is reported with a fresh sample's.
+        fresh = steps.sample_variance * first[:, SAMPLE] ** 2
+        self.orders = np.array([0 * fresh, 0 * fresh, fresh])
+        self.between = fresh[anchors] * np.eye(len(anchors))[..., None]
+        self.inputs, self.shifts = np.zeros(local.second.shape[:3]), np.zeros((points, 3, count))
+        bend = ratio(local.second[:, SAMPLE, SAMPLE, :count], local.values[:, :count])
+        self.shifts[:, :OVERSHOOT] = steps.sample_means[..., None] * first[:, None, SAMPLE]
+        self.shifts[:, TRUE] += steps.sample_variance * bend / 2
+
+        # The bias is held as ν + z′/2, whose source has Jz′ in place of z″, and no derivative in t.
+        self._half_steps = np.array([[0.5], [0.5], [0.0]]) * steps.slopes[:, None]
+        self._bias, self._overshoot = self._half_steps[0], np.zeros(points)
+        # The state's covariance with each quantity at each anchor so far.
+        self._carried = np.zeros((0, len(system.start)))
+        for block in self._blocks(orders=2 if whole else 1):
+            self._add_covariances(block)
+            if whole:
+                self._add_shifts(block)
+
+    def _blocks(self, orders: int) -> Iterator[Block]:
+        t, size, powers = self.path.t, len(self.system.start), np.diag(self.system.powers)
+        halves = sliding_window_view(np.diff(t, prepend=0.0, append=t[-1]) / 2, 2)
+        growth = sliding_window_view(np.r_[0, np.diff(self.path.log_scale) / np.diff(t), 0], 2)
+        length = min(BLOCK_ENTRIES // size**2 + 1, LONGEST_BLOCK)
+        state = np.zeros((orders, size, size))
+        for k in np.split(np.arange(len(t)), range(length, len(t), length)):
+            jacobians, noise = self.steps.jacobian(k), self.steps.noise(k)[:, :orders]
+            stored = jacobians[:, None] - growth[k, :, None, None] * powers
+            flows, added, chain = _propagators(stored, noise[:, None], halves[k])
+            states, state = _march(state, flows, added)
+            yield Block(k, jacobians, noise, states, flows, chain)
+
+    def _add_covariances(self, block: Block) -> None:
+        readouts = self._readouts[block.points]
+        with_state = readouts[:, None] @ block.states
+        variances = np.einsum("koqi,kqi->okq", with_state, readouts)
+        self.orders[: len(variances), block.points] = variances
+        for i, (before, after) in enumerate(block.flows):
+            carried = self._carried @ before.T
+            for a in np.flatnonzero(self.anchors == block.points[i]):
+                carried = np.vstack([carried, with_state[i, 0]])
+                earlier = carried.reshape(a + 1, len(REPORTED), -1)
+                self.between[a, : a + 1] += np.einsum("aqi,qi->aq", earlier, readouts[i])
+                self.between[:a, a] = self.between[a, :a]
+            self._carried = carried @ after.T
+
+    def _add_shifts(self, block: Block) -> None:
+        k, steps, local, count = block.points, self.steps, self.local, len(REPORTED)
+        if self.system.rule.watch:
+            self._follow_peak(block)
+        with_inputs = steps.sums[k] @ block.states.sum(axis=1)
+        self.inputs[k] = with_inputs @ steps.sums[k].mT
+        bends = np.einsum("kab,kabv->kv", self.inputs[k], local.second[k]) / 2
+        source = -self._half_steps[k] @ block.jacobians.mT
         source[:, :OVERSHOOT] += steps.sources[k]
-        source[:, OVERSHOOT] += overshoot[k, None] * steps.by_input[k, FACTOR]
+        source[:, OVERSHOOT] += self._overshoot[k, None] * steps.by_input[k, FACTOR]
         source[:, TRUE] += np.einsum("kc,kci->ki", bends[:, DECAY:], steps.terms[k])
         source[:, TRUE] += steps.coupled(k, local.first[k, :, DECAY:].mT @ with_inputs)
-        biases, bias = _march(bias, flows, source[:, None] @ integrals.mT)
-        shifts[k] = (biases - half_steps[k]) @ readouts[k].mT
-        shifts[k, TRUE] += ratio(bends[:, :count], local.values[k, :count])
-    shifts[:, OVERSHOOT, RATE] += overshoot
+        added = source[:, None] @ block.chain[0].mT
+        for flow in block.chain[1:]:
+            added += added @ flow.mT
+        biases, self._bias = _march(self._bias, block.flows, added)
+        self.shifts[k] += (biases - self._half_steps[k]) @ self._readouts[k].mT
+        self.shifts[k, TRUE] += ratio(bends[:, :count], local.values[k, :count])
+        self.shifts[k, OVERSHOOT, RATE] += self._overshoot[k]
 
-    # A rate that reads ‖a‖² is reported with a fresh sample's.
-    fresh = steps.sample_variance * first[:, SAMPLE] ** 2
-    between += fresh[anchors] * np.eye(len(anchors))[..., None]
-    bend = ratio(local.second[:, SAMPLE, SAMPLE, :count], local.values[:, :count])
-    shifts[:, :OVERSHOOT] += steps.sample_means[..., None] * first[:, None, SAMPLE]
-    shifts[:, TRUE] += steps.sample_variance * bend / 2
-    slopes = np.einsum("kqi,ki->kq", readouts, steps.slopes)
-    return Moments(inputs, np.array([*variances.swapaxes(0, 1), fresh]), shifts, slopes, between)
+    def _follow_peak(self, block: Block) -> None:
+        t, h, peaks = self.path.t, self.system.step_time, np.abs(self.local.values[:, NEW_PEAK])
+        rises = np.gradient(np.log(peaks), t)
+        for k, state, noise in zip(block.points, block.states, block.noise, strict=True):
+            to_peak = ratio(self.local.first[k, :, NEW_PEAK] @ self.steps.sums[k], peaks[k])
+            variance, kicks = h * (np.array([state[0], noise[0]]) @ to_peak @ to_peak)
+            if variance > 0 and kicks > 0:  # Otherwise the maximum stays where it was.
+                self._overshoot[k:] = _overshoot(variance, kicks, rises[k], t[k]) / h
 
 
 def variance_of(orders: Floats) -> Floats:
@@ -116,22 +157,25 @@ def _overshoot(variance: float, noise: float, rise: float, t: float) -> float:
     return deviation * min(chances, math.sqrt(2 * math.log1p(chances / math.sqrt(2 * math.pi))))
 
 
-def _propagators(jacobians: Floats, noise: Floats, spans: Floats) -> tuple[Floats, Floats, Floats]:
-    """Φ = e^(J·span), ∫Φ and ∫ΦQΦᵀ, by doubling a trapezoidal step. The axes begin (point, half).
+def _propagators(
+    jacobians: Floats, noise: Floats, spans: Floats
+) -> tuple[Floats, Floats, list[Floats]]:
+    """Φ = e^(J·span), ∫ΦQΦᵀ and a `Block`'s chain, by doubling a trapezoidal step.
 
-    That step has the right balance for any length, so the fastest modes need only be damped.
+    That step has the right balance for any length, so the fastest modes need only be damped. For a
+    mode that decays by e^(−z), m steps do that by e^(−4m²/z), so m need only pass √z.
     """
     fastest = np.sqrt(np.abs(jacobians * jacobians.mT).sum(axis=(2, 3)))
-    doublings = max(math.frexp(4 * math.sqrt((spans * fastest).max()))[1] - 1, 0)
+    doublings = max(math.frexp(math.sqrt((spans * fastest).max()))[1], LEAST_DOUBLINGS)
     step, one = spans[..., None, None] / 2**doublings, np.eye(noise.shape[-1])
     inverse = np.linalg.inv(one - step / 2 * jacobians)
-    flow, integral = 2 * inverse - one, step * inverse
+    flow, chain = 2 * inverse - one, [step * inverse]
     added = step[..., None] * _sandwich(inverse[:, :, None], noise)
     for _ in range(doublings):
         added += _sandwich(flow[:, :, None], added)
-        integral += flow @ integral
+        chain.append(flow)
         flow = flow @ flow
-    return flow, integral, added
+    return flow, added, chain
 
 
 def _march(value: Floats, flows: Floats, added: Floats) -> tuple[Floats, Floats]:
