@@ -52,8 +52,8 @@ def theory_of(simulation: Simulation) -> Theory:
     if _lacks_code(rule) or _lacks_code(problem.loss):
         with contextlib.suppress(ValueError):
             rule = rule._at_dimension(d) if isinstance(rule, Rule) else Constant(1.0)
-        failure = "the simulation was loaded from a file, which keeps only the names of your code"
-        theory = Theory(failure, _model_error(rule), None, np.zeros(len(t)))
+        lack = "the simulation was loaded from a file, which keeps only the names of your code"
+        theory = Theory(lack, _model_error(rule), None, np.zeros(len(t)))
         if not rule._schedules():
             return theory
         lag = np.where(_changes_sharply(simulation, declared_breaks(rule)), np.nan, 0.0)

@@ -50,7 +50,7 @@ def tune(arguments: Arguments) -> None:
 
     if arguments.largest_stable_lr:
         settings = settings_of(hl.largest_stable_lr, "with --largest-stable-lr")
-        for tags, problem, rule, _ in cases_from(arguments):
+        for tags, problem, rule in cases_from(arguments):
             rate = hl.largest_stable_lr(problem, rule, **settings)
             print(f"The largest stable rate of {tags['rule']} on {problem!r} is {rate:.6g}.")
     elif arguments.optimal_schedule:

@@ -111,13 +111,14 @@ class System:
         tensor = np.zeros((RISE + len(scalars), size, size + 1))
         tensor[RISE + np.arange(len(scalars)), scalars, -1] = 1.0
         # Nodes do not meet here, so one unit vector serves a whole family.
-        *units, one = np.eye(4)[..., None] + 0 * sources
-        order = [0, 2, 1]
-        triangle = self._gram(*units, one)[np.ix_(order, order)][np.triu_indices(3)]
+        ee, ex, pp, one = np.eye(4)[..., None] + 0 * sources
+        order = [0, 2, 1]  # from (E, X*, P) to the solver's
+        triangle = self._gram(ee, ex, pp, one)[np.ix_(order, order)][np.triu_indices(3)]
         for coefficient, (a, c, i) in zip((DECAY, FORCING, NOISE), np.eye(3), strict=True):
             found = changes(triangle, self.nodes, one * sources, SLOPES, QUERY, (a, c), (i, 0.0))
             for moved, rows in self.rows.items():
-                for read, columns in *self.rows.items(), (-1, -1):
+                tensor[coefficient, rows, -1] = found[PLACES[moved], -1]
+                for read, columns in self.rows.items():
                     tensor[coefficient, rows, columns] = found[PLACES[moved], read]
         return tensor[DECAY:]
 
