@@ -79,6 +79,26 @@ def test_the_risk_of_a_run_is_right_at_any_scale(scale, rtol):
     assert_allclose(found, exact, rtol=rtol)
 
 
+@pytest.mark.parametrize("activation", ["erf", "tanh", lambda x: np.tanh(x)])
+def test_units_that_are_nearly_steps_have_the_risk_of_two_signs(activation):
+    loss = hl.TwoLayer(1, [1], activation=activation)
+    problem = on(loss, signal_scale=1e9, overlap=0.5, init_norm=0.75**0.5 * 1e9)
+    risks = hl.simulate(problem, RULE, [0, 1], d=5000, seed=0).risk
+    assert_allclose(risks, 1 - 2 / math.pi * math.asin(0.5), rtol=0.03)
+
+
+def test_a_stall_at_the_cusp_of_large_units_is_named():
+    with pytest.raises(hl.SolverError, match=r"variance of 1e\+08, so erf is nearly a step"):
+        hl.predict(on(PAIR, signal_scale=1e4, overlap=TILT[:2], init_norm=0.5), RULE, [1])
+
+
+def test_the_noise_of_small_erf_units_is_that_of_linear_ones():
+    errors = np.append(LAYER, np.negative(TEACHER))
+    linear = (2 / math.pi) ** 2 * np.outer(LAYER, LAYER) * (errors @ B @ errors)
+    model = hl.TwoLayer(3, TEACHER)._model(Task(1e-20 * B[3:, 3:], 0.0, None))
+    assert_allclose(model.averages(Overlaps(1e-20 * B, None, LAYER)).noise, 1e-20 * linear)
+
+
 def test_points_take_over_the_tables_of_large_units():
     found, exact = averages(ACTIVATIONS["erf"][0], 400 * B), averages("erf", 400 * B)
     for ours, theirs in zip(found, exact, strict=True):

@@ -87,9 +87,10 @@ class TwoLayer(SeveralOutputs):
         k, activation = self.width, self.activation
         if task.mixture:
             return NetworkMixture(k, task, self.points, activation, isinstance(self.loss, Logistic))
+        network = k, self.teacher, task, function_of(activation)
         if activation in ("erf", "relu"):
-            return (ErfNetwork if activation == "erf" else ReluNetwork)(k, self.teacher, task)
-        return SmoothNetwork(k, self.teacher, task, function_of(activation), self.points)
+            return (ErfNetwork if activation == "erf" else ReluNetwork)(*network)
+        return SmoothNetwork(*network, self.points)
 
     def _second_layer(self, units: int) -> Floats:
         return np.full(units, self.second_layer)

@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from highline.base.arrays import Array, Floats
+from highline.base.arrays import Array
 
 # Processors fetch lines of 64 bytes in pairs.
 LINE_BYTES = 128
+FLOAT = np.dtype(float)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype = FLOAT) -> Array:
     """An array that starts a cache line, and shares none.
 
     SIMD loads are faster from there, and a thread that writes it does not stall the other threads.
@@ -26,8 +27,3 @@ def isolated(array: Array) -> Array:
     copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
-
-
-def aligned(shape: tuple[int, ...]) -> Floats:
-    """Zeros that are `isolated`."""
-    return isolated(np.broadcast_to(0.0, shape))

@@ -21,9 +21,7 @@ from highline.simulator.samplers import Gradient
 SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
 # φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
 # the first of these half-widths on which φ is finite, and a run that leaves it has diverged.
-SPACING, REACHES = 1 / 1024, (20, 7, 4)
-# The table of a named φ is made once, so it can go beyond the largest label or signal.
-NAMED_REACH = 80
+SPACING, REACHES = 1 / 1024, (80, 20, 7, 4)
 
 
 class Head(NamedTuple):
@@ -65,20 +63,16 @@ class Samples(NamedTuple):
 def table_of(activation: Any) -> Floats:
     if isinstance(activation, str):
         return _named_table(activation)
+    nodes = np.arange(-REACHES[0], REACHES[0] + SPACING / 2, SPACING)
     for reach in REACHES[:-1]:
         with contextlib.suppress(ValueError):
-            return _table(activation, reach)
-    return _table(activation, REACHES[-1])
+            return on_array("activation", activation, np.sinh(nodes[abs(nodes) <= reach]))
+    return on_array("activation", activation, np.sinh(nodes[abs(nodes) <= REACHES[-1]]))
 
 
 @functools.cache
 def _named_table(name: str) -> Floats:
-    return _table(NAMED[name], NAMED_REACH)
-
-
-def _table(function: Any, reach: int) -> Floats:
-    nodes = np.sinh(np.arange(-reach, reach + SPACING / 2, SPACING))
-    return on_array("activation", function, nodes)
+    return table_of(NAMED[name])
 
 
 @outlined

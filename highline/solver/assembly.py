@@ -111,6 +111,12 @@ class Assembly:
         if not self.loss.least_squares:
             sizes[EXCESS] += EXCESS_FLOOR / self.request.rtol
 
+    def limitation(self, host: Host) -> str:
+        """Why a solve may have stalled where it was last evaluated, if the loss is to blame."""
+        if math.isfinite(host.states[0]["risk"]):
+            return ""
+        return "the loss's Gaussian averages are not finite there, or need too many nodes"
+
     def layout(self, reference: float) -> Layout:
         # Y = qᵀz can be far smaller than the vectors that it mixes, and its moments would cancel in
         # theirs. So Y is stored in place of X, unless it has too little of X to give that back.

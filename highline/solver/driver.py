@@ -289,9 +289,8 @@ class Solve:
 
     def _stalled(self, cause: str) -> SolverError:
         t, now = self._request.time_of(self.reached), Quantities(*self.system.now.tolist())
-        hint = self._request.training.rule._core()._limitation(now)
-        if not math.isfinite(self._state["risk"]):
-            hint = "the loss's Gaussian averages are not finite there, or need too many nodes"
+        rule = self._request.training.rule._core()
+        hint = self.assembly.limitation(self._host) or rule._limitation(now)
         return SolverError(
             f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "
             + (hint or "try a looser rtol or an earlier last time, or a smoother rule or schedule"),

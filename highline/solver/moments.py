@@ -22,7 +22,7 @@ from highline.algorithms.updates.base import BYPASS, SQUARED
 from highline.base.arrays import Array, Floats
 from highline.jit.decorators import inlined, outlined
 from highline.jit.packs import LANES, load, local_matrix, matrix_in, store
-from highline.numerics.memory import aligned
+from highline.numerics.memory import aligned_zeros
 from highline.problem.modes import CROSS, ERROR
 
 # L₀, L₁, and a matrix of zeros that stands for the imaginary part of L₀.
@@ -68,7 +68,7 @@ def moments_on(
         noise=np.zeros((k, k)),
         gains=np.zeros((2, len(nodes) * has_gains)),
         gained=gained,
-        scratch=aligned((3, size * size * LANES)),
+        scratch=aligned_zeros((3, size * size * LANES)),
     )
 
 

@@ -88,6 +88,10 @@ class Model:
     def accuracy(self, at: Overlaps) -> float:
         raise NotImplementedError
 
+    def limitation(self, at: Overlaps) -> str:
+        """Why a solve may have stalled here, if the loss is to blame."""
+        return ""
+
     def server(self, exchange: Exchange) -> Server:
         @np.errstate(all="ignore")
         def answer() -> tuple[()]:

@@ -14,13 +14,15 @@ from highline.jit.packs import LANES, load, store
 from highline.jit.references import reference_at
 from highline.models.outputs.base import Averages, Exchange, Overlaps
 from highline.models.outputs.networks import Network
-from highline.numerics.memory import aligned
+from highline.numerics.memory import aligned_zeros
 
 # (2/π)·asin(x)/x is smooth in x² on [0, ¼]. These are its powers of 8x² − 1, highest first.
 _NODES = chebyshev.chebpts1(13)
 _SINES = np.sqrt((1 + _NODES) / 8)
 _SERIES = chebyshev.chebfit(_NODES, 2 / math.pi * np.arcsin(_SINES) / _SINES, 12)
 SERIES = chebyshev.cheb2poly(_SERIES)[::-1].copy()
+# Beyond this variance, the stepper's differences are wider than the bend of φ.
+LARGE_VARIANCE = 1e6
 
 ARRAYS: Any = None
 
@@ -44,8 +46,16 @@ class ErfNetwork(Network):
     def server(self, exchange: Exchange) -> CompiledServer:
         k, weights = self.units, np.append(np.zeros(self.units), -self._teacher)
         p, laws = len(weights), LANES * (k * (k + 1) // 2 // LANES + 1)
-        scratch = map(aligned, [(3, p, laws), (p * laws,), (laws,), (p,)])
+        scratch = map(aligned_zeros, [(3, p, laws), (p * laws,), (laws,), (p,)])
         return CompiledServer(_template, _Arrays(exchange, weights, self._noise_variance, *scratch))
+
+    def limitation(self, at: Overlaps) -> str:
+        if not (variance := at.covariance.diagonal().max()) > LARGE_VARIANCE:
+            return ""
+        return (
+            f"a unit's input has a variance of {variance:.2g}, so erf is nearly a step, and the "
+            "risk has a cusp where two units align; lower signal_scale or the start, or simulate"
+        )
 
     @functools.cached_property
     def _own_server(self) -> CompiledServer:
@@ -138,6 +148,7 @@ def _to_arcsines(sines: Floats) -> None:
     for j in range(len(sines)):
         size = abs(sines[j])
         # Above ½, it is found from the sine of half the complementary angle.
+        size = 1.0 if size > 1 else size  # Rounding may take it there.
         square = size * size if size < 0.5 else (1 - size) / 2
         u = 8 * square - 1
         fourth = (u * u) * (u * u)

@@ -15,14 +15,17 @@ LEAST_VARIANCE = 1e-10
 # Points take over from the series as the share of the risk that it misses grows between these.
 SERIES_ERRORS = 0.02, 0.06
 BEND_DIFFERENCE = 1e-3  # the step of a central difference for φ″
+# Rounding costs the risk a share of E x*², but where φ levels off, no more than this times φ².
+LARGEST_ROUNDING = 1e4
 
 
 class Network(Model):
-    def __init__(self, units: int, teacher: Floats, task: Task) -> None:
+    def __init__(self, units: int, teacher: Floats, task: Task, function: Function) -> None:
         super().__init__(units, task)
-        self._teacher, self._noise_variance = teacher, task.noise_variance
-        self.minimum = task.noise_variance / 2
-        self.floor *= float(teacher**2 @ task.b22.diagonal()) or 1.0
+        self._teacher, self._noise_variance, self._function = teacher, task.noise_variance, function
+        self.minimum, variances = task.noise_variance / 2, task.b22.diagonal()
+        squares = (function(np.outer([-1, 0.5, 1], np.sqrt(np.abs(variances)))) ** 2).max(axis=0)
+        self.floor *= float(teacher**2 @ np.fmin(variances, LARGEST_ROUNDING * squares)) or 1.0
 
     def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         """E φ(z_a)·φ(z_b), E φ′(z_a)·φ′(z_b) and E φ″(z_a)·φ(z_b)."""
@@ -55,8 +58,8 @@ class SmoothNetwork(Network):
     def __init__(
         self, units: int, teacher: Floats, task: Task, function: Function, points: int
     ) -> None:
-        super().__init__(units, teacher, task)
-        self._function, self._points = function, normal_points(units + len(teacher), points, task)
+        super().__init__(units, teacher, task, function)
+        self._points = normal_points(units + len(teacher), points, task)
         self._nodes, self._weights = hermite_rule(TERMS * (2 + task.fineness))
 
     def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:

@@ -26,6 +26,8 @@ from highline.solver.request import DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE
 LARGEST_PLAIN_BLOCK, LARGEST_COMPLEX_BLOCK = 30, 120
 # A risk this many times the scale of the start counts as infinite. Each e-fold costs about a step.
 BLOWN_UP = 1e20
+# The places of the two servers that a system adds to those of its `Host`.
+MODEL, COUPLING = 2, 3
 
 
 class OutputsAssembly(Assembly):
@@ -45,7 +47,8 @@ class OutputsAssembly(Assembly):
                 "delta ≥ 1); lower delta, or use problem.at_dimension(d)"
             )
         loss, is_mixed = self.outputs.loss, bool(self._stack.query[0] < 1)
-        self._layer, self._floor = loss._second_layer(k), self.model(modes).floor
+        self._layer, self._first_model = loss._second_layer(k), self.model(modes)
+        self._floor = self._first_model.floor
         self.symmetries = symmetry.kept_by(
             self._gram(modes), loss._symmetries(self.outputs.mixture)
         )
@@ -79,6 +82,10 @@ class OutputsAssembly(Assembly):
         sizes[EXCESS] += floor
         sizes[RATE] *= 1 + floor / (np.abs(table[EXCESS]) + self._floor)
         sizes[DISTANCE:] += table[VARIANCE] / (self._k + self._q)
+
+    def limitation(self, host: Host) -> str:
+        at = cast(CompiledServer, host.servers[COUPLING]).arrays.exchange.at
+        return self._first_model.limitation(at) or super().limitation(host)
 
     def start(self, modes: Modes) -> Floats:
         k, rule, starts = self._k, self.request.rule, self._stack.start
@@ -180,7 +187,7 @@ class OutputsAssembly(Assembly):
         host.servers.append(model.server(exchange))
         arrays = Coupling(
             system=equations,
-            model=host.servers[-1].callback,
+            model=host.servers[MODEL].callback,
             exchange=exchange,
             readings=self._readings(modes, fixed_grams),
             fixed_gram=fixed_grams[..., BY_DISTANCE] * bool(self.outputs.mixture),
@@ -197,9 +204,8 @@ class OutputsAssembly(Assembly):
         )
         host.servers.append(CompiledServer(coupling.template, arrays))
         record = host.record._replace(outputs=np.zeros(1, int))
-        return equations._replace(record=record, outputs=host.servers[-1].callback), self._shape(
-            nodes
-        )
+        equations = equations._replace(record=record, outputs=host.servers[COUPLING].callback)
+        return equations, self._shape(nodes)
 
     def work(self, system: Equations, shape: Shape, y: Floats, host: Host) -> Work:
         work = super().work(system, shape, y, host)

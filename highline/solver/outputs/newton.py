@@ -16,7 +16,7 @@ from highline.base import limits
 from highline.base.arrays import Complexes, Floats, Integers
 from highline.jit.callbacks import Server
 from highline.jit.packs import LANES
-from highline.numerics.memory import aligned
+from highline.numerics.memory import aligned_zeros
 from highline.numerics.ode.jacobian import DIFFERENCE, FACTORISE, LEAST_NUDGE, REVIEW
 from highline.numerics.ode.system import OwnSolver, Work
 from highline.numerics.ode.tableau import PAIRS, STAGES
@@ -49,9 +49,9 @@ class NewtonSolver:
         self._places = np.zeros((p, p), int)  # of Z's entries in its upper triangle
         upper = np.triu_indices(p)
         self._places[upper] = self._places[upper[::-1]] = np.arange(len(upper[0]))
-        self._alone = aligned((n // LANES, p, m, STAGES, LANES))
-        self._scratch = aligned((3, p, m, STAGES, LANES))
-        self._sums = aligned((len(used), STAGES, shape.block_size * LANES))
+        self._alone = aligned_zeros((n // LANES, p, m, STAGES, LANES))
+        self._scratch = aligned_zeros((3, p, m, STAGES, LANES))
+        self._sums = aligned_zeros((len(used), STAGES, shape.block_size * LANES))
         self._loops = np.zeros((PAIRS, len(inputs), len(inputs)), complex)
 
         self.server = Server(self._answer, 3 + 2 * PAIRS)
@@ -219,7 +219,7 @@ class _Factors:
 
 def _in_packs(values: Floats) -> Floats:
     """With the first axis cut into packs, whose lanes come last."""
-    packs = aligned((math.ceil(len(values) / LANES), *values.shape[1:], LANES))
+    packs = aligned_zeros((math.ceil(len(values) / LANES), *values.shape[1:], LANES))
     for lane in range(LANES):
         packs[: len(values[lane::LANES]), ..., lane] = values[lane::LANES]
     return packs
@@ -227,7 +227,7 @@ def _in_packs(values: Floats) -> Floats:
 
 def _in_parts(values: Complexes) -> Floats:
     """With a row for the real part and one for the imaginary part of each system."""
-    parts = aligned((*values.shape[:-2], STAGES, values.shape[-1]))
+    parts = aligned_zeros((*values.shape[:-2], STAGES, values.shape[-1]))
     parts[..., ::2, :], parts[..., 1::2, :] = values.real, values.imag
     return parts
 
