@@ -225,14 +225,15 @@ class _Race:
     def _envelope(self, sizes: list[int]) -> tuple[list[int], list[Crossing]]:
         winners: list[int] = []
         crossings: list[Crossing] = []
+        crossing_of = functools.cache(self._crossing)
         for pair in itertools.pairwise(sizes):
-            self._crossing(*pair)  # This asks for most of the longer runs at once.
+            crossing_of(*pair)  # This asks for most of the longer runs at once.
         for d in [] if self._pending else sizes:
-            crossing = self._crossing(winners[-1], d) if winners else None
+            crossing = crossing_of(winners[-1], d) if winners else None
             # A size that is overtaken before it has overtaken the one below is never the best.
             while crossing and crossings and crossing.compute <= crossings[-1].compute:
                 del winners[-1], crossings[-1]
-                crossing = self._crossing(winners[-1], d)
+                crossing = crossing_of(winners[-1], d)
             if crossing:
                 crossings.append(crossing)
             if crossing or not winners:
