@@ -74,10 +74,10 @@ def first_curve() -> Row:
 
 
 def first_command() -> Iterator[Row]:
-    now = seconds(python(*README_COMMAND, cold=True))
     for release, (commit, at_most) in RELEASES.items():
         with released(commit) as folder:
-            before = seconds(python(*README_COMMAND, cold=True, package=folder))
+            works = (python(*README_COMMAND, cold=True, package=each) for each in (ROOT, folder))
+            now, before = best_times(*works, rounds=2)
         yield Row(
             "the README's first command, on an empty cache",
             now / before,
