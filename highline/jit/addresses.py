@@ -11,6 +11,7 @@ from highline.base.arrays import Array
 from highline.jit.decorators import kernel
 
 _types: dict[Any, Any] = {}
+_sizes: dict[int, int] = {}  # in bytes, by the identity of one of those types, whose hash is slow
 
 
 def type_of(value: Any) -> Any:
@@ -31,9 +32,11 @@ def in_memory(tuples: list[Any]) -> Array:
 
     The rows point into the tuples' arrays, which the caller must keep alive.
     """
-    (kind,) = {type_of(each) for each in tuples}
-    context = cpu_target.target_context
-    table = np.zeros((len(tuples), context.get_abi_sizeof(context.get_value_type(kind))), np.uint8)
+    (kind,) = {id(kind): kind for kind in map(type_of, tuples)}.values()
+    if id(kind) not in _sizes:
+        context = cpu_target.target_context
+        _sizes[id(kind)] = context.get_abi_sizeof(context.get_value_type(kind))
+    table = np.zeros((len(tuples), _sizes[id(kind)]), np.uint8)
     for row, each in zip(table, tuples, strict=True):
         _store(each, row)
     return table

@@ -52,8 +52,9 @@ class CompiledServer(Server):
     """
 
     def __init__(self, template: Callable[..., float], arrays: Any) -> None:
-        if (key := (template, type_of(arrays))) not in _addresses:
-            _addresses[key] = compile_plugin(template, members_of(arrays, []), {}, ARRAYS=key[1])
+        kind = type_of(arrays)
+        if (key := (template, id(kind))) not in _addresses:  # A type's own hash is slow.
+            _addresses[key] = compile_plugin(template, members_of(arrays, []), {}, ARRAYS=kind)
         self.errors, self.arrays = [], arrays
         self.callback = Callback(_addresses[key], in_memory([arrays])[0].view(float))
 

@@ -4,6 +4,7 @@ F holds the teacher X*, or the vectors of which a mixture's means are made.
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -107,6 +108,14 @@ def _measures(gram: Floats, k: int) -> Floats:
     own, cross, signal = np.trace(gram[:k, :k]), np.trace(gram[:k, k:]), np.trace(gram[k:, k:])
     entries = gram[np.triu_indices(len(gram))]
     return np.vstack([own - 2 * cross + signal, cross - signal, signal, entries])
+
+
+@functools.cache
+def places_in_triangle(size: int) -> Integers:
+    """For each entry of a symmetric matrix, its place in the rows of the upper triangle."""
+    places, upper = np.zeros((size, size), int), np.triu_indices(size)
+    places[upper] = places[upper[::-1]] = np.arange(len(upper[0]))
+    return places
 
 
 def checked_gram(name: str, value: object) -> Floats:

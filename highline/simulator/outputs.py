@@ -174,19 +174,12 @@ class Run:
     @np.errstate(all="ignore")
     def examine(self, snapshots: Floats) -> dict[str, Floats]:
         self._require_no_errors()
-        outputs, model, (weights, states) = (
-            self._outputs,
-            self._model,
-            zip(*map(self._overlaps, snapshots), strict=True),
-        )
-        excess = np.array(
-            [
-                model.averages(at, False).excess_risk
-                if np.isfinite(at.covariance).all()
-                else np.inf
-                for at in states
-            ]
-        )
+        outputs, model = self._outputs, self._model
+        weights, states = zip(*map(self._overlaps, snapshots), strict=True)
+        excess = np.full(len(states), np.inf)
+        for i, at in enumerate(states):
+            if np.isfinite(at.covariance).all():
+                excess[i] = model.averages(at, False).excess_risk
         excess = np.where(excess < ROUNDING_SHARE * model.floor, 0.0, excess)
         found = outputs.curves(model, Overlaps(*map(np.array, zip(*states, strict=True))))
         if outputs.has_target:

@@ -23,6 +23,7 @@ from highline.models.grids import EXCESS_FLOOR
 from highline.numerics.ode.control import Tolerances
 from highline.numerics.ode.system import Shape, Work, allocate
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
+from highline.problem.outputs import places_in_triangle
 from highline.solver.equations import (
     PROBES,
     TERM,
@@ -137,8 +138,7 @@ class Assembly:
         k, signal = len(self._stack.start), as_columns(modes.weights[SIGNAL])
         upper, shift = np.triu_indices(k + 1), np.eye(k + 1)
         shift[:k, k], moments = -self._stack.start, y[: (len(upper[0]) - 1) * len(signal)]
-        z = np.empty((k + 1, k + 1, len(signal)))
-        z[upper] = z[upper[::-1]] = np.append(moments, signal).reshape(-1, len(signal))
+        z = np.append(moments, signal).reshape(-1, len(signal))[places_in_triangle(k + 1)]
         moments[:] = np.einsum("ac,bd,cdj->abj", shift, shift, z)[upper][:-1].ravel()
 
     def system(self, modes: Modes, reference: float, host: Host) -> tuple[Equations, Shape]:

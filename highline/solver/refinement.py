@@ -114,7 +114,7 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
             "Break it with a matrix for overlap, or use problem.at_dimension(d) and starts=20",
             ValidityWarning,
         )
-    if assembly.model(rough).uses_points:
+    if assembly.first_model.uses_points:
         solve, error = on_points(request, rough, report)
     else:
         solve, error = _confirmed(assembly, 0.0, _ladders(request), report), 0.0

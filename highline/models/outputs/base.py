@@ -1,5 +1,6 @@
 """What a loss with several outputs gives the engines."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -78,8 +79,11 @@ class Model:
     _margin = -1e-14
 
     def __init__(self, units: int, task: Task) -> None:
-        self.units, self.fixed = units, len(task.b22)
-        self._inverse = np.linalg.pinv(task.b22, 1e-12, hermitian=True)
+        self.units, self.fixed, self._b22 = units, len(task.b22), task.b22
+
+    @functools.cached_property
+    def _inverse(self) -> Floats:
+        return np.linalg.pinv(self._b22, 1e-12, hermitian=True)
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         """Unless it `wants_all`, only the excess risk need be right."""
@@ -110,10 +114,8 @@ class Model:
         An exact fit lies on that border, and Newton's method needs them to be smooth across it.
         """
         k, b = self.units, at.covariance
-        rest, variances = (
-            b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k],
-            np.abs(b.diagonal()[:k]),
-        )
+        rest = b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k]
+        variances = np.abs(b.diagonal()[:k])
         deviations = np.sqrt(variances) + 1e-100
         shortfall = self._margin - np.linalg.eigvalsh(rest / np.outer(deviations, deviations))[0]
         if not 0 < shortfall < 1:

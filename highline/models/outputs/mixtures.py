@@ -71,13 +71,8 @@ class MixtureModel(Model):
         totals: list[Any] = [0.0] * 5
         for mean, label, chance, e in self._classes(at):
             risk, g, hessian, layer_slope, extra = self._of_class(at, mean + spread, label, weights)
-            parts = (
-                risk,
-                hessian,
-                (g * weights) @ g.T + extra,
-                np.outer(g @ weights, e),
-                layer_slope,
-            )
+            noise, push = (g * weights) @ g.T + extra, np.outer(g @ weights, e)
+            parts = risk, hessian, noise, push, layer_slope
             totals = [total + chance * part for total, part in zip(totals, parts, strict=True)]
         risk, hessian, *rest = totals
         return Averages(risk, np.hstack([hessian, np.zeros((k, self.fixed))]), *rest)

@@ -83,10 +83,8 @@ class SmoothNetwork(Network):
 
         # Parseval's identity gives the variance that the series misses. Near a fit, the term of
         # degree n counts n times as much as the first, and that bounds the share that is missed.
-        squares, variances = (
-            values[:, 1:] ** 2,
-            (on_nodes - values[:, :1]) ** 2 @ self._weights[:, 0],
-        )
+        squares = values[:, 1:] ** 2
+        variances = (on_nodes - values[:, :1]) ** 2 @ self._weights[:, 0]
         missed = abs(c**2 @ (variances - squares.sum(axis=1)))
         kept = abs(c @ tables[0] @ c) + c**2 @ squares @ np.arange(1, terms) / terms
         if share := np.interp(missed / (missed + kept + 1e-300), SERIES_ERRORS, (0.0, 1.0)):

@@ -12,7 +12,7 @@ from highline.models.least_squares import LeastSquares
 from highline.models.outputs.base import Exchange, Model, Overlaps
 from highline.numerics.ode.system import Shape, Work
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
-from highline.problem.outputs import GRAM
+from highline.problem.outputs import GRAM, places_in_triangle
 from highline.solver import assembly
 from highline.solver.assembly import BY_DISTANCE, BY_GRADIENT, BY_RISK, Assembly, Host
 from highline.solver.equations import PROBES, TERM, Equations
@@ -47,11 +47,14 @@ class OutputsAssembly(Assembly):
                 "delta ≥ 1); lower delta, or use problem.at_dimension(d)"
             )
         loss, is_mixed = self.outputs.loss, bool(self._stack.query[0] < 1)
-        self._layer, self._first_model = loss._second_layer(k), self.model(modes)
-        self._floor = self._first_model.floor
-        self.symmetries = symmetry.kept_by(
-            self._gram(modes), loss._symmetries(self.outputs.mixture)
+        self._layer, self.first_model = loss._second_layer(k), self.model(modes)
+        model, gram = self.first_model, self._gram(modes)
+        first = Overlaps(
+            gram.sum(axis=2).real, (gram[:k, k:] @ (1 / modes.nodes)).real, self._layer
         )
+        scale = np.trace(first.covariance) + abs(model.averages(first, False).excess_risk)
+        self._floor, self._largest_risk = model.floor, float(BLOWN_UP * (1 + model.minimum + scale))
+        self.symmetries = symmetry.kept_by(gram, loss._symmetries(self.outputs.mixture))
         travel = self._reads & {"squared_travel"}
         self._vectors = assembly.layout_of(
             self._groups, is_mixed, frozenset(travel), True, 0.0, 0
@@ -60,10 +63,7 @@ class OutputsAssembly(Assembly):
 
     def _gram(self, modes: Modes) -> Array:
         """Of [X₀ | F], at each node."""
-        p = self._k + self._q
-        gram, upper = np.empty((p, p, len(modes.nodes)), modes.weights.dtype), np.triu_indices(p)
-        gram[upper] = gram[upper[::-1]] = modes.weights[GRAM:]
-        return gram
+        return np.asarray(modes.weights[GRAM + places_in_triangle(self._k + self._q)])
 
     def model(self, modes: Modes) -> Model:
         b22 = self._gram(modes)[self._k :, self._k :].sum(axis=2).real
@@ -85,7 +85,7 @@ class OutputsAssembly(Assembly):
 
     def limitation(self, host: Host) -> str:
         at = cast(CompiledServer, host.servers[COUPLING]).arrays.exchange.at
-        return self._first_model.limitation(at) or super().limitation(host)
+        return self.first_model.limitation(at) or super().limitation(host)
 
     def start(self, modes: Modes) -> Floats:
         k, rule, starts = self._k, self.request.rule, self._stack.start
@@ -113,15 +113,12 @@ class OutputsAssembly(Assembly):
             parts = np.broadcast_arrays(targets, function, own[a], own[b], weights)
             links.append(np.reshape(parts, (5, -1)))
 
-        whole, cross = (
-            [x[:p] for x in (rows, columns, signs)],
-            [x[:k, k:] for x in (rows, columns, signs)],
-        )
+        whole = rows[:p], columns[:p], signs[:p]
         for n, (at, vector) in enumerate([(seen, 0), (shown, reported)]):
             link(at.covariance, BY_RISK, vector, *whole)
             layers.append([at.second_layer, vector * k + columns[p, :k], signs[p, :k]])
             if outputs.mixture:
-                link(at.means, BY_DISTANCE, vector, *cross)
+                link(at.means, BY_DISTANCE, vector, *(each[:k, k:] for each in whole))
             if outputs.has_target and (n or "squared_distance" in reads):
                 for a, b, weight in (0, 0, 1), (0, k, -2), (k, k, 1):
                     link(places[4][n], BY_DISTANCE, vector, a + units, b + units, weight * copies)
@@ -147,10 +144,8 @@ class OutputsAssembly(Assembly):
         self._constants: Any = np.zeros(self._ends[-1])
         if outputs.loss._layer_rate:
             layer_targets, layer_sources, layer_signs = np.hstack(layers).astype(int)
-            targets, sources = (
-                np.append(targets, layer_targets),
-                np.append(sources, count + layer_sources),
-            )
+            targets = np.append(targets, layer_targets)
+            sources = np.append(sources, count + layer_sources)
             self._weights, count = np.append(self._weights, layer_signs), count + self._moving
         else:
             self._constants[seen.second_layer] = self._constants[shown.second_layer] = self._layer
@@ -172,18 +167,14 @@ class OutputsAssembly(Assembly):
     def system(self, modes: Modes, reference: float, host: Host) -> tuple[Equations, Shape]:
         k, q, m, (nodes, weights, _) = self._k, self._q, self._moving, modes
         functions, (which, a, b) = _functions(nodes), self._entries
-        sources, fixed = nodes * weights[EIGEN], self._gram(modes)[k:, k:][np.triu_indices(q)]
+        sources, fixed = nodes * weights[EIGEN], weights[-q * (q + 1) // 2 :]
         moments = moments_on(nodes, sources, fixed, np.eye(m)[0], m + q, np.zeros(m, bool))
         terms = np.zeros(len(which), TERM)
         equations = self._equations(modes, reference, host, moments, self._vectors, terms)
         host.states["noise"], facts = (equations.dimension, 0.0), equations.facts
 
         model, exchange = self.model(modes), Exchange.of(k, q)
-        grams = (self._gram(modes) @ functions.T).real
-        fixed_grams = grams[k:, k:]
-        first = Overlaps(grams[..., BY_RISK], grams[:k, k:, BY_DISTANCE], self._layer)
-        scale = 1 + model.minimum + np.trace(first.covariance)
-        scale += abs(model.averages(first, False).excess_risk)
+        fixed_grams = (self._gram(modes)[k:, k:] @ functions.T).real
         host.servers.append(model.server(exchange))
         arrays = Coupling(
             system=equations,
@@ -193,7 +184,7 @@ class OutputsAssembly(Assembly):
             fixed_gram=fixed_grams[..., BY_DISTANCE] * bool(self.outputs.mixture),
             copies=float(self.outputs.copies),
             minimum=float(model.minimum),
-            largest_risk=BLOWN_UP * float(scale),
+            largest_risk=self._largest_risk,
             reports_average=bool(self._stack.reported),
             reads_gradient="squared_risk_gradient" in self.request.reads,
             layer_rate=self.outputs.loss._layer_rate,

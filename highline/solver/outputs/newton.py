@@ -20,6 +20,7 @@ from highline.numerics.memory import aligned_zeros
 from highline.numerics.ode.jacobian import DIFFERENCE, FACTORISE, LEAST_NUDGE, REVIEW
 from highline.numerics.ode.system import OwnSolver, Work
 from highline.numerics.ode.tableau import PAIRS, STAGES
+from highline.problem.outputs import places_in_triangle
 from highline.solver.equations import Equations
 from highline.solver.moments import CONSTANT, SLOPE, ZERO
 from highline.solver.outputs.eigenbasis import Blocks, add_forced, respond, solve_alone
@@ -46,9 +47,6 @@ class NewtonSolver:
         read = inputs[inputs < len(shape.sums)]
         used, which = np.unique(which[read], return_inverse=True)
         self._functions, self._read = functions[used], np.c_[which, shape.offsets[read] // n]
-        self._places = np.zeros((p, p), int)  # of Z's entries in its upper triangle
-        upper = np.triu_indices(p)
-        self._places[upper] = self._places[upper[::-1]] = np.arange(len(upper[0]))
         self._alone = aligned_zeros((n // LANES, p, m, STAGES, LANES))
         self._scratch = aligned_zeros((3, p, m, STAGES, LANES))
         self._sums = aligned_zeros((len(used), STAGES, shape.block_size * LANES))
@@ -97,6 +95,7 @@ class NewtonSolver:
         self._slopes = operator.reshape(-1, 2, m, p), noise.reshape(-1, m, m)
 
     def _factorise(self) -> None:
+        """The loops are the Schur complements, with each input in units of its nudge."""
         drivers, gains = self._invert_blocks()
         self._drivers, (s, k, *_), count = _in_packs(drivers), self._sizes, len(self._nudges)
         loops, split, scales = self._loops, len(self._read), -1 / self._nudges
@@ -124,13 +123,12 @@ class NewtonSolver:
         powers, turned = powers[parts, first:], h * basis.T
 
         moving = work.point[: work.shape.block_size * n].reshape(-1, n)
-        z = whole.T @ np.vstack([moving, moments.constants]).T[first:].take(self._places, 1) @ whole
+        z = np.vstack([moving, moments.constants]).T[first:].take(places_in_triangle(p), 1)
+        z = whole.T @ z @ whole
         sources = self._sources[first:, None, None] * np.eye(p, m)
         drivers = np.dstack([*(powers[..., None, None] * z), sources])
-        operator, noise = (
-            turned @ self._slopes[0][:, parts] @ whole,
-            turned @ self._slopes[1] @ basis,
-        )
+        operator = turned @ self._slopes[0][:, parts] @ whole
+        noise = turned @ self._slopes[1] @ basis
         self._changes = np.dstack([*operator.swapaxes(0, 1), noise / 2])
         return basis, np.tensordot(powers.T, turned @ self._operator[parts] @ whole, 1), drivers
 
@@ -146,18 +144,9 @@ class NewtonSolver:
         pairs = _resolvents(pair.reshape(s * s, s * s, -1, n), self._mu)
         pairs = pairs.reshape(s, s, s, s, k, k, PAIRS, n)
         with_fixed, with_units = _in_parts(singles[:, None, :, None, None]), _in_parts(pairs)
-        over_mu = _in_parts((np.eye(PAIRS) / self._mu)[..., None].dot([[1, 1j]]).reshape(PAIRS, -1))
-        self._blocks = Blocks(
-            int(nodes - n),
-            over_mu,
-            basis,
-            basis.T.copy(),
-            _in_packs(pulls),
-            with_fixed,
-            with_units,
-            self._scratch,
-            self._sums,
-        )
+        over_mu = _in_parts(np.diag(1 / self._mu).repeat(2, axis=1) * np.tile([1, 1j], PAIRS))
+        matrices = over_mu, basis, basis.T.copy(), _in_packs(pulls), with_fixed, with_units
+        self._blocks = Blocks(nodes - n, *matrices, self._scratch, self._sums)
 
         # The overlaps of two units are forced at once, and through those with F.
         delayed: Any = sum(pairs[:, :, e, None] * singles[e, :, None, None] for e in range(s))
@@ -185,14 +174,11 @@ class NewtonSolver:
         self._iterations += 1
         solve_alone(blocks, sides, stiff.reshape(w, -1, LANES).copy(), alone)
         sums = self._sums.reshape(w, STAGES, -1, LANES) @ np.ones(LANES)
-        sums += np.einsum(
-            "rew->wre", sides[:, :end].reshape(STAGES, -1, n)[..., : blocks.first] @ slow.T
-        )
+        divided = sides[:, :end].reshape(STAGES, -1, n)[..., : blocks.first]
+        sums += np.einsum("rew->wre", divided @ slow.T)
 
-        sums, scalars = (
-            sums[self._read[:, 0], :, self._read[:, 1]],
-            sides[:, end + 1 : end + shape.scalars],
-        )
+        sums = sums[self._read[:, 0], :, self._read[:, 1]]
+        scalars = sides[:, end + 1 : end + shape.scalars]
         direct = (np.vstack([sums, scalars.T]) / self._nudges[:, None]).copy().view(complex)
         for side, factors in zip(direct.T, self._factors, strict=True):
             factors.solve(side)
