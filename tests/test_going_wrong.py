@@ -280,3 +280,14 @@ def test_a_power_law_through_underflow():
     # F·t^(−κ)/(1 − γm/2), with κ = 14.
     expected = 13 * math.gamma(14) / 2**15 * 1e-280 / (1 - 13 / 28)
     assert_allclose(curve.risk, [expected, 0], rtol=1e-8)
+
+
+def test_a_rate_that_is_lost_as_x_decays_to_a_saddle_is_refused():
+    """X shrinks along a line, so the true rate stays near 29,000. Rounding made it 0."""
+    start = {"signal_scale": 0.296, "overlap": 0.835, "init_norm": 0.613}
+    spectrum = hl.Eigenvalues([0, 0.211], multiplicities=[0.246, 1])
+    problem = hl.Problem(spectrum, hl.PhaseRetrieval(), **start)
+    rule = hl.WeightDecay(hl.Polyak(), 0.336, decoupled=True)
+    assert hl.predict(problem, rule, [0.062], rtol=1e-6, batch_size=2).learning_rate > 1e4
+    with pytest.raises(ValueError, match="falls into the saddle"):
+        hl.predict(problem, rule, [0.1], rtol=1e-6, batch_size=2)

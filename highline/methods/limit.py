@@ -109,3 +109,12 @@ def _rounding(path: Path) -> Iterator[Gap]:
             "rate its rtol; start on the side of X*, by changing the sign of the overlap",
             np.inf,
         )
+    # So do they at a saddle at 0, and a rate that divides by I is then all rounding.
+    squares = live[VARIANCE] + 2 * live[CROSS] + found.b22
+    is_lost = found.rests_at_origin and (request.rtol * squares < EPSILON * found.b22).any()
+    if is_lost and not found.about_origin and "squared_slope" in request.reads:
+        yield Gap(
+            "X falls into the saddle at 0, where rounding swamps the learning rate; use less "
+            "weight decay, or end earlier",
+            np.inf,
+        )

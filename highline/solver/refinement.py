@@ -91,9 +91,8 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
             Assembly(request, loss), reference, itertools.chain([first], ladders), report
         )
         solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
-        answer = Answer(
-            solution, int(count), b22, loss.minimum, loss.exact_fit_curvature, not reference
-        )
+        facts = loss.minimum, loss.exact_fit_curvature, not reference, loss.rests_at_origin
+        answer = Answer(solution, int(count), b22, *facts)
         if loss.least_squares or solution.status != FINISHED:
             return answer
         visited = solution.table[[VARIANCE, CROSS], :: 1 + len(request.times) // 8].T.tolist()

@@ -94,6 +94,7 @@ class Answer(NamedTuple):
     minimum: float
     exact_fit_curvature: float = 0.0
     about_origin: bool = False  # whether the solve held the moments of X while that was small
+    rests_at_origin: bool = False  # whether every sample's gradient vanishes at X = 0
     has_distance: bool = True
     model: Model | None = None  # With several outputs, the table ends with its `Overlaps`.
     averages_error: float = 0.0  # the relative change in the results from using fewer points
