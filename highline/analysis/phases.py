@@ -222,8 +222,8 @@ def _solve_row(
         if "squared_distance" not in request.reads:
             frozen[1:] = math.inf  # The solver then does not follow the distance.
     solve, rule = prepare_cases(request, rules, len(deltas)), request.training.rule
-    # NumPy drops the GIL now and then. If the laws came before any of it, a thread would lose the
-    # GIL to another's laws just before its own solve, and the two would never overlap.
+    # The laws hold the GIL, and should overlap another thread's solve. So they come just before
+    # ours. Preparing drops the GIL now and then, and if it came between, threads fell into step.
     try:
         lands = (Landscape(sweep.problem_at(law, delta), sweep.batch_size) for delta in deltas)
         theories = [laws_of(land, rule) for land in lands]
