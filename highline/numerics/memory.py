@@ -18,7 +18,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype = FLOAT) -> Array:
     SIMD loads are faster from there, and a thread that writes it does not stall the other threads.
     """
     memory = np.zeros(math.prod(shape) * dtype.itemsize + 2 * LINE_BYTES, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    # This is faster than NumPy's own `ctypes.data`.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     return np.ndarray(shape, dtype, memory, -address % LINE_BYTES)
 
 

@@ -295,7 +295,7 @@ def _solve(
 
 
 @jit
-def _take_times(step: Any, times: Floats, first: int, end: float) -> int:
+def _take_times(step: Any, times: Floats, first: Any, end: float) -> int:
     """Put the next times into the lanes of `points`, as far as `end`. Return how many there are."""
     count = 0
     for i in range(LANES):
@@ -324,7 +324,7 @@ def _reach_times(step: Any, h: float) -> Any:
 
 
 @jit
-def _record(step: Any, i: int, table: Floats, column: int) -> None:
+def _record(step: Any, i: int, table: Floats, column: Any) -> None:
     """Copy lane `i` into a column of the table."""
     variance = true_value(step.points[VARIANCE, i], 2.0, step.log_scales[i])
     table[solver.VARIANCE, column], table[solver.EXCESS, column] = variance, variance / 2
