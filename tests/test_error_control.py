@@ -166,12 +166,9 @@ def test_strides_grow_where_a_gain_depends_on_its_own_coordinate(monkeypatch):
     assert max(solve.attempts for solve in solves) < 200
 
 
-def test_rounding_does_not_turn_strides_into_single_steps(monkeypatch):
-    solves = record_solves(monkeypatch)
-    powers = {"eigenvalue_exponent": 1.94, "target_exponent": 1.96}
-    problem = hl.Problem.scaling_law(157, **powers, latent_dimension=355)
-    rule = hl.ScheduleFree(hl.DoG(0.014, 0.389), 0.879)
-    with pytest.warns(hl.ValidityWarning, match="scatter"):
-        hl.predict(problem, rule, 1.13e4, rtol=1e-9, method="discrete", statistics={"g": np.square})
-    assert solves[-1].accuracy.tolerance < driver.STRIDE_ROUNDING
-    assert solves[-1].solution().steps < 50_000  # of 1.8 million
+def test_strides_resume_while_a_running_maximum_rises():
+    powers = {"eigenvalue_exponent": 1.3, "target_exponent": 1.58}
+    problem = hl.Problem.scaling_law(107, **powers, latent_dimension=114)
+    rule = hl.DoG(0.297, 1.93)
+    curve = by_equations(checked_training(problem, rule, 1e4), rule, 1e-9, "discrete")
+    assert curve.steps < 20_000  # of a million

@@ -291,3 +291,10 @@ def test_a_rate_that_is_lost_as_x_decays_to_a_saddle_is_refused():
     assert hl.predict(problem, rule, [0.062], rtol=1e-6, batch_size=2).learning_rate > 1e4
     with pytest.raises(ValueError, match="falls into the saddle"):
         hl.predict(problem, rule, [0.1], rtol=1e-6, batch_size=2)
+
+
+@pytest.mark.parametrize("method", ["eigen", "discrete"])
+def test_each_named_method_warns_where_rounding_costs_rtol(method):
+    problem = hl.Problem(hl.Isotropic(), hl.Logistic(), signal_scale=1e5, overlap=0.1)
+    with pytest.warns(hl.ValidityWarning, match="rounding may limit"):
+        hl.predict(problem.at_dimension(10**6), hl.Constant(1), [0.001], method=method)

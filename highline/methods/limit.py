@@ -2,23 +2,17 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from highline.algorithms.rules.averaging import averaging_caution
-from highline.base.arrays import EPSILON
 from highline.methods import gaps
 from highline.methods.base import Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import Gap, Path
+from highline.methods.rounding import rounding_gaps
 from highline.methods.rows import feedback_gap
 from highline.models.least_squares import is_least_squares
-from highline.models.preparation import rounding_caution
 from highline.problem.data import Data
 from highline.results.times import last_steps
-from highline.solver.request import CROSS, EXCESS, VARIANCE, Request
-
-# The share of rtol that one rounding of the moments may take, since the averages make several.
-ROUNDING_SHARE = 0.2
+from highline.solver.request import Request
 
 
 class Eigen(Equations):
@@ -57,8 +51,7 @@ class Eigen(Equations):
             yield feedback_gap(path, data, tolerated=1.0)
         if training.problem.dimension and training.is_plain:
             yield from _long_steps(path)
-        if path.question.method != "auto" or not training.problem.dimension:
-            yield from _rounding(path)
+        yield from rounding_gaps(path)
         if path.question.method == "auto":
             yield from gaps.of_gaussian_samples(path)
         else:  # The limit was asked for, and it is no fault that single runs scatter about it.
@@ -88,33 +81,4 @@ def _long_steps(path: Path) -> Iterator[Gap]:
             f"{name} reaches {ratio:.2g}, but the limit of large d needs it below about 0.05; "
             f"method='discrete' follows the real steps at d = {d}",
             gaps.WARNED_GAP * ratio / 0.05,
-        )
-
-
-def _rounding(path: Path) -> Iterator[Gap]:
-    """Where the loss's averages come from a cancellation that costs more than `rtol`."""
-    found, request = path.found, path.request
-    live = found.solution.table[:, np.isfinite(found.solution.table[EXCESS])]
-    held = live[VARIANCE]
-    if found.about_origin:
-        held = np.minimum(held, held + 2 * live[CROSS] + found.b22)
-    loss, tolerance = request.training.problem.loss, ROUNDING_SHARE * request.rtol
-    if reason := rounding_caution(loss, float(held.max(initial=0.0)), tolerance):
-        yield Gap(f"{reason}; loosen rtol", np.inf)
-    # The state is X − X*, so at any other exact optimum the averages come from cancellation.
-    lost = request.rtol * live[EXCESS] < EPSILON * found.exact_fit_curvature * live[VARIANCE]
-    if request.reads - {"t"} and (lost & (live[CROSS] < -found.b22)).any():
-        yield Gap(
-            "X nears an optimum other than X*, such as −X*, where rounding can cost the learning "
-            "rate its rtol; start on the side of X*, by changing the sign of the overlap",
-            np.inf,
-        )
-    # So do they at a saddle at 0, and a rate that divides by I is then all rounding.
-    squares = live[VARIANCE] + 2 * live[CROSS] + found.b22
-    is_lost = found.rests_at_origin and (request.rtol * squares < EPSILON * found.b22).any()
-    if is_lost and not found.about_origin and "squared_slope" in request.reads:
-        yield Gap(
-            "X falls into the saddle at 0, where rounding swamps the learning rate; use less "
-            "weight decay, or end earlier",
-            np.inf,
         )

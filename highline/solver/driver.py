@@ -16,7 +16,7 @@ from highline.base import limits
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.jit.callbacks import NO_CALLBACK, Server
-from highline.numerics.ode.control import CLOCK, Tolerances
+from highline.numerics.ode.control import CLOCK
 from highline.numerics.ode.system import Work
 from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.problem.modes import Modes
@@ -38,8 +38,6 @@ STEP_SECONDS, ATTEMPT_SECONDS = 1e-9, 3e-7
 PLAIN_WORK = 1e6
 # A stride costs this many real steps, unless the loss's averages are most of a step.
 STRIDE_COST = 512
-# A stride's error estimate may have this much rounding, which no shorter stride would lose.
-STRIDE_ROUNDING = 1e-11
 # After this long, the time that a map will need is estimated.
 PATIENCE_SECONDS = 10.0
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
@@ -194,13 +192,7 @@ class Solve:
     def _choose_kind_of_step(self, t: float, end: float) -> None:
         """Real steps go on one by one, unless a long stretch lies ahead and a stride may fit."""
         clock, shortest = self._clock, float(self._clock["shortest_stride"])
-        rounding = min(STRIDE_ROUNDING, self._request.rtol / 100)
-        tolerance = self._work.tolerances.step if self._work else math.inf
-        is_stuck = t > self._plain_until and clock["wanted_h"] < shortest
-        if self._work and is_stuck and max(clock["error"], 1.0) * tolerance < rounding:
-            self._work = self._work._replace(tolerances=Tolerances.of(rounding))
-            clock["wanted_h"] = shortest
-        elif is_stuck:
+        if t > self._plain_until and clock["wanted_h"] < shortest:
             # Strides are tried again later and later in a stretch, so they waste little of it.
             place = bisect.bisect(self._breaks, t)
             since = t - (self._breaks[place - 1] if place else 0.0)

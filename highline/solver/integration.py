@@ -51,7 +51,7 @@ def iterate(
     system, shape, clock = by_reference(system), by_reference(shape), clocks[0]
     state, values, changes, first = system.states[0], scratch[0], scratch[1], clock.t
     sum_count, scalars = len(shape.sums), y[unknowns_in_blocks(system) :]
-    state.regime = EITHER
+    regime, state.regime = state.regime, EITHER
     for taken in range(timetable.shape[1]):
         clock.t = first + taken
         for row in range(len(timetable)):
@@ -75,11 +75,13 @@ def iterate(
         add_block_changes(system, y, y)
         for i in range(shape.scalars):
             scalars[i] += changes[i]
+        # A stride goes on in the last step's regime, since a change would start a fast transient.
+        regime = RISING if state.watched > state.peak else HOLDING
         state.peak = max(state.peak, state.watched)
         clock.steps += 1
         if taken % FLUSH_STEPS == 0:
             flush(y[: unknowns_in_blocks(system)])
-    state.regime, state.log_risk, clock.last_h = HOLDING, math.log(abs(state.risk)), 0.0
+    state.regime, state.log_risk, clock.last_h = regime, math.log(abs(state.risk)), 0.0
 
 
 @kernel
