@@ -20,6 +20,8 @@ from highline.solver.request import LEAST_CHECKED
 
 # e^(−x) is below rounding past this x.
 DECAYED = 40.0
+# Taylor's coefficients of eˣ, from the highest. Seven squarings of it are good to rounding.
+SERIES = tuple(1 / math.factorial(k) for k in range(7, -1, -1))
 # Rounding in the sums that are compared.
 ROUNDING = 2e-14
 FIRST = np.int64(0)  # as for `ONE_LANE`
@@ -132,9 +134,9 @@ def cross_at(spectrum: Spectrum, elapsed: float) -> float:
     result = zero = 0.0 * load(spectrum.nodes, 0)
     for j in range(0, spectrum.fine_count, _lanes(spectrum.nodes)):
         x = -elapsed / 2**7 * load(spectrum.nodes, j)
-        decay = 1.0 + 1 / 8 * x
-        for k in range(7, 0, -1):
-            decay = 1.0 + 1 / k * x * decay
+        decay = zero + SERIES[0]
+        for k in range(1, len(SERIES)):
+            decay = SERIES[k] + x * decay
         for _ in range(7):
             decay = decay * decay
         result += if_positive(x + DECAYED / 2**7, load(spectrum.cross, j) * decay, zero)

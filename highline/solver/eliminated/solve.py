@@ -62,11 +62,12 @@ ENDING = np.dtype([("status", int), ("time", float), ("steps", int)])
 
 
 def can_eliminate(request: Request) -> bool:
-    training = request.training
-    general = training.updates or training.timetable or request.step_time or request.rule.watch
-    if general or request.observes or "squared_travel" in request.reads:
+    training, rule, reads = request.training, request.rule, request.reads
+    general = training.updates or training.timetable or request.step_time or rule.watch
+    if general or request.observes or "squared_travel" in reads:
         return False
-    fits = len(_unknowns(request)) < LANES and DISTANCE + len(request.statistics) < ROWS
+    unknowns = 1 + len(reads.intersection(_READ)) + rule.memory_size
+    fits = unknowns < LANES and DISTANCE + len(request.statistics) < ROWS
     return fits and request.rtol >= FAST_PATH_RTOL and is_least_squares(training.problem.loss)
 
 
@@ -91,11 +92,6 @@ def most_steps(rtol: float) -> float:
 def _tolerances(rtol: float) -> Tolerances:
     """The steps may use half of rtol, and the quadrature the other half."""
     return Tolerances.of(min(rtol / 2, LOOSEST_STEP))
-
-
-def _unknowns(request: Request) -> tuple[int, ...]:
-    read = [row for name, row in _READ.items() if name in request.reads]
-    return VARIANCE, *read, *range(TIME - request.rule.memory_size, TIME)
 
 
 def _on_agreeing_rules(request: Request) -> Answer | None:
@@ -147,6 +143,8 @@ def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[
     if "squared_risk_gradient" not in request.reads:
         at_zero[GRADIENT - VARIANCE] = math.inf
 
+    read = [row for name, row in _READ.items() if name in request.reads]
+    unknowns = VARIANCE, *read, *range(TIME - request.rule.memory_size, TIME)
     noise, (low, high) = problem._noise_variance(), problem.spectrum._edges()
     (step, newton), lowest = _tolerances(request.rtol), 0.0 if noise else low
     tables = np.empty((cases, solver.STATISTICS + len(request.statistics), len(request.times)))
@@ -157,7 +155,7 @@ def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[
         # numba is slow to find the type of a named tuple, so these are plain.
         _solve_each(
             (work, measures, sizes[0], frozen, at_zero),
-            work_step(_unknowns(request), threading.get_ident()),
+            work_step(unknowns, threading.get_ident()),
             tuple(request.rule),
             (noise, float(request.training.batch_size)),
             (step, newton / MOST_E_FOLDS if lowest else newton),
