@@ -228,9 +228,10 @@ def test_an_erf_network_matches_a_plain_solver(monkeypatch, largest):
 def test_the_own_solver_takes_the_steps_of_woodburys(monkeypatch):
     """A wrong Newton matrix would give the same curve, but could not take such long steps."""
     rule, curves = hl.Momentum(hl.AdaGradNorm(), 0.5), []
+    problem = dataclasses.replace(WIDE, spectrum=hl.Eigenvalues(np.geomspace(1e-6, 3, 16)))
     for largest in 0, 1000:
         monkeypatch.setattr(assembly, "LARGEST_PLAIN_BLOCK", largest)
-        curves.append(hl.predict(WIDE, rule, [1e6], rtol=1e-5))
+        curves.append(hl.predict(problem, rule, [1e6], rtol=1e-5))
     assert_allclose(curves[0].excess_risk, curves[1].excess_risk, rtol=1e-5)
     assert curves[0].steps <= 1.2 * curves[1].steps < 100
 
