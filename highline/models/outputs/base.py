@@ -83,7 +83,7 @@ class Model:
 
     @functools.cached_property
     def _inverse(self) -> Floats:
-        return np.linalg.pinv(self._b22, 1e-12, hermitian=True)
+        return np.asarray(np.linalg.pinv(self._b22, 1e-12, hermitian=True), float)
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         """Unless it `wants_all`, only the excess risk need be right."""
