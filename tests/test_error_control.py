@@ -172,3 +172,23 @@ def test_strides_resume_while_a_running_maximum_rises():
     rule = hl.DoG(0.297, 1.93)
     curve = by_equations(checked_training(problem, rule, 1e4), rule, 1e-9, "discrete")
     assert curve.steps < 20_000  # of a million
+
+
+def test_steps_are_confirmed_where_modes_dephase_on_a_short_list():
+    start = {"signal_scale": 0.265, "delta": 0.759, "overlap": 0.93, "init_norm": 1.61}
+    problem = hl.Problem(hl.Eigenvalues([0.0872, 0.0328, 0.0303]), **start).at_dimension(28505)
+    rule = hl.DANA(hl.Schedule(lambda t: 0.0183 * min(t / 0.751, 1)), 0.151, decay=0.254)
+    curve, tight = (
+        hl.predict(problem, rule, 5.01e4, rtol=rtol, method="discrete") for rtol in (1e-6, 1e-10)
+    )
+    assert_allclose(curve.risk, tight.risk, rtol=1e-6, atol=1e-280)
+
+
+def test_the_covariance_does_not_come_from_a_rule_that_was_rejected():
+    """As many features as variances give an infinite ‖X*‖, which defeats a single Gauss rule."""
+    powers = {"eigenvalue_exponent": 0.355, "target_exponent": 1.61}
+    problem = hl.Problem.scaling_law(48, **powers, latent_dimension=48)
+    rule = hl.Momentum(hl.Constant(0.0308), 0.866)
+    curve = by_equations(checked_training(problem, rule, [0, 1.3]), rule, 1e-8, "discrete")
+    signal = (np.arange(1, 49.0) ** -(0.355 + 2 * 1.61)).sum()
+    assert_allclose(curve.covariance[0], [[0, 0], [0, signal]], atol=1e-8)

@@ -19,8 +19,9 @@ Report = Callable[[float], None]
 # The second solve's tolerance is this many times tighter than the first's, and each later one the
 # second number of times tighter again.
 TIGHTENING, LATER_TIGHTENING = 100.0, 10.0
-# Where modes dephase, a step is within this share of the time so far, over the rule's digits.
-STEP_SHARE_TIMES_DIGITS = 22.0
+# Where modes dephase, a step is within this share of the time so far, over the rule's digits, and
+# the tolerances after the first pair's tighten by only the second number.
+STEP_SHARE_TIMES_DIGITS, DEPHASED_TIGHTENING = 22.0, 3.0
 # A blow-up amplifies errors without bound, so times within this share of one are not compared.
 BLOW_UP_MARGIN = 0.1
 # A statistic whose terms cancel is held to this share of a bound on them.
@@ -30,9 +31,10 @@ CANCELLED = 1e-13
 def accuracy_on(request: Request, resolution: Resolution, rung: int) -> Accuracy:
     loosest = min(request.rtol, LOOSEST_STEP)
     if request.dephases:
-        # A tighter tolerance would chase oscillations that the nodes alias, so steps are capped.
+        # A tight tolerance would chase oscillations that the nodes alias, so steps are capped.
         share = STEP_SHARE_TIMES_DIGITS / resolution.digits * (not resolution.size)
-        return Accuracy(max(loosest / 10, TIGHTEST_STEP), share)
+        tightening = LATER_TIGHTENING * DEPHASED_TIGHTENING**rung if rung else DEPHASED_TIGHTENING
+        return Accuracy(max(loosest / tightening, TIGHTEST_STEP), share)
     # With several outputs, the errors of many sums add up, so the steps are already cautious.
     first = LATER_TIGHTENING if request.training.problem._outputs else TIGHTENING
     tightening = first * LATER_TIGHTENING ** (rung - 1) if rung else 1.0

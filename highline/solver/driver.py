@@ -23,7 +23,7 @@ from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly, Host
 from highline.solver.equations import STATE, Record
-from highline.solver.integration import collocate, iterate
+from highline.solver.integration import RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
 from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Solution
 
@@ -124,6 +124,10 @@ class Solve:
     def attempts(self) -> int:
         return int(self._clock["attempts"])
 
+    @property
+    def _turns(self) -> float:
+        return self.attempts + int(self._state["recorded"]) / RECORDS_PER_TURN
+
     def advance(self) -> None:
         """Go on for about a slice of time."""
         t, end, state = self.reached, float(self._request.times[-1]), self._state
@@ -133,10 +137,12 @@ class Solve:
         count, before = math.ceil(self._seconds * self._speeds[not is_plain]), time.perf_counter()
         if is_plain:
             self._iterate(int(t), int(min(t + count, self._plain_until, end)))
+            done = self.reached - t
         else:
+            done = -self._turns
             self._collocate(count, t, end)
-        # A slice that ended early seems fast, so the speed may only rise by degrees.
-        speed = count / (time.perf_counter() - before + 1e-6)
+            done += self._turns
+        speed = max(done, 1) / (time.perf_counter() - before + 1e-6)
         self._speeds[not is_plain] = min(speed, 4 * count / self._seconds, 1e7 if is_plain else 1e5)
         self._seconds = min(1.5 * self._seconds, SLICE_SECONDS)
         self._review(end)

@@ -76,8 +76,10 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
     problem, ladders = request.training.problem, _ladders(request)
     first = next(ladders)
     # Both solves share the loss, so they could not show an error in its E x*².
-    digits = first[1].digits if is_least_squares(problem.loss) else max(first[1].digits, ALL_DIGITS)
-    weights = modes_of(request, first[1]._replace(digits=digits)).weights.sum(axis=1).real.tolist()
+    rule = first[1]
+    if not is_least_squares(problem.loss):
+        rule = rule._replace(digits=max(rule.digits, ALL_DIGITS), size=0)
+    weights = modes_of(request, rule).weights.sum(axis=1).real.tolist()
     b22, states = weights[modes.SIGNAL], [(weights[modes.ERROR], weights[modes.CROSS])]
     loss, reference = _prepared_loss(request, b22, states), 1.0
     if not loss.least_squares:
@@ -91,6 +93,8 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
             Assembly(request, loss), reference, itertools.chain([first], ladders), report
         )
         solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
+        if loss.least_squares:  # It hardly read the first E x*², which no solve has confirmed.
+            b22 = float(solve.first_modes.weights[modes.SIGNAL].sum().real)
         facts = loss.minimum, loss.exact_fit_curvature, not reference, loss.rests_at_origin
         answer = Answer(solution, int(count), b22, *facts)
         if loss.least_squares or solution.status != FINISHED:
@@ -166,6 +170,8 @@ def _confirmed(
             # On the same nodes, a further solve would only repeat this one, and so agree with it.
             is_last = tight.accuracy.tolerance <= TIGHTEST_STEP or tight.is_exhausted
             if (is_last and has_same_nodes(loose, tight)) or failed_alike(loose, tight):
+                break
+            if tight.is_exhausted and not request.dephases:  # The next would get no more steps.
                 break
         if failed_alike(loose, tight):
             break
