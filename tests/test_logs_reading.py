@@ -30,7 +30,7 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 def assert_reads(logs, expected=(LOG,), **options):
     runs = read_runs(logs, Options(**options))
     for run, log in zip(runs, expected, strict=True):
-        for column, found in ("lr", run[1:3]), ("loss", run[3:]):
+        for column, found in ("lr", run[1:3]), ("loss", run[3:5]):
             assert_allclose(np.transpose(found), log[["step", column]].dropna(), rtol=1e-6)
     return [run.name for run in runs]
 

@@ -61,7 +61,7 @@ BUGS = (
     Bug(
         "a search's later rounds",
         "analysis/rounds.py",
-        "self._trials.cost_of(mean)",
+        "each.cautious_cost",
         ("classifiers",),
         -1,
     ),
