@@ -22,6 +22,8 @@ SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
 # φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
 # the first of these half-widths on which φ is finite, and a run that leaves it has diverged.
 SPACING, REACHES = 1 / 1024, (80, 20, 7, 4)
+# The table may miss φ by this share of its size, where the inputs start.
+TABLE_ERROR = 1e-3
 
 
 class Head(NamedTuple):
@@ -68,6 +70,19 @@ def table_of(activation: Any) -> Floats:
         with contextlib.suppress(ValueError):
             return on_array("activation", activation, np.sinh(nodes[abs(nodes) <= reach]))
     return on_array("activation", activation, np.sinh(nodes[abs(nodes) <= REACHES[-1]]))
+
+
+def require_fine_table(activation: Any, table: Floats, deviation: float) -> None:
+    """Its spacing grows with the input, which is too coarse if φ goes on oscillating."""
+    inputs = max(deviation, 1.0) * np.linspace(-2, 2, 64)
+    found = np.array([_activate(table, x)[0] for x in inputs])
+    inputs, found = inputs[np.isfinite(found)], found[np.isfinite(found)]
+    misses = np.abs(found - on_array("activation", activation, inputs))
+    if misses.max(initial=0.0) > TABLE_ERROR * np.abs(found).max(initial=0.0):
+        raise ValueError(
+            "runs read the activation from a table, but it varies too fast for that where a "
+            f"unit's input has a deviation of {deviation:.3g}; lower signal_scale or the start"
+        )
 
 
 @functools.cache

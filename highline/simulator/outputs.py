@@ -5,6 +5,7 @@ layer if it is trained. They are measured from 0, and results come from copies o
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from highline.simulator.output_samples import (
     SQUARES,
     Head,
     Samples,
+    require_fine_table,
     table_of,
 )
 from highline.simulator.samplers import Seeds, Source
@@ -65,16 +67,20 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, instance: FiniteOutputs, outputs: Outputs, reads: set[str]) -> "Runs":
         loss, mixture, none = outputs.loss, outputs.mixture, np.zeros(0)
-        kind, teacher, table = HARD_SOFTMAX, none, none
+        kind, teacher, table, columns = HARD_SOFTMAX, none, none, instance._in_full()
         if isinstance(loss, CrossEntropy) and loss.labels == "soft":
             kind = SOFT_SOFTMAX
         if isinstance(loss, TwoLayer):
             kind = LOGISTIC if isinstance(loss.loss, Logistic) else SQUARES
             teacher = none if mixture else loss.teacher.copy()
             table = none if loss.activation == "relu" else table_of(loss.activation)
+            if not isinstance(loss.activation, str):
+                variances = columns**2 @ np.repeat(instance.values, instance.multiplicities)
+                units = variances[: outputs.units + len(teacher)]
+                require_fine_table(loss.activation, table, math.sqrt(units.max()))
         labels, noise_std = mixture.labels.copy() if mixture else none, outputs.noise_variance**0.5
         head = Head(kind, loss._second_layer(outputs.units), teacher, table, noise_std, labels)
-        return cls(instance, outputs, instance._in_full(), head, reads & SUPPLIED)
+        return cls(instance, outputs, columns, head, reads & SUPPLIED)
 
     @property
     def layer_rate(self) -> LayerRate:

@@ -58,15 +58,32 @@ def parity_of(function: Function) -> float:
     return next((s for s in (1.0, -1.0) if np.allclose(left, s * right, 1e-12, 0)), 0.0)
 
 
+def hermite_functions(terms: int, x: Floats) -> Floats:
+    """The orthonormal polynomials at x, times the roots of Gaussian weights that sum to 1."""
+    rows = np.zeros((terms, len(x)))
+    rows[0] = np.exp(-(x**2) / 4)
+    for n in range(1, terms):
+        rows[n] = (x * rows[n - 1] - math.sqrt(n - 1) * rows[n - 2]) / math.sqrt(n)
+    return np.asarray(rows / np.linalg.norm(rows[0]))
+
+
 @functools.cache
 def hermite_rule(terms: int) -> tuple[Floats, Floats]:
     """Nodes for a standard normal, and the weights that give each orthonormal coefficient."""
     nodes = np.arange(-20, 20.01, 6 / terms)
-    weights = np.zeros((terms, len(nodes)))
-    weights[0] = np.exp(-(nodes**2) / 2)
-    for n in range(1, terms):
-        weights[n] = (nodes * weights[n - 1] - math.sqrt(n - 1) * weights[n - 2]) / math.sqrt(n)
-    return nodes, weights.T / weights[0].sum()
+    rows = hermite_functions(terms, nodes)
+    return nodes, (rows * rows[0]).T
+
+
+@functools.cache
+def hermite_probes(terms: int) -> tuple[Floats, Floats]:
+    """Uneven places at which to test a series, and `hermite_functions` there.
+
+    On the rule's own even nodes, a φ that oscillates fast may pass for a slow one.
+    """
+    nodes = hermite_rule(terms)[0]
+    places = nodes + (nodes[1] - nodes[0]) * np.random.default_rng(0).uniform(-0.5, 0.5, len(nodes))
+    return places, hermite_functions(terms, places)
 
 
 def checked_activation(name: str, activation: object) -> object:

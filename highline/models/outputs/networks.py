@@ -6,7 +6,13 @@ With z = (x, x*) and c = (v, −v*), the error of the output is Σ c_a·φ(z_a),
 import numpy as np
 
 from highline.base.arrays import Floats
-from highline.models.outputs.activations import TERMS, Function, hermite_rule, with_slopes
+from highline.models.outputs.activations import (
+    TERMS,
+    Function,
+    hermite_probes,
+    hermite_rule,
+    with_slopes,
+)
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
 from highline.models.outputs.points import normal_points, root
 
@@ -66,8 +72,7 @@ class SmoothNetwork(Network):
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]
         correlations = np.clip(covariance / deviations / deviations.T, -1.0, 1.0)
         # The coefficients of φ, φ′ and φ″ in the Hermite polynomials of each unit.
-        on_nodes = self._function(deviations * self._nodes)
-        series = [on_nodes @ self._weights]
+        series = [self._function(deviations * self._nodes) @ self._weights]
         for _ in range(2):
             series.append(series[-1][:, 1:] * np.arange(1, series[-1].shape[1]) ** 0.5 / deviations)
         # With one term fewer for each derivative, the tables are exactly those of one polynomial.
@@ -81,11 +86,11 @@ class SmoothNetwork(Network):
         values, slopes, bends = series
         tables = np.array([table(values, values), table(slopes, slopes), table(bends, values)])
 
-        # Parseval's identity gives the variance that the series misses. Near a fit, the term of
-        # degree n counts n times as much as the first, and that bounds the share that is missed.
-        squares = values[:, 1:] ** 2
-        variances = (on_nodes - values[:, :1]) ** 2 @ self._weights[:, 0]
-        missed = abs(c**2 @ (variances - squares.sum(axis=1)))
+        # Near a fit, the term of degree n counts n times as much as the first. So the mean square
+        # that the series misses bounds the share of the risk that it misses.
+        squares, (places, basis) = values[:, 1:] ** 2, hermite_probes(terms)
+        misses = self._function(deviations * places) * basis[0] - values @ basis
+        missed = c**2 @ (misses**2).sum(axis=1)
         kept = abs(c @ tables[0] @ c) + c**2 @ squares @ np.arange(1, terms) / terms
         if share := np.interp(missed / (missed + kept + 1e-300), SERIES_ERRORS, (0.0, 1.0)):
             tables += share**2 * (3 - 2 * share) * (self._tables_on_points(covariance) - tables)
