@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import highline as hl
-from highline.models.outputs.base import Overlaps, Task
+from highline.models.outputs.base import Exchange, Overlaps, Task
 from highline.solver.outputs import assembly
 from validation.checks.finite import inputs, twins
 from validation.checks.finite.twins.outputs import ACTIVATIONS
@@ -103,6 +103,37 @@ def test_points_take_over_the_tables_of_large_units():
     found, exact = averages(ACTIVATIONS["erf"][0], 400 * B), averages("erf", 400 * B)
     for ours, theirs in zip(found, exact, strict=True):
         assert_allclose(ours, theirs, atol=0.1 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("deviation", [3, 40 * math.pi, 80 * math.pi])
+def test_a_sine_does_not_pass_for_a_slower_one(deviation):
+    """The last two have whole periods between the series' nodes. E sin²(large x) is ½."""
+    loss, b = hl.TwoLayer(1, [1], activation=np.sin), deviation**2 + np.diag([1.0, 0.0])
+    found = loss._model(Task(b[1:, 1:], 0.0, None)).averages(Overlaps(b, None, np.ones(1)))
+    assert_allclose(found.excess_risk, (1 - math.exp(-0.5)) / 2, rtol=0.05)
+
+
+def test_runs_refuse_a_sine_that_is_too_fast_for_their_table():
+    problem = on(hl.TwoLayer(1, [1], activation=np.sin), signal_scale=2000, overlap=0.5)
+    with pytest.raises(ValueError, match="varies too fast"):
+        hl.simulate(problem, RULE, [1], d=20, seed=0)
+
+
+def test_linearised_erf_averages_are_right_to_first_order():
+    """Four units have more laws than one pack, which is always exact."""
+    rng = np.random.default_rng(0)
+    b, change = np.cov(rng.standard_normal((6, 9))), np.cov(rng.standard_normal((6, 9)))
+    model, slopes = hl.TwoLayer(4, TEACHER)._model(Task(b[4:, 4:], 0.04, None)), []
+    server = model.server(exchange := Exchange.of(4, 2))
+    for is_on in False, True:
+        exchange.at.covariance[:], exchange.at.second_layer[:] = b, np.append(LAYER, 0.3)
+        server.ask()
+        before = exchange.found.noise.copy()
+        model.linearise(server, is_on)
+        exchange.at.covariance[:] += 1e-7 * change
+        server.ask()
+        slopes.append(exchange.found.noise - before)
+    assert_allclose(*slopes, rtol=1e-4)
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1e12])

@@ -108,6 +108,9 @@ class Model:
 
         return Server(answer, 0)
 
+    def linearise(self, server: Server, is_on: bool) -> None:
+        """While it is on, the `server` need be right only to first order about its last call."""
+
     def _extended(self, at: Overlaps, wants_all: bool) -> Any:
         """The averages, continued linearly to a B that is nearly singular, or just indefinite.
 

@@ -2,19 +2,20 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from highline.base.arrays import Floats
-from highline.jit.callbacks import CompiledServer
+from highline.jit.callbacks import CompiledServer, Server
 from highline.jit.decorators import inlined, outlined, vectorised
 from highline.jit.packs import LANES, load, store
 from highline.jit.references import reference_at
 from highline.models.outputs.base import Averages, Exchange, Overlaps
 from highline.models.outputs.networks import Network
 from highline.numerics.memory import aligned_zeros
+from highline.numerics.ode.rows import accumulate, assign
 
 # (2/π)·asin(x)/x is smooth in x² on [0, ¼]. These are its powers of 8x² − 1, highest first.
 _NODES = chebyshev.chebpts1(13)
@@ -38,16 +39,37 @@ class _Arrays(NamedTuple):
     products: Floats  # E φ(z_a)·φ(z_e) under each law, for one a and each e in turn
     errors: Floats  # the mean square of the output's error, under each law
     with_errors: Floats  # E φ(z_a)·error
+    origin: Floats  # the overlaps about which `errors` may be linearised, or NaN
+    tangent: Floats  # `errors` there, and then their derivatives by each entry of B
 
 
 class ErfNetwork(Network):
     """The formulas of `Network`, compiled."""
 
-    def server(self, exchange: Exchange) -> CompiledServer:
+    def server(self, exchange: Exchange, has_tangent: bool = True) -> CompiledServer:
+        """A tangent would not fit in memory at the widths that runs allow."""
         k, weights = self.units, np.append(np.zeros(self.units), -self._teacher)
         p, laws = len(weights), LANES * (k * (k + 1) // 2 // LANES + 1)
-        scratch = map(aligned_zeros, [(3, p, laws), (p * laws,), (laws,), (p,)])
+        scratch = [*map(aligned_zeros, [(3, p, laws), (p * laws,), (laws,), (p,)])]
+        origin = np.full(len(exchange.flat), math.nan)
+        scratch += [origin, aligned_zeros((1 + p * p * has_tangent, laws))]
         return CompiledServer(_template, _Arrays(exchange, weights, self._noise_variance, *scratch))
+
+    def linearise(self, server: Server, is_on: bool) -> None:
+        """A law's covariance is B̃ = (B⁻¹ + P)⁻¹, where P counts each unit in its pair."""
+        arrays = cast(CompiledServer, server).arrays
+        arrays.origin[:] = arrays.exchange.flat if is_on else math.nan
+        if not is_on:
+            return
+        c, mixtures, unit = arrays.weights, arrays.given[:2].T.copy(), np.eye(len(arrays.weights))
+        b = arrays.exchange.at.covariance - mixtures @ mixtures.swapaxes(1, 2).copy()
+        n, counts = 1 + np.einsum("laa->la", b), unit[np.array(np.tril_indices(self.units))].sum(0)
+        slopes = 2 / math.pi * np.outer(c, c) / np.sqrt(n[:, None] * n[..., None] - b * b)
+        np.einsum("laa->la", slopes)[:] -= np.einsum("lae,lae->la", slopes, b) / n
+        pairs = slice(1, 1 + len(counts))
+        chain = unit - b[pairs] * counts[:, None]  # δB̃ = chain·δB·chainᵀ
+        slopes[pairs] = chain.swapaxes(1, 2) @ slopes[pairs] @ chain
+        arrays.tangent[0], arrays.tangent[1:] = arrays.errors, slopes.reshape(len(b), -1).T
 
     def limitation(self, at: Overlaps) -> str:
         if not (variance := at.covariance.diagonal().max()) > LARGE_VARIANCE:
@@ -59,7 +81,7 @@ class ErfNetwork(Network):
 
     @functools.cached_property
     def _own_server(self) -> CompiledServer:
-        return self.server(Exchange.of(self.units, self.fixed))
+        return self.server(Exchange.of(self.units, self.fixed), has_tangent=False)
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         exchange = self._own_server.arrays.exchange
@@ -76,7 +98,7 @@ def _template(pointer: Any, _: Any, __: Any, ___: Any, ____: float) -> float:
     for i in range(k):
         c[i] = at.second_layer[i]
     # A weight keeps the law Gaussian, so each entry of J is a risk at another covariance.
-    errors = arrays.errors if wants_all else arrays.errors[:LANES]
+    errors = arrays.errors if wants_all and not _follow_tangent(arrays) else arrays.errors[:LANES]
     _condition(b, k, arrays.given, len(errors))
     _find_errors(arrays, errors)
     found.excess_risk[0], law = errors[0] / 2, 1
@@ -87,11 +109,25 @@ def _template(pointer: Any, _: Any, __: Any, ___: Any, ____: float) -> float:
             bend -= c[e] * slopes * b[i, e]
             found.pull[i, e] = c[i] * c[e] * slopes
         for j in range(i + 1):
-            noise = found.pull[i, j] * (errors[law] + arrays.noise_variance)
+            noise = found.pull[i, j] * (arrays.errors[law] + arrays.noise_variance)
             found.noise[i, j], found.noise[j, i], law = noise, noise, law + 1
         found.pull[i, i] += c[i] * bend / (1 + b[i, i])
         found.layer_slope[i] = arrays.with_errors[i]
     return 0.0
+
+
+@outlined
+def _follow_tangent(arrays: _Arrays) -> bool:
+    """Set the errors to first order, if there is an origin and only B has moved from it."""
+    flat, origin, tangent = arrays.exchange.flat, arrays.origin, arrays.tangent
+    for j in range(len(tangent) - 1, len(flat)):
+        if flat[j] != origin[j]:
+            return False
+    assign(arrays.errors, 1.0, tangent[0])
+    for j in range(len(tangent) - 1):
+        if flat[j] != origin[j]:
+            accumulate(arrays.errors, flat[j] - origin[j], tangent[1 + j])
+    return True
 
 
 @outlined

@@ -1,5 +1,6 @@
 """From a request with several outputs, and a quadrature, to the system that is solved."""
 
+import functools
 import math
 from typing import Any, cast
 
@@ -202,7 +203,9 @@ class OutputsAssembly(Assembly):
         work = super().work(system, shape, y, host)
         if not shape.has_own_solver:
             return work
-        solver = NewtonSolver(system, work, _functions(system.moments.nodes[0]), self._entries[0])
+        functions = _functions(system.moments.nodes[0])
+        linearise = functools.partial(self.first_model.linearise, host.servers[MODEL])
+        solver = NewtonSolver(system, work, functions, self._entries[0], linearise)
         host.servers.append(solver.server)
         return work._replace(own_solver=solver.shared)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.base.arrays import Complexes, Floats, Integers
+from highline.base.arrays import Floats, Integers
 from highline.jit.decorators import inlined, kernel, outlined
 from highline.jit.packs import LANES, load, local_matrix, store
 from highline.numerics.ode.rows import transform
@@ -28,17 +28,21 @@ class Blocks(NamedTuple):
     # stepper's rows and the nodes. For the overlaps with F, the axes b, d and l have one entry.
     with_fixed: Floats
     with_units: Floats
+    drivers: Floats  # (packs, p, drivers, LANES)
+    functions: Floats  # (functions, all the nodes): the weights of the sums
+    alone: Floats  # each pack's U, as if it met no others
     scratch: Floats  # three of U
     sums: Floats  # (functions, STAGES, entries·LANES), which the kernels write
 
 
-@kernel
-def solve_alone(blocks: Blocks, sides: Floats, functions: Floats, out: Floats) -> None:
-    """Write each pack's U as if it met no others, and their lanes' sums in the first basis.
+@outlined
+def solve_alone(blocks: Blocks, sides: Floats) -> None:
+    """Write each pack's U `alone`, and their lanes' sums in the first basis.
 
     The `sides` are then divided by μ, which solves for the first nodes and for the scalars.
     """
-    (packs, p, m, _, _), u, turned = out.shape, blocks.scratch[0], blocks.scratch[1]
+    alone, u, turned = blocks.alone, blocks.scratch[0], blocks.scratch[1]
+    packs, p, m, _, _ = alone.shape
     for pack in range(packs):
         place = blocks.first + pack * LANES
         for a in range(m):
@@ -48,22 +52,23 @@ def solve_alone(blocks: Blocks, sides: Floats, functions: Floats, out: Floats) -
                     store(u[b, a, r], 0, (0.5 if a == b else 1.0) * load(sides[r], place))
                 place += blocks.first + packs * LANES
         _turn(blocks, blocks.inverse, u, turned)
-        _divide(blocks, pack, turned, out[pack])
-    for w in range(len(functions)):
+        _divide(blocks, pack, turned, alone[pack])
+    for w in range(len(blocks.functions)):
+        weights = blocks.functions[w][blocks.first :].reshape(1, packs, LANES)
         for b in range(p):
             for a in range(m):
-                _multiply(u[b, a : a + 1], functions[w : w + 1], out[:, b, a], False)
+                _multiply(u[b, a : a + 1], weights, alone[:, b, a], False)
         _write_back(blocks, u, blocks.sums[w], 0, LANES)
     transform(sides, blocks.over_mu, sides)
 
 
-@kernel
-def add_forced(blocks: Blocks, alone: Floats, drivers: Floats, change: Floats, out: Floats) -> None:
-    """Write the stepper's rows: each U `alone`, plus its response to `drivers` times `change`."""
-    u, forcing = blocks.scratch[0], blocks.scratch[1]
+@outlined
+def add_forced(blocks: Blocks, change: Floats, out: Floats) -> None:
+    """Write the stepper's rows: each U `alone`, plus its response to the drivers times `change`."""
+    alone, u, forcing = blocks.alone, blocks.scratch[0], blocks.scratch[1]
     for pack in range(len(alone)):
         for a in range(len(change)):
-            _multiply(forcing[:, a], drivers[pack], change[a], False)
+            _multiply(forcing[:, a], blocks.drivers[pack], change[a], False)
         _divide(blocks, pack, forcing, u)
         for j in range(0, u.size, LANES):
             store(u, j, load(u, j) + load(alone[pack], j))
@@ -72,24 +77,23 @@ def add_forced(blocks: Blocks, alone: Floats, drivers: Floats, change: Floats, o
 
 @kernel
 def respond(
-    blocks: Blocks, gains: Floats, changes: Floats, places: Integers, scales: Floats, out: Complexes
+    blocks: Blocks, gains: Floats, changes: Floats, places: Integers, scales: Floats, out: Floats
 ) -> None:
-    """Find each unit's `gains` times its `changes`. Here the lanes are inputs, and not nodes.
+    """Find each unit's `gains` times its `changes`. Here U's lanes hold the stepper's rows.
 
-    `out` has the axes μ, the sums and the inputs. `places` has each sum's function and entry.
+    Its rows hold inputs. `out` has the axes the sums, the inputs and the stepper's rows, and
+    `places` has each sum's function and entry.
     """
-    u, sums = blocks.scratch[0], blocks.sums
-    for pack, own in enumerate(changes):
+    u, sums, inputs = blocks.scratch[0], blocks.sums, out.shape[1]
+    for first in range(0, inputs, STAGES):
+        own = changes[:, :, first : first + STAGES]
         for w in range(len(gains)):
             for a in range(u.shape[1]):
-                for b in range(len(u)):
-                    _multiply(u[b, a : a + 1], own[a % len(own) :], gains[w, a, b], False)
+                _multiply(u[:, a], gains[w, a], own[a % len(own)], False)
             _write_back(blocks, u, sums[w], 0, LANES)
-        for j, row in np.ndindex(len(out), len(places)):
-            (w, entry), target = places[row], out[j, row, pack * LANES : (pack + 1) * LANES]
-            real, imaginary = sums[w, 2 * j, entry * LANES :], sums[w, 2 * j + 1, entry * LANES :]
-            for lane in range(len(target)):
-                target[lane] = complex(scales[row] * real[lane], scales[row] * imaginary[lane])
+        for row, (w, entry) in enumerate(places):
+            for r in range(min(STAGES, inputs - first)):
+                store(out[row, first + r], 0, scales[row] * load(sums[w, r], entry * LANES))
 
 
 @outlined

@@ -7,36 +7,44 @@ coefficients is therefore a small array, and it gives the Schur complement of th
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from highline.base import limits
 from highline.base.arrays import Complexes, Floats, Integers
 from highline.jit.callbacks import Server
 from highline.jit.packs import LANES
-from highline.numerics.memory import aligned_zeros
+from highline.numerics.memory import aligned_zeros, isolated
 from highline.numerics.ode.jacobian import DIFFERENCE, FACTORISE, LEAST_NUDGE, REVIEW
 from highline.numerics.ode.system import OwnSolver, Work
 from highline.numerics.ode.tableau import PAIRS, STAGES
 from highline.problem.outputs import places_in_triangle
 from highline.solver.equations import Equations
 from highline.solver.moments import CONSTANT, SLOPE, ZERO
-from highline.solver.outputs.eigenbasis import Blocks, add_forced, respond, solve_alone
+from highline.solver.outputs import schur
+from highline.solver.outputs.eigenbasis import Blocks, respond
 
 # The coupling is differentiated again once its inputs have moved this far in a stiff step.
 STALE = 0.03
 # Or at once, after a step that failed or took more iterations than this.
 MANY_ITERATIONS = 6
 # Where h·L is below this, Newton's method converges as fast without that node's Jacobian.
-SLOW = 0.1
+SLOW = 0.5
 
 
 class NewtonSolver:
     """For one solve. `which` says which of the `functions` of λ weighs each sum."""
 
-    def __init__(self, system: Equations, work: Work, functions: Floats, which: Integers) -> None:
+    def __init__(
+        self,
+        system: Equations,
+        work: Work,
+        functions: Floats,
+        which: Integers,
+        linearise: Callable[[bool], None],
+    ) -> None:
         shape, moments, s = work.shape, system.moments, len(system.vectors.positions)
         self._work, self._moments, self._operator = work, moments, moments.matrices[:ZERO]
         (m, p), n, inputs = moments.matrices.shape[1:], shape.blocks, shape.inputs
@@ -50,7 +58,8 @@ class NewtonSolver:
         self._alone = aligned_zeros((n // LANES, p, m, STAGES, LANES))
         self._scratch = aligned_zeros((3, p, m, STAGES, LANES))
         self._sums = aligned_zeros((len(used), STAGES, shape.block_size * LANES))
-        self._loops = np.zeros((PAIRS, len(inputs), len(inputs)), complex)
+        self._loops = aligned_zeros((len(inputs), len(inputs), STAGES))
+        self._moved = aligned_zeros((len(inputs), STAGES))
 
         self.server = Server(self._answer, 3 + 2 * PAIRS)
         coefficients = self._operator.reshape(-1), moments.noise.reshape(-1)
@@ -59,20 +68,23 @@ class NewtonSolver:
             self.server.callback, coefficients, np.zeros((len(inputs) + 1, count))
         )
         self._sampled_at = np.full(len(work.values), math.inf), self._operator.copy()
-        self._time, self._iterations = -1.0, 0
+        self._time, self._iterations, self._linearise = -1.0, 0, linearise
 
     @np.errstate(all="ignore")  # Newton's method may try any state at all.
     def _answer(self, task: float, t: float, h: float, *eigenvalues: float) -> list[float]:
         if task == REVIEW:
             self._h, self._mu = h, np.array(eigenvalues).view(complex)
             self._is_fresh = self._is_stale(t)
+            self._linearise(self._is_fresh)  # for the samples
             return [self._is_fresh]
         if task == FACTORISE:
+            self._linearise(False)
             if self._is_fresh:
                 self._differentiate()
             self._factorise()
         else:
-            self._solve()
+            self._iterations += 1
+            schur.solve(self._blocks, self._loop, self._moved, self._work.residuals)
         return []
 
     def _is_stale(self, t: float) -> bool:
@@ -90,21 +102,34 @@ class NewtonSolver:
         self._sampled_at = work.values.copy(), self._operator.copy()
         nudges = work.nudges[work.shape.inputs]
         self._nudges = np.where(nudges > LEAST_NUDGE, nudges, 1.0)
-        slopes = (samples[:-1] - samples[-1]) / DIFFERENCE
-        operator, noise, self._scalar_slopes = np.hsplit(slopes, np.cumsum([2 * m * p, m * m]))
+        slopes = samples[:-1]  # They overwrite the samples.
+        slopes -= samples[-1]
+        slopes *= 1 / DIFFERENCE
+        operator, noise, self._scalar_slopes = np.hsplit(slopes, [2 * m * p, 2 * m * p + m * m])
         self._slopes = operator.reshape(-1, 2, m, p), noise.reshape(-1, m, m)
 
     def _factorise(self) -> None:
         """The loops are the Schur complements, with each input in units of its nudge."""
-        drivers, gains = self._invert_blocks()
-        self._drivers, (s, k, *_), count = _in_packs(drivers), self._sizes, len(self._nudges)
-        loops, split, scales = self._loops, len(self._read), -1 / self._nudges
-        changes = self._changes.reshape(count, s, k, -1).swapaxes(1, 2).reshape(count, k, -1)
-        respond(self._blocks, gains, _in_packs(changes), self._read, scales, loops)
-        scalars = self._scalar_slopes.T[1 : self._work.shape.scalars] * scales[split:, None]
-        loops[:, split:] = np.multiply.outer(self._h / self._mu, scalars)
-        np.einsum("jaa->ja", loops)[:] += 1
-        self._factors = [_Factors(loop) for loop in loops]
+        gains, (s, k, m, _, n), shape = self._invert_blocks(), self._sizes, self._work.shape
+        loops, split, scales = self._loops.view(complex), len(self._read), -1 / self._nudges
+        changes, drivers = self._changes, self._changes.shape[2]
+        by_unit = changes.reshape(-1, s, k, drivers).transpose(2, 1, 3, 0)
+        merged = by_unit.reshape(k, s * drivers, -1)
+        respond(self._blocks, gains, merged, self._read, scales, self._loops)
+        _, scalars, probes = np.split(self._scalar_slopes.T, [1, shape.scalars])
+        loops[split:] = np.multiply.outer(scalars * scales[split:, None], self._h / self._mu)
+        np.einsum("aaj->aj", loops)[:] += 1
+        schur.factorise(loops)
+        self._loop: schur.Loop = schur.Loop(
+            loops,
+            self._read,
+            shape.block_size * n + 1,
+            self._nudges,
+            changes,
+            probes.copy(),
+            self._moved.view(complex),
+            aligned_zeros((m, drivers, STAGES)),
+        )
 
     def _in_eigenbasis(self) -> tuple[Floats, Floats, Floats]:
         """Set the changes. Return the basis, and h·L and the drivers at the stiff nodes."""
@@ -127,13 +152,17 @@ class NewtonSolver:
         z = whole.T @ z @ whole
         sources = self._sources[first:, None, None] * np.eye(p, m)
         drivers = np.dstack([*(powers[..., None, None] * z), sources])
-        operator = turned @ self._slopes[0][:, parts] @ whole
-        noise = turned @ self._slopes[1] @ basis
-        self._changes = np.dstack([*operator.swapaxes(0, 1), noise / 2])
+        # `respond` reads STAGES inputs at a time.
+        count = len(self._nudges)
+        self._changes = np.zeros((count + -count % STAGES, m, drivers.shape[2]))
+        *operators, noise = np.split(self._changes[:count], p * (1 + np.arange(len(powers))), 2)
+        for out, slopes in zip(operators, self._slopes[0].swapaxes(0, 1)[parts], strict=True):
+            np.matmul(turned @ slopes, whole, out=out)
+        np.matmul(turned @ self._slopes[1], basis / 2, out=noise)
         return basis, np.tensordot(powers.T, turned @ self._operator[parts] @ whole, 1), drivers
 
-    def _invert_blocks(self) -> tuple[Floats, Floats]:
-        """Return the drivers, and the gains from their changes to the sums."""
+    def _invert_blocks(self) -> Floats:
+        """Return the gains from the drivers' changes to the sums."""
         (s, k, m, _, nodes), (basis, operators, drivers) = self._sizes, self._in_eigenbasis()
         n, pulls, unit = len(operators), operators[..., m:], np.eye(s)
         # Each unit has a small L of its own, and each pair of units the Kronecker sum of two.
@@ -146,13 +175,16 @@ class NewtonSolver:
         with_fixed, with_units = _in_parts(singles[:, None, :, None, None]), _in_parts(pairs)
         over_mu = _in_parts(np.diag(1 / self._mu).repeat(2, axis=1) * np.tile([1, 1j], PAIRS))
         matrices = over_mu, basis, basis.T.copy(), _in_packs(pulls), with_fixed, with_units
-        self._blocks = Blocks(nodes - n, *matrices, self._scratch, self._sums)
+        scratch = self._alone[: n // LANES], self._scratch, self._sums
+        self._blocks = Blocks(nodes - n, *matrices, _in_packs(drivers), self._functions, *scratch)
 
         # The overlaps of two units are forced at once, and through those with F.
         delayed: Any = sum(pairs[:, :, e, None] * singles[e, :, None, None] for e in range(s))
         gains = self._gains(with_units, drivers[:, :m])
         gains += self._gains(_in_parts(delayed), pulls @ drivers[:, m:])
-        return drivers, np.concatenate([gains, self._gains(with_fixed, drivers[:, m:])], axis=2)
+        fixed = self._gains(with_fixed, drivers[:, m:])
+        whole = aligned_zeros((len(gains), m, drivers.shape[1], *gains.shape[3:]))
+        return np.concatenate([gains, fixed], axis=2, out=whole)
 
     def _gains(self, inverses: Floats, forcing: Floats) -> Floats:
         """The sums over the nodes of U[b·l, a·i], for a change in the driver y of column c·i.
@@ -166,49 +198,10 @@ class NewtonSolver:
         sums = np.einsum("abclirwy->waiblcyr", sums.reshape(*sums.shape[:4], k, STAGES, w, y))
         return np.asarray(sums.reshape(w, m, rows, s * y, STAGES))
 
-    def _solve(self) -> None:
-        (*_, m, _, n), shape, sides = self._sizes, self._work.shape, self._work.residuals
-        blocks, end, w = self._blocks, shape.block_size * n, len(self._functions)
-        slow, stiff = self._functions[:, : blocks.first], self._functions[:, blocks.first :]
-        alone = self._alone[blocks.first // LANES :]
-        self._iterations += 1
-        solve_alone(blocks, sides, stiff.reshape(w, -1, LANES).copy(), alone)
-        sums = self._sums.reshape(w, STAGES, -1, LANES) @ np.ones(LANES)
-        divided = sides[:, :end].reshape(STAGES, -1, n)[..., : blocks.first]
-        sums += np.einsum("rew->wre", divided @ slow.T)
-
-        sums = sums[self._read[:, 0], :, self._read[:, 1]]
-        scalars = sides[:, end + 1 : end + shape.scalars]
-        direct = (np.vstack([sums, scalars.T]) / self._nudges[:, None]).copy().view(complex)
-        for side, factors in zip(direct.T, self._factors, strict=True):
-            factors.solve(side)
-        moved = direct.view(float)
-        scalars[:] = (moved.T * self._nudges)[:, len(sums) :]
-        probes = sides[:, end + shape.scalars :][:, : shape.probes]
-        probes[:] = moved.T @ self._scalar_slopes[:, shape.scalars :]
-        change = (self._changes.reshape(len(moved), -1).T @ moved).reshape(m, -1, STAGES)
-        add_forced(blocks, alone, self._drivers, change, sides)
-
-
-class _Factors:
-    """L and U of a matrix, which they overwrite. LAPACK sees its transpose."""
-
-    def __init__(self, matrix: Complexes) -> None:
-        self._lu, pivots, _ = lapack.zgetrf(matrix.T, overwrite_a=True)
-        self._order = lapack.dlaswp(np.arange(len(matrix))[:, None], pivots)[:, 0].astype(int)
-
-    def solve(self, side: Complexes) -> None:
-        """In place. `zgetrs` would first copy the factors, which takes longer than this."""
-        halfway = blas.ztrsv(self._lu, side, trans=1)
-        side[self._order] = blas.ztrsv(self._lu, halfway, lower=1, trans=1, diag=1)
-
 
 def _in_packs(values: Floats) -> Floats:
     """With the first axis cut into packs, whose lanes come last."""
-    packs = aligned_zeros((math.ceil(len(values) / LANES), *values.shape[1:], LANES))
-    for lane in range(LANES):
-        packs[: len(values[lane::LANES]), ..., lane] = values[lane::LANES]
-    return packs
+    return isolated(np.moveaxis(values.reshape(-1, LANES, *values.shape[1:]), 1, -1))
 
 
 def _in_parts(values: Complexes) -> Floats:
