@@ -113,10 +113,12 @@ def test_a_sine_does_not_pass_for_a_slower_one(deviation):
     assert_allclose(found.excess_risk, (1 - math.exp(-0.5)) / 2, rtol=0.05)
 
 
-def test_runs_refuse_a_sine_that_is_too_fast_for_their_table():
+def test_a_sine_that_is_too_fast_for_the_table_or_the_points_is_refused():
     problem = on(hl.TwoLayer(1, [1], activation=np.sin), signal_scale=2000, overlap=0.5)
-    with pytest.raises(ValueError, match="varies too fast"):
+    with pytest.raises(ValueError, match="table, but it varies too fast"):
         hl.simulate(problem, RULE, [1], d=20, seed=0)
+    with pytest.raises(ValueError, match="too fast for the points"):
+        hl.predict(problem, RULE, [1])
 
 
 def test_linearised_erf_averages_are_right_to_first_order():

@@ -92,6 +92,9 @@ class Model:
     def accuracy(self, at: Overlaps) -> float:
         raise NotImplementedError
 
+    def require_solvable(self, at: Overlaps) -> None:
+        """Raise `ValueError` if the averages are too rough to solve the equations from here."""
+
     def limitation(self, at: Overlaps) -> str:
         """Why a solve may have stalled here, if the loss is to blame."""
         return ""

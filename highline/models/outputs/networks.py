@@ -20,6 +20,8 @@ from highline.models.outputs.points import normal_points, root
 LEAST_VARIANCE = 1e-10
 # Points take over from the series as the share of the risk that it misses grows between these.
 SERIES_ERRORS = 0.02, 0.06
+# The points allow φ a mean Hermite degree of a quarter of their number, and at least this.
+LEAST_DEGREE = 1000
 BEND_DIFFERENCE = 1e-3  # the step of a central difference for φ″
 # Rounding costs the risk a share of E x*², but where φ levels off, no more than this times φ².
 LARGEST_ROUNDING = 1e4
@@ -67,6 +69,21 @@ class SmoothNetwork(Network):
         super().__init__(units, teacher, task, function)
         self._points = normal_points(units + len(teacher), points, task)
         self._nodes, self._weights = hermite_rule(TERMS * (2 + task.fineness))
+        self._largest_degree = max(points // 4, LEAST_DEGREE)
+
+    def require_solvable(self, at: Overlaps) -> None:
+        """The error of the mean gradient grows with σ²·E φ′²/E φ², which is φ's mean degree.
+
+        Two sets of points may then agree by chance, and so hide it.
+        """
+        deviation = np.sqrt(at.covariance.diagonal().max())
+        values, slopes = with_slopes(self._function, deviation * self._points[0])
+        if deviation**2 * (slopes @ slopes) > self._largest_degree * (values @ values):
+            raise ValueError(
+                "the activation varies too fast for the points of its averages where a unit's "
+                f"input has a deviation of {deviation:.3g}; lower signal_scale or the start, raise "
+                "points, or simulate"
+            )
 
     def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]

@@ -53,6 +53,7 @@ class OutputsAssembly(Assembly):
         first = Overlaps(
             gram.sum(axis=2).real, (gram[:k, k:] @ (1 / modes.nodes)).real, self._layer
         )
+        model.require_solvable(first)
         scale = np.trace(first.covariance) + abs(model.averages(first, False).excess_risk)
         self._floor, self._largest_risk = model.floor, float(BLOWN_UP * (1 + model.minimum + scale))
         self.symmetries = symmetry.kept_by(gram, loss._symmetries(self.outputs.mixture))
