@@ -192,3 +192,12 @@ def test_the_covariance_does_not_come_from_a_rule_that_was_rejected():
     curve = by_equations(checked_training(problem, rule, [0, 1.3]), rule, 1e-8, "discrete")
     signal = (np.arange(1, 49.0) ** -(0.355 + 2 * 1.61)).sum()
     assert_allclose(curve.covariance[0], [[0, 0], [0, signal]], atol=1e-8)
+
+
+def test_two_rules_do_not_confirm_what_both_miss_at_the_upper_edge():
+    """The rate settles where the top mode is just stable. The answer was 1000 times rtol off."""
+    powers = {"eigenvalue_exponent": 4.05, "target_exponent": 1.7}
+    problem = hl.Problem.scaling_law(1, **powers, latent_dimension=553138)
+    rule, options = hl.Clipped(hl.Polyak(), 1.99), {"statistics": {"gradient": np.square}}
+    with pytest.raises(hl.SolverError, match="cannot reach rtol"):
+        hl.predict(problem, rule, [7.52e4], method="discrete", **options)

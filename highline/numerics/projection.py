@@ -25,6 +25,8 @@ from highline.numerics.quadrature import gauss_rule, panel_rule
 POINTS = 24
 # Up to this many digits, they serve a piece over which λ grows fourfold.
 DIGITS_PER_PIECE = 13.0
+# Long real steps may leave the upper edge just stable, so pieces also end at these shares of it.
+TOP = 1 - 16.0 ** -np.arange(1, 4)
 NEWTON_STEPS = 60
 UNDERFLOW = 1e-300
 # Halving needs far fewer pieces than this many times those that it starts from.
@@ -137,15 +139,15 @@ def _first_pieces(
     """The arch and the two angles of each piece.
 
     Each arch is cut between its variances, where it may be pinched. The first is also cut at
-    distances from its foot that fall by `ratio`, down to `depth`.
+    distances from its foot that fall by `ratio`, down to `depth`, and the last near its top.
     """
     anchors, offsets, widths, owners = arches
     inner = np.flatnonzero(np.diff(owners) == 0)
     shared, every = owners[inner], np.arange(len(widths))
     necks = (c[inner] - anchors[shared]) + np.diff(c)[inner] / 2 - offsets[shared]
     graded = np.exp(np.arange(math.log(depth), math.log(widths[0]), math.log(ratio)))
-    arch = np.r_[every, every, shared, np.zeros(len(graded), np.int64)]
-    cuts = np.r_[np.zeros(len(every)), widths, necks, graded]
+    arch = np.r_[every, every, shared, np.zeros(len(graded), int), np.full(len(TOP), every[-1])]
+    cuts = np.r_[np.zeros(len(every)), widths, necks, graded, TOP * widths[-1]]
     order = np.lexsort((cuts, arch))
     arch, angles = arch[order], np.arcsin(np.sqrt(cuts / widths[arch]).clip(0, 1)[order])
     rising = np.diff(angles) > 0

@@ -125,6 +125,13 @@ class Solve:
         return int(self._clock["attempts"])
 
     @property
+    def affordable_attempts(self) -> float:
+        """No finer solve gets more."""
+        most = math.inf if self._request.step_time else MOST_ATTEMPTS
+        is_adaptive = self._request.reads - {"t"} and self._request.oscillates
+        return min(most, MOST_ADAPTIVE_WORK / self.shape.blocks) if is_adaptive else most
+
+    @property
     def _turns(self) -> float:
         return self.attempts + int(self._state["recorded"]) / RECORDS_PER_TURN
 
@@ -262,12 +269,9 @@ class Solve:
 
     @functools.cached_property
     def _most_attempts(self) -> float:
-        request, most = self._request, math.inf if self._request.step_time else MOST_ATTEMPTS
-        if share := self.accuracy.longest_share:
-            # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
-            most = 300 + 40 / share**2
-        elif request.reads - {"t"} and request.oscillates:
-            most = min(most, MOST_ADAPTIVE_WORK / self.shape.blocks)
+        # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
+        share = self.accuracy.longest_share
+        most = min(self.affordable_attempts, 300 + 40 / share**2 if share else math.inf)
         return most + 100 * len(self._breaks)
 
     def _time_taken(self) -> float:

@@ -171,7 +171,7 @@ def _confirmed(
             is_last = tight.accuracy.tolerance <= TIGHTEST_STEP or tight.is_exhausted
             if (is_last and has_same_nodes(loose, tight)) or failed_alike(loose, tight):
                 break
-            if tight.is_exhausted and not request.dephases:  # The next would get no more steps.
+            if tight.is_exhausted and tight.attempts > tight.affordable_attempts:
                 break
         if failed_alike(loose, tight):
             break
