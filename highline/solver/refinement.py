@@ -5,8 +5,9 @@ steps, and whatever the equations do to amplify an error. If they differ, a thir
 the second, and so on.
 """
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from highline.models.least_squares import is_least_squares
 from highline.models.preparation import prepare_loss, warn_about_start
 from highline.numerics.ode.control import TIGHTEST_STEP
 from highline.problem import modes
-from highline.problem.modes import Resolution
+from highline.problem.modes import Modes, Resolution
 from highline.solver import factors
 from highline.solver.agreement import (
     Report,
@@ -75,11 +76,11 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
     """A loss's averages may need a finer grid, wherever X has been."""
     problem, ladders = request.training.problem, _ladders(request)
     first = next(ladders)
+    modes_at, rule = functools.cache(functools.partial(modes_of, request)), first[1]
     # Both solves share the loss, so they could not show an error in its E x*².
-    rule = first[1]
     if not is_least_squares(problem.loss):
         rule = rule._replace(digits=max(rule.digits, ALL_DIGITS), size=0)
-    weights = modes_of(request, rule).weights.sum(axis=1).real.tolist()
+    weights = modes_at(rule, 1.0).weights.sum(axis=1).real.tolist()
     b22, states = weights[modes.SIGNAL], [(weights[modes.ERROR], weights[modes.CROSS])]
     loss, reference = _prepared_loss(request, b22, states), 1.0
     if not loss.least_squares:
@@ -89,9 +90,8 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
             reference = 0.0
 
     while True:
-        solve = _confirmed(
-            Assembly(request, loss), reference, itertools.chain([first], ladders), report
-        )
+        ladders = itertools.chain([first], ladders)
+        solve = _confirmed(Assembly(request, loss), modes_at, reference, ladders, report)
         solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
         if loss.least_squares:  # It hardly read the first E x*², which no solve has confirmed.
             b22 = float(solve.first_modes.weights[modes.SIGNAL].sum().real)
@@ -120,7 +120,8 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
     if assembly.first_model.uses_points:
         solve, error = on_points(request, rough, report)
     else:
-        solve, error = _confirmed(assembly, 0.0, _ladders(request), report), 0.0
+        modes_at = functools.partial(modes_of, request)
+        solve, error = _confirmed(assembly, modes_at, 0.0, _ladders(request), report), 0.0
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
     return Answer(solve.solution(), count, 0.0, model.minimum, model=model, averages_error=error)
 
@@ -145,13 +146,17 @@ def _prepared_loss(request: Request, b22: float, states: list[State]) -> Compile
 
 
 def _confirmed(
-    assembly: Assembly, reference: float, ladders: Iterable[list[Resolution]], report: Report
+    assembly: Assembly,
+    modes_at: Callable[[Resolution, float], Modes],
+    reference: float,
+    ladders: Iterable[list[Resolution]],
+    report: Report,
 ) -> Solve:
     request = assembly.request
     response = factors.averages_for(request, assembly.loss)
 
     def solve_on(resolution: Resolution, rung: int) -> Solve:
-        rule = in_whole_packs(modes_of(request, resolution, reference))
+        rule = in_whole_packs(modes_at(resolution, reference))
         return Solve(assembly, rule, reference, accuracy_on(request, resolution, rung), response)
 
     for ladder in ladders:
