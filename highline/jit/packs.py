@@ -105,6 +105,20 @@ def if_positive(_context: Any, test: Any, pack: Any, otherwise: Any) -> Any:
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
+def root_of_size(_context: Any, pack: Any) -> Any:
+    """√|x| for each float x."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        for name in "fabs", "sqrt":
+            kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{LANES}f64"
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            values = [builder.call(function, values)]
+        return values[0]
+
+    return _PACK(_PACK), generate
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
 def matrix_in(_context: Any, array: Any, columns: Any) -> Any:
     """A matrix of packs, in the memory of `array`."""
 

@@ -47,7 +47,8 @@ class Exact(Discrete):
 
 def has_exact_mean(training: Training) -> bool:
     """Whether the equations of the real steps are those of the mean of real runs, exactly."""
-    return not (isinstance(training.problem.spectrum, Data) or _need(training))
+    is_linear = training.is_plain and not isinstance(training.problem.spectrum, Data)
+    return is_linear and not _need(training)
 
 
 def _need(training: Training) -> str | None:

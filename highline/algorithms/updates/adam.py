@@ -28,6 +28,7 @@ from highline.algorithms.updates.base import (
     Vector,
 )
 from highline.base import checks
+from highline.jit.packs import LANES, if_positive, load, root_of_size, store
 
 # Without it, ε = 0 would make 0/0 of a coordinate whose gradient is always 0.
 LEAST_EPS = 1e-150
@@ -67,11 +68,12 @@ class RootMeanSquare(Update):
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         """With `modes.squares` as v. An exact optimum has no gradient to normalise."""
         to_drift, to_noise, eps = 1 / self.response, 1 / math.sqrt(self.diffusion), self.eps
-        for j in range(len(modes.squares)):
-            root = math.sqrt(abs(modes.squares[j]))
+        for j in range(0, len(modes.squares), LANES):
+            root = root_of_size(load(modes.squares, j))
             for_drift, for_noise = to_drift * root + eps, to_noise * root + eps
-            modes.gain[j] = 1 / for_drift if for_drift else 0.0
-            modes.noise[j] = (for_drift / for_noise) ** 2 if for_drift else 1.0
+            ratio = for_drift / for_noise
+            store(modes.gain, j, if_positive(for_drift, 1.0 / for_drift, for_drift))
+            store(modes.noise, j, if_positive(for_drift, ratio * ratio, for_drift + 1.0))
 
     def _reach(self, elapsed: float, rtol: float) -> float:
         # Modes decay as e^(−u√λ), which is not smooth at 0, so the slowest must not move at all.
@@ -165,9 +167,10 @@ class RunningAverages(RootMeanSquare):
         squares, _, _, memory, change = modes
         if now.h:
             correction, forgetting = self._correction(self.beta2, now), (1 - self.beta2) / now.h
-            for j in range(len(squares)):
-                change[j] = forgetting * (squares[j] - memory[j])
-                squares[j] = correction * (memory[j] + now.h * change[j])
+            for j in range(0, len(squares), LANES):
+                slope = forgetting * (load(squares, j) - load(memory, j))
+                store(change, j, slope)
+                store(squares, j, correction * (load(memory, j) + now.h * slope))
         RootMeanSquare._gains(self, now, modes, own)
 
     def _gaps(self, setting: Setting, course: Course) -> Gaps:
