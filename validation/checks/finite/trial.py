@@ -57,7 +57,8 @@ def due_warnings(answer: Any, settled: bool) -> int:
     """How many `ValidityWarning`s an answer has cause for. None may doubt the equations."""
     due = int(not settled)
     if isinstance(answer, hl.Tuning):
-        due += sum(answer.settings[name] in ends for name, ends in answer.bounds.items())
+        for name, ends in answer.bounds.items():  # A setting may have been rounded to three digits.
+            due += answer.settings[name] in (*ends, *(float(f"{end:.3g}") for end in ends))
         due += answer.value < 1e-25  # Settings can no longer be told apart.
     if isinstance(answer, hl.Sweep):  # Some of its means may not have settled.
         due += bool((answer.standard_error > 0.0125 * answer.values).any())
