@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SchedulerPlugin
 
 import highline as hl
 from highline.base.parallel import run_tasks
@@ -94,14 +94,17 @@ def test_an_error_on_dask_reaches_the_caller_and_leaves_the_client_running(clien
 
 
 def test_the_command_runs_on_a_scheduler(client, tmp_path):
-    def tasks_done():
-        counts = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        return sum(counts.values())
+    # The workers' own counts would include tasks that another test cancelled while they ran.
+    class FromOtherClients(SchedulerPlugin):
+        def update_graph(self, scheduler, **graph):
+            if graph["client"] != client.id:
+                received.extend(graph["tasks"])
 
-    before, out = tasks_done(), tmp_path / "phases.npz"
+    received, out = [], tmp_path / "phases.npz"
+    client.cluster.scheduler.add_plugin(FromOtherClients())
     flags = ["--beta", "0.2", "--delta", "0:1:3", "--scheduler", client.scheduler.address]
     assert main(["phase", *flags, "--out", str(out)]) == 0
-    assert tasks_done() == before + 3
+    assert len(received) == 3
     same = hl.phase_diagram(hl.AdaGradNorm(), beta=0.2, delta=[0, 0.5, 1], executor=client)
     assert hl.load(out) == same
 
