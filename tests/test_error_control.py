@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import highline as hl
-from highline.methods.predict import by_equations
+from highline.methods.predict import by_equations, question_of
+from highline.methods.steps import Discrete
 from highline.solver import driver, refinement
 from highline.training import checked_training
 
@@ -48,6 +49,22 @@ def test_the_recursion_is_within_rtol_of_the_general_path(which, kind, decay, sc
     for name in "risk", "excess_risk", "learning_rate", "squared_distance":
         assert_allclose(getattr(short, name), getattr(general, name), rtol)
     assert_allclose(short.covariance, general.covariance, rtol, rtol * general.covariance.max())
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize(
+    "rule", [hl.optim.AdamW(1e-2, schedule=hl.Cosine(500)), hl.optim.Adagrad(0.1)]
+)
+def test_the_recursion_has_the_gains_of_the_general_path(problem, rule):
+    question = question_of(checked_training(problem, rule, None, 500, 16), rule)
+    request = Discrete().request(question)._replace(observes=True)
+    assert refinement.can_recur(request)
+    short = refinement.solve_by_recursion(request).solution
+    general = refinement._with_any_loss(request, lambda _: None).solution
+    assert_allclose(short.table, general.table, 1e-8, 1e-12)
+    is_formed = np.isfinite(short.observed)
+    assert is_formed.any(axis=1).all()
+    assert_allclose(short.observed[is_formed], general.observed[is_formed], 1e-8)
 
 
 @pytest.mark.parametrize("lr", [0.1, 0.13, 0.16])

@@ -8,14 +8,13 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import QUANTITY_COUNT
 from highline.algorithms.updates.base import (
-    Gains,
     Vector,
     coefficients_for,
     factor_among,
     stack_of,
     stack_of_groups,
 )
-from highline.algorithms.updates.compiled import Chain, compile_chain
+from highline.algorithms.updates.compiled import compile_chain
 from highline.base.arrays import Array, Floats, Integers
 from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.models.compiled import CompiledLoss
@@ -24,24 +23,14 @@ from highline.numerics.ode.control import Tolerances
 from highline.numerics.ode.system import Shape, Work, allocate
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.problem.outputs import places_in_triangle
-from highline.solver.equations import (
-    PROBES,
-    TERM,
-    Coordinatewise,
-    Equations,
-    Record,
-    Steering,
-    Vectors,
-)
+from highline.solver.equations import PROBES, TERM, Equations, Record, Steering, Vectors
+from highline.solver.gains import NO_GAINS, coordinatewise_on
 from highline.solver.moments import Moments, as_columns, first_moments, moments_on
 from highline.solver.quadratures import frozen_distance, readouts
 from highline.solver.quantities import Facts
 from highline.solver.request import CROSS, EXCESS, LEAST_SEEN, STATISTICS, VARIANCE, Request
 
 KEPT_FACTORS = 16  # of a schedule
-# In a dense K, the coordinates of ∇R are about normal. Weighted by their squares, as the step is,
-# their mean square is this many times its plain value.
-KURTOSIS = 3.0
 # If Y has a share q of X, storing it in place of X costs a relative error well below this over q⁴.
 ROUNDING = 4e-15
 # The functions q(λ) of the sums are λ, λ², 1, and then the statistics.
@@ -49,11 +38,7 @@ BY_RISK, BY_GRADIENT, BY_DISTANCE = range(3)
 
 Groups = tuple[tuple[Vector, ...], ...]
 
-_NONE = np.zeros(0)
 NO_STEERING = Steering(0.0, 1.0, 0.0)
-NO_GAINS = Coordinatewise(
-    Chain(np.zeros(0, np.int64), _NONE, np.zeros((0, 1))), _NONE, _NONE, 0.0, _NONE, _NONE
-)
 
 
 class Layout(NamedTuple):
@@ -90,7 +75,7 @@ class Assembly:
         self.table_rows, self._floor = STATISTICS + len(request.statistics), EXCESS_FLOOR
         # A real step's squared gradient has a part from the mean gradient.
         is_long = factor_among(updates) or self._reads & {"squared_gradient", "squared_sample"}
-        if (request.step_time and is_long) or self._pools_gradient:
+        if (request.step_time and is_long) or request.pools_gradient:
             self._reads.add("squared_risk_gradient")
         self._groups = tuple(update._vectors() for update in updates)
         if "squared_travel" in self._reads:  # It needs a vector for each one that Y has a share of.
@@ -99,12 +84,6 @@ class Assembly:
         self._has_gains = not all(update._isotropic for update in updates)
         self._homogeneous = all(update._homogeneous for update in updates)
         self._updates = compile_chain(updates, stack, "_matrices", coefficients_for(stack))
-
-    @property
-    def _pools_gradient(self) -> bool:
-        """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
-        request = self.request
-        return bool(request.step_time and request.remembers and not request.by_coordinate)
 
     def add_floors(self, sizes: Floats, table: Floats) -> None:
         """To the `sizes` that errors in a `table` are relative to, add what rounding may cost."""
@@ -178,6 +157,7 @@ class Assembly:
         request, (nodes, weights, _) = self.request, modes
         training, rule, h = request.training, request.rule, request.step_time
         gradients, factor = (weights @ nodes).real.tolist(), factor_among(training.updates)
+        gains = coordinatewise_on(request, modes, self._stack) if self._has_gains else NO_GAINS
         facts = Facts(
             mean=float(weights[EIGEN].sum().real),
             mean_square=gradients[EIGEN],
@@ -201,7 +181,7 @@ class Assembly:
             step_tolerance=host.step_tolerance,
             updates=self._updates,
             coefficients=coefficients_for(self._stack, self._has_gains),
-            coordinatewise=self._coordinatewise(modes) if self._has_gains else NO_GAINS,
+            coordinatewise=gains,
             response=host.servers[0].callback,
             reports_factor=bool(factor and factor._is_rate),
             schedule=host.servers[1].callback,
@@ -252,20 +232,6 @@ class Assembly:
             cancelling=request.dephases,
         )
         return shape, terms
-
-    def _coordinatewise(self, modes: Modes) -> Coordinatewise:
-        request, nodes, eigen = self.request, modes.nodes, modes.weights[EIGEN].copy()
-        setting, h, shares = request.setting, request.step_time, _NONE
-        diagonal = nodes.copy() if setting.diagonal is None else np.full(len(nodes), setting.mean)
-        if request.by_coordinate:
-            # The first node is the null space's, whose weight was left out since it gets no noise.
-            eigen[0] += nodes[0] * request.training.problem.spectrum._atom_at_zero()
-            shares = np.divide(1 / h, eigen, out=np.zeros(len(nodes)), where=eigen > 0)
-        pooling = KURTOSIS * h / setting.mean * self._pools_gradient
-        squares, change = np.zeros(len(nodes)), np.zeros(len(nodes) * request.remembers)
-        arrays = Gains(*[squares] * len(Gains._fields))
-        updates = compile_chain(request.training.updates, self._stack, "_gains", arrays)
-        return Coordinatewise(updates, diagonal, shares, pooling, squares, change)
 
 
 @functools.lru_cache(maxsize=256)

@@ -70,7 +70,7 @@ class Solve:
     ) -> None:
         self.assembly, self.modes, self.accuracy = assembly, modes, accuracy
         self.first_modes = modes  # `modes` is recentred once X leaves the origin.
-        self.arguments = modes, reference, accuracy, response
+        self.settings = reference, accuracy, response
         self._request = request = assembly.request
         times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
         self.table = np.full((assembly.table_rows, len(times)), np.inf)

@@ -24,15 +24,16 @@ from highline.algorithms.rules.compiled import (
     watched_by,
 )
 from highline.algorithms.rules.timetable import BATCH_SIZE
-from highline.algorithms.updates.base import Coefficients, Gains, Instant
-from highline.algorithms.updates.compiled import Chain, apply, fill_slopes
+from highline.algorithms.updates.base import Coefficients, Instant
+from highline.algorithms.updates.compiled import Chain, fill_slopes
 from highline.base.arrays import EPSILON, Array, Floats, Integers
 from highline.jit.callbacks import Callback, ask
 from highline.jit.decorators import inlined, jit, outlined
 from highline.jit.plugins import call
 from highline.models.compiled import Averages, CompiledLoss, averages_about
-from highline.numerics.ode.rows import accumulate, assign, clear
-from highline.solver.moments import Moments, add_changes, add_squares, set_step
+from highline.numerics.ode.rows import clear
+from highline.solver.gains import Coordinatewise, advance_memory, set_gains
+from highline.solver.moments import Moments, add_changes, set_step
 from highline.solver.quantities import Facts, Sums, in_batches, quantities_of
 
 # The stepper's values are the sums, ℓ, the rule's memory, and then these probes.
@@ -103,17 +104,6 @@ class Steering(NamedTuple):
     speed: float
     first_variance: float
     least_log_scale: float  # Rules see no smaller ℓ.
-
-
-class Coordinatewise(NamedTuple):
-    """For a coordinate-wise update. Each array has an entry a node, or none without one."""
-
-    updates: Chain
-    diagonal: Floats  # K_ii
-    shares: Floats  # from a node's moments to one coordinate's. It is empty in the limit.
-    pooling: float  # With a dense K, a coordinate's E g² is K_ii·(I/B + pooling·‖∇R‖²).
-    squares: Floats
-    change: Floats  # It is empty if the update has no memory.
 
 
 class Record(NamedTuple):
@@ -308,14 +298,11 @@ def add_block_changes(system: Equations, y: Floats, out: Floats) -> None:
     state, moments, nodes = system.states[0], system.moments, system.coordinatewise
     if len(nodes.squares):
         t, h, rate, batch_size, squared_slope, momentum = state.instant
-        assign(nodes.squares, state.square, nodes.diagonal)
-        if len(nodes.shares):
-            add_squares(moments, y, h * h * state.noise[1], nodes.shares, nodes.squares)
+        now = Instant(t, h, rate, batch_size, squared_slope, momentum)
         end = unknowns_in_blocks(system)
-        first, gains = end - len(nodes.change), moments.gains
-        modes = Gains(nodes.squares, gains[0], gains[1], y[first:end], nodes.change)
-        apply(nodes.updates, Instant(t, h, rate, batch_size, squared_slope, momentum), modes)
-        accumulate(out[first:end], h or 1.0, nodes.change)
+        first = end - len(nodes.change)
+        set_gains(moments, nodes, now, (state.square, state.noise[1]), y, y[first:end])
+        advance_memory(nodes, h or 1.0, out[first:end])
     add_changes(moments, y, out, (state.noise[0], state.noise[1]), system.facts.step_time > 0)
 
 

@@ -1,8 +1,8 @@
 """Real steps on least squares, at a rate that is known in advance.
 
-No rule needs to see the state, and only X's own step changes with the rate. So one short loop
-applies the equations of `moments.py`, step by step, on a Gauss rule of a few dozen nodes. There is
-no tolerance to choose, and the only error is that of the rule, which a second rule shows.
+No rule needs to see the state. So one short loop applies the equations of `moments.py`, step by
+step, on a Gauss rule of a few dozen nodes. There is no tolerance to choose, and the only error is
+that of the rule, which a second rule shows.
 """
 
 import math
@@ -10,17 +10,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR
-from highline.algorithms.updates.base import Instant, stack_of, step_matrix
+from highline.algorithms.rules.base import Quantities
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR, MOMENTUM
+from highline.algorithms.updates.base import (
+    Coefficients,
+    Instant,
+    Stack,
+    coefficients_for,
+    factor_among,
+    stack_of,
+    step_matrix,
+)
+from highline.algorithms.updates.compiled import Chain, compile_chain, fill_slopes
 from highline.base import errors
 from highline.base.arrays import Floats
-from highline.jit.decorators import inlined, kernel
+from highline.jit.decorators import generic, inlined, kernel
 from highline.jit.packs import LANES, load, local_matrix, total
 from highline.models.least_squares import is_least_squares
 from highline.numerics.memory import isolated
 from highline.numerics.ode.rows import dot, flush
 from highline.problem.modes import EIGEN, SIGNAL, Modes
 from highline.solver import request as solver
+from highline.solver.gains import Coordinatewise, advance_memory, coordinatewise_on, set_gains
 from highline.solver.moments import (
     FLUSH_STEPS,
     Moments,
@@ -43,33 +54,76 @@ from highline.solver.request import EXCESS, RATE, VARIANCE, Answer, Request, Sol
 
 # A risk below this needs the moving scale of the general path.
 LEAST_VARIANCE = 1e-250
+# A step with gains costs more, so the strides of the general path are faster from this many on.
+MOST_GAINED_STEPS = 15_000
 
 
 class Steps(NamedTuple):
     timetable: Floats  # with γ as its factor
-    slopes: Floats  # the updates' (M, −b)
-    unit_slopes: Floats  # its first row at γ = 1
     positions: Floats
     h: float
     noise_variance: float
 
 
+class Steady(NamedTuple):
+    """Linear updates, of which only X's own step changes, in proportion to the rate."""
+
+    slopes: Floats  # their (M, −b)
+    unit_slopes: Floats  # its first row at γ = 1
+
+    @inlined
+    def prepare(self, task: Any, done: int, _noise: Any, k: Any, inner: Any) -> bool:
+        """Set the coefficients of the next step, and say whether it has gains."""
+        (moments, _, steps), rates = task, task[2].timetable[FACTOR]
+        if not done or rates[done] != rates[done - 1]:
+            for c in range(k + 1):
+                self.slopes[0, c] = rates[done] * self.unit_slopes[c]
+            set_step(moments, self.slopes, steps.positions, (1.0, 0.0), steps.h, (k, k, inner))
+        return False
+
+
+class Gained(NamedTuple):
+    """Updates that end with a coordinate-wise one. They are asked at every step."""
+
+    matrices: Chain
+    rows: Coefficients
+    nodes: Coordinatewise
+    memory: Floats
+
+    @inlined
+    def prepare(self, task: Any, done: int, noise: Any, k: Any, inner: Any) -> bool:
+        (moments, y, steps), at, h = task, task[2].timetable[:, done], task[2].h
+        now = Instant(done * h, h, at[FACTOR], at[BATCH_SIZE], noise[0], at[MOMENTUM])
+        fill_slopes(self.matrices, now, self.rows)
+        set_step(moments, self.rows.slopes, steps.positions, (1.0, 0.0), h, (k + 2, k, inner))
+        set_gains(moments, self.nodes, now, noise, y, self.memory)
+        advance_memory(self.nodes, h, self.memory)
+        return True
+
+
+@generic
+def prepare(updates: Steady | Gained, task: Any, done: int, noise: Any, k: Any, inner: Any) -> bool:
+    raise NotImplementedError
+
+
 def can_recur(request: Request) -> bool:
-    training, rule = request.training, request.rule
-    if not (request.step_time and request.times[-1] <= MOST_SINGLE_STEPS) or request.observes:
+    training, rule, updates = request.training, request.rule, request.training.updates
+    if not (request.step_time and request.times[-1] <= MOST_SINGLE_STEPS):
         return False
     if request.statistics or not is_least_squares(training.problem.loss):
         return False
-    if request.reads or rule.memory_size or rule.watch or not training.is_plain:
+    if request.reads or rule.memory_size or rule.watch or factor_among(updates):
         return False
-    changing = "t", "rate", "momentum"
-    is_steady = all(u._names_in("_matrices").isdisjoint(changing) for u in training.updates)
-    return is_steady and stack_of(training.updates).start.tolist() in ([1], [1, 0])
+    if stack_of(updates).start.tolist() not in ([1], [1, 0]):
+        return False
+    if not training.is_plain:
+        return request.setting.diagonal is None and request.times[-1] <= MOST_GAINED_STEPS
+    return all(u._names_in("_matrices").isdisjoint(("t", "rate", "momentum")) for u in updates)
 
 
 def solve_by_recursion(request: Request) -> Answer | None:
     """The answer on the first two rules that agree, or `None` if this path cannot give one."""
-    training, earlier = request.training, None
+    training, earlier, coarser = request.training, None, np.zeros(0)
     rate = training.rule._core().rate(None, None)  # type: ignore[arg-type]
     if not 0 <= rate < math.inf:
         return None
@@ -77,32 +131,57 @@ def solve_by_recursion(request: Request) -> Answer | None:
     timetable[FACTOR] *= rate
     for resolution in gauss_resolutions(request)[not request.confirms :]:
         modes = modes_of(request, resolution)
-        if (solution := _solution_on(request, modes, timetable)) is None:
+        # A list that keeps its own atoms needs no second solve.
+        is_same = np.array_equal(modes.nodes, coarser)
+        if (solution := earlier if is_same else _solution_on(request, modes, timetable)) is None:
             return None
         if not is_above_rounding(request, resolution.size, modes, solution.table):
             return None
-        solution.table[RATE] += rate
         _, first, _, b22 = modes.weights.sum(axis=1).tolist()
         is_trusted = not request.confirms and solution.table[VARIANCE].min() >= STEEP_FALL * first
         ends_alike = earlier and earlier.steps == solution.steps
         if is_trusted or (earlier and ends_alike and agree(solution, earlier, b22, request.rtol)):
-            return Answer(solution, len(modes.nodes), b22, training.problem._noise_variance() / 2)
-        earlier = solution
+            solution.table[RATE] += rate
+            minimum = training.problem._noise_variance() / 2
+            if request.observes:
+                solution = _observing(solution, minimum, training.batch_size)
+            return Answer(solution, len(modes.nodes), b22, minimum)
+        earlier, coarser = solution, modes.nodes
     return None
 
 
+def _observing(solution: Solution, minimum: float, batch_size: int) -> Solution:
+    """The rule reads nothing, so only the loss's own averages are formed."""
+    risk = minimum + solution.table[EXCESS]
+    seen = {"risk": risk, "curvature": 1.0, "squared_slope": 2 * risk / batch_size}
+    observed = np.full((len(risk), len(Quantities._fields)), np.nan)
+    for name, values in seen.items():
+        observed[:, Quantities._fields.index(name)] = values
+    return solution._replace(observed=observed)
+
+
+def _updates_on(request: Request, modes: Modes, stack: Stack) -> Steady | Gained:
+    training, updates = request.training, request.training.updates
+    if training.is_plain:
+        now = Instant(0.0, request.step_time, 1.0, float(training.batch_size), math.nan)
+        slopes = step_matrix(updates, now)
+        return Steady(slopes, slopes[0].copy())
+    rows, nodes = coefficients_for(stack, with_gains=True), coordinatewise_on(request, modes, stack)
+    return Gained(compile_chain(updates, stack, "_matrices", rows), rows, nodes, 0 * nodes.change)
+
+
 def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution | None:
-    training, h, (nodes, weights, _) = request.training, request.step_time, in_whole_packs(modes)
-    updates, batch = training.updates, float(training.batch_size)
-    stack, noise_variance = stack_of(updates), training.problem._noise_variance()
+    training, (nodes, weights, _) = request.training, (packed := in_whole_packs(modes))
+    stack, noise_variance = stack_of(training.updates), training.problem._noise_variance()
     k, table = len(stack.start), np.empty((solver.STATISTICS, len(request.times)))
-    is_homogeneous = all(update._homogeneous for update in updates)
-    constants = weights[len(weights) if is_homogeneous else SIGNAL :]
-    slopes = step_matrix(updates, Instant(0.0, h, 1.0, batch, math.nan))
+    is_homogeneous = all(update._homogeneous for update in training.updates)
+    constants, gained = weights[len(weights) if is_homogeneous else SIGNAL :], np.zeros(k, bool)
+    gained[0] = not training.is_plain
     steps, variance = _recur(
-        moments_on(nodes, nodes * weights[EIGEN], constants, stack.query, k + 1, np.zeros(k, bool)),
+        _updates_on(request, packed, stack),
+        moments_on(nodes, nodes * weights[EIGEN], constants, stack.query, k + 1, gained),
         isolated(first_moments(tuple(stack.start.tolist())) @ weights),
-        Steps(timetable, slopes, slopes[0].copy(), stack.start, h, noise_variance),
+        Steps(timetable, stack.start, request.step_time, noise_variance),
         request.times,
         1 / nodes,
         table,
@@ -118,13 +197,19 @@ def _solution_on(request: Request, modes: Modes, timetable: Floats) -> Solution 
 
 @kernel
 def _recur(
-    moments: Moments, y: Floats, steps: Steps, times: Floats, inverses: Floats, table: Floats
+    updates: Steady | Gained,
+    moments: Moments,
+    y: Floats,
+    steps: Steps,
+    times: Floats,
+    inverses: Floats,
+    table: Floats,
 ) -> tuple[int, float]:
     """Fill `table`. Return how many steps were taken, and the last E (x − x*)²."""
     k, inner, done = len(moments.query), moments.matrices.shape[2], 0
     one, two, three = np.int64(1), np.int64(2), np.int64(3)  # as in `add_changes`
     for column in range(len(times)):
-        task = moments, y, steps, done, int(times[column])
+        task = updates, moments, y, steps, done, int(times[column])
         if (k, inner) == (1, 1):
             done = _take_steps(task, one, one)
         elif (k, inner) == (1, 2):
@@ -142,20 +227,18 @@ def _recur(
 @inlined
 def _take_steps(task: Any, k: Any, inner: Any) -> int:
     """Go on to the step `end`, unless the risk leaves the range that this loop can follow."""
-    moments, y, steps, done, end = task
+    updates, moments, y, steps, done, end = task
     local = local_matrix(3), local_matrix(3), local_matrix(3)
-    rates, sizes, per_step = steps.timetable[FACTOR], steps.timetable[BATCH_SIZE], 1 / steps.h
+    sizes, per_step = steps.timetable[BATCH_SIZE], 1 / steps.h
     while done < end:
         variance = _sum_of(y[0])
         if not LEAST_VARIANCE <= variance <= 2 * errors.DIVERGED:
             break
-        if not done or rates[done] != rates[done - 1]:
-            for c in range(k + 1):
-                steps.slopes[0, c] = rates[done] * steps.unit_slopes[c]
-            set_step(moments, steps.slopes, steps.positions, (1.0, 0.0), steps.h, (k, k, inner))
-        per_batch = 1 / sizes[done]
-        noise = (variance + steps.noise_variance) * (per_step * per_batch), per_batch
-        step = moments, y, y, noise, np.bool_(True), np.int64(0), np.bool_(False)
+        per_batch, squared_slope = 1 / sizes[done], variance + steps.noise_variance
+        noise = squared_slope * per_batch, per_batch
+        has_gains = prepare(updates, (moments, y, steps), done, noise, k, inner)
+        noise = squared_slope * (per_step * per_batch), per_batch
+        step = moments, y, y, noise, np.bool_(True), np.int64(0), np.bool_(has_gains)
         add_changes_of_size(step, k, inner, k + 1, local)
         done += 1
         if done % FLUSH_STEPS == 0:

@@ -37,7 +37,7 @@ def _last_good_time(loose: Solve, tight: Solve, changes: Floats, report: Report)
     if bad > 2 * good:
         denser = copy.copy(tight.assembly)
         denser.request = request._replace(times=_times_between(request, good, bad))
-        loose, tight = (Solve(denser, *each.arguments) for each in (loose, tight))
+        loose, tight = (Solve(denser, each.first_modes, *each.settings) for each in (loose, tight))
         changes = race(denser.request, loose, tight, request.rtol, report)
         good = max(good, _bracket(denser.request, loose, tight, changes)[0])
     return request.time_of(good)

@@ -63,6 +63,11 @@ class Request(NamedTuple):
         return bool(self.step_time) and self.remembers and self.setting.diagonal is None
 
     @property
+    def pools_gradient(self) -> bool:
+        """Whether an update remembers the coordinates of a dense K, which each see all of ∇R."""
+        return bool(self.step_time and self.remembers and not self.by_coordinate)
+
+    @property
     def horizon(self) -> float:
         return self.time_of(self.times.item(-1))
 

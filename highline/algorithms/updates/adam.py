@@ -151,22 +151,30 @@ class RunningAverages(RootMeanSquare):
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:
         RootMeanSquare._matrices(self, now, rows, own)
         if now.h:
-            fresh, correction = 1 - self.beta1, self._correction(self.beta1, now)
+            fresh, correction = 1 - self.beta1, self._correction(self._log_beta1, now)
             for c in range(len(rows.direction)):
                 rows.slopes[own, c] = fresh / now.h * (rows.direction[c] - (c == own))
                 rows.direction[c] = correction * (
                     fresh * rows.direction[c] + self.beta1 * (c == own)
                 )
 
-    def _correction(self, beta: float, now: Instant) -> float:
-        count = now.t / now.h + 1
-        is_felt = self.corrected and count * (1 - beta) < 40  # Later, β^count is below rounding.
-        return float(1 / (1 - beta**count)) if is_felt else 1.0
+    @property
+    def _log_beta1(self) -> float:
+        return math.log(self.beta1) if self.beta1 else -math.inf
+
+    @property
+    def _log_beta2(self) -> float:
+        return math.log(self.beta2) if self.beta2 else -math.inf
+
+    def _correction(self, log_beta: float, now: Instant) -> float:
+        power = (now.t + now.h) * (log_beta / now.h)  # of β^count, which soon falls below rounding
+        return 1 / (1 - math.exp(power)) if self.corrected and power > -40 else 1.0
 
     def _gains(self, now: Instant, modes: Gains, own: int) -> None:
         squares, _, _, memory, change = modes
         if now.h:
-            correction, forgetting = self._correction(self.beta2, now), (1 - self.beta2) / now.h
+            correction = self._correction(self._log_beta2, now)
+            forgetting = (1 - self.beta2) / now.h
             for j in range(0, len(squares), LANES):
                 slope = forgetting * (load(squares, j) - load(memory, j))
                 store(change, j, slope)
