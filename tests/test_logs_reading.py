@@ -43,6 +43,7 @@ def test_tables_by_their_usual_names():
     assert_reads(LOG.rename(columns={"step": "train/global_step"}).assign(_step=range(len(LOG))))
     assert_reads(LOG.set_axis(["k", "eta", "nll"], axis=1), step="k", lr="eta", loss="nll")
     assert_reads(LOG.melt("step", var_name="tag"))
+    assert_reads(LOG.melt("step", var_name="Tag", value_name="Value"))
     stacked = pd.concat(log.assign(run=name) for name, log in LOGS.items())
     assert assert_reads(stacked, LOGS.values())[0] == "table 1: constant"
 

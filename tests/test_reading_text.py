@@ -13,7 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from highline.cli.reading import read_data, read_spectrum, read_vector
-from highline.tables import read_table
+from highline.tables.formats import read_table
+from highline.tables.source import opened
 
 FIXTURES = Path(__file__).parent / "fixtures" / "tables"
 VALUES = np.exp(3 * np.random.default_rng(0).normal(size=(5, 5)))
@@ -131,6 +132,10 @@ def test_encodings_and_line_ends(saved, encoding, end):
         ",1,2,3\n1,1234.5,2,-0.25\n",
         " (1.2345e+03+0.000e+00j)\n (2.000e+00-0.000e+00j)\n (-2.500e-01+0.000e+00j)\n",
         "1234.5+0i\n2+0i\n-0.25+0i\n",
+        "Table 1\nPC1 1234.5\nPC2 2\nPC3 -0.25\n",
+        "Run 3\nname value\nAge 1234.5\nMass 2\nHeight -0.25\n",
+        '"1" 1234.5 2 -0.25\n',
+        '"2019","2020","2021"\n1234.5,2,-0.25\n',
         "Rows: 3\nPC1 1234.5\nPC2 2\nPC3 -0.25\n",
         "k, value 1\nItem no 1, 1234.5\nItem no 2, 2\nItem no 3, -0.25\n",
         "value\tnotes\n1234,5\t\n2\tok\n-0,25\ttoo small\n",
@@ -152,7 +157,12 @@ def test_vectors_as_people_type_them(saved, text):
         ("eigenvalue;\n0;\n0,5;\n", [0, 0.5]),
         ("Feature 1\n0.0\n0.5\n", [0, 0.5]),
         ("0.0,3,51\n", [0, 3, 51]),
-        ("1,2.5,1.5\n", [1, 2.5, 1.5]),
+        ("1,0.5,0.25\n", [1, 0.5, 0.25]),
+        ("1,2,4\n", [1, 2, 4]),
+        ('"x"\n0\n2.5\n1.5\n', [0, 2.5, 1.5]),
+        ("alpha 3\nbeta 2.5\n", [3, 2.5]),
+        ("Run 3\nRest 2.5\nRun 1\n", [3, 2.5, 1]),
+        ("1.234\n17\n", [1.234, 17]),
         ("Date:\t2024-05-01\nRows:\t5\n\nFeature 0\n2,0\n18,4\n", [2, 18.4]),
         ("Eigenwert\n\n4,5\n\n2,25\n", [4.5, 2.25]),
         ("2,5\n0,05\n", [2.5, 0.05]),
@@ -179,6 +189,10 @@ def test_evidence_in_the_file_settles_a_doubt(saved, text, expected):
     [
         ("0\n2.5\n1.5\n", "header", {True: [2.5, 1.5], False: [0, 2.5, 1.5]}),
         ("0,2.5,1.5\n", "index", {True: [2.5, 1.5], False: [0, 2.5, 1.5]}),
+        ("1,2.5,1.5\n", "index", {True: [2.5, 1.5], False: [1, 2.5, 1.5]}),
+        ("1,40,30,20\n", "index", {True: [40, 30, 20], False: [1, 40, 30, 20]}),
+        ("seed 42\nPC1 2.5\nPC2 1.5\n", "header", {True: [2.5, 1.5], False: [42, 2.5, 1.5]}),
+        ("1.200\n7\n", "decimal", {"comma": [1200, 7], "point": [1.2, 7]}),
         ("0;3;51\n", "index", {True: [3, 51], False: [0, 3, 51]}),
         ("0 5 2.5\n", "index", {True: [5, 2.5], False: [0, 5, 2.5]}),
         ("1 2\n2 5\n", "index", {True: [2, 5], False: [[1, 2], [2, 5]]}),
@@ -202,11 +216,13 @@ def test_an_index_beside_hundreds_is_not_taken_for_thousands(saved):
     path = saved("1,324.5\n2,175.25\n3,100.5\n")
     assert "--decimal point if it separates cells" in refusal(read_spectrum, path)
     assert_same(read_spectrum(path, decimal="point"), [324.5, 175.25, 100.5])
-    path = saved("value\n1,324.5\n2,175.25\n3,100.5\n")
-    assert_same(read_spectrum(path, decimal="point"), [1324.5, 2175.25, 3100.5])
+    path = saved("value\n3,324.5\n2,175.25\n1,100.5\n")
+    assert_same(read_spectrum(path, decimal="point"), [3324.5, 2175.25, 1100.5])
 
 
-@pytest.mark.parametrize("title", ["Results\n\n", "Date: 2024-05-01\n", "Rows:\t3\n"])
+@pytest.mark.parametrize(
+    "title", ["Spectrum\n\n", "Spectrum\n", "Date: 2024-05-01\n", "Rows:\t3\n"]
+)
 def test_a_title_does_not_make_two_cells_one_number(saved, title):
     path = saved(title + "0,29\n1,15\n2,16\n")
     assert "--decimal" in refusal(read_spectrum, path)
@@ -214,12 +230,49 @@ def test_a_title_does_not_make_two_cells_one_number(saved, title):
     assert_same(read_spectrum(path, decimal="comma"), [0.29, 1.15, 2.16])
 
 
-@pytest.mark.parametrize("title", ["My results", "Table 1", "my results", "Report,,", "Results\n"])
+@pytest.mark.parametrize("title", ["My results", "Table 1", "my results", "Report,,", "MNIST"])
 def test_a_title_is_not_mistaken_for_the_header_above_the_header_of_pandas(saved, title):
     path = saved(f"{title}\n0\n2.5\n1.5\n")
     assert "--header" in refusal(read_spectrum, path)
     assert_same(read_spectrum(path, header=True), [2.5, 1.5])
     assert_same(read_spectrum(path, header=False), [0, 2.5, 1.5])
+
+
+@pytest.mark.parametrize("values", [np.sort(VALUES[0]), [2.0, 3.5], [40, 30, 20]])
+def test_a_word_above_the_header_of_pandas_is_in_doubt(saved, values):
+    path = saved("Eigenvalues\n" + pd.DataFrame(values).to_csv(index=False))
+    assert "line 2: this line could be a header" in refusal(read_spectrum, path)
+    assert_same(read_spectrum(path, header=True), values)
+
+
+def test_a_word_above_a_symmetric_table_is_in_doubt(saved):
+    path = saved("Covariance\n5,1\n1,7\n")
+    assert "--decimal" in refusal(read_spectrum, path)
+    assert_same(read_spectrum(path, decimal="point"), [[5, 1], [1, 7]])
+
+
+@pytest.mark.parametrize(
+    ("flag", "layout"),
+    [
+        ("header", {"header": ["400", "410", "420"], "index": False}),
+        ("index", {"header": False}),
+        ("index", {"header": ["a", "b", "c"], "index_label": "sample_id"}),
+    ],
+)
+def test_numbers_that_label_a_data_set_are_in_doubt(saved, flag, layout):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(40, 3)), random.permutation(50)[:40])
+    path = saved(frame.to_csv(**layout))
+    assert f"--{flag}" in refusal(read_data, path, "last")
+    assert_same(np.column_stack(read_data(path, "last", **{flag: True})), frame)
+
+
+@pytest.mark.parametrize("form", ["%g", "%.3f", "%.18e"])
+def test_orderly_data_is_not_in_doubt(tmp_path, form):
+    x = np.arange(8, 48) / 4
+    for values in np.c_[x, 2 * x, 4 * x], np.arange(120).reshape(10, 12) + 5:
+        np.savetxt(tmp_path / "table.txt", values, form)
+        assert_same(np.column_stack(read_data(tmp_path / "table.txt", "last")), values)
 
 
 def test_a_known_size_tells_a_header_from_a_zero(saved):
@@ -234,6 +287,9 @@ def test_a_known_size_tells_the_index_of_one_row_from_a_zero(saved):
     path = saved("0,0,1\n")
     assert_same(read_vector(path, size=3), [0, 0, 1])
     assert_same(read_vector(path, size=2), [0, 1])
+    path = saved("1,-2,3\n")
+    assert_same(read_vector(path, size=3), [1, -2, 3])
+    assert "of 2 values" in refusal(read_vector, path, size=2)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +332,9 @@ def test_accents_far_down_a_file_keep_classes_apart(saved, encoding):
 
 
 def test_a_whole_table_keeps_its_names_lines_and_gaps(saved):
-    table = read_table(saved("Run of 3 May\n\nstep;loss;phase\n1;2,5;warm\n2;;flat\n3;1,5;flat\n"))
+    path = saved("Run of 3 May\n\nstep;loss;phase\n1;2,5;warm\n2;;flat\n3;1,5;flat\n")
+    with opened(path) as source:
+        table = read_table(source)
     assert table.index.name == "line"
     assert table.to_dict() == {
         "step": {4: 1, 5: 2, 6: 3},
@@ -336,9 +394,11 @@ def test_a_bad_cell_is_never_dropped(saved, bad, template):
         ("2.5\n1,5\n", "line 2: cell 1 is '1,5', but the file's other numbers have another"),
         ("0,5\n1.5\n2\n", "line 2"),
         ("PC1,NA\nPC2,1.5\nPC3,1\n", "line 1"),
+        ("PC1,\nPC2,1.5\nPC3,1\n", "line 1: cell 2 is missing"),
         ("name,value\nPC1,\nPC2,1.5\nPC3,1\n", "line 2"),
         ("A,2.5\nB,1.5\nTotal,4\n", "the row 'Total'"),
         ("x,y\n1,5,2,5\n", "line 1: the header has 2 names"),
+        ("Eigenvalue,5,3,2\nshare,0.5,0.3,0.2\n", "line 1: this line could be a header"),
         ("3 10\n2 20\n1 30\n", "3 rows and 2 columns"),
         ("eigenvalue,count\n1,10\n2,20\n3,30\n", "3 rows and 2 columns"),
     ],

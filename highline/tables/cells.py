@@ -34,6 +34,8 @@ _DAMAGED = re.compile(
     r"(?i)(?![^\W\d]\S* .*[^\W\d]{2}|\w\w+: )"
     r"(?:\W*\d|.*\d[.,]\d|\w[.,]\d|(?:np\.\w+|tensor)\(|(?:about|approx\w*|around|ca)\W+\d)"
 )
+# Only Python writes 2.0, or 16 digits, and it would not write a float as a bare 0 or 1.
+_FROM_PYTHON = re.compile(r"[.,]0\Z|[1-9](?:[.,]?\d){15}\Z")
 
 
 def parse(cell: str, decimal: str = "point") -> float | None:
@@ -53,6 +55,12 @@ def is_name(cell: str) -> bool:
     return not (is_number(cell) or MISSING.match(cell) or _DAMAGED.match(cell))
 
 
-def is_default_header(row: list[str]) -> bool:
+def counts(row: list[str], start: int = 0) -> bool:
     """Whether `row` is 0, 1, 2 and so on, as pandas names the columns of a bare array."""
-    return bool(row) and all(cell == str(i) for i, cell in enumerate(row))
+    return bool(row) and all(cell == str(i) for i, cell in enumerate(row, start))
+
+
+def is_stray(vector: list[str]) -> bool:
+    """Whether the bare 0 or 1 that starts a `vector` is out of order, or from another writer."""
+    values = [parse(cell) or parse(cell, "comma") or 0.0 for cell in vector]
+    return sorted(values) not in (values, values[::-1]) or any(map(_FROM_PYTHON.search, vector))

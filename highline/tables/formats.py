@@ -5,6 +5,7 @@ import math
 import re
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -75,8 +76,14 @@ def members(source: Source) -> Members:
     return {"": partial(read_text, source)}
 
 
-def choose(tables: Members, name: str | None) -> Any:
-    """The table of that name, or else the only one."""
+def read_table(source: Source, tables: Members | None = None) -> Any:
+    """The table that `source` names, or else the only one, among `tables` or all in the file.
+
+    Columns have the header's names, or else their positions. The index is the line or the row in
+    the file, and has that word for a name. In a text file or a sheet, each cell that holds a number
+    is one, and the rest are text, which is "" if the cell is empty.
+    """
+    name, tables = source.member, members(source) if tables is None else tables
     if name is None and len(tables) == 1:
         return next(iter(tables.values()))()
     if name in tables:
@@ -140,11 +147,6 @@ def _from_parquet(stream: Any) -> Any:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 
-def _from_sheet(source: Source, text: bytes) -> Any:
-    source.stream, source.size = io.BytesIO(text), len(text)
-    return read_text(source, "\t")
-
-
 def _sheets(source: Source) -> Members:
     """Each sheet with a digit in it, as text, so that titles and headers are found as in a CSV."""
     mark, sheets = "," if source.decimal == "comma" else ".", Members()
@@ -160,5 +162,6 @@ def _sheets(source: Source) -> Members:
     for name, sheet in book.items():
         text = "\n".join("\t".join(map(written, row)) for row in sheet.to_numpy()).encode()
         if re.search(rb"(?m)(^|\t)\W?\d", text):
-            sheets[name] = partial(_from_sheet, source, text)
+            as_file = replace(source, stream=io.BytesIO(text), size=len(text))
+            sheets[name] = partial(read_text, as_file, "\t")
     return sheets

@@ -3,35 +3,33 @@
 The sniffers of CSV libraries skip a damaged first row in silence, as if it were a title.
 """
 
-import functools
-import operator
 import re
-from dataclasses import dataclass
 from itertools import dropwhile
 from statistics import mode
+from typing import NamedTuple
 
-from highline.tables.cells import INDEX_NAME, is_default_header, is_name, is_number, parse
+from highline.tables.cells import INDEX_NAME, counts, is_name, is_number, is_stray, parse
 from highline.tables.source import Source, quoted
 
+_CAPTION = r"(?i:table|figure|sheet|run|trial|experiment|report|results?)(?: \d+)? *\Z"
 # A title may have as many words as the table has columns, but no separator runs into a word.
-TITLE = re.compile(r"(?=[A-Z].{0,999} \(?[a-z]{2})(?:[^,;\t| ]|,? (?! ))*+ *[,;\t|]*\Z")
+TITLE = re.compile(_CAPTION + r"|(?=[A-Z].{0,999} \(?[a-z]{2})(?:[^,;\t| ]|,? (?! ))*+ *[,;\t|]*\Z")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     text: str
     comment: str  # the last one above it, which is where np.savetxt puts a header
-    written: list[str]  # its cells
+    written: tuple[str, ...] = ()  # its cells, once the separator is known
 
-    @functools.cached_property
+    @property
     def cells(self) -> list[str]:
         """Without the empty ones at the end."""
-        return [*dropwhile(operator.not_, reversed(self.written))][::-1]
+        return [*dropwhile(lambda cell: not cell, reversed(self.written))][::-1]
 
     @property
     def opening(self) -> str:
-        return next(filter(None, self.cells), "")
+        return next(filter(None, self.written), "")
 
 
 def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
@@ -42,17 +40,17 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
     model, width = values[0], mode(len(row.cells) for row in values)
     start = 0
     for i, row in enumerate(rows[:-1]):
-        if _is_words(row, model, width) or source.asks_for(row.cells) or _is_numbered(row, model):
+        is_text = source.asks_for(row.cells) or _is_words(row, rows[i + 1 :], model, width)
+        if is_text or _is_numbered(row, rows[i + 1], model):
             start = i + 1
         elif row in values and is_number(row.opening) == is_number(model.opening):
             break
-    first, numbered = rows[start], is_default_header(rows[start].cells)
+    first, numbered = rows[start], counts(rows[start].cells)
 
     def fits(row: Row) -> bool:
         asked, adjacent = source.asks_for(row.cells), row.line + 1 == first.line
-        # Above what may be pandas' header, a phrase or a wider line may be a title.
-        wider = len(row.cells) == 1 and _breaks(row) > _breaks(first)
-        if (TITLE.match(row.text) or (numbered and (wider or not adjacent))) and not asked:
+        doubtful = numbered and (not adjacent or _may_be_title(row, rows[start:]))
+        if (TITLE.match(row.text) or doubtful) and not asked:
             return bool(source.header and not numbered and len(row.cells) == width)
         # R, and pandas between spaces, leave the name of an index out of the header.
         indexed = adjacent and (model.opening.isdigit() or not is_number(model.opening))
@@ -83,26 +81,37 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
     return start, commented if source.asks_for(commented) else []
 
 
-def _breaks(row: Row) -> int:
-    return len(re.findall(r"[,;\t|]|\w \w", row.text))
+def _may_be_title(row: Row, below: list[Row]) -> bool:
+    """Whether the 0 `below` a lone cell may be the real header, from pandas. R quotes its names."""
+    if len(row.cells) > 1 or row.text.count('"') > below[0].text.count('"'):
+        return False
+    is_wider = len(row.written) > len(below[0].written) or re.search(r"[,;\t| ]", row.opening)
+    return bool(is_wider) or is_stray([each.opening for each in below])
 
 
-def _is_words(row: Row, model: Row, width: int) -> bool:
+def _is_words(row: Row, below: list[Row], model: Row, width: int) -> bool:
     """Whether `row` is surely a title or names, and not a damaged copy of the `model` row."""
     if not any(map(is_number, row.cells)):
         pairs = zip(row.cells, model.cells, strict=False)
         replaces_a_number = any(is_name(cell) and is_number(value) for cell, value in pairs)
-        return replaces_a_number or (len(row.cells) < width and is_name(row.opening))
+        stem = re.sub(r"\d+$", "", model.opening)  # `PC1,` above `PC2,1.5` only lacks its value.
+        is_gap = len(row.written) == width and re.fullmatch(re.escape(stem) + r"\d+", row.opening)
+        return replaces_a_number or (len(row.cells) < width and is_name(row.opening) and not is_gap)
+    if re.match(_CAPTION, row.text):
+        return all(other.opening != row.opening for other in below)
     is_setting = row.opening.endswith((":", "=")) and not model.opening.endswith((":", "="))
     wordier = is_name(row.opening) and sum(map(is_name, row.cells)) > sum(map(is_name, model.cells))
     return is_setting or (wordier and (len(row.cells) < width or bool(TITLE.match(row.text))))
 
 
-def _is_numbered(row: Row, model: Row) -> bool:
-    """Whether `row` numbers the columns to the right of an index, as `,0,1` does."""
-    if is_default_header(row.cells):
+def _is_numbered(row: Row, below: Row, model: Row) -> bool:
+    """Whether `row` numbers the columns, beside an index as `,0,1` does, or in quotes as R does."""
+    is_quoted = re.fullmatch(r'(?:"\d*"\W)*"\d+"', row.text)
+    if is_quoted and below.text.count('"') < 2 * len(below.cells):
+        return True
+    if counts(row.cells):
         return len(row.cells) == len(model.cells) - 1
     corner, *names = row.cells[model.cells.index(model.opening) :] or [""]
     numbers = [parse(name) for name in names if not is_name(name)]
-    counts = [[*range(len(numbers))], [*range(1, len(numbers) + 1)]][: 1 + (len(numbers) > 2)]
-    return bool(INDEX_NAME.match(corner) and numbers) and numbers in counts
+    expected = [[*range(len(numbers))], [*range(1, len(numbers) + 1)]][: 1 + (len(numbers) > 2)]
+    return bool(INDEX_NAME.match(corner) and numbers) and numbers in expected

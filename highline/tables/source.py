@@ -31,7 +31,7 @@ class Source:
     decimal: str | None = None
     header: bool | None = None
     index: bool | None = None
-    suspicion: str = ""  # what is likely to lie behind an error, if one comes
+    suspicions: list[str] = field(default_factory=list)  # likely causes, should an error come
     notes: dict[str, None] = field(default_factory=dict)
 
     def note(self, remark: str) -> None:
@@ -59,18 +59,20 @@ def opened(path: Any, note: Callable[[str], None] | None = None, **flags: Any) -
     with open(file, "rb") as raw:
         source = Source(raw, 0, member, **flags)
         try:
-            stream: Any = raw
             for signature, module in _COMPRESSED.items():
                 if raw.peek().startswith(signature):
-                    stream = module.open(raw)
-            if stream is not raw or not raw.seekable():
-                stream = _in_memory(stream)
-            source.stream, source.size = stream, stream.seek(0, os.SEEK_END)
+                    source.stream = module.open(raw)
+            if source.stream is not raw or not raw.seekable():
+                packed, source.stream = source.stream, io.BytesIO()
+                with read_as("the file"):
+                    while source.stream.write(packed.read(1 << 20)):
+                        limits.require_memory(2 * source.stream.tell(), "holding it")
+            source.size = source.stream.seek(0, os.SEEK_END)
             limits.require_memory(source.size, "reading it")
-            stream.seek(0)
+            source.stream.seek(0)
             yield source
         except ValueError as error:
-            raise ValueError(about(f"{error}{source.suspicion}")) from None
+            raise ValueError(about(". ".join([str(error), *source.suspicions]))) from None
     if note is not None:
         for remark in source.notes:
             note(about(remark))
@@ -91,11 +93,3 @@ def quoted(*texts: object) -> str:
     """A short, one-line form of pieces of the file."""
     shown = [repr(text if len(text) <= 40 else text[:40] + "...") for text in map(str, texts[:8])]
     return ", ".join(shown) + (f" and {len(texts) - 8} more" if len(texts) > 8 else "")
-
-
-def _in_memory(stream: Any) -> io.BytesIO:
-    held = io.BytesIO()
-    with read_as("the file"):
-        while held.write(stream.read(1 << 20)):
-            limits.require_memory(2 * held.tell(), "holding it")
-    return held

@@ -8,11 +8,11 @@ import io
 import re
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, dropwhile, filterfalse, islice
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import chardet
 import clevercsv
@@ -21,7 +21,7 @@ import pandas as pd
 
 from highline.base import limits
 from highline.base.progress import Progress
-from highline.tables.cells import SPREADSHEET_ERROR, is_name, is_number, parse
+from highline.tables.cells import SPREADSHEET_ERROR, counts, is_name, is_number, parse
 from highline.tables.header import TITLE, Row, find_header
 from highline.tables.source import BYTES_PER_CELL, Source, quoted
 
@@ -48,12 +48,6 @@ _LIST = re.compile(
 _OLD_PANDAS = [int(part) for part in pd.__version__.split(".")[:2]] < [3, 1]
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-    comment: str  # the last one above it, which is where np.savetxt puts a header
-
-
 def read_text(source: Source, separator: str | None = None) -> Any:
     """The table. Its `attrs["first_row"]` is the first row of values, as it was written."""
     # All of the file counts, but holding its blocks of plain ASCII would double the peak memory.
@@ -63,30 +57,28 @@ def read_text(source: Source, separator: str | None = None) -> Any:
     if not found["encoding"]:
         raise ValueError("the file is not text, nor in another format that can be read")
     with io.TextIOWrapper(source.stream, found["encoding"]) as stream:
-        head: list[Line] = []
-        for line in islice(_lines(stream), HEAD_LINES):
-            limits.require_memory(40 * len(line.text), f"splitting line {line.number}")
-            head.append(line)
+        head: list[Row] = []
+        for row in islice(_lines(stream), HEAD_LINES):
+            limits.require_memory(40 * len(row.text), f"splitting line {row.line}")
+            head.append(row)
             if len(head) >= 8 and source.stream.tell() > 1 << 20:
                 break
-        listed = next((line for line in head if _LIST.search(line.text)), None)
+        listed = next((row for row in head if _LIST.search(row.text)), None)
         if listed and source.label is not None:
-            source.suspicion = (
-                f". Line {listed.number} seems to hold a whole list in a cell, such as an "
+            source.suspicions.append(
+                f"Line {listed.line} seems to hold a whole list in a cell, such as an "
                 "embedding: save a column for each entry, or save the table as Parquet"
             )
         separator = separator or _separator(source, head)
-        rows = [Row(*line, _split(line.text, separator)) for line in head]
+        rows = [row._replace(written=tuple(_split(row.text, separator))) for row in head]
         start, names = find_header(source, rows)
-
-        def body() -> Iterator[Line]:
-            return dropwhile(lambda line: line.number < rows[start].line, _lines(stream))
-
-        first = rows[start].written + [""] * (len(names) - len(rows[start].written))
-        decimal = source.decimal or _decimal(body(), separator)
-        frame = _parse(source, body(), separator, decimal, first)
+        first = [*rows[start].written, *[""] * (len(names) - len(rows[start].written))]
+        decimal = source.decimal or _decimal(stream, separator, rows[start:])
+        frame = _parse(source, _lines(stream, rows[start].line), separator, decimal, first)
     if len(frame) == 1 and rows[start].text.endswith('""') and not names:
         raise ValueError(f"line {rows[start].line}: cell {len(first)} is missing")
+    if source.label is None and not names and re.fullmatch(r'"\d+"[^"]+', rows[start].text):
+        source.index = source.index is not False  # R quotes the names of rows, and no number.
 
     lines = np.r_[rows[start - 1].line if start else frame.index[0], frame.index]
     for gap in lines[:-1][np.diff(lines) > 1][:1] + 1:
@@ -96,10 +88,10 @@ def read_text(source: Source, separator: str | None = None) -> Any:
     return _without_margins(frame, first)
 
 
-def _lines(stream: io.TextIOWrapper) -> Iterator[Line]:
-    """The lines that hold anything but a comment."""
+def _lines(stream: io.TextIOWrapper, start: int = 1) -> Iterator[Row]:
+    """The lines that hold anything but a comment, from the line numbered `start`."""
     stream.seek(0)
-    numbered, comment = enumerate(stream, 1), ""
+    numbered, comment = islice(enumerate(stream, 1), start - 1, None), ""
     for number, text in numbered:
         text = text.rstrip("\n").replace("\0", "?")
         if skipped := _SKIPPED.match(text):
@@ -110,7 +102,7 @@ def _lines(stream: io.TextIOWrapper) -> Iterator[Line]:
                 text += " " + more.rstrip("\n")
                 if more.count('"') % 2:
                     break
-        yield Line(number, _TRAILING_COMMENT.sub("", text) if "#" in text else text, comment)
+        yield Row(number, _TRAILING_COMMENT.sub("", text) if "#" in text else text, comment)
         comment = ""
 
 
@@ -125,10 +117,10 @@ def _split(text: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _separator(source: Source, head: list[Line]) -> str:
+def _separator(source: Source, head: list[Row]) -> str:
     """The separator of some lines from the middle of the head, below any titles."""
-    lines = [line for line in head if re.search(r"\d", line.text) and not TITLE.match(line.text)]
-    texts = [line.text.strip(" ") for line in lines[len(lines) // 2 :][:10]]
+    lines = [row for row in head if re.search(r"\d", row.text) and not TITLE.match(row.text)]
+    texts = [row.text.strip(" ") for row in lines[len(lines) // 2 :][:10]]
     # In a short file, they may still start with names.
     pairs = [*dropwhile(lambda text: is_name(text) and not _PAIR.fullmatch(text), texts)]
     if source.label is None and pairs and all(map(_PAIR.fullmatch, pairs)):
@@ -142,13 +134,17 @@ def _separator(source: Source, head: list[Line]) -> str:
     return (found and found.delimiter) or UNIT
 
 
-def _is_one_number(source: Source, head: list[Line]) -> bool:
+def _is_one_number(source: Source, head: list[Row]) -> bool:
     """Whether lines such as 1,5 each hold one number, and not two cells."""
-    start = next(i for i, line in enumerate(head) if _PAIR.fullmatch(line.text.strip()))
+    start = next(i for i, row in enumerate(head) if _PAIR.fullmatch(row.text.strip()))
     above = head[start - 1].text if start and not TITLE.match(head[start - 1].text) else ""
-    gaps = np.diff([line.number for line in head])
+    gaps = np.diff([row.line for row in head])
     is_apart = start > 0 and gaps[start - 1] > min(gaps[start:], default=1)
-    if is_name(above) and "," not in above and (is_apart or re.search(r":\s+\S", above)):
+    body = "\n".join(row.text.strip() for row in head[start:])
+    left = re.findall(r"(?m)^\d+", body)
+    is_indexed = len(left) > 1 and (counts(left) or counts(left, start=1))
+    may_be_title = is_apart or is_indexed or re.fullmatch(r"\d+,(\d+)\n\1,\d+", body)  # symmetric
+    if is_name(above) and "," not in above and (may_be_title or re.search(r":\s+\S", above)):
         above = ""  # A title or a setting does not show that there is one column.
     if re.match(r"0,\d+\.", head[start].text):  # No thousands start with 0, but an index does.
         return False
@@ -157,26 +153,28 @@ def _is_one_number(source: Source, head: list[Line]) -> bool:
     if source.decimal:
         return source.decimal == "comma"
     # As cells, these would be odd: 05, -0, seven digits, a missing comma or a repeated index 0.
-    odd = r"(?m),0\d|^-0,|^\d+,\d{7}|[eE]-|^[^,\n]+$|^0,.*\n0,"
-    if re.search(odd, "\n".join(line.text for line in head[start:])):
+    if re.search(r"(?m),0\d|^-0,|^\d+,\d{7}|[eE]-|^[^,\n]+$|^0,.*\n0,", body):
         return True
     raise ValueError(
-        f"line {head[start].number}: the comma in {quoted(head[start].text)} could be part of a "
+        f"line {head[start].line}: the comma in {quoted(head[start].text)} could be part of a "
         "number or lie between two cells; pass --decimal comma if it is a decimal mark, or "
         "--decimal point if it separates cells, or remove it if it marks thousands"
     )
 
 
-def _decimal(lines: Iterable[Line], separator: str) -> str:
+def _decimal(stream: io.TextIOWrapper, separator: str, head: list[Row]) -> str:
     """The mark of the first number that has only one reading, however far down that is."""
+    # Semicolons come from the places where 1.234 is a whole number. So does 1.200 above 3.
+    columns = zip(*(row.written for row in head if not counts(row.cells)), strict=False)
+    bare = [column for column in columns if any(cell.isdigit() for cell in column if len(cell) < 4)]
+    doubtful = separator == ";" or any(re.search(r"\.\d\d0\Z", cell) for cell in chain(*bare))
     doubt, sign_of_comma = None, '"' if separator == "," else ","
-    for number, text, _ in (line for line in lines if "." in line[1] or sign_of_comma in line[1]):
-        for cell in _split(text, separator):
+    for number, text, _, _ in _lines(stream, head[0].line):
+        for cell in _split(text, separator) if "." in text or sign_of_comma in text else ():
             point, comma = parse(cell, "point"), parse(cell, "comma")
             if (point is None) != (comma is None):
                 return "comma" if point is None else "point"
-            # Semicolons come from the places where 1.234 is a whole number.
-            if point != comma and not doubt and ("," in cell or separator == ";"):
+            if point != comma and not doubt and ("," in cell or doubtful):
                 doubt = f"line {number}: {quoted(cell)} could be {point:g} or {comma:g}"
     if doubt:
         raise ValueError(f"{doubt}; name the decimal mark with --decimal point or --decimal comma")
@@ -184,15 +182,14 @@ def _decimal(lines: Iterable[Line], separator: str) -> str:
 
 
 def _parse(
-    source: Source, lines: Iterator[Line], separator: str, decimal: str, first: list[str]
+    source: Source, lines: Iterator[Row], separator: str, decimal: str, first: list[str]
 ) -> Any:
     """The rows as a frame whose index is their line numbers."""
     numbers, width = array("q"), len(first)
     # A row may leave out what follows the first row's last number, such as a remark.
     least = next((i for i in range(width, 0, -1) if is_number(first[i - 1])), 0)
 
-    def normalised(line: Line) -> str:
-        number, text, _ = line
+    def normalised(number: int, text: str, *_: object) -> str:
         numbers.append(number)
         padded = separator == " " and ("  " in f" {text} " or "\t" in text)
         if text.count(separator) == width - 1 and not (padded or '"' in text):
@@ -206,7 +203,7 @@ def _parse(
         progress.reach(position := source.stream.tell())
         expected = len(numbers) * width * source.size / position
         limits.require_memory(BYTES_PER_CELL * expected, "reading it")
-        return "".join(map(normalised, islice(lines, 1 + 10_000 // width)))
+        return "".join(normalised(*row) for row in islice(lines, 1 + 10_000 // width))
 
     def converted(cell: Any) -> Any:
         if not isinstance(cell, str):
@@ -220,7 +217,7 @@ def _parse(
         source.note("read commas in numbers as decimal marks")
     if len(two := list(islice(lines, 2))) == 1:  # pandas takes seconds over one very long row.
         row = np.array([[*map(converted, first)]], object)
-        return pd.DataFrame(row, pd.Index([two[0].number], name="line"), dtype=object)
+        return pd.DataFrame(row, pd.Index([two[0].line], name="line"), dtype=object)
     lines = chain(two, lines)
     with Progress(source.size, "reading", None) as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -241,15 +238,9 @@ def _parse(
 
 def _without_margins(frame: Any, first: list[str]) -> Any:
     """Without the empty columns at either side. In a lone row, an empty first cell is missing."""
-
-    def is_empty(i: int) -> bool:
-        return frame.columns[i] in ("", i) and bool((frame.iloc[:, i] == "").all())
-
-    start, end = 0, frame.shape[1]
-    while end > 1 and is_empty(end - 1):
-        end -= 1
-    while start + 1 < end and len(frame) > 1 and is_empty(start):
-        start += 1
+    named = [name not in ("", i) for i, name in enumerate(frame.columns)]
+    used = [i for i, cell in enumerate(first) if cell or named[i] or any(frame.iloc[:, i] != "")]
+    start, end = min(used, default=0) if len(frame) > 1 else 0, max(used, default=0) + 1
     frame = frame.iloc[:, start:end]
     frame.attrs["first_row"] = first[start:end]
     return frame

@@ -15,9 +15,9 @@ import pandas as pd
 from highline.analysis.logs.runs import Run, checked_run
 from highline.base import checks, limits
 from highline.base.arrays import Floats
-from highline.tables import read_table
 from highline.tables.cells import MISSING
-from highline.tables.source import read_as
+from highline.tables.formats import read_table
+from highline.tables.source import opened, read_as
 
 # The usual names, in lower case with `_` between words. Of each kind, the first that matches wins.
 _PART = r"(?:(?:train|trainer|training|val|valid|validation|eval|test|optim|optimizer|metrics)_)*"
@@ -222,15 +222,17 @@ def _by_step(table: Any, name: str, options: Options) -> Metrics:
     if not all(table[column].equals(table[found[0]]) for column in found):
         raise _ambiguity("step", found, name)
     table = table.set_axis(_numbers(table[found[0]], name).to_numpy())
-    if {"tag", "value"} <= set(table):  # Each row holds one metric.
-        return {str(tag): rows["value"] for tag, rows in table.groupby("tag", sort=False)}
+    tag, value = (next((c for c in table if _words(c) == word), None) for word in ("tag", "value"))
+    if tag and value:  # Each row holds one metric.
+        return {str(metric): rows[value] for metric, rows in table.groupby(tag, sort=False)}
     clocks = re.compile("|".join(USUAL["step"]))
     return {c: table[c] for c in table if c not in found and not clocks.fullmatch(_words(c))}
 
 
 def _table(path: Path, options: Options) -> Any:
     if path.suffix.lower() not in _JSON_SUFFIXES:
-        return read_table(path, label=options.step or "step", decimal=options.decimal)
+        with opened(path, label=options.step or "step", decimal=options.decimal) as source:
+            return read_table(source)
     limits.require_memory(20 * path.stat().st_size, f"reading {path}")
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "replace")

@@ -1,7 +1,7 @@
 """Which columns of a table hold values, which are indexes or remarks, and the numbers in them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,22 +14,28 @@ from highline.tables.source import Source, quoted
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?total|sum|mean|average|trace)s?:?\Z")
 _EIGENVALUE_NAME = re.compile(r"(?i)eig(?!.*(?:index|number|no\b))|lambda|λ|value")
+# No name, or one such as `No.` or `sample_id`. Any other, such as `time`, makes a column a feature.
+_NUMBERING = re.compile(r"(?i)(?:^|[ _.])(?:|no|nr|num|number|obs|id|idx|index|sample)\.?\Z")
 
 
 class Table:
     """A frame from a file. Its columns are given by their positions."""
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, first_row: Sequence[str] = ()) -> None:
         self.frame = frame
         self.has_header = isinstance(frame.columns[0], str)
         self.names: list[str] = [*frame.columns] if self.has_header else [""] * frame.shape[1]
-        self.first_row: list[str] = frame.attrs.pop("first_row", [])  # of a text file only
+        self.first_row = [*first_row]  # as it was written, in a text file only
 
     def words(self, column: int) -> list[str]:
         """A column's cells if it holds text and no number, or else nothing."""
         series = self.frame.iloc[:, column]
         words = [] if series.dtype.kind in "biuf" else [str(cell).strip() for cell in series]
         return [] if any(map(cells.is_number, words)) else words
+
+    def is_remark(self, column: int) -> bool:
+        words = list(filter(None, self.words(column)))
+        return bool(self.names[column] and words) and all(map(cells.is_name, words))
 
     def floats(self, columns: list[int]) -> Any:
         """The columns as an array, with NaN where a cell is no number. float32 stays float32."""
@@ -90,12 +96,11 @@ def select(
 ) -> tuple[Table, list[int], list[int]]:
     """The table below its header, its columns other than indexes, and those of them not dropped.
 
-    A doubt about a header or an index is settled if only one reading has a shape that `fits`.
+    A doubt about pandas' header or an index is settled if only one reading has a shape that `fits`.
     """
-    table = Table(frame)
-    width = len(table.names)
+    table, width = Table(frame, frame.attrs.pop("first_row", ())), len(frame.columns)
     # Text to the right of a spectrum is remarks. In data, it could be a feature.
-    while source.label is None and not source.drop and width > 1 and _is_remark(table, width - 1):
+    while source.label is None and not source.drop and width > 1 and table.is_remark(width - 1):
         width -= 1
         source.note(f"set aside column {width + 1} ({quoted(table.names[width])}) as remarks")
 
@@ -103,12 +108,14 @@ def select(
         found = [reading.find(name) for name in source.drop]  # A position finds nothing here.
         return width - len(set(indexes).union(*found)) - found.count([])
 
-    readings = [(each, i) for each in _headers(source, table) for i in _indexes(source, each)]
+    as_is = fits(len(frame), left(table, []))
+    readings = [(t, i) for t in _headers(source, table) for i in _indexes(source, t, as_is)]
     fitting = [(each, i) for each, i in readings if fits(len(each.frame), left(each, i))]
-    if len(fitting) > 1:
+    is_guess = any(t is not table for t, _ in fitting) and not cells.counts(table.first_row)
+    if is_guess or len(fitting) > 1:
         doubt = "the first column could be an index or values; pass --index or --no-index"
-        if fitting[0][0] is not fitting[-1][0]:
-            doubt = "this could be the header that pandas writes; pass --header or --no-header"
+        if is_guess or fitting[0][0] is not fitting[-1][0]:
+            doubt = "this line could be a header, a title or values; pass --header or --no-header"
         raise ValueError(f"{frame.index.name} {frame.index[0]}: {doubt}")
     chosen, indexes = (fitting or readings)[0]
     if chosen is not table:
@@ -126,25 +133,35 @@ def select(
     return chosen, columns, kept
 
 
-def _is_remark(table: Table, column: int) -> bool:
-    words = list(filter(None, table.words(column)))
-    return bool(table.names[column] and words) and all(map(cells.is_name, words))
-
-
 def _headers(source: Source, table: Table) -> list[Table]:
-    """The table as it is, or below a first row 0, 1, 2 from pandas, or both if there is a doubt."""
-    settled = source.header is not None or table.has_header or len(table.frame) == 1
-    if settled or not cells.is_default_header(table.first_row):
+    """The table as it is, or below a first row that is a header, or both if there is a doubt."""
+    if source.header is not None or table.has_header or not table.first_row:
         return [table]
-    below = Table(table.frame.iloc[1:].set_axis(table.first_row, axis=1))
-    below.first_row = table.first_row
-    sample = Table(below.frame[:200]).floats([*range(len(table.names))])
-    # Above three columns of fractions, it is not a row of the same table.
-    return [below] if (sample > np.floor(sample)).any(axis=0).sum() >= 3 else [table, below]
+    sample, numbered = Table(table.frame[:200]), cells.counts(table.first_row)
+    values = sample.floats([*range(len(table.names))])
+    if len(values) == 1 or not (numbered or _is_unlike(table.first_row, sample.words(0), values)):
+        return [table]
+    below = Table(table.frame.iloc[1:].set_axis(table.first_row, axis=1), table.first_row)
+    # Above three columns of fractions, pandas' header is not a row of the same table.
+    is_sure = numbered and (values > np.floor(values)).any(axis=0).sum() >= 3
+    return [below] if is_sure else [table, below]
 
 
-def _indexes(source: Source, table: Table) -> list[list[int]]:
-    """Each set of columns that may be the table's indexes."""
+def _is_unlike(first_row: list[str], names: list[str], values: Floats) -> bool:
+    """Whether the first row is unlike the rest, as `seed,1` is above `PC1,2.5`, or as years are."""
+    forms = [(name.islower(), name.isupper(), name[-1:].isdigit()) for name in names]
+    if len(set(forms[len(forms) // 2 :])) == 1 and forms[0] != forms[-1]:
+        return names[0] not in names[1:]
+    # Its numbers must run one way, with traits that so few rows share that this is hardly chance.
+    steps = np.diff(values[:, np.isfinite(values).all(axis=0)])
+    is_whole = (values == np.floor(values)) & np.char.isdigit(first_row)
+    traits = np.c_[steps > 0, steps < 0, np.diff(steps) == 0, is_whole]
+    chance = traits[:, traits[0]].mean(axis=0).prod()
+    return bool(abs(np.sign(steps[0]).sum()) == len(steps[0]) > 1 and chance < 1e-3)
+
+
+def _indexes(source: Source, table: Table, fits: bool) -> list[list[int]]:
+    """Each set of columns that may be the indexes of a table, whose own shape `fits` or not."""
     if len(table.names) == 1 or source.index is False or not (table.first_row or table.has_header):
         return [[]]
     label, found = table.find(source.label or "?"), [0] if source.index else []
@@ -157,12 +174,14 @@ def _indexes(source: Source, table: Table) -> list[list[int]]:
     name, column, is_data = table.names[0], table.floats([0])[:, 0], source.label is not None
     if not all(map(cells.MISSING.match, table.words(0))):
         return [found if is_data else [0, *found]]  # In data, the text could be a category.
+    first = "" if table.has_header else table.first_row[0]
     if table.has_header and cells.INDEX_NAME.match(name):
         doubtful = np.isfinite(column).all()
     elif len(column) == 1:
-        doubtful = table.first_row[:1] == ["0"] and not table.has_header
-    elif is_data:
-        doubtful = _counts(column) and not table.has_header
+        doubtful = first == "0" or (first == "1" and fits and cells.is_stray(table.first_row))
+    elif is_data:  # A feature, such as an age, would repeat if so many lay in so short a range.
+        is_dense = len(column) ** 2 > 10 * np.ptp(column) and "." not in first and _distinct(column)
+        doubtful = _NUMBERING.search(name) and (_counts(column) or is_dense)
     else:  # Eigenvalues 1, 2, 3 beside their multiplicities must not pass for an index.
         doubtful = _counts(column) and all(np.diff(column) > 0) and not _EIGENVALUE_NAME.match(name)
     return [found, [0, *found]] if doubtful else [found]

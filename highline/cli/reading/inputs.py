@@ -13,7 +13,7 @@ import numpy as np
 from highline.cli.reading.columns import Table, select
 from highline.cli.reading.labels import classes_of, encoded, normalised, written_labels
 from highline.cli.reading.rounding import without_rounding
-from highline.tables import formats
+from highline.tables.formats import members, read_table
 from highline.tables.source import Source, opened, quoted
 
 
@@ -35,7 +35,7 @@ def read_vector(path: Any, *, size: int | None = None, **flags: Any) -> Any:
 def read_weights(path: Any, shape: tuple[int, int], **flags: Any) -> Any:
     """A matrix of this shape, or its transpose."""
     with opened(path, **flags) as source:
-        wanted = f"{_shape(shape)}, with a row for each output"
+        wanted = f"{_shape(*shape)}, with a row for each output"
         return _array(source, lambda *found: shape in (found, found[::-1]), wanted)
 
 
@@ -66,12 +66,12 @@ def read_data(
 
 
 def _array(source: Source, fits: Callable[[int, int], bool], wanted: str) -> Any:
-    table, _, kept = select(source, formats.choose(formats.members(source), source.member), fits)
+    table, _, kept = select(source, read_table(source), fits)
     values = table.numbers(kept)
     if not fits(*values.shape):
-        advice = "; if the first column is an index, pass --index"
-        unsaid = bool(table.first_row) and source.index is None and kept[:1] == [0] != kept
-        raise ValueError(f"it must hold {wanted}, but has {_shape(values.shape)}{advice * unsaid}")
+        unsaid = table.first_row and source.index is None and kept[:1] == [0] != kept
+        advice = "; if the first column is an index, pass --index" if unsaid else ""
+        raise ValueError(f"it must hold {wanted}, but has {_shape(*values.shape)}{advice}")
     return np.ravel(values) if 1 in values.shape else values
 
 
@@ -82,12 +82,12 @@ def _examples(
 
     Where the file names its columns, the features are the `wanted` ones, if those are given.
     """
-    tables = formats.members(source)
+    tables = members(source)
     if label in tables and len(tables) > 1:
         if source.member == label:
             raise ValueError(f"{quoted(label)} cannot be both the features and the labels")
         labels = tables.pop(label)()
-        table, _, kept = select(source, formats.choose(tables, source.member), lambda n, m: m > 0)
+        table, _, kept = select(source, read_table(source, tables), lambda n, m: m > 0)
         frame = labels.T.rename_axis("row") if len(labels) == 1 else labels
         if len(frame) != len(table.frame):
             raise ValueError(
@@ -98,9 +98,9 @@ def _examples(
         written = written_labels(Table(frame), [*range(frame.shape[1])])
         return *_features(source, table, kept, wanted), written
 
-    table, columns, kept = select(source, formats.choose(tables, source.member), lambda n, m: m > 1)
+    table, columns, kept = select(source, read_table(source, tables), lambda n, m: m > 1)
     if len(kept) < 2:
-        shape = _shape((len(table.frame), len(kept)))
+        shape = _shape(len(table.frame), len(kept))
         raise ValueError(f"a data set needs columns of features and one of labels, but has {shape}")
     column = table.column(label, columns, kept)
     if column not in kept:
@@ -108,9 +108,8 @@ def _examples(
     if not table.find(label):
         start = quoted(*table.frame.iloc[:3, column])
         source.note(f"took the labels from position {columns.index(column)}; they start {start}")
-    return *_features(source, table, [i for i in kept if i != column], wanted), written_labels(
-        table, [column]
-    )
+    features = [i for i in kept if i != column]
+    return *_features(source, table, features, wanted), written_labels(table, [column])
 
 
 def _features(
@@ -128,6 +127,5 @@ def _features(
     return table.numbers(kept), names
 
 
-def _shape(shape: tuple[int, ...]) -> str:
-    rows, columns = shape
+def _shape(rows: int, columns: int) -> str:
     return f"{rows} row{'s' * (rows != 1)} and {columns} column{'s' * (columns != 1)}"

@@ -1,6 +1,7 @@
 """From labels as they were written to the numbers that least squares fits."""
 
 import unicodedata
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,8 @@ from highline.tables.source import Source, quoted
 
 # More classes than this must have two rows each on average, or they are names or measurements.
 FEW_CLASSES = 20
-
-
-def normalised(text: str) -> str:
-    """Systems differ in whether an accent is a character of its own, and in letters' widths."""
-    return unicodedata.normalize("NFKC", text)
+# Systems differ in whether an accent is a character of its own, and in letters' widths.
+normalised = partial(unicodedata.normalize, "NFKC")
 
 
 def written_labels(table: Table, columns: list[int]) -> Any:

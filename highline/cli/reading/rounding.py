@@ -35,15 +35,11 @@ def without_rounding(spectrum: Any, note: Callable[[str], None]) -> Any:
         # Entries that are each off by e move an eigenvalue by at most d·e.
         error = max(d * absolute, largest * negative_tolerance(d, relative))
         most = MOST_IN_A_LIST if basis is None else MOST_IN_A_MATRIX
-        if -least > min(error, most * largest) or np.abs(given - given.T).max() > min(
-            error, most * largest
-        ):
+        if max(-least, np.abs(given - given.T).max()) > min(error, most * largest):
             return spectrum
         values = np.maximum(values, 0)
         spectrum = np.maximum(given, 0) if basis is None else (basis * values) @ basis.T
-    note(
-        f"took negative eigenvalues, down to {least:.2g}, as 0: they are within the file's rounding"
-    )
+    note(f"took negative eigenvalues, down to {least:.2g}, as 0: they are the file's rounding")
     return spectrum
 
 
