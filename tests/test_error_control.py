@@ -108,7 +108,7 @@ def test_a_confirming_solve_that_fails_is_an_error(monkeypatch):
     rule = hl.Scaled(hl.AdaGradNorm(), hl.Linear(1e9))
     solves = record_solves(monkeypatch)
     hl.predict(LAW, rule, 1e8)
-    tight, loose = solves
+    loose, tight = solves
     assert loose.attempts + 2 < tight.attempts
     monkeypatch.setattr(driver, "MOST_ATTEMPTS", loose.attempts - 100 * len(loose._breaks))
     monkeypatch.setattr(driver, "FIRST_SLICE_SECONDS", 1e-9)

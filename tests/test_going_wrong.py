@@ -282,6 +282,22 @@ def test_a_power_law_through_underflow():
     assert_allclose(curve.risk, [expected, 0], rtol=1e-8)
 
 
+def test_a_distance_that_underflows_is_not_negative():
+    problem = hl.Problem.scaling_law(15711**2, eigenvalue_exponent=1.52, target_exponent=0.642)
+    with pytest.warns(hl.ValidityWarning, match="steps that are short"):
+        curve = hl.predict(
+            problem, hl.RMSprop(gamma=0.295, beta=0.417), 5.04e10, rtol=1e-9, method="eigen"
+        )
+    assert curve.squared_distance.min() == 0
+
+
+def test_solves_that_differ_by_rounding_say_so():
+    start = {"signal_scale": 1e6, "overlap": 0.4, "init_norm": 0.02}
+    problem = hl.Problem(hl.PowerLaw(0.2), hl.Logistic(), **start)
+    with pytest.raises(hl.SolverError, match="rounding may limit"):
+        hl.predict(problem, hl.Constant(1e-3), 1e8, rtol=1e-9)
+
+
 def test_a_rate_that_is_lost_as_x_decays_to_a_saddle_is_refused():
     """X shrinks along a line, so the true rate stays near 29,000. Rounding made it 0."""
     start = {"signal_scale": 0.296, "overlap": 0.835, "init_norm": 0.613}

@@ -119,16 +119,18 @@ class Equations(Method):
     ) -> Prediction:
         training, solution = question.training, found.solution
         excess, has_test = np.maximum(table[EXCESS], 0.0), len(question.statistics) + STATISTICS
+        # Once it has underflowed, a sum of squares is all rounding, of either sign.
+        variance, distance = np.maximum(table[[VARIANCE, DISTANCE]], 0.0)
         curves: dict[str, Any]
         if (outputs := training.problem._outputs) and found.model:
             curves = outputs.curves(
                 found.model, Overlaps.of(table[STATISTICS:].T, *outputs.solved_sizes)
             )
-            curves = curves | {"squared_distance": table[DISTANCE] if outputs.has_target else None}
+            curves = curves | {"squared_distance": distance if outputs.has_target else None}
         else:
             curves = {
-                "squared_distance": table[DISTANCE] if found.has_distance else np.nan * excess,
-                "covariance": covariance_of(table[VARIANCE], table[CROSS], found.b22),
+                "squared_distance": distance if found.has_distance else np.nan * excess,
+                "covariance": covariance_of(variance, table[CROSS], found.b22),
                 "test_risk": table[-1] if len(table) > has_test else None,
             }
         return Prediction(

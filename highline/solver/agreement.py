@@ -13,6 +13,7 @@ from highline.problem.modes import Resolution
 from highline.solver.driver import Accuracy, Solve
 from highline.solver.quadratures import STEEP_FALL, readouts
 from highline.solver.request import DISTANCE, LEAST_CHECKED, RATE, STATISTICS, VARIANCE, Request
+from highline.solver.rounding import rounding_causes
 
 Report = Callable[[float], None]
 
@@ -26,6 +27,8 @@ STEP_SHARE_TIMES_DIGITS, DEPHASED_TIGHTENING = 22.0, 3.0
 BLOW_UP_MARGIN = 0.1
 # A statistic whose terms cancel is held to this share of a bound on them.
 CANCELLED = 1e-13
+# Solves that differ up to this rung are put down to any rounding above this share of rtol.
+ROUNDING_RUNG, AMPLIFIED_ROUNDING = 4, 0.01
 
 
 def accuracy_on(request: Request, resolution: Resolution, rung: int) -> Accuracy:
@@ -34,7 +37,10 @@ def accuracy_on(request: Request, resolution: Resolution, rung: int) -> Accuracy
         # A tight tolerance would chase oscillations that the nodes alias, so steps are capped.
         share = STEP_SHARE_TIMES_DIGITS / resolution.digits * (not resolution.size)
         tightening = LATER_TIGHTENING * DEPHASED_TIGHTENING**rung if rung else DEPHASED_TIGHTENING
-        return Accuracy(max(loosest / tightening, TIGHTEST_STEP), share)
+        # No mode has dephased before the first friction has acted.
+        friction = max(rate for u in request.training.updates for rate in u._rates().values())
+        head_start = 1 / friction / (request.step_time or 1.0)
+        return Accuracy(max(loosest / tightening, TIGHTEST_STEP), share, head_start)
     # With several outputs, the errors of many sums add up, so the steps are already cautious.
     first = LATER_TIGHTENING if request.training.problem._outputs else TIGHTENING
     tightening = first * LATER_TIGHTENING ** (rung - 1) if rung else 1.0
@@ -81,10 +87,29 @@ def race(request: Request, loose: Solve, tight: Solve, allowed: float, report: R
         report(request.time_of(tight.reached))
 
 
-def failed_alike(loose: Solve, tight: Solve) -> bool:
-    """Whether both failed at about the same time, so that no quadrature is to blame."""
-    failed = bool(loose.failure and tight.failure)
-    return failed and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached
+def is_futile(loose: Solve, tight: Solve, finer: Solve, rung: int, spent: float) -> bool:
+    """Whether the `finer` solve, on this `rung`, cannot settle a pair's difference at a fair cost.
+
+    `spent` is the sum of `Solve.spent` over all the solves before `tight`.
+    """
+    # It would only repeat the last one, and so agree with it.
+    if finer.accuracy.tolerance == tight.accuracy.tolerance and has_same_nodes(finer, tight):
+        return True
+    # Where both fail at about the same time, no quadrature is to blame.
+    if loose.failure and tight.failure and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached:
+        return True
+    # Tighter steps would only chase the rounding.
+    if rung >= ROUNDING_RUNG and rounding_in(tight):
+        return True
+    # It would cost at least as much as the last one, and all together may spend what a pair may.
+    return spent + 2 * tight.spent > 2
+
+
+def rounding_in(solve: Solve) -> str | None:
+    """How rounding may have kept a solve from agreeing with another, if it can have."""
+    request, loss = solve.assembly.request, solve.assembly.loss
+    facts = loss.b22, loss.exact_fit_curvature, not solve.system.facts.reference
+    return next(rounding_causes(request, solve.table, *facts, AMPLIFIED_ROUNDING), None)
 
 
 def has_same_nodes(loose: Solve, tight: Solve) -> bool:

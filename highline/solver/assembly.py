@@ -47,7 +47,9 @@ class Layout(NamedTuple):
     query: Floats  # q, for the vectors that are stored
     vectors: Vectors
     # Each sum is E (leftᵀu)ᵀ·q(K)·(rightᵀu), for some two combinations of the vectors and X*.
-    products: Floats  # (sums, entries): its weights on the upper triangle of Z
+    products: Floats  # (sums, ·): its weights on a stretch of the upper triangle of Z
+    firsts: Integers  # where that stretch starts
+    constants: Floats  # its weight on the last entry, which never moves
     functions: Integers  # which q it has
     powers: Floats
     floors: Floats  # over E x*²
@@ -198,10 +200,15 @@ class Assembly:
     ) -> tuple[Shape, Array]:
         request, count, frozen = self.request, len(modes.nodes), frozen_distance(modes, reference)
         functions, at_zero = readouts(request, modes.nodes, bool(frozen))
-        rows, products = functions[layout.functions], layout.products
-        sums = (products[:, :-1, None] * as_columns(rows.conj())[:, None]).reshape(len(rows), -1)
-        terms, linear = np.zeros(len(sums) + request.remembers, TERM), sums.shape[1] // count
-        offsets = products[:, -1] * (rows @ modes.weights[SIGNAL]).real
+        rows, k = functions[layout.functions], len(layout.query)
+        columns = as_columns(rows.conj())
+        sums = (layout.products[:, :, None] * columns[:, None]).reshape(len(rows), -1)
+        firsts, linear = (
+            layout.firsts * columns.shape[1],
+            k * (k + 3) // 2 * columns.shape[1] // count,
+        )
+        terms = np.zeros(len(sums) + request.remembers, TERM)
+        offsets = layout.constants * (rows @ modes.weights[SIGNAL]).real
         if frozen:
             shares = layout.frozen * at_zero[layout.functions]
             offsets[shares != 0] += frozen * shares[shares != 0]
@@ -212,8 +219,9 @@ class Assembly:
             layout.floors * self.loss.b22,
         )
         if request.remembers:  # A sum that nothing reads, so that steps control the memory's error.
-            sums, moments = np.zeros((len(sums) + 1, sums.shape[1] + count)), sums
-            sums[:-1, :-count], sums[-1, -count:] = moments, modes.weights[EIGEN]
+            sums = np.vstack([sums, np.zeros(sums.shape[1])])
+            sums[-1, -count:] = modes.weights[EIGEN]
+            firsts = np.append(firsts, (linear + 1) * count - sums.shape[1])
         nonlinear = np.arange(linear + request.remembers) >= linear
         # A coordinate's gain depends on its own moments of X with X and with X*.
         nonlinear[[0, len(layout.query)]] |= request.by_coordinate
@@ -224,7 +232,7 @@ class Assembly:
             scalars=scalars,
             probes=PROBES,
             sums=sums,
-            offsets=np.zeros(len(sums), int),
+            offsets=firsts,
             inputs=np.array(
                 [*layout.inputs, *range(len(sums) + (not steered), len(sums) + scalars)]
             ),
@@ -290,7 +298,8 @@ def layout_of(
     return Layout(
         query[:k].copy(),
         Vectors(reference * stack.start, scaled[:k], stores_query, travel, average),
-        table[:, 4:],
+        *_stretches(table[:, 4:-1]),
+        table[:, -1],
         table[:, 0].astype(int),
         powers,
         floors,
@@ -299,3 +308,11 @@ def layout_of(
         np.array(outputs),
         inputs,
     )
+
+
+def _stretches(rows: Floats) -> tuple[Floats, Integers]:
+    """The shortest stretches of one length that hold all of each row's weight, and their starts."""
+    firsts, count = (rows != 0).argmax(axis=1), rows.shape[1]
+    length = (count - (rows != 0)[:, ::-1].argmax(axis=1) - firsts).max()
+    firsts = np.minimum(firsts, count - length)
+    return np.take_along_axis(rows, firsts[:, None] + np.arange(length), 1), firsts

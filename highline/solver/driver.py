@@ -30,6 +30,8 @@ from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Sol
 MOST_ATTEMPTS = 200_000
 # A rate that follows an oscillation may be chaotic, so it gets this many attempts times nodes.
 MOST_ADAPTIVE_WORK = 2e6
+# This many cost so little that they are allowed even where steps may be chasing an alias.
+SLIGHT_WORK = 2e5
 # Slices start short, so that two solves which disagree are soon stopped, and grow to the second.
 FIRST_SLICE_SECONDS, SLICE_SECONDS = 0.005, 0.1
 # Rough costs for each unknown, which size the first slice: of a real step, and of an attempt.
@@ -38,8 +40,9 @@ STEP_SECONDS, ATTEMPT_SECONDS = 1e-9, 3e-7
 PLAIN_WORK = 1e6
 # A stride costs this many real steps, unless the loss's averages are most of a step.
 STRIDE_COST = 512
-# After this long, the time that a map will need is estimated.
-PATIENCE_SECONDS = 10.0
+# The time that a map will need is estimated this often, unless its strides keep up with the steps
+# so far, by being the second share of them.
+PATIENCE_SECONDS, KEEPING_UP = 10.0, 0.01
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
 BLOWN_UP_LOG_RISK = math.log(1e250)
 BLOWN_UP_SLOPE = 1e9
@@ -49,7 +52,9 @@ class Accuracy(NamedTuple):
     """How one solve steps."""
 
     tolerance: float  # of a step's dense output
-    longest_share: float = 0.0  # If it is not 0, each step is within this share of the time so far.
+    # If it is not 0, each step is within this share of the time so far, plus the head start.
+    longest_share: float = 0.0
+    head_start: float = 0.0
 
 
 class Solve:
@@ -83,6 +88,7 @@ class Solve:
         self._clocks, self._states = np.zeros(1, CLOCK), np.zeros(1, STATE)
         self._clock, self._state = clock, state = self._clocks[0], self._states[0]
         clock["longest"], clock["longest_share"] = math.inf, accuracy.longest_share
+        clock["head_start"] = accuracy.head_start
         state["share"], state["peak"] = -1.0, -math.inf
         state["timetable"] = 1.0, request.training.batch_size, math.nan
         state["batch_varies"] = timetable.varies(BATCH_SIZE)
@@ -97,7 +103,7 @@ class Solve:
             1 / (cost * size) if is_cheap else 1.0 for cost in (STEP_SECONDS, ATTEMPT_SECONDS)
         ]
         self._seconds, self._started = FIRST_SLICE_SECONDS, time.perf_counter()
-        self._taken = 0.0
+        self._taken = self._since = self._longest_stride = 0.0
         self._plain_steps = self._plain_until = 0.0
         if request.step_time:
             clock["shortest_stride"] = STRIDE_COST if is_cheap else SHORTEST_STRIDE
@@ -125,8 +131,12 @@ class Solve:
         return int(self._clock["attempts"])
 
     @property
-    def affordable_attempts(self) -> float:
-        """No finer solve gets more."""
+    def spent(self) -> float:
+        """The share that it has used of the most attempts that any solve of its size may have."""
+        return self.attempts / (self._affordable_attempts + 100 * len(self._breaks))
+
+    @property
+    def _affordable_attempts(self) -> float:
         most = math.inf if self._request.step_time else MOST_ATTEMPTS
         is_adaptive = self._request.reads - {"t"} and self._request.oscillates
         return min(most, MOST_ADAPTIVE_WORK / self.shape.blocks) if is_adaptive else most
@@ -146,7 +156,8 @@ class Solve:
             self._iterate(int(t), int(min(t + count, self._plain_until, end)))
             done = self.reached - t
         else:
-            done = -self._turns
+            # Whether the allowance suffices must not depend on the length of a slice.
+            count, done = int(min(count, self._most_attempts + 1 - self.attempts)), -self._turns
             self._collocate(count, t, end)
             done += self._turns
         speed = max(done, 1) / (time.perf_counter() - before + 1e-6)
@@ -263,22 +274,28 @@ class Solve:
         elif self.running and self.has_collocated and self.attempts > self._most_attempts:
             state["status"], self.is_exhausted = STALLED, True
             self.failure = self._stalled(f"it took over {self._most_attempts:.0f} steps")
-        elif self.running and is_map and (taken := self._time_taken()) > PATIENCE_SECONDS:
-            work = f"taking {end:.3g} steps, which are too rough to skip,"
-            limits.require_time(taken * end / (self.reached or 1), work)
+        elif self.running and is_map:
+            self._require_time(end)
 
     @functools.cached_property
     def _most_attempts(self) -> float:
         # Too few nodes make an oscillation's sum look rough, and the steps would chase that.
-        share = self.accuracy.longest_share
-        most = min(self.affordable_attempts, 300 + 40 / share**2 if share else math.inf)
+        most, share = self._affordable_attempts, self.accuracy.longest_share
+        if share:
+            most = min(most, max(300 + 40 / share**2, SLIGHT_WORK / self.shape.blocks))
         return most + 100 * len(self._breaks)
 
-    def _time_taken(self) -> float:
-        """A slice that takes over a second was compiling, which says nothing of the rest."""
+    def _require_time(self, end: float) -> None:
+        """Steps that do not lengthen will go on at their recent pace."""
         before, self._started = self._started, time.perf_counter()
-        self._taken += min(self._started - before, 1.0)
-        return self._taken
+        self._taken += min(self._started - before, 1.0)  # A longer slice was compiling.
+        self._longest_stride = max(self._longest_stride, float(self._clock["last_h"]))
+        if self._taken < PATIENCE_SECONDS:
+            return
+        if self._longest_stride < KEEPING_UP * self.reached:
+            seconds = self._taken * (end - self._since) / (self.reached - self._since or 1)
+            limits.require_time(seconds, f"taking {end:.3g} steps, which are too rough to skip,")
+        self._taken, self._since, self._longest_stride = 0.0, self.reached, 0.0
 
     def _fault(self) -> ValueError | None:
         """An error for the rule, if it answered sound quantities with an unsound value."""

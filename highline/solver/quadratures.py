@@ -24,6 +24,8 @@ GROWTH, MOST_DIGITS, MOST_OSCILLATION = 1.3, 1100.0, 150.0
 # Where modes dephase, long steps erase the fastest oscillations, and the nodes must resolve the
 # rest, which takes about ten times the digits.
 DEPHASING_DIGITS = 45.0, 63.0, 90.0, 125.0, 180.0, 250.0, 400.0, 640.0, 1000.0
+# So many nodes let the phase change by this many radians over the first panel.
+FIRST_PHASE = 4.0
 # One Gauss rule needs about this many nodes for each digit, times the eighth root of the range of
 # the eigenvalues that move. Each later rule is this many times as large as the first.
 GAUSS_NODES, GAUSS_GROWTH = 1.2, (1.0, 1.25, 1.7, 2.3, 3.0, 4.0)
@@ -49,7 +51,8 @@ def resolutions(request: Request) -> Iterator[Resolution]:
         # One may be steep at the lower edge, or not exist at 0, so no positive mass may freeze.
         reach = max(reach, STATISTIC_REACH / high, 4 / (low or high))
     for update in training.updates:
-        reach = update._reach(reach, request.rtol)
+        moving = update._reach(reach, request.rtol)
+        reach = max(reach, _reach_of_phase(moving, low)) if update._dephases else moving
     if request.contour and request.statistics:
         _require_analytic(request, reach)
     if request.contour and not problem._noise_variance():
@@ -68,6 +71,11 @@ def resolutions(request: Request) -> Iterator[Resolution]:
         growth = 1e3 if request.statistics and not request.contour else 8.0
         for k in range(RULES):
             yield Resolution(reach * growth ** max(k - (growth < 10), 0), digits + ADDED_DIGITS * k)
+
+
+def _reach_of_phase(moving: float, low: float) -> float:
+    """A mode turns by about √(λ·`moving`), which changes slowly with λ beside a positive edge."""
+    return moving / FIRST_PHASE / (FIRST_PHASE + 2 * math.sqrt(low * moving))
 
 
 def gauss_resolutions(request: Request) -> list[Resolution]:

@@ -16,18 +16,10 @@ from highline.models.compiled import CompiledLoss
 from highline.models.evaluation import State
 from highline.models.least_squares import is_least_squares
 from highline.models.preparation import prepare_loss, warn_about_start
-from highline.numerics.ode.control import TIGHTEST_STEP
 from highline.problem import modes
 from highline.problem.modes import Modes, Resolution
 from highline.solver import factors
-from highline.solver.agreement import (
-    Report,
-    accuracy_on,
-    failed_alike,
-    has_same_nodes,
-    race,
-    suffices_alone,
-)
+from highline.solver.agreement import Report, accuracy_on, is_futile, race, suffices_alone
 from highline.solver.assembly import Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import Solve
@@ -159,25 +151,23 @@ def _confirmed(
         rule = in_whole_packs(modes_at(resolution, reference))
         return Solve(assembly, rule, reference, accuracy_on(request, resolution, rung), response)
 
+    spent = 0.0
     for ladder in ladders:
-        tight = solve_on(ladder[1], int(request.confirms))
-        if not request.confirms and suffices_alone(request, tight, report):
-            return tight
-        loose = solve_on(ladder[0], 0)
-        for rung in range(1, len(ladder)):
-            if rung > 1 or not request.confirms:
-                loose, tight = tight if rung > 1 else loose, solve_on(ladder[rung], rung)
+        if not request.confirms:
+            trusted = solve_on(ladder[1], 0)
+            if suffices_alone(request, trusted, report):
+                return trusted
+        loose, tight = solve_on(ladder[0], 0), solve_on(ladder[1], 1)
+        for rung in itertools.count(2):
             changes = race(request, loose, tight, request.rtol, report)
-            if changes.max() <= request.rtol:
-                if is_above_rounding(request, ladder[rung].size, tight.first_modes, tight.table):
-                    return tight
+            spent, agrees = spent + loose.spent, changes.max() <= request.rtol
+            size = ladder[rung - 1].size
+            if agrees and is_above_rounding(request, size, tight.first_modes, tight.table):
+                return tight
+            if agrees or rung == len(ladder):
                 break
-            # On the same nodes, a further solve would only repeat this one, and so agree with it.
-            is_last = tight.accuracy.tolerance <= TIGHTEST_STEP or tight.is_exhausted
-            if (is_last and has_same_nodes(loose, tight)) or failed_alike(loose, tight):
-                break
-            if tight.is_exhausted and tight.attempts > tight.affordable_attempts:
-                break
-        if failed_alike(loose, tight):
-            break
+            finer = solve_on(ladder[rung], rung)
+            if is_futile(loose, tight, finer, rung, spent):
+                raise refusal(loose, tight, changes, report)
+            loose, tight = tight, finer
     raise refusal(loose, tight, changes, report)

@@ -7,12 +7,14 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
-from highline.solver.agreement import BLOW_UP_MARGIN, Report, race
+from highline.solver.agreement import BLOW_UP_MARGIN, Report, race, rounding_in
 from highline.solver.driver import Solve
 from highline.solver.request import LOOSEST_RTOL, Request
 
 # The end of a solve is far if it is this many times the time reached.
 FAR_END = 10.0
+# A smooth curve takes fewer than this.
+MANY_ATTEMPTS = 2000
 
 
 def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exception:
@@ -21,11 +23,13 @@ def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exce
     if tight.failure and not (tight.is_exhausted and request.oscillates):
         return tight.failure
     good = _last_good_time(loose, tight, changes, report)
-    message = (
-        f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}: {_cause(request)}"
-    )
-    # An oscillation costs steps in proportion to t, so a refusal does not wait for a far end.
-    if not request.oscillates or request.times[-1] <= FAR_END * tight.reached:
+    lead = f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}"
+    if rounding := rounding_in(tight):
+        return SolverError(f"{lead}: {rounding}", good)
+    message = f"{lead}: {_cause(request)}"
+    # An oscillation or a noisy rate costs steps in proportion to t, so a far end is not awaited.
+    is_costly = request.oscillates or tight.attempts > MANY_ATTEMPTS
+    if not is_costly or request.times[-1] <= FAR_END * tight.reached:
         message += _attainable(race(request, loose, tight, LOOSEST_RTOL, report).max())
     return SolverError(message, good)
 

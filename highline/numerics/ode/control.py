@@ -44,7 +44,8 @@ CLOCK = np.dtype(
         ("wanted_h", float),  # the same, before it was cut to fit
         ("stop", float),  # No step passes this.
         ("longest", float),
-        ("longest_share", float),  # If it is not 0, no step after the first passes this share of t.
+        ("longest_share", float),  # If it is not 0, no step passes this share of t + head_start.
+        ("head_start", float),
         ("shortest_stride", float),  # It is 0 for a differential equation.
         ("stalled", np.bool_),  # whether the step size has vanished
         ("tableau", np.int64),
@@ -109,7 +110,7 @@ def move_on(clock: Any, end: float, smooth: bool) -> None:
 def propose(clock: Any, h: float) -> None:
     """Choose a step of at most `h` that ends on a float, and not past the stop."""
     t = clock.t
-    clock.wanted_h = min(h, clock.longest, clock.longest_share * t or math.inf)
+    clock.wanted_h = min(h, clock.longest, clock.longest_share * (t + clock.head_start) or math.inf)
     clock.stalled = not h >= max(4e-16 * t, 1e-30 * NEGLIGIBLE_STEP)
     reaches_stop = t + clock.wanted_h >= clock.stop
     clock.h = clock.stop - t if reaches_stop else (t + clock.wanted_h) - t
