@@ -298,15 +298,16 @@ def test_solves_that_differ_by_rounding_say_so():
         hl.predict(problem, hl.Constant(1e-3), 1e8, rtol=1e-9)
 
 
-def test_a_rate_that_is_lost_as_x_decays_to_a_saddle_is_refused():
-    """X shrinks along a line, so the true rate stays near 29,000. Rounding made it 0."""
-    start = {"signal_scale": 0.296, "overlap": 0.835, "init_norm": 0.613}
-    spectrum = hl.Eigenvalues([0, 0.211], multiplicities=[0.246, 1])
-    problem = hl.Problem(spectrum, hl.PhaseRetrieval(), **start)
-    rule = hl.WeightDecay(hl.Polyak(), 0.336, decoupled=True)
-    assert hl.predict(problem, rule, [0.062], rtol=1e-6, batch_size=2).learning_rate > 1e4
-    with pytest.raises(ValueError, match="falls into the saddle"):
-        hl.predict(problem, rule, [0.1], rtol=1e-6, batch_size=2)
+@pytest.mark.parametrize("overlap", [0.05, 0.8])
+def test_polyaks_rate_is_kept_as_x_decays_into_a_saddle(overlap):
+    """B₁₁ and B₁₂ come to fall at the same speed, which needs γ = (b + w)/(3b² + ω²)."""
+    start = {"signal_scale": 0.3, "overlap": overlap, "noise_std": 0.5}
+    problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), **start)
+    rule = hl.WeightDecay(hl.Polyak(), 1.5, decoupled=True)
+    curve = hl.predict(problem, rule, [40])
+    assert_allclose(curve.learning_rate, (0.09 + 1.5) / (3 * 0.09**2 + 0.25), rtol=1e-8)
+    with pytest.raises(hl.SolverError, match="into the saddle at 0"):
+        hl.predict(problem, rule, 1e8)
 
 
 @pytest.mark.parametrize("method", ["eigen", "discrete"])

@@ -33,6 +33,8 @@ from highline.solver.request import CROSS, EXCESS, LEAST_SEEN, STATISTICS, VARIA
 KEPT_FACTORS = 16  # of a schedule
 # If Y has a share q of X, storing it in place of X costs a relative error well below this over q⁴.
 ROUNDING = 4e-15
+# An X with less than this share of X* is near 0.
+NEAR_ORIGIN = 0.1
 # The functions q(λ) of the sums are λ, λ², 1, and then the statistics.
 BY_RISK, BY_GRADIENT, BY_DISTANCE = range(3)
 
@@ -114,11 +116,21 @@ class Assembly:
         moments = as_columns(mixing @ modes.weights).ravel()
         return np.concatenate([moments, memory, rule.start[: rule.memory_size]])
 
-    def recentre(self, y: Floats, modes: Modes) -> None:
-        """Turn the moments about 0 in `y` into moments about X*."""
+    def least_square(self, reference: float) -> float:
+        """The least E x² that moments about `reference`·X* resolve, where that matters.
+
+        Weight decay can take X into a saddle at 0, where a rate that divides by I tends to 0/0.
+        """
+        if self._homogeneous or not (self.loss.rests_at_origin and "squared_slope" in self._reads):
+            return 0.0
+        return NEAR_ORIGIN * self.loss.b22 if reference else LEAST_SEEN
+
+    def recentre(self, y: Floats, modes: Modes, reference: float) -> None:
+        """Turn the moments in `y` about 0 into those about X*, or back if `reference` is 0."""
         k, signal = len(self._stack.start), as_columns(modes.weights[SIGNAL])
         upper, shift = np.triu_indices(k + 1), np.eye(k + 1)
-        shift[:k, k], moments = -self._stack.start, y[: (len(upper[0]) - 1) * len(signal)]
+        shift[:k, k] = (1 - 2 * reference) * self._stack.start
+        moments = y[: (len(upper[0]) - 1) * len(signal)]
         z = np.append(moments, signal).reshape(-1, len(signal))[places_in_triangle(k + 1)]
         moments[:] = np.einsum("ac,bd,cdj->abj", shift, shift, z)[upper][:-1].ravel()
 

@@ -23,7 +23,7 @@ from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly, Host
 from highline.solver.equations import STATE, Record
-from highline.solver.integration import RECORDS_PER_TURN, collocate, iterate
+from highline.solver.integration import NEARED_ORIGIN, RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
 from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Solution
 
@@ -46,6 +46,10 @@ PATIENCE_SECONDS, KEEPING_UP = 10.0, 0.01
 # A solve that stalls has blown up if its risk is this large, or this steep in log–log axes.
 BLOWN_UP_LOG_RISK = math.log(1e250)
 BLOWN_UP_SLOPE = 1e9
+IN_THE_SADDLE = (
+    "X has fallen so far into the saddle at 0 that the learning rate is 0/0",
+    "use less weight decay, or end earlier",
+)
 
 
 class Accuracy(NamedTuple):
@@ -74,7 +78,7 @@ class Solve:
         response: Callable[..., Sequence[float]] | None = None,
     ) -> None:
         self.assembly, self.modes, self.accuracy = assembly, modes, accuracy
-        self.first_modes = modes  # `modes` is recentred once X leaves the origin.
+        self.first_modes = modes  # `modes` is recentred as X leaves or nears the origin.
         self.settings = reference, accuracy, response
         self._request = request = assembly.request
         times, timetable, self._y = request.times, request.training.timetable, assembly.start(modes)
@@ -171,6 +175,7 @@ class Solve:
         It serves the limit of large d, in place of `advance`. A step also ends at each of `stops`.
         """
         self._breaks, end = sorted({*self._breaks, *stops}), float(self._request.times[-1])
+        self._state["least_square"] = 0.0  # The caller reads moments about one reference.
         last, turns = -1.0, 0
         while self.running:
             self._collocate(turns, self.reached, end)
@@ -197,6 +202,7 @@ class Solve:
 
     def _assemble(self, reference: float) -> None:
         self.system, self.shape = self.assembly.system(self.modes, reference, self._host)
+        self._state["least_square"] = self.assembly.least_square(reference)
         self._work: Work | None = None
 
     @functools.cached_property
@@ -262,10 +268,14 @@ class Solve:
             if server.errors:
                 raise server.errors[0]
         clock, state, is_map = self._clock, self._state, bool(self._request.step_time)
-        if state["status"] == LEFT_ORIGIN:
-            self.assembly.recentre(self._y, self.modes)
-            self.modes, state["status"], clock["last_h"] = recentred(self.modes), RUNNING, 0.0
-            self._assemble(1.0)
+        if state["status"] == NEARED_ORIGIN and not self.system.facts.reference:
+            state["status"], self.failure = STALLED, self._stalled(*IN_THE_SADDLE)
+        elif state["status"] in (LEFT_ORIGIN, NEARED_ORIGIN):
+            reference = 1 - self.system.facts.reference
+            self.assembly.recentre(self._y, self.modes, reference)
+            self.modes = recentred(self.modes, reference)
+            state["status"], clock["last_h"] = RUNNING, 0.0
+            self._assemble(reference)
         elif state["status"] == STALLED:
             if state["log_risk"] > BLOWN_UP_LOG_RISK or state["growth"] > BLOWN_UP_SLOPE:
                 state["status"] = DIVERGED
@@ -306,10 +316,10 @@ class Solve:
             return None
         return invalid_rate(self._request.training.rule, state["rate"], self.system.now)
 
-    def _stalled(self, cause: str) -> SolverError:
+    def _stalled(self, cause: str, hint: str | None = None) -> SolverError:
         t, now = self._request.time_of(self.reached), Quantities(*self.system.now.tolist())
         rule = self._request.training.rule._core()
-        hint = self.assembly.limitation(self._host) or rule._limitation(now)
+        hint = hint or self.assembly.limitation(self._host) or rule._limitation(now)
         return SolverError(
             f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "
             + (hint or "try a looser rtol or an earlier last time, or a smoother rule or schedule"),

@@ -60,6 +60,7 @@ STATE = np.dtype(
         ("peak", float),  # the running maximum
         ("regime", np.int64),
         ("batch_varies", np.bool_),
+        ("least_square", float),  # The kernel stops if E x² falls below this.
         # At the last evaluation:
         ("timetable", float, 3),  # its rows
         ("risk", float),

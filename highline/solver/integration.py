@@ -41,6 +41,7 @@ from highline.solver.request import (
 
 # Recording this many times costs about as much as trying a step.
 RECORDS_PER_TURN = 32
+NEARED_ORIGIN = LEFT_ORIGIN + 1
 
 
 @kernel
@@ -228,12 +229,15 @@ def _record(system: Equations, values: Floats, t: float) -> None:
 
 @inlined
 def _review(system: Equations, values: Floats) -> None:
-    """After a step, note how far X has been, which tells a loss how wide a grid it needs."""
+    """After a step, note where X is, which settles the reference and the width of a loss's grid."""
     if system.loss.least_squares:
         return
     state, signal, place = system.states[0], system.facts.signal, system.places[equations.CROSS]
     variance = true_value(values[0], 2.0, values[len(system.terms)])
     cross = true_value(values[place], 1.0, values[len(system.terms)])
+    square = variance + system.facts.reference * (2 * cross + signal)
+    if 0 < square < state.least_square and state.status == RUNNING:
+        state.status = NEARED_ORIGIN
     if not system.facts.reference:
         if cross > signal / 2 and state.status == RUNNING:
             state.status = LEFT_ORIGIN

@@ -166,11 +166,11 @@ def in_whole_packs(modes: Modes) -> Modes:
     return Modes(nodes, weights, modes.frozen)
 
 
-def recentred(modes: Modes) -> Modes:
-    """The same rule, with the measures of X − X* in place of those of X."""
-    shift, frozen = np.eye(4), np.zeros(4)
-    shift[ERROR, CROSS], shift[ERROR, SIGNAL], shift[CROSS, SIGNAL] = -2, 1, -1
-    frozen[ERROR] = frozen_distance(modes, 0.0)
+def recentred(modes: Modes, reference: float) -> Modes:
+    """The same rule, with the measures of X − X* in place of those of X, or back for 0."""
+    shift, frozen, sign = np.eye(4), np.zeros(4), 1 - 2 * reference
+    shift[ERROR, CROSS], shift[ERROR, SIGNAL], shift[CROSS, SIGNAL] = 2 * sign, 1, sign
+    frozen[ERROR] = frozen_distance(modes, 1 - reference)
     return Modes(modes.nodes, shift @ modes.weights, frozen)
 
 
