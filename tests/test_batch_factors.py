@@ -250,3 +250,14 @@ def test_a_curve_from_trial_batches_states_an_error_that_covers_its_own(monkeypa
     error = np.abs(sampled.excess_risk / exact.excess_risk - 1).max()
     assert 1e-8 < error < sampled.averages_error == sampled.rtol < 0.05
     assert "solved to rtol" not in str(sampled)
+
+
+def test_a_large_error_from_sampled_constants_gives_no_default_answer(monkeypatch):
+    """The root of the risk falls linearly to near 0, which magnifies any error in its slope."""
+    monkeypatch.setattr(sampling_error, "FINEST", 0)
+    law, rule = hl.Problem(hl.Isotropic()), hl.BCOS(0.003)
+    with pytest.raises(ValueError, match="their averages are sampled"):
+        hl.predict(law, rule, 110)
+    with pytest.warns(hl.ValidityWarning, match="their averages are sampled"):
+        finite = hl.predict(law.at_dimension(10**6), hl.BCOS(3e-4), [1005], method="discrete")
+    assert finite.averages_error > 0.05

@@ -111,5 +111,6 @@ def test_a_covariance_that_is_not_diagonal_is_refused(run):
 def test_only_the_modes_with_sampled_constants_state_an_error_beyond_rtol():
     law = hl.Problem(hl.Isotropic(), noise_std=1.0)
     assert hl.predict(law, hl.BCOS(0.1, "g"), [50]).rtol == 1e-8
-    # The risk ends at a floor that is nearly in proportion to c₂/c₁, and each is known to 1%.
-    assert hl.predict(law, hl.BCOS(0.02, "c"), [500]).rtol == pytest.approx(0.02, rel=0.15)
+    # The risk ends at a floor that is nearly in proportion to c₂/c₁. From one seed to another,
+    # that ratio has a deviation of about 7e-4.
+    assert 2 * 7e-4 < hl.predict(law, hl.BCOS(0.02, "c"), [500]).rtol < 5 * 7e-4

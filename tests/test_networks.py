@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import integrate, special
 
 import highline as hl
 from highline.models.outputs.base import Exchange, Overlaps, Task
@@ -22,7 +22,7 @@ SAVED = Path(__file__).parent / "fixtures/saved"
 VALUES = [0.1, 0.5, 1, 2.4]
 FOUR, RULE = hl.Eigenvalues(VALUES), hl.Constant(1.0)
 TILT = 0.2 * np.random.default_rng(0).standard_normal((4, 2))
-PAIR = hl.TwoLayer(2, [1, 1])
+PAIR, SINE = hl.TwoLayer(2, [1, 1]), hl.TwoLayer(1, [1], activation=np.sin)
 SYMMETRIC = hl.Problem(hl.Isotropic(), PAIR, init_norm=0.5)
 WIDE = hl.Problem(
     FOUR,
@@ -108,17 +108,47 @@ def test_points_take_over_the_tables_of_large_units():
 @pytest.mark.parametrize("deviation", [3, 40 * math.pi, 80 * math.pi])
 def test_a_sine_does_not_pass_for_a_slower_one(deviation):
     """The last two have whole periods between the series' nodes. E sin²(large x) is ½."""
-    loss, b = hl.TwoLayer(1, [1], activation=np.sin), deviation**2 + np.diag([1.0, 0.0])
-    found = loss._model(Task(b[1:, 1:], 0.0, None)).averages(Overlaps(b, None, np.ones(1)))
+    b = deviation**2 + np.diag([1.0, 0.0])
+    found = SINE._model(Task(b[1:, 1:], 0.0, None)).averages(Overlaps(b, None, np.ones(1)))
     assert_allclose(found.excess_risk, (1 - math.exp(-0.5)) / 2, rtol=0.05)
 
 
-def test_a_sine_that_is_too_fast_for_the_table_or_the_points_is_refused():
-    problem = on(hl.TwoLayer(1, [1], activation=np.sin), signal_scale=2000, overlap=0.5)
+def test_a_ripple_on_a_large_unit_is_not_dropped():
+    """It is a tiny share of φ, but a third of φ′², and near a fit that is what counts."""
+    loss, b = hl.TwoLayer(1, [1], activation=lambda x: x + np.sin(x) ** 2), 1e4 + np.diag([0.25, 0])
+    found = loss._model(Task(b[1:, 1:], 0.0, None)).averages(Overlaps(b, None, np.ones(1)))
+    assert_allclose(found.excess_risk, (0.25 + (1 - math.exp(-0.5)) / 4) / 2, rtol=0.05)
+
+
+def test_the_stated_error_covers_that_of_a_fast_sine():
+    """The phase of x* is uniform, so the squared distance D has an equation of its own."""
+
+    def slope(t, d):
+        return 3 / 8 - np.exp(-2 * d) / 8 - np.exp(-d / 2) * (d + 1 / 4)
+
+    distance = integrate.solve_ivp(slope, (0, 1), [1.0], rtol=1e-8).y[0, -1]
+    curve = hl.predict(on(SINE, signal_scale=16, overlap=1, init_norm=1), RULE, [1])
+    assert_allclose(curve.risk, (1 - math.exp(-distance / 2)) / 2, rtol=curve.averages_error)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gamma"), [({"signal_scale": 2000}, 0), ({"init_norm": 31}, 3000)], ids=str
+)
+def test_a_sine_that_is_or_grows_too_fast_is_refused(settings, gamma):
+    problem, rule = on(SINE, overlap=0.5, **settings), hl.Constant(gamma)
     with pytest.raises(ValueError, match="table, but it varies too fast"):
-        hl.simulate(problem, RULE, [1], d=20, seed=0)
+        hl.simulate(problem, rule, [1], d=20, seed=0)
     with pytest.raises(ValueError, match="too fast for the points"):
-        hl.predict(problem, RULE, [1])
+        hl.predict(problem, rule, [1])
+
+
+def test_units_too_large_for_the_equations_go_to_runs():
+    """Only the samples with an x* of order 1 have an error, and they are one in 1e5."""
+    problem = on(hl.TwoLayer(1, [1], activation="tanh"), signal_scale=1e5, overlap=0.5)
+    curve, x = hl.predict(problem.at_dimension(20), RULE, [0]), np.arange(-40, 40, 0.1)
+    exact = 0.1 * ((np.tanh(x / 2) - np.tanh(x)) ** 2).sum() / 2 / (1e5 * math.sqrt(2 * math.pi))
+    assert curve.method == "runs"
+    assert_allclose(curve.risk, exact, rtol=0.01)
 
 
 def test_linearised_erf_averages_are_right_to_first_order():

@@ -1,6 +1,6 @@
 """What the methods that solve equations share: from a question to a request, and to its curves."""
 
-import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.base.progress import Progress
 from highline.methods.base import Answer, Method, Question
-from highline.methods.gaps import Gap, Path, doubt_of, path_of, probe_times
+from highline.methods.gaps import Gap, Path, doubt_of, of_samples, path_of, probe_times
 from highline.models.grids import EXCESS_FLOOR
 from highline.models.outputs.base import Overlaps
 from highline.problem.classes import NO_EQUATIONS, Classification
@@ -23,7 +23,6 @@ from highline.results.times import whole_steps
 from highline.solver import request as solver
 from highline.solver.refinement import solve_to_tolerance
 from highline.solver.request import CROSS, DISTANCE, EXCESS, RATE, STATISTICS, VARIANCE, Request
-from highline.solver.sampling_error import with_sampling_error
 from highline.solver.setting import setting_of, within
 from highline.training import Training
 
@@ -100,9 +99,6 @@ class Equations(Method):
                 bar.reach(math.log1p(reached))
 
             found = self.integrate(request, report)
-            if question.is_judged and training.updates and not self.takes_steps:
-                again = functools.partial(self.integrate, report=report)
-                found = with_sampling_error(found, request, training, again)
 
         table = _finished_table(request, found)
         if is_judged or np.count_nonzero(times[1:] < times[:-1]):
@@ -112,7 +108,7 @@ class Equations(Method):
         if not is_judged:
             return Answer(curve)
         path = path_of(question, request, found, places[len(asked) :])
-        return Answer(curve, doubt_of(path, self.gaps(path)))
+        return Answer(curve, doubt_of(path, itertools.chain(self.gaps(path), of_samples(found))))
 
     def _prediction(
         self, question: Question, found: solver.Answer, table: Floats, is_exact: bool

@@ -142,16 +142,16 @@ def of_algorithm(path: Path) -> Iterator[Gap]:
             yield Gap(reason, size)
 
 
-def of_points(path: Path) -> Gap:
-    error = path.found.averages_error if path.found.model else 0.0
-    return Gap(f"the loss needs more points, as fewer change the curves by {error:.0%}", error)
+def of_samples(found: Answer) -> Iterator[Gap]:
+    if error := found.averages_error:
+        cause = "the loss needs more points" if found.model else "their averages are sampled"
+        yield Gap(f"{cause}, and other samples change the curves by {error:.0%}", error)
 
 
 def of_gaussian_samples(path: Path) -> Iterator[Gap]:
-    """Those, and what the scatter of single runs adds at a finite d."""
+    """Those of the algorithm, and what the scatter of single runs adds at a finite d."""
     for gap in of_algorithm(path):
         yield gap._replace(size=gap.size * (1 + path.steepness / 4))
-    yield of_points(path)
     training = path.request.training
     if not training.problem.dimension:
         return

@@ -55,7 +55,7 @@ class Eigen(Equations):
         if path.question.method == "auto":
             yield from gaps.of_gaussian_samples(path)
         else:  # The limit was asked for, and it is no fault that single runs scatter about it.
-            yield from (*gaps.of_algorithm(path), gaps.of_points(path))
+            yield from gaps.of_algorithm(path)
 
 
 class Contour(Eigen):

@@ -214,7 +214,8 @@ def _held_to_the_promise(method: Method, question: Question, mean_of: MeanOf) ->
             raise
         try:
             return mean_of(question)
-        except TooSlow:
+        except TooSlow as delay:
+            failure.add_note(f"And {delay}; wait for them with method='runs'.")
             raise failure from None
     if doubt is None:
         if not is_finite or seconds_of(question, CHECKING_RUNS) > CHECKING_SECONDS:

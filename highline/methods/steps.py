@@ -41,22 +41,22 @@ class Exact(Discrete):
 
     def obstacle(self, question: Question) -> str | None:
         if not (obstacle := super().obstacle(question)) and (need := _need(question.training)):
+            need = need.format(loss=question.training.problem.loss, rule=question.training.rule)
             return f"it needs {need}; method='discrete' approximates this case"
         return obstacle
 
 
 def has_exact_mean(training: Training) -> bool:
     """Whether the equations of the real steps are those of the mean of real runs, exactly."""
-    is_linear = training.is_plain and not isinstance(training.problem.spectrum, Data)
-    return is_linear and not _need(training)
+    return not (isinstance(training.problem.spectrum, Data) or _need(training))
 
 
 def _need(training: Training) -> str | None:
-    problem, rule = training.problem, training.rule
-    if not isinstance(problem.spectrum, FixedInstance):
+    """What an exact mean lacks. Most callers never show it, so its fields are left to fill."""
+    if not isinstance(training.problem.spectrum, FixedInstance):
         return "one finite problem, but random features differ with each draw"
-    if not is_least_squares(problem.loss):
-        return f"least squares, but the loss is {problem.loss!r}"
-    if not training.is_plain or quantities_read(rule) - KNOWN_IN_ADVANCE:
-        return f"a rate fixed in advance, such as Constant or Schedule, but got {rule!r}"
+    if not is_least_squares(training.problem.loss):
+        return "least squares, but the loss is {loss!r}"
+    if not training.is_plain or quantities_read(training.rule) - KNOWN_IN_ADVANCE:
+        return "a rate fixed in advance, such as Constant or Schedule, but got {rule!r}"
     return None

@@ -17,6 +17,7 @@ from highline.models.mixture import Mixture
 from highline.models.outputs.base import Model, Overlaps, SeveralOutputs, Task
 from highline.models.outputs.points import root
 from highline.models.two_layer import TwoLayer
+from highline.numerics.sampling import USUAL, Sampling
 from highline.problem import finite
 from highline.problem.cells import Cells
 from highline.problem.modes import Atoms, atoms_of
@@ -51,21 +52,18 @@ class Outputs(NamedTuple):
         """How many independent outputs each that is solved for stands for."""
         return self.units - 1 if self.exchangeable else 1
 
-    def model(self, b22: Floats, fineness: int = 0, seed: int = 0) -> Model:
-        task = Task(b22, self.noise_variance, self.mixture, self.exchangeable, fineness, seed)
+    def model(self, b22: Floats, sampling: Sampling = USUAL) -> Model:
+        task = Task(b22, self.noise_variance, self.mixture, self.exchangeable, sampling)
         return self.loss._model(task)
 
     def curves(self, model: Model, at: Overlaps) -> dict[str, Floats]:
         """The fields of a result that come from the overlaps at each time."""
-        k, is_live = model.units, np.isfinite(at.covariance).all(axis=(1, 2))
-        found = {"covariance": at.covariance.copy()}
+        k, found = model.units, {"covariance": at.covariance.copy()}
         found["overlaps"] = (at.means if self.mixture else at.covariance[:, :k, k:]).copy()
         if isinstance(self.loss, TwoLayer):
             found["second_layer"] = at.second_layer.copy()
         if model.has_accuracy:
-            found["accuracy"] = np.full(len(at.covariance), np.nan)
-            for i in np.flatnonzero(is_live):
-                found["accuracy"][i] = model.accuracy(Overlaps(*(each[i] for each in at)))
+            found["accuracy"] = model.accuracies(at)
         return found
 
 

@@ -150,8 +150,8 @@ class Prediction(Curves):
             which the mean had not yet settled. It is `None` for equations.
         standard_error: For such a mean, that of each quantity by name, at each time.
         settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
-        averages_error: Where averages are sampled, the largest relative change in the curves from
-            using worse ones, such as a quarter as many points. It is 0 elsewhere.
+        averages_error: Where averages are sampled, the largest relative range of the curves over
+            these samples and three worse sets. It is 0 elsewhere.
         starts: For a median of drawn starts, each quantity by name, with a row for each start. The
             overlaps and the second layer are then those of the start that is nearest the median.
     """

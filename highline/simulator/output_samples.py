@@ -22,8 +22,8 @@ SQUARES, LOGISTIC, HARD_SOFTMAX, SOFT_SOFTMAX = range(4)
 # φ is interpolated at this spacing in asinh x, which leaves φ′ good to about 1e-9. The table has
 # the first of these half-widths on which φ is finite, and a run that leaves it has diverged.
 SPACING, REACHES = 1 / 1024, (80, 20, 7, 4)
-# The table may miss φ by this share of its size, where the inputs start.
-TABLE_ERROR = 1e-3
+# The table may miss φ′ by this share of its size, at the largest input that a run meets.
+TABLE_ERROR = 0.05
 
 
 class Head(NamedTuple):
@@ -48,6 +48,7 @@ class Samples(NamedTuple):
     sample: Floats  # a
     outputs: Floats  # x, and then x*
     slopes: Floats  # ∂f/∂x, and then ∂f/∂v
+    widest: Floats  # one number: the largest |x| so far
 
     @inlined
     def draw(self, run: Coordinates, loss: CompiledLoss, k: int, count: float) -> Gradient:
@@ -55,6 +56,7 @@ class Samples(NamedTuple):
             self.observer.values[0] = count
             ask(self.observer)
         total, largest = _add_gradients(self, run.query, run.direction, int(count))
+        self.widest[0] = max(self.widest[0], largest)
         return Gradient(total / count, _scaled(run.direction, 1 / total if total else 0.0), largest)
 
     @inlined
@@ -72,17 +74,16 @@ def table_of(activation: Any) -> Floats:
     return on_array("activation", activation, np.sinh(nodes[abs(nodes) <= REACHES[-1]]))
 
 
-def require_fine_table(activation: Any, table: Floats, deviation: float) -> None:
-    """Its spacing grows with the input, which is too coarse if φ goes on oscillating."""
-    inputs = max(deviation, 1.0) * np.linspace(-2, 2, 64)
-    found = np.array([_activate(table, x)[0] for x in inputs])
-    inputs, found = inputs[np.isfinite(found)], found[np.isfinite(found)]
-    misses = np.abs(found - on_array("activation", activation, inputs))
-    if misses.max(initial=0.0) > TABLE_ERROR * np.abs(found).max(initial=0.0):
-        raise ValueError(
-            "runs read the activation from a table, but it varies too fast for that where a "
-            f"unit's input has a deviation of {deviation:.3g}; lower signal_scale or the start"
-        )
+@np.errstate(all="ignore")
+def reach_of_table(table: Floats) -> float:
+    """The least |x| at which it misses φ′. Its spacing grows, while φ may go on oscillating."""
+    half = len(table) // 2 - 2
+    places = SPACING * np.arange(-half, half + 1)
+    # The cubic's slope is off by about a twelfth of the fourth difference.
+    both = np.abs([np.gradient(table)[2:-2], np.diff(table, 4) / 12]) / np.cosh(places)
+    slopes, errors = np.maximum(both[:, half:], both[:, half::-1])
+    sizes = np.maximum(np.maximum.accumulate(slopes), slopes[: int(1 / SPACING)].max())
+    return math.sinh(places[half:][errors > TABLE_ERROR * sizes].min(initial=math.inf))
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from highline.models.logistic import Logistic
 from highline.models.outputs.base import Overlaps
 from highline.models.two_layer import TwoLayer
 from highline.numerics.normals import make_stream
+from highline.numerics.sampling import Sampling
 from highline.problem.outputs import FiniteOutputs, Outputs
 from highline.simulator.layout import Layout
 from highline.simulator.observation import AVERAGED
@@ -30,7 +31,7 @@ from highline.simulator.output_samples import (
     SQUARES,
     Head,
     Samples,
-    require_fine_table,
+    reach_of_table,
     table_of,
 )
 from highline.simulator.samplers import Seeds, Source
@@ -62,11 +63,12 @@ class Runs(NamedTuple):
     columns: Floats  # [X₀ | F], as rows
     head: Head
     reads: set[str]  # the quantities of `SUPPLIED` that the rule names
+    reach: float  # the largest input for which the activation's table serves
     draws_starts: bool = False  # whether each run has a start of its own
 
     @classmethod
     def of(cls, instance: FiniteOutputs, outputs: Outputs, reads: set[str]) -> "Runs":
-        loss, mixture, none = outputs.loss, outputs.mixture, np.zeros(0)
+        loss, mixture, none, reach = outputs.loss, outputs.mixture, np.zeros(0), math.inf
         kind, teacher, table, columns = HARD_SOFTMAX, none, none, instance._in_full()
         if isinstance(loss, CrossEntropy) and loss.labels == "soft":
             kind = SOFT_SOFTMAX
@@ -75,12 +77,12 @@ class Runs(NamedTuple):
             teacher = none if mixture else loss.teacher.copy()
             table = none if loss.activation == "relu" else table_of(loss.activation)
             if not isinstance(loss.activation, str):
+                reach = reach_of_table(table)
                 variances = columns**2 @ np.repeat(instance.values, instance.multiplicities)
-                units = variances[: outputs.units + len(teacher)]
-                require_fine_table(loss.activation, table, math.sqrt(units.max()))
+                _require_within(reach, 4 * variances[: outputs.units + len(teacher)].max() ** 0.5)
         labels, noise_std = mixture.labels.copy() if mixture else none, outputs.noise_variance**0.5
         head = Head(kind, loss._second_layer(outputs.units), teacher, table, noise_std, labels)
-        return cls(instance, outputs, columns, head, reads & SUPPLIED)
+        return cls(instance, outputs, columns, head, reads & SUPPLIED, reach)
 
     @property
     def layer_rate(self) -> LayerRate:
@@ -96,6 +98,14 @@ class Runs(NamedTuple):
         return Layout(*vectors, np.ones((1, len(start))), np.zeros(1), len(values), *moments)
 
 
+def _require_within(reach: float, largest_input: float) -> None:
+    if largest_input > reach:
+        raise ValueError(
+            "runs read the activation from a table, but it varies too fast for that where an input "
+            f"passes {reach:.3g}; lower signal_scale, the start or the learning rate"
+        )
+
+
 class Run:
     """One run's start, its sampler and its results."""
 
@@ -108,8 +118,8 @@ class Run:
         self._values = self.layout.values[: self.layout.dimension]
         self._b22 = (self._fixed * self._values) @ self._fixed.T
         # Each run has points of its own, so that their error is part of the runs' spread.
-        seed = int(seeds(2).generate_state(1)[0])
-        self._model = self._outputs._replace(exchangeable=False).model(self._b22, seed=seed)
+        sampling = Sampling(seed=int(seeds(2).generate_state(1)[0]))
+        self._model = self._outputs._replace(exchangeable=False).model(self._b22, sampling)
 
     def source(self, query: Floats, now: Floats, seeds: Seeds) -> Source:
         """`query` is the run's Y, and `now` is what its rule sees."""
@@ -117,6 +127,7 @@ class Run:
         self._server = Server(
             functools.partial(self._show, query, now) if shared.reads else None, 1
         )
+        self._widest = np.zeros(1)
         sampler = Samples(
             roots=np.sqrt(self._values),
             teacher=self._fixed[:0] if mixture else self._fixed,
@@ -128,6 +139,7 @@ class Run:
             sample=np.zeros(d),
             outputs=np.zeros(len(shared.columns)),
             slopes=np.zeros(2 * self._outputs.units),
+            widest=self._widest,
         )
 
         def source(first: int, end: int) -> Samples:
@@ -180,6 +192,8 @@ class Run:
     @np.errstate(all="ignore")
     def examine(self, snapshots: Floats) -> dict[str, Floats]:
         self._require_no_errors()
+        if np.isfinite(snapshots).all():  # A run that diverges passes any reach on its way.
+            _require_within(self._shared.reach, self._widest[0])
         outputs, model = self._outputs, self._model
         weights, states = zip(*map(self._overlaps, snapshots), strict=True)
         excess = np.full(len(states), np.inf)

@@ -101,12 +101,13 @@ class Tabulated:
 
     def __init__(self, update: BatchFactor, request: Request, loss: CompiledLoss) -> None:
         setting, self._even = request.setting, loss.even
+        coarseness = 1.5**-request.sampling.level
         stretch = (setting.batch_size + 1) * setting.spread / setting.mean**2
         self._stretch = stretch if request.step_time and stretch > LEAST_STRETCH else 0.0
         batches = TrialBatches(update, request, loss)
         star, unit = batches.star, min(math.sqrt(loss.b22), 1.0) or 1.0
         settled = SETTLED * update._scale_free * min(unit, math.sqrt(loss.noise_variance) or unit)
-        self._star, self._nearest = star, max(settled * (1 + setting.variant), NEAREST * unit)
+        self._star, self._nearest = star, max(settled * coarseness, NEAREST * unit)
         # The averages are smooth about X = 0, unless the loss has a saddle there.
         self._near_origin = NEAREST * unit if loss.even or loss.rests_at_origin else unit
         # The table is of X − X*, which keeps its digits as X nears X*.
@@ -115,7 +116,7 @@ class Tabulated:
         lengths = sorted({1.0, 1 + self._stretch})
         self._table = HalfPlaneTable(
             lambda x, y: np.concatenate([batches.at(star + x, y, length) for length in lengths]),
-            1.5 * spacing if setting.variant else spacing,
+            coarseness * spacing,
             foci if star else (),
         )
 

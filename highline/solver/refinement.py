@@ -35,7 +35,7 @@ from highline.solver.quadratures import (
 from highline.solver.recursion import can_recur, solve_by_recursion
 from highline.solver.refusal import refusal
 from highline.solver.request import CROSS, FINISHED, VARIANCE, Answer, Request
-from highline.solver.sampling_error import on_points
+from highline.solver.sampling_error import with_sampling_error
 
 ALL_DIGITS = 16.0
 # A loss's averages may use this share of rtol.
@@ -44,10 +44,20 @@ AVERAGES_SHARE = 0.3
 NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
+# Where averages come from points, their error leaves nothing to gain from a tighter rtol than the
+# first of these. Steps with a tighter tolerance than the second would chase single points.
+POINTS_RTOL, POINTS_STEP = 1e-4, 1e-5
 
 
 def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
     """`report` is told the times that are reached, and may raise to end the solve."""
+    found = _solve(request, report)
+    if request.confirms and (request.known_setting or found.model):
+        return with_sampling_error(found, request, lambda other: _solve(other, report))
+    return found
+
+
+def _solve(request: Request, report: Report) -> Answer:
     problem = request.training.problem
     if needs_rescaling(request):
         return _with_any_loss(in_fixed_basis(request), report)._replace(has_distance=False)
@@ -110,12 +120,25 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
             ValidityWarning,
         )
     if assembly.first_model.uses_points:
-        solve, error = on_points(request, rough, report)
+        solve = _on_points(request, rough, report)
     else:
         modes_at = functools.partial(modes_of, request)
-        solve, error = _confirmed(assembly, modes_at, 0.0, _ladders(request), report), 0.0
+        solve = _confirmed(assembly, modes_at, 0.0, _ladders(request), report)
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
-    return Answer(solve.solution(), count, 0.0, model.minimum, model=model, averages_error=error)
+    return Answer(solve.solution(), count, 0.0, model.minimum, model=model)
+
+
+def _on_points(request: Request, rough: Modes, report: Report) -> Solve:
+    """One solve. Worse points come with worse nodes and steps, so their error covers all three."""
+    request = request._replace(rtol=max(request.rtol, POINTS_RTOL))
+    resolution = list(resolutions(request._replace(rtol=POINTS_RTOL)))[1 + request.sampling.level]
+    rule, accuracy = modes_of(request, resolution), accuracy_on(request, resolution, 0)
+    accuracy = accuracy._replace(tolerance=POINTS_STEP * 10**request.sampling.is_worse)
+    solve = Solve(OutputsAssembly(request, rough), in_whole_packs(rule), 0.0, accuracy)
+    suffices_alone(request, solve, report)
+    if solve.failure:
+        raise solve.failure
+    return solve
 
 
 def _ladders(request: Request) -> Iterator[list[Resolution]]:

@@ -9,6 +9,7 @@ from highline.algorithms.rules.compiled import CompiledRule
 from highline.algorithms.updates.base import Setting
 from highline.base.arrays import Floats
 from highline.models.outputs.base import Model
+from highline.numerics.sampling import USUAL, Sampling
 from highline.training import Training
 
 # The rows of a solution's table. A row for each statistic follows.
@@ -38,6 +39,7 @@ class Request(NamedTuple):
     known_setting: Setting | None = None  # Plain SGD does without.
     observes: bool = False  # whether to fill `Solution.observed`
     confirms: bool = True  # Without it, as for a search's trials, one solve is taken on trust.
+    sampling: Sampling = USUAL
 
     @property
     def setting(self) -> Setting:
@@ -102,4 +104,4 @@ class Answer(NamedTuple):
     rests_at_origin: bool = False  # whether every sample's gradient vanishes at X = 0
     has_distance: bool = True
     model: Model | None = None  # With several outputs, the table ends with its `Overlaps`.
-    averages_error: float = 0.0  # the relative change in the results from using fewer points
+    averages_error: float = 0.0  # the relative range of the results over worse samples

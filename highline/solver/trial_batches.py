@@ -40,10 +40,8 @@ class TrialBatches:
         self.star = 0.0 if loss.least_squares or loss.residual_only else math.sqrt(loss.b22)
         # Each batch also comes mirrored, so that the averages keep the loss's symmetries exactly.
         mirrors = [SECOND, FIRST][: 1 + loss.even]
-        variant = request.setting.variant
-        points = _normals(
-            (SAMPLES // 4 if variant else SAMPLES) >> len(mirrors), size, variant
-        ).copy()
+        count = request.sampling.count(SAMPLES) >> len(mirrors)
+        points = _normals(count, size, request.sampling.seed).copy()
         points[NOISE] = _noises(
             points, loss.noise_variance, problem.noise_std**2, problem.noise_dof
         )

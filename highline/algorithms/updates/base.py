@@ -19,6 +19,7 @@ from highline.algorithms.rules.base import Rule, Wrapper
 from highline.base.arrays import Floats
 from highline.jit.members import members_of
 from highline.models.batches import Batch
+from highline.numerics.sampling import Sampling
 
 # The places in a step, in their order. The order in which wrappers are nested does not matter.
 ON_BATCH, ON_GRADIENT, ON_MOMENTUM, ON_DIRECTION, ON_AVERAGE = range(5)
@@ -104,8 +105,6 @@ class Setting(NamedTuple):
     largest: float  # eigenvalue
     spread: float  # m₂/d, which is half the variance of ‖a‖²/d. It is found only if needed.
     diagonal: Floats | None  # of K, for a coordinate-wise update if K is dense
-    # Sampled averages are best at 0. Each other number gives worse ones, which show their error.
-    variant: int = 0
 
     @property
     def is_uneven(self) -> bool:
@@ -176,6 +175,15 @@ class Update:
 
     def _within(self, setting: Setting) -> "Update":
         """This update as the solver needs it. With no equations for it, raise `ValueError`."""
+        return self
+
+    @property
+    def _is_sampled(self) -> bool:
+        """Whether `_within` finds constants by sampling."""
+        return False
+
+    def _resampled(self, setting: Setting, sampling: Sampling) -> "Update":
+        """The same, with any such constants from these samples."""
         return self
 
     def _vectors(self) -> tuple[Vector, ...]:

@@ -26,9 +26,10 @@ from highline.algorithms.updates.bcos_moments import (
     MODES,
     bcos_update,
 )
-from highline.algorithms.updates.bcos_response import ERROR, is_sampled, response_constants
+from highline.algorithms.updates.bcos_response import response_constants
 from highline.base import checks
 from highline.base.arrays import Floats
+from highline.numerics.sampling import USUAL, Sampling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +63,14 @@ class Normaliser(RootMeanSquare):
             )
         if setting.noise_dof < math.inf and self.mode != MODE_CONCEPTUAL:
             raise ValueError("they need Gaussian label noise")
-        response, diffusion = response_constants(self.mode, self.beta, setting.batch_size)
-        if setting.variant and is_sampled(self.mode, self.beta):
-            response, diffusion = response / (1 + ERROR), diffusion * (1 + ERROR)
+        return self._resampled(setting, USUAL)
+
+    @property
+    def _is_sampled(self) -> bool:
+        return self.beta > 0 and self.mode not in (MODE_CONCEPTUAL, MODE_G)
+
+    def _resampled(self, setting: Setting, sampling: Sampling) -> Update:
+        response, diffusion = response_constants(self.mode, self.beta, setting.batch_size, sampling)
         return dataclasses.replace(self, response=response, diffusion=diffusion)
 
     def _matrices(self, now: Instant, rows: Coefficients, own: int) -> None:

@@ -17,6 +17,8 @@ Function: TypeAlias = Callable[[Floats], Floats]
 DIFFERENCE = 1e-5
 # A smooth φ′ has less than this share of its mean square in the last ten of this many terms.
 ROUGH_SHARE, TERMS = 1e-4, 60
+# The deviations of an input at which `reach_of` tries an activation.
+DEVIATIONS = 2 ** np.arange(0, 20, 0.5)
 
 
 def _erf(x: Floats) -> Floats:
@@ -50,6 +52,19 @@ def with_slopes(function: Function, x: Floats) -> tuple[Floats, Floats]:
     """φ and φ′."""
     below, above = function(x - DIFFERENCE), function(x + DIFFERENCE)
     return (above + below) / 2, (above - below) / (2 * DIFFERENCE)
+
+
+@np.errstate(all="ignore")
+def reach_of(function: Function, degree: float) -> float:
+    """The deviation σ up to which φ's mean Hermite degree, σ²·E φ′²/E φ², stays below `degree`."""
+    x = np.sinh(np.linspace(-1, 1, 2001) * math.asinh(4 * DEVIATIONS[-1]))
+    weights = np.hypot(1, x) * np.exp(-((x / DEVIATIONS[:, None]) ** 2) / 2)
+    try:
+        values, slopes = np.nan_to_num(np.square(with_slopes(function, x)), posinf=0.0)
+    except ValueError:  # It overflows, and a solve that goes so far will say that.
+        return math.inf
+    is_rough = DEVIATIONS**2 * (weights @ slopes) > degree * (weights @ values)
+    return float(DEVIATIONS[is_rough].min(initial=math.inf))
 
 
 def parity_of(function: Function) -> float:

@@ -1,6 +1,7 @@
 """What a loss with several outputs gives the engines."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from highline.base.arrays import Array, Floats, Integers
 from highline.jit.callbacks import Server
 from highline.models.base import Loss
 from highline.models.mixture import Mixture
+from highline.numerics.sampling import USUAL, Sampling
 
 
 class Overlaps(NamedTuple):
@@ -41,6 +43,9 @@ class Averages(NamedTuple):
     layer_slope: Any = 0.0  # u = E ∂f/∂v
 
 
+UNKNOWN = Averages._make([math.nan] * len(Averages._fields))
+
+
 class Exchange(NamedTuple):
     """The arrays through which compiled code asks for the averages."""
 
@@ -63,8 +68,7 @@ class Task(NamedTuple):
     noise_variance: float
     mixture: Mixture | None
     exchangeable: bool = False  # whether every block of the overlaps is a multiple of the identity
-    fineness: int = 0  # From −1 up, each step has four times as many points as the last.
-    seed: int = 0  # of any points
+    sampling: Sampling = USUAL  # of any points
 
 
 class Model:
@@ -77,13 +81,26 @@ class Model:
     has_accuracy = False
     # The averages are smooth if this share of each output's variance is its own.
     _margin = -1e-14
+    _last_deviation = math.inf  # the largest of any output, when the solver last asked
 
     def __init__(self, units: int, task: Task) -> None:
         self.units, self.fixed, self._b22 = units, len(task.b22), task.b22
+        self._margin *= 4**task.sampling.is_worse
 
     @functools.cached_property
     def _inverse(self) -> Floats:
         return np.asarray(np.linalg.pinv(self._b22, 1e-12, hermitian=True), float)
+
+    @functools.cached_property
+    def _reach(self) -> float:
+        """The averages can be trusted while no output has a deviation above this."""
+        return math.inf
+
+    def _regression(self, b: Floats) -> tuple[Floats, Floats]:
+        """That of x on x*, and the covariance of what it leaves."""
+        k = self.units
+        regression = b[:k, k:] @ self._inverse
+        return regression, b[:k, :k] - regression @ b[k:, :k]
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         """Unless it `wants_all`, only the excess risk need be right."""
@@ -92,8 +109,32 @@ class Model:
     def accuracy(self, at: Overlaps) -> float:
         raise NotImplementedError
 
-    def require_solvable(self, at: Overlaps) -> None:
-        """Raise `ValueError` if the averages are too rough to solve the equations from here."""
+    def accuracies(self, at: Overlaps) -> Floats:
+        """For overlaps that have a first axis of times. It is NaN where a run has diverged."""
+        states = map(Overlaps._make, zip(*at, strict=True))
+        return np.array([self.accuracy(x) if np.isfinite(x[0]).all() else np.nan for x in states])
+
+    def within_reach(self, at: Overlaps, wants_all: bool) -> Averages:
+        """The averages for a solver. It raises `ValueError` if the solution leaves their reach."""
+        if (deviation := math.sqrt(np.abs(self._variances(at)).max())) <= self._reach:
+            self._last_deviation = deviation
+            return self._extended(at, wants_all)
+        if self._last_deviation > 0.8 * self._reach:
+            raise ValueError(
+                f"{self._beyond_reach()}; lower signal_scale, the start or the learning rate, or "
+                "take real runs on problem.at_dimension(d)"
+            )
+        return UNKNOWN  # From further below, it is only Newton's method that has gone astray.
+
+    def _variances(self, at: Overlaps) -> Floats:
+        """Of the outputs that the loss reads."""
+        return at.covariance.diagonal()
+
+    def _beyond_reach(self) -> str:
+        return (
+            "the loss varies too fast for the points of its averages once an output's deviation "
+            f"passes {self._reach:.3g}, unless it has more points"
+        )
 
     def limitation(self, at: Overlaps) -> str:
         """Why a solve may have stalled here, if the loss is to blame."""
@@ -102,9 +143,9 @@ class Model:
     def server(self, exchange: Exchange) -> Server:
         @np.errstate(all="ignore")
         def answer() -> tuple[()]:
-            found: Any = [np.nan] * len(exchange.found)
+            found = UNKNOWN
             if np.abs(exchange.flat).max() < 1e100:  # Newton's method may try any state at all.
-                found = self._extended(exchange.at, bool(exchange.wants_all[0]))
+                found = self.within_reach(exchange.at, bool(exchange.wants_all[0]))
             for target, values in zip(exchange.found, found, strict=True):
                 target[...] = values
             return ()
@@ -114,14 +155,13 @@ class Model:
     def linearise(self, server: Server, is_on: bool) -> None:
         """While it is on, the `server` need be right only to first order about its last call."""
 
-    def _extended(self, at: Overlaps, wants_all: bool) -> Any:
+    def _extended(self, at: Overlaps, wants_all: bool) -> Averages:
         """The averages, continued linearly to a B that is nearly singular, or just indefinite.
 
         An exact fit lies on that border, and Newton's method needs them to be smooth across it.
         """
-        k, b = self.units, at.covariance
-        rest = b[:k, :k] - b[:k, k:] @ self._inverse @ b[k:, :k]
-        variances = np.abs(b.diagonal()[:k])
+        b = at.covariance
+        rest, variances = self._regression(b)[1], np.abs(b.diagonal()[: self.units])
         deviations = np.sqrt(variances) + 1e-100
         shortfall = self._margin - np.linalg.eigvalsh(rest / np.outer(deviations, deviations))[0]
         if not 0 < shortfall < 1:
@@ -130,7 +170,7 @@ class Model:
         near, far = (
             self.averages(at._replace(covariance=b + n * shift), wants_all) for n in (1, 2)
         )
-        return [2 * first - second for first, second in zip(near, far, strict=True)]
+        return Averages(*(2 * first - second for first, second in zip(near, far, strict=True)))
 
 
 class Symmetry(NamedTuple):

@@ -40,9 +40,12 @@ class Exchangeable(Model):
                 f"the teacher's logits have a standard deviation of {self._star:.3g}, past the "
                 f"limit of {LARGEST_DEVIATION / 2:g}; scale the signal down"
             )
-        self._teacher, self._last_deviation = self._marginal(self._star), LARGEST_DEVIATION
+        self._teacher, self._reach = self._marginal(self._star), LARGEST_DEVIATION
         self._slope = 1 - self._teacher.squared_chances  # (k − 1)·C
         self.minimum = self._teacher.log_total - self._slope * self._star**2
+
+    def _beyond_reach(self) -> str:
+        return f"the student's logits pass a standard deviation of {self._reach:g}, the limit"
 
     def _none_passes(self, passing: Floats) -> Floats:
         """The chance for the k − 1 other classes."""
@@ -63,16 +66,7 @@ class Exchangeable(Model):
         (b11, b12), star, teacher = at.covariance[0].tolist(), self._star, self._teacher
         along = b12 / star if star else 0.0
         across = math.sqrt(max(b11 - along * along, 0.0))
-        if not (deviation := math.hypot(along, across)) <= LARGEST_DEVIATION:
-            if self._last_deviation > 0.8 * LARGEST_DEVIATION and deviation < math.inf:
-                raise ValueError(
-                    f"the student's logits pass a standard deviation of {LARGEST_DEVIATION:g}, "
-                    "which is the limit of the equations; lower the learning rate or the start, or "
-                    "take real runs on problem.at_dimension(d)"
-                )
-            # From further below, it is only Newton's method that has gone astray.
-            return Averages(math.nan, np.full((1, 2), math.nan), math.nan)
-        own, noise, self._last_deviation = self._marginal(deviation), 0.0, deviation
+        own, noise = self._marginal(math.hypot(along, across)), 0.0
         excess = own.log_total - self._slope * b12 - self.minimum
         if wants_all:
             step = _normal_step(max(star, abs(along)))

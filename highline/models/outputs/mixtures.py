@@ -1,5 +1,6 @@
 """Averages over a mixture. Given the class c, the outputs are x = O·e_c + B₁₁^½·z."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from highline.base.arrays import Floats
-from highline.models.outputs.activations import function_of, with_slopes
+from highline.models.outputs.activations import function_of, reach_of, with_slopes
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
-from highline.models.outputs.points import normal_points, root, trapezoid_rule
+from highline.models.outputs.points import largest_degree, normal_points, root, trapezoid_rule
 from highline.models.outputs.softmax import mean_hessian, softmax
 
 # Stein's lemma divides by a unit's variance, so this much is added to it. ReLU looks the same at
@@ -30,16 +31,19 @@ class MixtureModel(Model):
     def __init__(self, units: int, task: Task, points: int) -> None:
         assert task.mixture
         super().__init__(units, task)
-        self._mixture = task.mixture
+        self._mixture, self._degree = task.mixture, largest_degree(points)
         if self.uses_points:
             # Rare samples carry the risk of distant classes, so the points are drawn too wide.
-            z, variance = normal_points(units, points, task), 1 + WIDENING / units
+            z, variance = normal_points(units, points, task.sampling), 1 + WIDENING / units
             weights = np.exp((1 - variance) / 2 * (z * z).sum(axis=0))
             self._weights = weights / weights.sum()
             self._points = np.linalg.solve(root((z * self._weights) @ z.T), z)
 
     def _covariance(self, at: Overlaps) -> Floats:
         return at.covariance[: self.units, : self.units]
+
+    def _variances(self, at: Overlaps) -> Floats:
+        return at.covariance.diagonal()[: self.units]
 
     def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
         """The points about a class's mean, and their weights."""
@@ -90,6 +94,10 @@ class MixtureModel(Model):
 class SoftmaxMixture(MixtureModel):
     has_accuracy = True
 
+    @functools.cached_property
+    def _reach(self) -> float:
+        return self._degree
+
     def _of_class(self, at: Overlaps, x: Floats, label: float, weights: Floats) -> tuple[Any, ...]:
         g, totals = softmax(x)
         hessian = mean_hessian(g, weights)
@@ -112,12 +120,16 @@ class NetworkMixture(MixtureModel):
         self, units: int, task: Task, points: int, activation: Any, is_logistic: bool
     ) -> None:
         self._function, self.has_accuracy = function_of(activation), is_logistic
-        self._corner = CORNER / 2**task.fineness * (activation == "relu")
+        self._corner = CORNER / 2**task.sampling.level * (activation == "relu")
         self.uses_points = (units, activation) != (1, "linear")
         super().__init__(units, task, points)
         # With least squares, small labels make every risk small.
         scale = 1.0 if is_logistic else min(float(np.max(self._mixture.labels**2)) or 1.0, 1.0)
         self.floor, self._jitter = scale * self.floor, scale * JITTER * (activation != "linear")
+
+    @functools.cached_property
+    def _reach(self) -> float:
+        return reach_of(self._function, self._degree)
 
     def _covariance(self, at: Overlaps) -> Floats:
         covariance = super()._covariance(at)

@@ -3,6 +3,8 @@
 With z = (x, x*) and c = (v, −v*), the error of the output is Σ c_a·φ(z_a), less the noise.
 """
 
+import functools
+
 import numpy as np
 
 from highline.base.arrays import Floats
@@ -11,17 +13,17 @@ from highline.models.outputs.activations import (
     Function,
     hermite_probes,
     hermite_rule,
+    reach_of,
     with_slopes,
 )
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
-from highline.models.outputs.points import normal_points, root
+from highline.models.outputs.points import crowded, largest_degree, normal_points, root
 
 # The Hermite series of φ″ divides by a unit's variance, so that is taken to be at least this.
 LEAST_VARIANCE = 1e-10
 # Points take over from the series as the share of the risk that it misses grows between these.
-SERIES_ERRORS = 0.02, 0.06
-# The points allow φ a mean Hermite degree of a quarter of their number, and at least this.
-LEAST_DEGREE = 1000
+# That is for up to so many points. With more, they fall as the points' own error does.
+SERIES_ERRORS, USUAL_POINTS = np.array([0.02, 0.06]), 4096
 BEND_DIFFERENCE = 1e-3  # the step of a central difference for φ″
 # Rounding costs the risk a share of E x*², but where φ levels off, no more than this times φ².
 LARGEST_ROUNDING = 1e4
@@ -67,23 +69,20 @@ class SmoothNetwork(Network):
         self, units: int, teacher: Floats, task: Task, function: Function, points: int
     ) -> None:
         super().__init__(units, teacher, task, function)
-        self._points = normal_points(units + len(teacher), points, task)
-        self._nodes, self._weights = hermite_rule(TERMS * (2 + task.fineness))
-        self._largest_degree = max(points // 4, LEAST_DEGREE)
+        (fineness, seed, is_worse), self._degree = task.sampling, largest_degree(points)
+        normals = normal_points(units + len(teacher), points, task.sampling)
+        along, self._rest = np.split(normals, [len(teacher)])
+        along, self._chances = crowded(along, np.sqrt(np.abs(task.b22.diagonal())))
+        self._targets = root(task.b22) @ along
+        self._nodes, self._weights = hermite_rule(TERMS * 2 ** (1 + fineness))
+        self._series_errors = SERIES_ERRORS / 2**fineness / max(points / USUAL_POINTS, 1) ** 0.5
+        # Worse points share the series, so they add twice its error. That of the gradient takes
+        # each sign in turn, since one of them may undo that of the risk.
+        self._distortions = 2 * is_worse * np.reshape([-1, (-1) ** seed, (-1) ** seed], (3, 1, 1))
 
-    def require_solvable(self, at: Overlaps) -> None:
-        """The error of the mean gradient grows with σ²·E φ′²/E φ², which is φ's mean degree.
-
-        Two sets of points may then agree by chance, and so hide it.
-        """
-        deviation = np.sqrt(at.covariance.diagonal().max())
-        values, slopes = with_slopes(self._function, deviation * self._points[0])
-        if deviation**2 * (slopes @ slopes) > self._largest_degree * (values @ values):
-            raise ValueError(
-                "the activation varies too fast for the points of its averages where a unit's "
-                f"input has a deviation of {deviation:.3g}; lower signal_scale or the start, raise "
-                "points, or simulate"
-            )
+    @functools.cached_property
+    def _reach(self) -> float:
+        return reach_of(self._function, self._degree)
 
     def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]
@@ -103,24 +102,47 @@ class SmoothNetwork(Network):
         values, slopes, bends = series
         tables = np.array([table(values, values), table(slopes, slopes), table(bends, values)])
 
-        # Near a fit, the term of degree n counts n times as much as the first. So the mean square
-        # that the series misses bounds the share of the risk that it misses.
-        squares, (places, basis) = values[:, 1:] ** 2, hermite_probes(terms)
-        misses = self._function(deviations * places) * basis[0] - values @ basis
-        missed = c**2 @ (misses**2).sum(axis=1)
-        kept = abs(c @ tables[0] @ c) + c**2 @ squares @ np.arange(1, terms) / terms
-        if share := np.interp(missed / (missed + kept + 1e-300), SERIES_ERRORS, (0.0, 1.0)):
+        missed = self._missed_share(deviations, values, slopes, c, abs(c @ tables[0] @ c))
+        tables *= 1 + missed * self._distortions
+        if share := np.interp(missed, self._series_errors, (0.0, 1.0)):
             tables += share**2 * (3 - 2 * share) * (self._tables_on_points(covariance) - tables)
         return tables[0], tables[1], tables[2]
 
+    def _missed_share(
+        self, deviations: Floats, values: Floats, slopes: Floats, c: Floats, squared_error: float
+    ) -> float:
+        """About the share of the risk and of the noise that these series of φ and φ′ miss.
+
+        The error loses at most the mean square that is missed of φ. Near a fit it is linear in φ′,
+        as the label noise always is, and so it loses at most the share that is missed of φ′.
+        """
+        places, basis = hermite_probes(terms := values.shape[1])
+        true_values, true_slopes = with_slopes(self._function, deviations * places)
+        of_values = c**2 @ ((true_values * basis[0] - values @ basis) ** 2).sum(axis=1)
+        misses = deviations * (true_slopes * basis[0] - slopes @ basis[:-1])
+        # The probes may pass over a spike in φ′, but each term counts as often as its degree.
+        of_slopes = max(c**2 @ (misses**2).sum(axis=1), terms * of_values)
+        share = of_slopes / (of_slopes + c**2 @ ((deviations * slopes) ** 2).sum(axis=1) + 1e-300)
+        missed = of_values + share * self._noise_variance
+        return float(share * missed / (share * squared_error + missed + 1e-300))
+
+    def _inputs(self, covariance: Floats) -> Floats:
+        """z at each point. Sobol's points are most even along their axes, so x* has its own."""
+        regression, rest = self._regression(covariance)
+        return np.vstack([regression @ self._targets + root(rest) @ self._rest, self._targets])
+
     def _tables_on_points(self, covariance: Floats) -> Floats:
-        z, step = root(covariance) @ self._points, BEND_DIFFERENCE
+        z, step = self._inputs(covariance), BEND_DIFFERENCE
         below, values, above = (self._function(z + shift) for shift in (-step, 0.0, step))
         slopes, bends = (above - below) / (2 * step), (above + below - 2 * values) / step**2
-        pairs = (values, values), (slopes, slopes), (bends, values)
-        return np.array([a @ b.T / z.shape[1] for a, b in pairs])
+        pairs = (values, values), (slopes, slopes), (bends + z * slopes, values)
+        tables = np.array([a @ (b * self._chances).T for a, b in pairs])
+        # By Stein's lemma, E z_a·φ′(z_a)·φ(z_b) = B_aa·E φ″·φ + B_ab·E φ′·φ′. In a large unit this
+        # must outweigh φ″ itself, whose error the mean gradient would multiply by the unit's size.
+        tables[2] = (tables[2] - covariance * tables[1]) / (1 + covariance.diagonal()[:, None])
+        return tables
 
     def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
-        values, slopes = with_slopes(self._function, root(covariance) @ self._points)
+        values, slopes = with_slopes(self._function, self._inputs(covariance))
         weighted = slopes[: self.units] * (c @ values)
-        return np.asarray(weighted @ weighted.T / weighted.shape[1])
+        return np.asarray(weighted @ (weighted * self._chances).T)

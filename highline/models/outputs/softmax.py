@@ -4,7 +4,7 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.models.outputs.base import Averages, Model, Overlaps, Task
-from highline.models.outputs.points import normal_points, root
+from highline.models.outputs.points import largest_degree, normal_points, root
 
 
 def softmax(logits: Floats) -> tuple[Floats, Floats]:
@@ -33,8 +33,9 @@ class Softmax(Model):
 
     def __init__(self, task: Task, is_hard: bool, points: int) -> None:
         super().__init__(k := len(task.b22), task)
+        self._reach = largest_degree(points)
         # The rest takes both signs, which removes the infinite slope of its root at X = 0.
-        normals = normal_points(2 * k, points // 2, task)
+        normals = normal_points(2 * k, points // 2, task.sampling)
         self._rest = np.hstack([normals[k:], -normals[k:]])
         self._targets = root(task.b22) @ np.tile(normals[:k], 2)
         self._chances, totals = softmax(self._targets)
@@ -45,9 +46,8 @@ class Softmax(Model):
         return float((totals.sum() - np.vdot(self._chances, logits)) / len(totals))
 
     def _logits(self, at: Overlaps) -> Floats:
-        k, b = self.units, at.covariance
-        regression = b[:k, k:] @ self._inverse
-        return regression @ self._targets + root(b[:k, :k] - regression @ b[k:, :k]) @ self._rest
+        regression, rest = self._regression(at.covariance)
+        return regression @ self._targets + root(rest) @ self._rest
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         chances, totals = softmax(logits := self._logits(at))

@@ -34,11 +34,11 @@ MODEL, COUPLING = 2, 3
 class OutputsAssembly(Assembly):
     """Z has the k columns of each vector in turn, and then F's."""
 
-    def __init__(self, request: Request, modes: Modes, fineness: int = 0) -> None:
+    def __init__(self, request: Request, modes: Modes) -> None:
         """Any `modes` will do. They show the symmetries of the start."""
         super().__init__(request, compile_loss(LeastSquares(), 0.0, 0.0))  # which is never called
         assert request.training.problem._outputs
-        self.outputs, self._fineness = request.training.problem._outputs, fineness
+        self.outputs = request.training.problem._outputs
         self._k, self._q = k, q = self.outputs.solved_sizes
         self._moving = k * len(self._stack.start)
         self.is_cheap, self.table_rows = False, STATISTICS + Overlaps.size(k, q)
@@ -53,8 +53,7 @@ class OutputsAssembly(Assembly):
         first = Overlaps(
             gram.sum(axis=2).real, (gram[:k, k:] @ (1 / modes.nodes)).real, self._layer
         )
-        model.require_solvable(first)
-        scale = np.trace(first.covariance) + abs(model.averages(first, False).excess_risk)
+        scale = np.trace(first.covariance) + abs(model.within_reach(first, False).excess_risk)
         self._floor, self._largest_risk = model.floor, float(BLOWN_UP * (1 + model.minimum + scale))
         self.symmetries = symmetry.kept_by(gram, loss._symmetries(self.outputs.mixture))
         travel = self._reads & {"squared_travel"}
@@ -69,15 +68,7 @@ class OutputsAssembly(Assembly):
 
     def model(self, modes: Modes) -> Model:
         b22 = self._gram(modes)[self._k :, self._k :].sum(axis=2).real
-        return self.outputs.model(b22, self._fineness)
-
-    def scores(self, modes: Modes, table: Floats) -> Floats:
-        """The risk and any accuracy, at a few of the times. They are not in the table itself."""
-        model, table = self.model(modes), table[:, :: -(1 + table.shape[1] // 8)]
-        curves = self.outputs.curves(model, Overlaps.of(table[STATISTICS:].T, self._k, self._q))
-        # A wider allowance for the floor would hide that the points miss what carries a small risk.
-        risks = model.minimum + table[EXCESS] + 100 * model.floor
-        return np.append(risks, curves.get("accuracy", ()))
+        return self.outputs.model(b22, self.request.sampling)
 
     def add_floors(self, sizes: Floats, table: Floats) -> None:
         floor = self._floor / self.request.rtol
