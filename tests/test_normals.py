@@ -63,7 +63,7 @@ def test_bits_match_numpy():
         np.empty((100, LANES), np.uint64),
     )
     start = lanes.copy()
-    words_of(lanes, words)
+    words_of(lanes, words.reshape(-1, normals.AT_ONCE * LANES))
     assert_array_equal(words[DISCARDED:, 0], np.random.SFC64(7).random_raw(100 - DISCARDED))
     for lane in range(LANES):
         reference = np.random.SFC64()

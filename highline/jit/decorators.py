@@ -123,7 +123,8 @@ def as_it_ran(function: Any, arguments: tuple[Any, ...]) -> Any:
 
     Those skip numba's look at the types, which can take as long as a hundred short steps.
     """
-    first, *others = function.compiled[tuple(map(type, arguments))].overloads.values()
+    overloads = function.compiled[tuple(map(type, arguments))].overloads
+    first, *others = dict.values(overloads)  # An OrderedDict's own would hash all the types again.
     return function if others else first.entry_point
 
 

@@ -16,6 +16,7 @@ from highline.numerics.memory import isolated
 
 LANES = 64
 ROUNDS = 8  # for each batch, which then stays in the first-level cache
+AT_ONCE = 4  # rounds, during which a lane stays in registers
 WORDS = LANES * ROUNDS
 BATCH = 2 * WORDS
 DISCARDED = 12  # Each lane throws its first words away, as in NumPy.
@@ -69,15 +70,15 @@ def _seed_lanes(pool: Array, hashes: Array, lanes: Array, used: Integers) -> Non
 
 @vectorised
 def next_words(lanes: Array, out: Array) -> None:
-    """Advance every lane once."""
+    """Advance every lane AT_ONCE times."""
+    state = lanes.flat  # With constant offsets, the compiler knows that its rows do not overlap.
     for i in range(LANES):
-        a, b, c, counter = lanes[0, i], lanes[1, i], lanes[2, i], lanes[3, i]
-        word = a + b + counter
-        lanes[0, i] = b ^ (b >> _u64(11))
-        lanes[1, i] = c + (c << _u64(3))
-        lanes[2, i] = ((c << _u64(24)) | (c >> _u64(40))) + word
-        lanes[3, i] = counter + _u64(1)
-        out[i] = word
+        a, b, c, counter = state[i], state[LANES + i], state[2 * LANES + i], state[3 * LANES + i]
+        for k in range(AT_ONCE):
+            out[k * LANES + i] = word = a + b + counter
+            a, b, counter = b ^ (b >> _u64(11)), c + (c << _u64(3)), counter + _u64(1)
+            c = ((c << _u64(24)) | (c >> _u64(40))) + word
+        state[i], state[LANES + i], state[2 * LANES + i], state[3 * LANES + i] = a, b, c, counter
 
 
 @vectorised
@@ -116,7 +117,7 @@ def _refill(stream: Stream, count: np.int64) -> None:
     while drawn < count:
         while stream.lanes[3, 0] <= DISCARDED:  # The counter starts at 1.
             next_words(stream.lanes, stream.words)
-        for k in range(ROUNDS):
+        for k in range(0, ROUNDS, AT_ONCE):
             next_words(stream.lanes, stream.words[k * LANES :])
         box_muller(stream.halves, normals[drawn:])
         drawn += BATCH
