@@ -13,6 +13,8 @@ def delegating(function: F) -> F:
 
     @functools.wraps(function)
     def call(problem: Any, *arguments: Any, **options: Any) -> Any:
-        return getattr(type(problem), name, function)(problem, *arguments, **options)
+        if own := getattr(problem, name, None):
+            return own(*arguments, **options)
+        return function(problem, *arguments, **options)
 
     return cast(F, call)

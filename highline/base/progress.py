@@ -39,7 +39,7 @@ class Progress:
             raise TypeError(f"progress must be True, False or None, but got {show!r}")
         self._total, self._title, self._done = total, title, 0.0
         self._observer = _observer.get()
-        self._shown = bool(self._observer) or (is_watched() if show is None else show)
+        self._shown, self._is_forced = bool(self._observer) or show is not False, bool(show)
         self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
         self._bar: Any = None
         self._lock = threading.Lock()
@@ -52,18 +52,24 @@ class Progress:
             if self._observer:
                 self._observer(self._title, self._done / (self._total or 1))
             elif self._bar is None and time.monotonic() >= self._due:
-                from tqdm import tqdm
-
-                self._bar = tqdm(total=1000, desc=self._title, bar_format=_FORMAT, leave=False)
+                self._open()
             if self._bar is not None and self._total > 0:
                 self._bar.update(int(1000 * self._done / self._total) - self._bar.n)
+
+    def _open(self) -> None:
+        self._shown = self._is_forced or is_watched()
+        if self._shown:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=1000, desc=self._title, bar_format=_FORMAT, leave=False)
 
     def reach(self, done: float) -> None:
         """Advance to `done`, unless the bar is already past it."""
         self.advance(max(done - self._done, 0.0))
 
     def __enter__(self) -> Self:
-        self.advance(0)
+        if self._observer or self._is_forced:
+            self.advance(0)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -114,9 +114,9 @@ class Equations(Method):
         self, question: Question, found: solver.Answer, table: Floats, is_exact: bool
     ) -> Prediction:
         training, solution = question.training, found.solution
-        excess, has_test = np.maximum(table[EXCESS], 0.0), len(question.statistics) + STATISTICS
         # Once it has underflowed, a sum of squares is all rounding, of either sign.
-        variance, distance = np.maximum(table[[VARIANCE, DISTANCE]], 0.0)
+        squares, has_test = np.maximum(table, 0.0), len(question.statistics) + STATISTICS
+        excess, variance, distance = squares[EXCESS], squares[VARIANCE], squares[DISTANCE]
         curves: dict[str, Any]
         if (outputs := training.problem._outputs) and found.model:
             curves = outputs.curves(
@@ -134,8 +134,7 @@ class Equations(Method):
             risk=found.minimum + excess,
             excess_risk=excess,
             learning_rate=table[RATE],
-            **curves,
-            statistics=dict(zip(question.statistics, table[STATISTICS:], strict=False)),
+            statistics={name: table[i] for i, name in enumerate(question.statistics, STATISTICS)},
             problem=training.problem,
             rule=question.rule,
             batch_size=training.batches,
@@ -148,6 +147,7 @@ class Equations(Method):
             steps=solution.steps,
             nodes=found.nodes,
             _is_exact=is_exact,
+            **curves,
         )
 
 

@@ -25,8 +25,8 @@ class Result(Frozen):
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                value.setflags(write=False)
+            if type(value) is np.ndarray:
+                value.setflags(False)  # not writable
 
     def _summary(self) -> text.Summary:
         """A few sentences and tables for a person to read."""

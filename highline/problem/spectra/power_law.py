@@ -58,7 +58,7 @@ class PowerLaw(Spectrum):
         crowding = math.pi / 2 * resolution.oscillation
         rule = half_line_rule(resolution.reach, resolution.digits, 4 - self.beta, crowding)
         modes = Modes(rule[0], np.empty((len(deltas), len(rule[0]))), np.empty(len(deltas)))
-        _weigh(*rule, self.beta, deltas, modes.weights, modes.frozen)
+        _weigh(*rule, self.beta, self._mean(), deltas, modes.weights, modes.frozen)
         return modes
 
     def _contour_modes(self, delta: float, resolution: Resolution) -> Modes:
@@ -102,6 +102,7 @@ def _weigh(
     depths: Floats,
     widths: Floats,
     beta: float,
+    mean: float,
     deltas: Floats,
     weights: Floats,
     frozen: Floats,
@@ -121,11 +122,11 @@ def _weigh(
         weights[row, last] = below
         frozen[row] = mass - below / nodes[last] if has_mass else math.inf
     # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
-    mean = 0.0
+    found = 0.0
     for j in range(len(nodes)):
-        mean += weights[0, last - j]
+        found += weights[0, last - j]
     for j in range(len(nodes)):
-        weights[0, j] *= (1 - beta) / (2 - beta) / mean
+        weights[0, j] *= mean / found
 
 
 def _transform(power: float, z: Complexes) -> Complexes:

@@ -55,7 +55,8 @@ def respond(spectrum: Spectrum, step: Any, h: float, shift: float) -> None:
         for k in range(0, STAGES, 4):
             # Divisions take most of the time, so one serves two pairs.
             x, y = lane(mu, k) + decay, lane(mu, k + 2) + decay
-            xx, yy = x * x + lane(mu, k + 1) ** 2, y * y + lane(mu, k + 3) ** 2
+            xx = x * x + lane(mu, k + 1) * lane(mu, k + 1)
+            yy = y * y + lane(mu, k + 3) * lane(mu, k + 3)
             inverse = 1.0 / (xx * yy)
             for i, real, factor in (k, x, yy * inverse), (k + 2, y, xx * inverse):
                 store(resolvents[i], j, real * factor)

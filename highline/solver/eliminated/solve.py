@@ -1,5 +1,6 @@
 """The loop of the fast path, and its results."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable
@@ -89,6 +90,7 @@ def most_steps(rtol: float) -> float:
     return rtol / _tolerances(rtol).newton
 
 
+@functools.lru_cache(maxsize=16)
 def _tolerances(rtol: float) -> Tolerances:
     """The steps may use half of rtol, and the quadrature the other half."""
     return Tolerances.of(min(rtol / 2, LOOSEST_STEP))
@@ -130,16 +132,18 @@ def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[
     Returns:
         A function to call once. It solves them, and returns each case's table and its `ENDING`.
     """
-    problem, fine, sums = request.training.problem, rules[0], 3 + len(request.statistics)
-    sizes, measures = [LANES * math.ceil(len(r.nodes) / LANES) for r in rules], len(fine.weights)
-    work = aligned_zeros((measures + sums + 2 + STAGES, sum(sizes)), fine.nodes.dtype)
-    nodes, frozen = work[measures + 1], np.array([fine.frozen, rules[-1].frozen])
+    problem, fine, last = request.training.problem, rules[0], rules[-1]
+    count, measures, thread = _in_packs(fine), len(fine.weights), threading.get_ident()
+    first = count * (len(rules) - 1)
+    nodes = np.empty(first + _in_packs(last), fine.nodes.dtype)
     nodes.fill(fine.nodes[-1])
-    for rule, first in zip(rules, (0, sizes[0]), strict=False):
-        columns = slice(first, first + len(rule.nodes))
-        nodes[columns], work[:measures, columns] = rule.nodes, rule.weights
-    has_frozen_mass = bool(request.statistics and frozen.any())
-    work[measures : measures + sums], at_zero = readouts(request, nodes, has_frozen_mass)
+    of_fine, of_last = slice(len(fine.nodes)), slice(first, first + len(last.nodes))
+    nodes[of_fine], nodes[of_last] = fine.nodes, last.nodes
+    frozen = np.array([fine.frozen, last.frozen])
+    rows, at_zero = readouts(request, nodes, bool(request.statistics and frozen.any()))
+    work = _work_array((measures + len(rows) + 2 + STAGES, len(nodes)), nodes.dtype, thread)
+    work[:measures], work[measures : measures + len(rows)] = 0.0, rows
+    work[:measures, of_fine], work[:measures, of_last] = fine.weights, last.weights
     if "squared_risk_gradient" not in request.reads:
         at_zero[GRADIENT - VARIANCE] = math.inf
 
@@ -154,8 +158,8 @@ def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[
     def solve(states: Array = work[:0]) -> tuple[Floats, Array]:
         # numba is slow to find the type of a named tuple, so these are plain.
         _solve_each(
-            (work, measures, sizes[0], frozen, at_zero),
-            work_step(unknowns, threading.get_ident()),
+            (work, measures, count, frozen, at_zero),
+            work_step(unknowns, thread),
             tuple(request.rule),
             (noise, float(request.training.batch_size)),
             (step, newton / MOST_E_FOLDS if lowest else newton),
@@ -167,6 +171,16 @@ def prepare_cases(request: Request, rules: list[Modes], cases: int) -> Callable[
         return tables, endings
 
     return solve
+
+
+def _in_packs(rule: Modes) -> int:
+    return LANES * math.ceil(len(rule.nodes) / LANES)
+
+
+@functools.lru_cache(maxsize=16)
+def _work_array(shape: tuple[int, int], dtype: np.dtype, _thread: int) -> Array:
+    """As with `work_step`, each thread has its own."""
+    return aligned_zeros(shape, dtype)
 
 
 @kernel
@@ -245,8 +259,8 @@ def _solve(
         rate = step.rates[0]
         if not rate > 0 or clock.stalled or clock.attempts > MOST_ATTEMPTS:
             return STALLED, start[TIME]
-        clock.longest = max(1.02 * (times[-1] - start[TIME]) * rate, 1e-3 * clock.last_h, 1e-100)
-        clock.longest = min(clock.longest, STIFFEST / highest)
+        needed = max(1.02 * (times[-1] - start[TIME]) * rate, 1e-3 * clock.last_h)
+        clock.longest = min(max(needed, 1e-100), STIFFEST / highest)
         fastest = highest * (2 + rate * step.mean / step.batch_size)
         control.propose(clock, clock.wanted_h or 0.25 / fastest)
         h, step.log_change = clock.h, -shift * clock.h
