@@ -8,12 +8,13 @@ many numbers, with each real part before its imaginary part.
 
 import functools
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.typing import templates
 
 from highline.base.arrays import Integers
 
@@ -176,7 +177,15 @@ def _define_arithmetic(function: Any, instruction: str, pack: _Pack) -> None:
         return (_apply_complex if pack == _COMPLEX else _apply)(builder, instruction, *values)
 
     operands = (pack, pack), (pack, types.float64), (types.float64, pack)
-    extending.type_callable(function)(lambda _: lambda a, b: pack if (a, b) in operands else None)
+
+    @templates.infer_global(function)
+    class _Typing(templates.AbstractTemplate):  # type: ignore[misc]
+        # This puts it before numba's own templates, which are slow to refuse a pack.
+        metadata: ClassVar = {"target": "cpu"}
+
+        def generic(self, kinds: Any, _keywords: Any) -> Any:
+            return pack(*kinds) if kinds in operands else None
+
     for kinds in operands:
         extending.lower_builtin(function, *kinds)(generate)
 
