@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from highline.base.arrays import Floats
+from highline.base.arrays import EPSILON, Floats
 from highline.models.grids import EXCESS_FLOOR
 from highline.models.least_squares import is_least_squares
 from highline.numerics.ode.control import LOOSEST_STEP, TIGHTEST_STEP
@@ -108,6 +108,8 @@ def is_futile(loose: Solve, tight: Solve, finer: Solve, rung: int, spent: float)
 def rounding_in(solve: Solve) -> str | None:
     """How rounding may have kept a solve from agreeing with another, if it can have."""
     request, loss = solve.assembly.request, solve.assembly.loss
+    if EPSILON * solve.cancellation > AMPLIFIED_ROUNDING * request.rtol:
+        return "the rule reads ‖∇R‖², whose terms cancel here; loosen rtol, or end earlier"
     facts = loss.b22, loss.exact_fit_curvature, not solve.system.facts.reference
     return next(rounding_causes(request, solve.table, *facts, AMPLIFIED_ROUNDING), None)
 

@@ -22,7 +22,7 @@ from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly, Host
-from highline.solver.equations import STATE, Record
+from highline.solver.equations import GRADIENT, STATE, Record
 from highline.solver.integration import NEARED_ORIGIN, RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
 from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Solution
@@ -129,6 +129,22 @@ class Solve:
     @property
     def diverged_at(self) -> float:
         return self.reached if self._state["status"] == DIVERGED else math.inf
+
+    @property
+    def now(self) -> Quantities:
+        """What the rule last saw."""
+        return Quantities(*self.system.now.tolist())
+
+    @property
+    def cancellation(self) -> float:
+        """How many times ‖∇R‖² is below its first term, if it is read and may cancel."""
+        reads = "squared_risk_gradient" in self._request.reads
+        if not reads or self.assembly.loss.least_squares or self.system.steering.speed:
+            return 1.0
+        place, now = self.system.places[GRADIENT], self.now
+        row = self.shape.sums[place]
+        term = now.curvature**2 * float(row @ self._y[self.shape.offsets[place] :][: len(row)])
+        return term / now.squared_risk_gradient if now.squared_risk_gradient else math.inf
 
     @property
     def attempts(self) -> int:
@@ -304,12 +320,13 @@ class Solve:
             return
         if self._longest_stride < KEEPING_UP * self.reached:
             seconds = self._taken * (end - self._since) / (self.reached - self._since or 1)
-            limits.require_time(seconds, f"taking {end:.3g} steps, which are too rough to skip,")
+            work = f"the steps are too rough to skip, and at their present pace all {end:.3g}"
+            limits.require_time(seconds, work)
         self._taken, self._since, self._longest_stride = 0.0, self.reached, 0.0
 
     def _fault(self) -> ValueError | None:
         """An error for the rule, if it answered sound quantities with an unsound value."""
-        now, state = Quantities(*self.system.now.tolist()), self._state
+        now, state = self.now, self._state
         if not (math.isfinite(now.squared_slope + now.risk) and now.squared_slope >= 0):
             return None
         if 0 <= state["rate"] < math.inf and math.isfinite(state["drift"] + state["watched"]):
@@ -317,9 +334,8 @@ class Solve:
         return invalid_rate(self._request.training.rule, state["rate"], self.system.now)
 
     def _stalled(self, cause: str, hint: str | None = None) -> SolverError:
-        t, now = self._request.time_of(self.reached), Quantities(*self.system.now.tolist())
-        rule = self._request.training.rule._core()
-        hint = hint or self.assembly.limitation(self._host) or rule._limitation(now)
+        t, rule = self._request.time_of(self.reached), self._request.training.rule._core()
+        hint = hint or self.assembly.limitation(self._host) or rule._limitation(self.now)
         return SolverError(
             f"the solver could not reach rtol beyond t = {t:.9g}, where {cause}; "
             + (hint or "try a looser rtol or an earlier last time, or a smoother rule or schedule"),
