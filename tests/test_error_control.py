@@ -183,6 +183,17 @@ def test_strides_grow_where_a_gain_depends_on_its_own_coordinate(monkeypatch):
     assert max(solve.attempts for solve in solves) < 200
 
 
+def test_a_stride_that_fails_leaves_no_trace(monkeypatch):
+    """The rate rises until steps are unstable. Newton's last iterate was blamed on the rule."""
+    covariance = np.cov(np.random.default_rng(6).standard_normal((60, 20)).T)
+    problem = hl.Problem.from_arrays(covariance, 0.845 * np.ones(20))
+    rule = hl.Scaled(hl.RMSpropNorm(1.42, 0.42, 0.000704), lambda t: (1 + t) ** -0.428)
+    curve = by_equations(checked_training(problem, rule, [21_100], None, 4), rule, 1e-9, "discrete")
+    monkeypatch.setattr(driver, "PLAIN_WORK", 1e9)
+    plain = by_equations(checked_training(problem, rule, [21_100], None, 4), rule, 1e-9, "discrete")
+    assert_allclose(curve.learning_rate, plain.learning_rate, rtol=1e-9)
+
+
 def test_strides_resume_while_a_running_maximum_rises():
     powers = {"eigenvalue_exponent": 1.3, "target_exponent": 1.58}
     problem = hl.Problem.scaling_law(107, **powers, latent_dimension=114)

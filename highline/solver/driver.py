@@ -23,9 +23,9 @@ from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly, Host
 from highline.solver.equations import GRADIENT, STATE, Record
-from highline.solver.integration import NEARED_ORIGIN, RECORDS_PER_TURN, collocate, iterate
+from highline.solver.integration import RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
-from highline.solver.request import DIVERGED, LEFT_ORIGIN, RUNNING, STALLED, Solution
+from highline.solver.request import DIVERGED, LEFT_ORIGIN, NEARED_ORIGIN, RUNNING, STALLED, Solution
 
 MOST_ATTEMPTS = 200_000
 # A rate that follows an oscillation may be chaotic, so it gets this many attempts times nodes.

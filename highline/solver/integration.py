@@ -33,6 +33,7 @@ from highline.solver.request import (
     EXCESS,
     FINISHED,
     LEFT_ORIGIN,
+    NEARED_ORIGIN,
     RATE,
     RUNNING,
     STALLED,
@@ -41,7 +42,6 @@ from highline.solver.request import (
 
 # Recording this many times costs about as much as trying a step.
 RECORDS_PER_TURN = 32
-NEARED_ORIGIN = LEFT_ORIGIN + 1
 
 
 @kernel
@@ -53,6 +53,7 @@ def iterate(
     state, values, changes, first = system.states[0], scratch[0], scratch[1], clock.t
     sum_count, scalars = len(shape.sums), y[unknowns_in_blocks(system) :]
     regime, state.regime = state.regime, EITHER
+    state.drift = 0.0  # A stride that failed may have left any value there.
     for taken in range(timetable.shape[1]):
         clock.t = first + taken
         for row in range(len(timetable)):

@@ -20,7 +20,7 @@ from highline.problem import modes
 from highline.problem.modes import Modes, Resolution
 from highline.solver import factors
 from highline.solver.agreement import Report, accuracy_on, is_futile, race, suffices_alone
-from highline.solver.assembly import Assembly
+from highline.solver.assembly import NEAR_ORIGIN, Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import Solve
 from highline.solver.eliminated.solve import can_eliminate, solve_eliminated
@@ -40,8 +40,6 @@ from highline.solver.sampling_error import with_sampling_error
 ALL_DIGITS = 16.0
 # A loss's averages may use this share of rtol.
 AVERAGES_SHARE = 0.3
-# A start with less than this share of X* is near 0.
-NEAR_ORIGIN = 0.1
 # Above this E x*², the moments of X − X* leave too few digits of those of a small X.
 LARGE_SIGNAL = 100.0
 # Where averages come from points, their error leaves nothing to gain from a tighter rtol than the
@@ -97,7 +95,7 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
         solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
         if loss.least_squares:  # It hardly read the first E x*², which no solve has confirmed.
             b22 = float(solve.first_modes.weights[modes.SIGNAL].sum().real)
-        facts = loss.minimum, loss.exact_fit_curvature, not reference, loss.rests_at_origin
+        facts = loss.minimum, loss.exact_fit_curvature, not reference
         answer = Answer(solution, int(count), b22, *facts)
         if loss.least_squares or solution.status != FINISHED:
             return answer

@@ -16,7 +16,7 @@ from highline.training import Training
 EXCESS, RATE, VARIANCE, CROSS, DISTANCE, STATISTICS = range(6)
 
 # How a kernel stopped.
-RUNNING, FINISHED, DIVERGED, STALLED, UNCONFIRMED, LEFT_ORIGIN = range(6)
+RUNNING, FINISHED, DIVERGED, STALLED, UNCONFIRMED, LEFT_ORIGIN, NEARED_ORIGIN = range(7)
 
 TIGHTEST_RTOL, LOOSEST_RTOL = 1e-12, 0.1
 # Rules see the risk no lower than about this, so that a rate such as Polyak's does not become 0/0.
@@ -101,7 +101,6 @@ class Answer(NamedTuple):
     minimum: float
     exact_fit_curvature: float = 0.0
     about_origin: bool = False  # whether the solve held the moments of X while that was small
-    rests_at_origin: bool = False  # whether every sample's gradient vanishes at X = 0
     has_distance: bool = True
     model: Model | None = None  # With several outputs, the table ends with its `Overlaps`.
     averages_error: float = 0.0  # the relative range of the results over worse samples
