@@ -1,5 +1,6 @@
 """What a default answer promises, and how a method is chosen."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,31 @@ def test_where_the_equations_are_far_off_the_answer_is_the_mean_of_runs(rule, st
     with pytest.warns(hl.ValidityWarning, match="may be far off"):
         forced = hl.predict(FEW, rule, iterations=[3], method=method)
     assert abs(forced.excess_risk[0] - real.mean()) > 4 * error
+
+
+def test_a_running_maximum_of_random_swings_needs_runs_even_if_they_are_not_quick(monkeypatch):
+    monkeypatch.setattr("highline.methods.predict.CHECKING_SECONDS", 0.0)
+    j, steps, runs = np.arange(1.0, 51), 1000, 30
+    eigenvalues, target = 10 / j, 0.3 / j
+    generator, x = np.random.default_rng(1), np.zeros((runs, 50))
+    total, peak = np.ones(runs), np.full(runs, 0.1)
+    for _ in range(steps):
+        a = generator.standard_normal((runs, 16, 50)) * np.sqrt(eigenvalues)
+        slopes = np.vecdot(a, (x - target)[:, None]) + 2 * generator.standard_normal((runs, 16))
+        g = np.einsum("rb,rbj->rj", slopes, a) / 16
+        total += np.vecdot(g, g) / 50**2
+        peak = np.maximum(peak, np.linalg.norm(x, axis=1))
+        x -= (peak / np.sqrt(total))[:, None] * g / 50
+    rates = peak / np.sqrt(total)
+
+    problem = hl.Problem.from_arrays(eigenvalues, target, noise_std=2)
+    call = functools.partial(hl.predict, problem, hl.DoG(0.1), iterations=[steps], batch_size=16)
+    curve = call()
+    error = np.hypot(curve.standard_error["learning_rate"][0], rates.std() / runs**0.5)
+    assert abs(curve.learning_rate[0] - rates.mean()) < 4 * error
+    with pytest.warns(hl.ValidityWarning, match="highest of X's random swings"):
+        forced = call(method="discrete")
+    assert forced.learning_rate[0] < 0.95 * (rates.mean() - 4 * error)
 
 
 def test_a_finite_problem_follows_its_steps_when_it_is_asked_with_t():

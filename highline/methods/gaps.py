@@ -38,6 +38,11 @@ OF_THE_ERROR = {"excess_risk", "alignment", "squared_risk_gradient", "squared_di
 PROBES = 24  # evenly spaced, and as many again that are spaced evenly in the logarithm
 # The relative change in a sample's size by which a rule's response to it is measured.
 NUDGE = 0.01
+# These are quadratic in X, and weigh a direction of curvature c by about this power of c.
+QUADRATICS = {"squared_travel": 0, "squared_distance": 0, "squared_risk_gradient": 2}
+QUADRATICS |= dict.fromkeys(("risk", "excess_risk", "alignment"), 1)
+# The highest of many swings is about this many standard deviations.
+HIGHEST_SWING = 3.0
 
 
 class Gap(NamedTuple):
@@ -186,6 +191,8 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         )
     if reads & OF_THE_SAMPLE:
         yield _gaussian_rate_noise(path, setting)
+    if "peak" in reads:
+        yield _highest_swing(path, setting, scatter)
     if not loss._is_convex:
         secants = _squared_secants(path, setting)
         advice = " (starts=20 gives a median and a band)" if training.problem._outputs else ""
@@ -286,13 +293,14 @@ def rate_noise(path: Path, gradients: Floats | float, lengths: float, power: flo
     )
 
 
+def _state(rule: Rule, observed: Floats) -> tuple[Quantities, dict[str, float]]:
+    count = len(Quantities._fields)
+    return Quantities(*observed[:count]), dict(zip(rule.start(), observed[count:], strict=False))
+
+
 def _responses(rule: Rule, observed: Floats, h: float, watches: bool) -> tuple[float, ...]:
     """A step's rate, and its logarithmic derivatives: by G, by ‖a‖², and by G through the peak."""
-    count = len(Quantities._fields)
-    now, memory = (
-        Quantities(*observed[:count]),
-        dict(zip(rule.start(), observed[count:], strict=False)),
-    )
+    now, memory = _state(rule, observed)
 
     def stepped(**changed: float) -> tuple[Quantities, types.SimpleNamespace]:
         state, change = now._replace(**changed), types.SimpleNamespace(**dict.fromkeys(memory, 0.0))
@@ -309,6 +317,42 @@ def _responses(rule: Rule, observed: Floats, h: float, watches: bool) -> tuple[f
     except (ArithmeticError, ValueError):
         return math.nan, math.inf, math.inf, math.inf
     return own, *(abs(each - own) / (NUDGE * own or 1.0) for each in nudged)
+
+
+@np.errstate(all="ignore")
+def _highest_swing(path: Path, setting: Setting, scatter: Floats) -> Gap:
+    """A running maximum keeps the highest swing of X, so it feels a deviation and not a variance.
+
+    While what it watches still climbs, its lead is that of a Brownian motion with a drift: the
+    variance that is added, over twice the climb. Where that stalls, the lead is a whole swing.
+    """
+    rule, seen = path.request.training.rule._core(), path.seen
+    stiffness = setting.largest * np.abs(seen.curvature)
+    # The variance of X along any one direction: once it has settled, as it is fed, and in all.
+    settled = scatter * seen.squared_slope * setting.batch_size * setting.largest / 2 / stiffness**2
+    added = 2 * stiffness * settled * np.diff(path.elapsed, prepend=0.0)
+    variance = np.minimum(_fading(settled, path.elapsed), np.cumsum(added))
+    powers = {name: power for name, power in QUADRATICS.items() if name in path.request.reads}
+    highest, before, sizes = -math.inf, -math.inf, []
+    for k, observed in enumerate(path.observed):
+        now, values = _state(rule, observed)
+        memory, swing = types.SimpleNamespace(**values), 0.0
+        try:
+            watched = rule.watch(now, memory)
+            for name, power in powers.items():
+                value, weight = getattr(now, name), stiffness[k] ** power
+                deviation = 2 * math.sqrt(variance[k] * weight * abs(value))
+                swung = now._replace(**{name: value + HIGHEST_SWING * deviation})
+                swing += abs(rule.watch(swung, memory) - watched)
+            gained = (swing / HIGHEST_SWING) ** 2 * added[k] / variance[k]
+            lead = np.fmin(swing, gained / (2 * max(watched - before, 0.0)))
+            highest, before = max(highest, watched + lead, now.peak), watched
+            usual, raised = (rule.rate(now._replace(peak=x), memory) for x in (now.peak, highest))
+            sizes.append(abs(raised - usual) / (usual or 1.0))
+        except (ArithmeticError, ValueError):
+            sizes.append(math.inf)
+    reason = "its running maximum keeps the highest of X's random swings"
+    return Gap(reason, np.array(sizes) * (1 + path.steepness))
 
 
 @np.errstate(divide="ignore")
