@@ -41,8 +41,8 @@ class Network(Model):
         """E φ(z_a)·φ(z_b), E φ′(z_a)·φ′(z_b) and E φ″(z_a)·φ(z_b)."""
         raise NotImplementedError
 
-    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
-        """J, which is E φ′(x_i)·φ′(x_l)·(the error without its noise)²."""
+    def _weighted_errors(self, covariance: Floats, c: Floats, squared_error: float) -> Floats:
+        """J, which is E φ′(x_i)·φ′(x_l)·e², given E e². The error e is without its noise."""
         raise NotImplementedError
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
@@ -53,7 +53,7 @@ class Network(Model):
         pull[range(k), range(k)] += bends[:k] @ c
         excess, noise = c @ values @ c / 2, self._noise_variance * slopes[:k, :k]
         if wants_all:
-            noise += self._weighted_errors(at.covariance, c)
+            noise += self._weighted_errors(at.covariance, c, 2 * excess)
         return Averages(excess, v[:, None] * pull, np.outer(v, v) * noise, 0.0, values[:k] @ c)
 
 
@@ -74,15 +74,19 @@ class SmoothNetwork(Network):
         along, self._rest = np.split(normals, [len(teacher)])
         along, self._chances = crowded(along, np.sqrt(np.abs(task.b22.diagonal())))
         self._targets = root(task.b22) @ along
-        self._nodes, self._weights = hermite_rule(TERMS * 2 ** (1 + fineness))
+        self._nodes, self._weights = hermite_rule(TERMS * 2 ** (1 + task.sampling.level))
         self._series_errors = SERIES_ERRORS / 2**fineness / max(points / USUAL_POINTS, 1) ** 0.5
-        # Worse points share the series, so they add twice its error. That of the gradient takes
-        # each sign in turn, since one of them may undo that of the risk.
+        # A worse series may miss just what a good one does, so it adds twice its error again. That
+        # of the gradient takes each sign in turn, since one of them may undo that of the risk.
         self._distortions = 2 * is_worse * np.reshape([-1, (-1) ** seed, (-1) ** seed], (3, 1, 1))
 
     @functools.cached_property
     def _reach(self) -> float:
         return reach_of(self._function, self._degree)
+
+    @functools.cached_property
+    def _labels(self) -> Floats:
+        return np.asarray(self._teacher @ with_slopes(self._function, self._targets)[0])
 
     def _tables(self, covariance: Floats, c: Floats) -> tuple[Floats, Floats, Floats]:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), LEAST_VARIANCE))[:, None]
@@ -142,7 +146,9 @@ class SmoothNetwork(Network):
         tables[2] = (tables[2] - covariance * tables[1]) / (1 + covariance.diagonal()[:, None])
         return tables
 
-    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
-        values, slopes = with_slopes(self._function, self._inputs(covariance))
-        weighted = slopes[: self.units] * (c @ values)
-        return np.asarray(weighted @ (weighted * self._chances).T)
+    def _weighted_errors(self, covariance: Floats, c: Floats, squared_error: float) -> Floats:
+        values, slopes = with_slopes(self._function, self._inputs(covariance)[: self.units])
+        squares = (c[: self.units] @ values - self._labels) ** 2 * self._chances
+        # The points err alike in J and in E e², and the latter is known.
+        correction = (abs(squared_error) + self.floor) / (squares.sum() + self.floor)
+        return np.asarray(correction * (slopes * squares) @ slopes.T)

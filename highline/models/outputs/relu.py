@@ -47,7 +47,7 @@ class ReluNetwork(Network):
         values = np.outer(deviations, deviations) * (sines + correlations * slopes)
         return values, slopes, sines * deviations / deviations[:, None]
 
-    def _weighted_errors(self, covariance: Floats, c: Floats) -> Floats:
+    def _weighted_errors(self, covariance: Floats, c: Floats, squared_error: float) -> Floats:
         k, p, (deviations, correlations) = self.units, len(c), _standardised(covariance)
         sets, least = _sets_of(k, p), np.linalg.eigvalsh(correlations)[0]
         filled, gap = np.eye(p + 3), max(least, LEAST_GAP)
