@@ -74,6 +74,7 @@ class Equations(Method):
             question.statistics,
             setting,
             confirms=question.is_judged or question.rtol < TRIAL_RTOL,
+            is_last_resort=not d and question.method == "auto",
         )
 
     def integrate(self, request: Request, report: Callable[[float], None]) -> solver.Answer:

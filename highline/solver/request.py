@@ -39,6 +39,7 @@ class Request(NamedTuple):
     known_setting: Setting | None = None  # Plain SGD does without.
     observes: bool = False  # whether to fill `Solution.observed`
     confirms: bool = True  # Without it, as for a search's trials, one solve is taken on trust.
+    is_last_resort: bool = False  # whether the call is refused if sampled averages err too much
     sampling: Sampling = USUAL
 
     @property

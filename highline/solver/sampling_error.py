@@ -44,8 +44,10 @@ def with_sampling_error(
     if not is_sampled and not any(update._is_sampled for update in request.training.updates):
         return found
     loose = request._replace(rtol=max(request.rtol, RTOL), confirms=False, observes=False)
+    # A finer table of trial batches costs up to nine times as much.
+    finest = 0 if is_tabulated(request) and not request.is_last_resort else FINEST
     with muted():
-        for fineness in range(FINEST + 1):
+        for fineness in range(finest + 1):
             if fineness:
                 found = solve(_sampled(request, Sampling(fineness)))
             curves, sizes = _curves(request, found)
@@ -58,7 +60,7 @@ def with_sampling_error(
                     ranges = np.fmin((high - low) / sizes, 1.0)
                 error = float(ranges.max(where=low < high, initial=0.0))
                 # Four times as many samples can at best leave a quarter of the error.
-                is_worth_more = TOLERATED < error <= TOLERATED * 4 ** (FINEST - fineness)
+                is_worth_more = TOLERATED < error <= TOLERATED * 4 ** (finest - fineness)
                 if is_worth_more or error < RTOL:  # The latter is a factor that is constant.
                     break
             if not is_worth_more:
