@@ -175,3 +175,49 @@ def test_a_variance_whose_first_order_cancels_is_that_of_real_runs_at_every_size
         found = hl.fluctuations(law, rule, [20], d=d)
         assert found.prediction.method == "eigen"
         assert d * found.spread["learning_rate"][0] == pytest.approx(expected, rel=3 / 800**0.5)
+
+
+def test_the_spread_at_a_kink_is_that_of_real_runs():
+    """At this time, about half of the runs have gone further than DoG's first radius."""
+    problem, rule, runs = hl.Problem(hl.Eigenvalues([1.75, 0.25])), hl.DoG(0.3), 3000
+    found = hl.fluctuations(problem, rule, [1], d=256, method="eigen")
+    real = hl.simulate(problem, rule, [1], d=256, runs=runs, seed=0).learning_rate
+    assert_allclose(found.spread["learning_rate"], np.log(real).std(), rtol=4 / (2 * runs) ** 0.5)
+
+
+@pytest.mark.parametrize("rule", [hl.DoG(), hl.DAdaptation(0.1)], ids=repr)
+def test_the_spread_past_a_kink_does_not_depend_on_the_other_times(rule):
+    alone = hl.fluctuations(NOISY, rule, [8], d=D).spread["learning_rate"]
+    among = hl.fluctuations(NOISY, rule, np.geomspace(0.3, 8, 120), d=D).spread["learning_rate"]
+    assert_allclose(alone, among[-1], rtol=0.02)
+
+
+def test_a_maximum_that_noise_sets_is_left_to_real_runs():
+    problem = hl.Problem(hl.Isotropic(), noise_std=0.3).at_dimension(64)
+    with pytest.warns(hl.ValidityWarning, match="plateau"):
+        hl.fluctuations(problem, hl.DoG(0.1), [40], method="eigen")
+    assert hl.fluctuations(problem, hl.DoG(0.1), [40]).method == "runs"
+
+
+def test_one_step_of_line_search_has_the_spread_of_a_plain_loop():
+    """That spread reads high moments of the spectrum, which coarse nodes would widen."""
+    d, runs = 400, 20_000
+    values = np.linspace(1 / d, 1, d) ** 1.25
+    problem = hl.Problem.from_arrays(values, np.full(d, d**-0.5))
+    found = hl.fluctuations(problem, hl.LineSearch(), iterations=[1], method="eigen")
+
+    def rate(errors):
+        return errors**2 @ values**2 / (errors**2 @ values) / np.mean(values**2)
+
+    start = np.full(d, -(d**-0.5))
+    samples = np.random.default_rng(0).standard_normal((runs, d)) * values**0.5
+    real = np.log(rate(start - rate(start) / d * (samples @ start)[:, None] * samples))
+    error = math.sqrt((stats.kurtosis(real) + 2) / (4 * runs))
+    assert_allclose(found.spread["learning_rate"], real.std(), rtol=4 * error)
+
+
+def test_a_path_that_the_theory_cannot_follow_is_left_to_real_runs():
+    problem = hl.Problem(hl.Eigenvalues([1e3, 0.01]), hl.Logistic(), signal_scale=1e3)
+    with pytest.raises(hl.SolverError, match="too rough.*method='runs'"):
+        hl.fluctuations(problem, hl.LineSearch(), [3], d=4, method="eigen")
+    assert hl.fluctuations(problem, hl.LineSearch(), [3], d=4).method == "runs"

@@ -76,19 +76,22 @@ def fluctuations(
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     question = question_of(training, rule, method=checks.choice("method", method, METHODS))
     result, failure = None, obstacle_to(training)
+    if method == "eigen" and failure:
+        raise ValueError(f"{failure}; method='runs' measures them")
     other = "ask for fewer steps" if failure else "take the theory anyway with method='eigen'"
-    if method == "eigen":
-        if failure:
-            raise ValueError(f"{failure}; method='runs' measures them")
-        if failure := (found := corrections_for(training)).failure:
-            warn(f"the error bands may be far off, since {failure}", ValidityWarning)
-        result = _from_theory(question, found)
-    elif method == "auto" and not failure:
+    if method != "runs" and not failure:
         try:
-            if not (failure := (found := corrections_for(training)).failure):
+            found = corrections_for(training)
+            failure = found.failure or found.roughness
+            if method == "eigen" or not failure:
                 result = _from_theory(question, found)
         except SolverError as error:
-            failure = str(error)
+            failure, other = str(error), "ask for fewer steps"
+            if method == "eigen":
+                message = f"the theory has no error bands here, since {failure}"
+                raise SolverError(f"{message}; method='runs' measures them", error.time) from None
+    if result and failure:
+        warn(f"the error bands may be far off, since {failure}", ValidityWarning)
     with needing_runs(f"the error bands need real runs, since {failure}", other):
         result = result or _from_runs(question)
     warn_about(result.prediction)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from highline.bands.spread.cancellation import refined
+from highline.bands.spread.kinks import PROBE, effects_of_kinks
 from highline.bands.spread.path import log_values, path_through
-from highline.bands.spread.steps import differentiate, ratio
+from highline.bands.spread.refinement import extrapolated, resolved
 from highline.bands.spread.sweep import DISCRETE, OVERSHOOT, TRUE, Sweep
 from highline.bands.spread.system import RATE, REPORTED, SAMPLE, System
 from highline.base.arrays import Floats, Integers
@@ -17,10 +17,10 @@ from highline.training import Training
 
 # Covariances are kept between at most this many times. Results at other times are interpolated.
 MOST_ANCHORS = 128
-# A kink in the rate is looked for within this many deviations of the path.
-PROBE = 5.0
 # A rate whose logarithm changes by this much between two points may have jumped.
 JUMP = 0.15
+# With an overshoot of this many deviations, the spread is about 5% too wide.
+LARGEST_OVERSHOOT = 0.6
 
 
 class Correction(NamedTuple):
@@ -44,6 +44,7 @@ class Corrections(NamedTuple):
     blow_up: float  # the time from which nothing is known, or `inf`
     smallness: float  # the largest of the numbers that must be small
     failure: str | None  # the first of those that is too large
+    roughness: str | None  # why they hold only within their doubts, which a test allows for
 
 
 def corrections(training: Training) -> Corrections:
@@ -53,16 +54,20 @@ def corrections(training: Training) -> Corrections:
     _, firsts = np.unique(stops, return_index=True)
     anchors = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), MOST_ANCHORS)).astype(int)]
     path, blew_up = path_through(system, stops[anchors])
-    grid, local = path.t, differentiate(system, path)
+    path, local = resolved(system, path)
+    grid = path.t
     places = np.searchsorted(grid, np.minimum(stops[anchors], grid[-1]))
     found = Sweep(system, path, local, places, whole=True)
     steps, finite = found.steps, np.isfinite(found.orders.sum(axis=0) + found.shifts[:, TRUE])
     if not finite.all():
         t = float(grid[~finite.all(axis=1)][0])
         raise SolverError(f"the rule has no finite derivative at t = {t:.6g}", t)
-    variance, between, is_resolved = refined(found)
+    variance, between, is_resolved = extrapolated(found)
 
-    kinks = np.outer(_kinks(found), np.arange(len(REPORTED)) == RATE)
+    effects = effects_of_kinks(system, grid, local, found.inputs / d)
+    kinks, wider, higher = effects[..., None] * (np.arange(len(REPORTED)) == RATE)
+    variance = np.maximum(variance + d * wider, 0.0)
+    shift = (found.shifts[:, TRUE] + found.shifts[:, OVERSHOOT]) / d + higher
     doubt = (np.abs(found.shifts[:, OVERSHOOT]) + _jumps(found, d)) / d
     # In deviations. A running maximum keeps what a run gained by passing a kink early.
     bias_at_kink = 1.5 if system.rule.watch else 0.5
@@ -73,7 +78,7 @@ def corrections(training: Training) -> Corrections:
     def correction(q: int) -> Correction:
         return Correction(
             np.interp(stops, grid, variance[:, q]) / d,
-            np.interp(stops, grid, found.shifts[:, TRUE, q] + found.shifts[:, OVERSHOOT, q]) / d,
+            np.interp(stops, grid, shift[:, q]),
             np.interp(stops, grid, found.shifts[:, DISCRETE, q]) / d,
             lag[:, q],
             between[..., q] / d,
@@ -101,25 +106,14 @@ def corrections(training: Training) -> Corrections:
     smallness = float(max(size for size, _, _ in conditions))
     failure = next((reason for size, limit, reason in conditions if size > limit), None)
     of = {name: correction(q) for q, name in enumerate(REPORTED)}
-    return Corrections(of, anchors, blow_up, smallness, failure)
+    overshoots = np.abs(found.shifts[places, OVERSHOOT]) / d
+    is_flat = (overshoots > LARGEST_OVERSHOOT * np.sqrt(variance[places] / d) + 1 / d).any()
+    roughness = "the rule's running maximum is set by noise on a plateau" if is_flat else None
+    return Corrections(of, anchors, blow_up, smallness, failure, roughness)
 
 
 def intrinsic_dimension(problem: Problem) -> float:
     return (problem.dimension or 1) * problem.spectrum._mean() / problem.spectrum._edges()[1]
-
-
-def _kinks(found: Sweep) -> Floats:
-    """The largest gap of log γ from its tangent, along the main axes of the inputs' spread."""
-    system, t, local = found.system, found.path.t, found.local
-    variances, axes = np.linalg.eigh(found.inputs)
-    lengths = PROBE * np.sqrt(np.maximum(variances, 0.0) * system.step_time)
-    moves = np.minimum(lengths, 1.0)[..., None] * axes.mT
-    moves = np.concatenate([0 * moves[:, :1], moves, -moves], axis=1)
-    inputs = local.inputs[:, None] + local.sizes[:, None] * np.expm1(moves)
-    rates = system.respond(t, inputs)[0][..., RATE]
-    tangent = moves @ ratio(local.first[..., RATE], rates[:, :1])[..., None]
-    gaps = np.where(rates == rates[:, :1], 0.0, np.log(rates / rates[:, :1])) - tangent[..., 0]
-    return np.asarray(np.nan_to_num(np.abs(gaps), nan=1e3, posinf=1e3).max(axis=1))
 
 
 def _jumps(found: Sweep, d: int) -> Floats:

@@ -43,7 +43,7 @@ def path_through(system: System, anchors: Floats) -> tuple[Path, bool]:
 
     Its grid has the anchors and both sides of each break, and more points where those are sparse.
     """
-    ends, steps, _, _, log_scale = _path(system, np.zeros(0))
+    ends, steps, _, _, log_scale = path_at(system, np.zeros(0))
     sides = np.outer(system.timetable.breaks, [1 - 1e-12, 1 + 1e-12]).ravel()
     fixed = np.unique(np.minimum(np.r_[0.0, sides, anchors, ends[-1]], ends[-1]))
     first = fixed[1:].min(initial=np.interp(1.0, steps, ends))
@@ -59,12 +59,7 @@ def path_through(system: System, anchors: Floats) -> tuple[Path, bool]:
     blew_up = growth >= math.log(BLOWN_UP) or (
         ends[-1] < system.horizon and growth > LAST_LOG_SCALE
     )
-    return _path(system, np.union1d(fixed, free)), bool(blew_up)
-
-
-def bisected(system: System, path: Path) -> Path:
-    """The same path, with one more point between any two."""
-    return _path(system, np.union1d(path.t, (path.t[1:] + path.t[:-1]) / 2))
+    return path_at(system, np.union1d(fixed, free)), bool(blew_up)
 
 
 def log_values(system: System, t: Floats) -> Floats:
@@ -82,7 +77,7 @@ def log_values(system: System, t: Floats) -> Floats:
     return np.log([system.loss.minimum + excess, excess, rate, distance]).T
 
 
-def _path(system: System, grid: Floats) -> Path:
+def path_at(system: System, grid: Floats) -> Path:
     """At the times of the `grid`, or else at enough times to show where the solver's steps lie."""
     errors, points = system.rows[0], []
     floor = system.loss.noise_variance + (not system.loss.least_squares)

@@ -13,14 +13,15 @@ import numpy as np
 from highline.bands.spread import system as names
 from highline.bands.spread.path import Path
 from highline.bands.spread.system import DECAY, FACTOR, NOISE, RATE, SAMPLE, SLOPE, System
-from highline.base.arrays import Floats, Integers
+from highline.base.arrays import Booleans, Floats, Integers
 from highline.jit.decorators import kernel
 from highline.models.compiled import CompiledLoss, slope_at
 from highline.problem.modes import EIGEN
 
 # The relative step of the differences.
 STEP = 1e-4
-NEAR_PEAK = 2e-3
+# A watched quantity that is this near its maximum keeps raising it.
+NEAR_PEAK = 1e-5
 SAMPLES = 4096
 # Square roots of primes, whose multiples fill the unit cube evenly.
 _LATTICE = np.sqrt([2.0, 3.0, 5.0, 7.0])
@@ -31,6 +32,7 @@ class Derivatives(NamedTuple):
 
     inputs: Floats
     sizes: Floats
+    rising: Booleans  # whether the running maximum is
     values: Floats  # (times, values)
     first: Floats  # (times, inputs, values)
     second: Floats  # (times, inputs, inputs, values)
@@ -45,44 +47,44 @@ def differentiate(system: System, path: Path) -> Derivatives:
     sizes = np.where(np.isfinite(inputs), np.abs(inputs), 0.0)
     sizes[:, names.CROSS] = np.sqrt(sizes[:, names.VARIANCE]) * np.sqrt(system.loss.b22)
     sizes[:, names.CROSS_GRADIENT] = np.sqrt(sizes[:, names.GRADIENT] * system.signal_gradient)
+    values, early = (each[:, 0] for each in system.respond(path.t, inputs[:, None]))
+    values[:, names.RISE] = 0.0  # The path holds the maximum itself, so nothing is left to rise.
+    rising = values[:, names.WATCHED] >= (inputs - NEAR_PEAK * sizes)[:, names.OLD_PEAK]
+
     # Where E is parallel to X*, a difference would step outside Cauchy–Schwarz.
     centres = inputs.copy()
     centres[:, names.CROSS] *= 1 - 4 * STEP
-    # A watched quantity that is this near its maximum keeps raising it.
-    centres[:, names.OLD_PEAK] -= NEAR_PEAK * sizes[:, names.OLD_PEAK]
-    first, second, by_slope = _differences(system, path.t, centres, sizes)
+    first, second, by_slope = _differences(system, path.t, centres, sizes, rising)
     # A kink within reach of the differences would pass for a huge curvature. One look a little to
     # the side, in a direction that changes every ratio of inputs, shows that.
     offsets = 16 * STEP * np.arange(1, inputs.shape[1] + 1)
     offsets[names.CROSS] = 0.0
-    other = _differences(system, path.t, centres + offsets * sizes, sizes)[1]
+    other = _differences(system, path.t, centres + offsets * sizes, sizes, rising)[1]
     here, there = (np.abs(each).sum(axis=(1, 2), keepdims=True) for each in (second, other))
     second = np.where(here > 2 * there, other, second)
 
-    values, early = (each[:, 0] for each in system.respond(path.t, inputs[:, None]))
-    values[:, names.RISE] = 0.0  # The path holds the maximum itself, so nothing is left to rise.
     by_memory = ratio(first[:, names.MEMORY :, RATE], sizes[:, names.MEMORY :])
     by_memory = ratio(by_memory, values[:, RATE, None])
     leads = (by_memory * early).sum(axis=1), (by_memory * by_slope).sum(axis=1)
-    return Derivatives(inputs, sizes, values, first, second, *leads)
+    return Derivatives(inputs, sizes, rising, values, first, second, *leads)
 
 
 def _differences(
-    system: System, t: Floats, centres: Floats, sizes: Floats
+    system: System, t: Floats, centres: Floats, sizes: Floats, rising: Booleans
 ) -> tuple[Floats, Floats, Floats]:
     """The values' first and second derivatives, and the early drift's derivative in f′²."""
-    varying, count, total = system.varying, len(system.varying), centres.shape[1]
-    units = np.eye(total)[varying]
-    corners = [a * units[:, None] + b * units[None] for a in (1, -1) for b in (1, -1)]
-    moves = np.vstack([0 * units[0], *np.concatenate(corners)])
-    values, early = system.respond(t, centres[:, None] + STEP * sizes[:, None] * moves)
+    varying, total = np.array(system.varying), centres.shape[1]
+    i, j = varying[np.array(np.triu_indices(len(varying)))]
+    units = np.eye(total)
+    moves = np.vstack([a * units[i] + b * units[j] for a in (1, -1) for b in (1, -1)])
+    values, early = system.respond(t, centres[:, None] + STEP * sizes[:, None] * moves, rising)
     table = np.concatenate([values, early], axis=-1)
-    table = np.where(np.isinf(table[:, :1]), 0.0, table[:, 1:])
-    up, left, right, down = table.reshape(len(t), 4, count, count, -1).swapaxes(0, 1)
+    table = np.where(np.isinf(table[:, :1]), 0.0, table)
+    up, left, right, down = table.reshape(len(t), 4, len(i), -1).swapaxes(0, 1)
     first = np.zeros((len(t), total, table.shape[-1]))
     second = np.zeros((len(t), total, *first.shape[1:]))
-    first[:, varying] = np.einsum("kiiv->kiv", up - down) / (4 * STEP)
-    second[:, *np.ix_(varying, varying)] = ((up - left) - (right - down)) / (4 * STEP**2)
+    first[:, varying] = (up - down)[:, i == j] / (4 * STEP)
+    second[:, i, j] = second[:, j, i] = ((up - left) - (right - down)) / (4 * STEP**2)
     last = values.shape[-1]
     return first[..., :last], second[..., :last], first[:, SLOPE, last:]
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from highline.bands.spread.kinks import overshoots
 from highline.bands.spread.path import Path
 from highline.bands.spread.steps import Derivatives, Steps, ratio
-from highline.bands.spread.system import DECAY, FACTOR, NEW_PEAK, RATE, REPORTED, SAMPLE, System
+from highline.bands.spread.system import DECAY, PEAK_FACTOR, REPORTED, SAMPLE, WATCHED, System
 from highline.base.arrays import Floats, Integers
 
 # The rows of the shifts: the mean's own, the part of it that `method="discrete"` has, and what a
@@ -61,7 +62,7 @@ class Sweep:
         self.system, self.path, self.local, self.anchors = system, path, local, anchors
         self.steps = steps = Steps(system, path, local)
         points, count = len(path.t), len(REPORTED)
-        first = ratio(local.first[..., :count], local.values[:, None, :count])
+        self._elasticities = first = ratio(local.first[..., :count], local.values[:, None, :count])
         self._readouts = first.mT @ steps.sums
         self.slopes = np.einsum("kqi,ki->kq", self._readouts, steps.slopes)
 
@@ -77,6 +78,7 @@ class Sweep:
         # The bias is held as ν + z′/2, whose source has Jz′ in place of z″, and no derivative in t.
         self._half_steps = np.array([[0.5], [0.5], [0.0]]) * steps.slopes[:, None]
         self._bias, self._overshoot = self._half_steps[0], np.zeros(points)
+        self._watched = np.zeros((2, points))  # its variance, and what steps add in a unit of t
         # The state's covariance with each quantity at each anchor so far.
         self._carried = np.zeros((0, len(system.start)))
         for block in self._blocks(orders=2 if whole else 1):
@@ -120,7 +122,7 @@ class Sweep:
         bends = np.einsum("kab,kabv->kv", self.inputs[k], local.second[k]) / 2
         source = -self._half_steps[k] @ block.jacobians.mT
         source[:, :OVERSHOOT] += steps.sources[k]
-        source[:, OVERSHOOT] += self._overshoot[k, None] * steps.by_input[k, FACTOR]
+        source[:, OVERSHOOT] += self._overshoot[k, None] * steps.by_input[k, PEAK_FACTOR]
         source[:, TRUE] += np.einsum("kc,kci->ki", bends[:, DECAY:], steps.terms[k])
         source[:, TRUE] += steps.coupled(k, local.first[k, :, DECAY:].mT @ with_inputs)
         added = source[:, None] @ block.chain[0].mT
@@ -129,32 +131,21 @@ class Sweep:
         biases, self._bias = _march(self._bias, block.flows, added)
         self.shifts[k] += (biases - self._half_steps[k]) @ self._readouts[k].mT
         self.shifts[k, TRUE] += ratio(bends[:, :count], local.values[k, :count])
-        self.shifts[k, OVERSHOOT, RATE] += self._overshoot[k]
+        self.shifts[k, OVERSHOOT] += self._overshoot[k, None] * self._elasticities[k, PEAK_FACTOR]
 
     def _follow_peak(self, block: Block) -> None:
-        t, h, peaks = self.path.t, self.system.step_time, np.abs(self.local.values[:, NEW_PEAK])
-        rises = np.gradient(np.log(peaks), t)
-        for k, state, noise in zip(block.points, block.states, block.noise, strict=True):
-            to_peak = ratio(self.local.first[k, :, NEW_PEAK] @ self.steps.sums[k], peaks[k])
-            variance, kicks = h * (np.array([state[0], noise[0]]) @ to_peak @ to_peak)
-            if variance > 0 and kicks > 0:  # Otherwise the maximum stays where it was.
-                self._overshoot[k:] = _overshoot(variance, kicks, rises[k], t[k]) / h
+        k, h, local = block.points, self.system.step_time, self.local
+        slopes = np.einsum("ka,kai->ki", local.first[k, :, WATCHED], self.steps.sums[k])
+        both = np.array([block.states[:, 0], block.noise[:, 0]])
+        self._watched[:, k] = np.maximum(h * np.einsum("ki,bkij,kj->bk", slopes, both, slopes), 0)
+        self._overshoot[k] = (
+            overshoots(self.path.t, local.values[:, WATCHED], self._watched, k, h) / h
+        )
 
 
 def variance_of(orders: Floats) -> Floats:
     leading, second, fresh = np.maximum(orders, 0.0)
     return np.asarray(leading + fresh + second * ratio(second, second + CANCELLED * leading))
-
-
-def _overshoot(variance: float, noise: float, rise: float, t: float) -> float:
-    """An estimate of how far the running maximum of a noisy curve is above the curve's mean.
-
-    All is relative. A fast rise gives noise/(2·rise), as for a random walk. A slow one gives the
-    largest of many normals, which is of order 1/√d.
-    """
-    deviation = math.sqrt(variance)
-    chances = noise / (2 * deviation * (max(rise, 0.0) + deviation / t))
-    return deviation * min(chances, math.sqrt(2 * math.log1p(chances / math.sqrt(2 * math.pi))))
 
 
 def _propagators(

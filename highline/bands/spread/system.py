@@ -18,7 +18,7 @@ import numpy as np
 from highline.algorithms.rules import compiled
 from highline.algorithms.rules.base import Quantities
 from highline.bands.spread.modes import coarse_modes
-from highline.base.arrays import Floats
+from highline.base.arrays import Booleans, Floats
 from highline.jit.decorators import kernel
 from highline.models.compiled import CompiledLoss, averages_at
 from highline.models.preparation import prepare_loss
@@ -27,13 +27,14 @@ from highline.solver.linear import changes
 from highline.solver.quantities import Facts, Sums, quantities_of
 from highline.training import Training
 
-# The inputs. SAMPLE, SLOPE and FACTOR multiply ‖a‖², f′² and γ, and are 1 in the mean equations.
-VARIANCE, CROSS, GRADIENT, CROSS_GRADIENT, DISTANCE, TRAVEL, SAMPLE, SLOPE, FACTOR = range(9)
-OLD_PEAK, MEMORY = 9, 10
-# What is computed from them: the quantities that results report, the running maximum, I, and then
-# the coefficients γA, γ(A − C), γ²I/B, the rise of that maximum, and the memory's drift.
+# The inputs. The second row multiplies ‖a‖², f′², γ and the running maximum, and is 1 in the mean.
+VARIANCE, CROSS, GRADIENT, CROSS_GRADIENT, DISTANCE, TRAVEL = range(6)
+SAMPLE, SLOPE, FACTOR, PEAK_FACTOR = range(6, 10)
+OLD_PEAK, MEMORY = 10, 11
+# What is computed from them: the quantities that results report, the watched one, I, and then the
+# coefficients γA, γ(A − C), γ²I/B, the rise of the running maximum, and the memory's drift.
 REPORTED = ("risk", "excess_risk", "learning_rate", "squared_distance")
-RISK, EXCESS, RATE, SHOWN_DISTANCE, NEW_PEAK, SQUARED_SLOPE = range(6)
+RISK, EXCESS, RATE, SHOWN_DISTANCE, WATCHED, SQUARED_SLOPE = range(6)
 DECAY, FORCING, NOISE, RISE, DRIFT = range(6, 11)
 
 SQUARED_GRADIENT, SQUARED_SAMPLE, PEAK = map(
@@ -45,7 +46,7 @@ INPUTS_OF = {
     "squared_sample": (SAMPLE,),
     "squared_risk_gradient": (GRADIENT, CROSS_GRADIENT),
     "squared_travel": (TRAVEL,),
-    "peak": (OLD_PEAK,),
+    "peak": (PEAK_FACTOR, OLD_PEAK),
 }
 # A change in the running maximum catches up with one in the watched quantity in this share of t.
 PEAK_LAG = 2e-3
@@ -83,7 +84,7 @@ class System:
         self.powers = np.r_[np.repeat(np.array([1, 0.5, 0])[families], len(nodes)), 0, 0 * memory]
 
         self.sums, self.offsets = self._sums(), np.zeros(MEMORY + len(memory))
-        self.offsets[[DISTANCE, SAMPLE, SLOPE, FACTOR]] = frozen[modes.ERROR], 1, 1, 1
+        self.offsets[DISTANCE], self.offsets[SAMPLE:OLD_PEAK] = frozen[modes.ERROR], 1
         needed = {VARIANCE, CROSS, DISTANCE, SLOPE, FACTOR, *range(MEMORY, len(self.offsets))}
         needed.update(*(INPUTS_OF.get(name, ()) for name in self.reads))
         self.varying = sorted(needed if general else needed - {CROSS, CROSS_GRADIENT})
@@ -141,18 +142,20 @@ class System:
         """What each coefficient multiplies, of shape (coefficients, size, ...)."""
         return self.tensor @ np.concatenate([states, np.ones_like(states[..., :1])], axis=-1).T
 
-    def respond(self, t: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+    def respond(
+        self, t: Floats, inputs: Floats, rising: Booleans | None = None
+    ) -> tuple[Floats, Floats]:
         """What is computed from the inputs, and the drift that a step applies before its rate.
 
-        `inputs` has the axes (times, variants, inputs), and the results keep the first two. If the
-        running maximum is rising at a time's first variant, it is taken to rise at all of them.
+        `inputs` has the axes (times, variants, inputs), and the results keep the first two. Given
+        whether the running maximum is `rising` at each time, no variant passes its kink.
         """
         shape, memory_size = inputs.shape[:2], inputs.shape[2] - MEMORY
         values, early = np.zeros((*shape, DRIFT + memory_size)), np.zeros((*shape, memory_size))
         seen = t.copy(), self.timetable.over(t), inputs.copy(), np.empty(len(Quantities._fields))
-        _respond(self.rule, self.loss, self._facts, seen, values, early)
-        lag = PEAK_LAG * (t[:, None] + self.step_time)
-        values[..., RISE] = (values[..., NEW_PEAK] - inputs[..., OLD_PEAK]) / lag
+        margins = 0 * t if rising is None else np.where(rising, -np.inf, np.inf)
+        _respond(self.rule, self.loss, self._facts, (*seen, margins), values, early)
+        values[..., RISE] /= PEAK_LAG * (t[:, None] + self.step_time)
         return values, np.where(np.isnan(early), 0.0, early)
 
 
@@ -160,9 +163,9 @@ class System:
 def _respond(
     rule: Any, loss: CompiledLoss, facts: Facts, seen: Any, values: Floats, early: Floats
 ) -> None:
-    times, factors, inputs, now = seen
+    times, factors, inputs, now, margins = seen
     for k in range(len(times)):
-        rising, law = False, (math.nan, math.nan)
+        law = math.nan, math.nan
         for v in range(inputs.shape[1]):
             x, memory, out = inputs[k, v], inputs[k, v, MEMORY:], values[k, v]
             if law != (x[VARIANCE], x[CROSS]):
@@ -174,13 +177,14 @@ def _respond(
             now[SQUARED_SAMPLE] *= x[SAMPLE]
             now[PEAK] = x[OLD_PEAK]
             if rule.watch:
-                watched = compiled.watched_by(rule, now, memory)
-                rising = rising if v else watched >= now[PEAK]
-                now[PEAK] = watched if rising else max(watched, now[PEAK])
+                out[WATCHED] = compiled.watched_by(rule, now, memory)
+                if out[WATCHED] - x[OLD_PEAK] > margins[k]:
+                    now[PEAK], out[RISE] = out[WATCHED], out[WATCHED] - x[OLD_PEAK]
+                now[PEAK] *= x[PEAK_FACTOR]
             out[RATE] = compiled.rate_of(rule, now, memory)  # before any schedule
             rate = factors[k] * x[FACTOR] * out[RATE]
             out[RISK], out[EXCESS], out[SHOWN_DISTANCE] = *averages[:2], x[DISTANCE]
-            out[NEW_PEAK], out[SQUARED_SLOPE] = now[PEAK], averages.squared_slope
+            out[SQUARED_SLOPE] = averages.squared_slope
             out[DECAY], out[FORCING] = rate * averages.curvature, rate * averages.mismatch
             out[NOISE] = rate * rate * x[SLOPE] * averages.squared_slope / facts.batch_size
             compiled.drift_of(rule, now, memory, rate, out[DRIFT:])
