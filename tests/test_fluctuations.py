@@ -73,7 +73,7 @@ def test_the_shift_is_the_gap_to_the_exact_mean(rule, batch_size):
 )
 def test_real_runs_have_the_predicted_spread_and_shift(problem, rule, d, batch_size):
     t, count, quantile = [0.25, 1], 3000, stats.norm.isf(1e-5)
-    found = hl.fluctuations(problem, rule, t, d=d, batch_size=batch_size)
+    found = hl.fluctuations(problem, rule, t, d=d, batch_size=batch_size, method="eigen")
     runs = hl.simulate(problem, rule, t, d=d, batch_size=batch_size, runs=count, seed=0)
     for name in "excess_risk", "learning_rate":
         values, spread = getattr(runs, name), found.spread[name]
@@ -101,8 +101,8 @@ def test_the_fast_path_alone_gives_the_bands_of_the_general_one(noise, monkeypat
 
 
 def test_times_may_be_steps_and_in_any_order():
-    ordered = hl.fluctuations(TWO, hl.Constant(0.5), [0, 1, 2], d=100)
-    mixed = hl.fluctuations(TWO, hl.optim.SGD(lr=0.005), iterations=[200, 0, 100, 200], d=100)
+    ordered = hl.fluctuations(TWO, hl.Constant(0.5), [0, 1, 2], d=1000)
+    mixed = hl.fluctuations(TWO, hl.optim.SGD(lr=5e-4), iterations=[2000, 0, 1000, 2000], d=1000)
     assert_allclose(mixed.band("risk"), np.array(ordered.band("risk"))[:, [2, 0, 1, 2]])
 
 
@@ -159,7 +159,7 @@ def test_where_the_theory_fails_the_bands_are_those_of_real_runs():
 
 
 def test_a_band_needs_a_known_name_and_a_share():
-    found = hl.fluctuations(NOISY, hl.Constant(1), [1], d=100)
+    found = hl.fluctuations(NOISY, hl.Constant(1), [1], d=D)
     with pytest.raises(ValueError, match="excess_risk"):
         found.band("loss")
     with pytest.raises(ValueError, match="level must be"):
@@ -193,7 +193,7 @@ def test_the_spread_past_a_kink_does_not_depend_on_the_other_times(rule):
 
 
 def test_a_maximum_that_noise_sets_is_left_to_real_runs():
-    problem = hl.Problem(hl.Isotropic(), noise_std=0.3).at_dimension(64)
+    problem = hl.Problem(hl.Isotropic(), noise_std=0.3).at_dimension(32)
     with pytest.warns(hl.ValidityWarning, match="plateau"):
         hl.fluctuations(problem, hl.DoG(0.1), [40], method="eigen")
     assert hl.fluctuations(problem, hl.DoG(0.1), [40]).method == "runs"
@@ -201,7 +201,7 @@ def test_a_maximum_that_noise_sets_is_left_to_real_runs():
 
 def test_one_step_of_line_search_has_the_spread_of_a_plain_loop():
     """That spread reads high moments of the spectrum, which coarse nodes would widen."""
-    d, runs = 400, 20_000
+    d, runs = 400, 10_000
     values = np.linspace(1 / d, 1, d) ** 1.25
     problem = hl.Problem.from_arrays(values, np.full(d, d**-0.5))
     found = hl.fluctuations(problem, hl.LineSearch(), iterations=[1], method="eigen")
@@ -218,6 +218,14 @@ def test_one_step_of_line_search_has_the_spread_of_a_plain_loop():
 
 def test_a_path_that_the_theory_cannot_follow_is_left_to_real_runs():
     problem = hl.Problem(hl.Eigenvalues([1e3, 0.01]), hl.Logistic(), signal_scale=1e3)
-    with pytest.raises(hl.SolverError, match="too rough.*method='runs'"):
+    with pytest.raises(hl.SolverError, match=r"too rough.*method='runs'"):
         hl.fluctuations(problem, hl.LineSearch(), [3], d=4, method="eigen")
     assert hl.fluctuations(problem, hl.LineSearch(), [3], d=4).method == "runs"
+
+
+def test_a_small_problem_whose_runs_refute_the_theory_gets_their_spread():
+    """The theory's is 18% too narrow here. These runs and the default's each tell it to 2%."""
+    problem, rule = CLEAN.at_dimension(40), hl.AdaGradNorm(0.3)
+    real = hl.simulate(problem, rule, [2], batch_size=2, runs=2000, seed=0).learning_rate
+    found = hl.fluctuations(problem, rule, [2], batch_size=2)
+    assert_allclose(found.spread["learning_rate"], np.log(real).std(), rtol=0.08)

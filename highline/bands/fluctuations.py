@@ -16,7 +16,7 @@ from highline.base.errors import SolverError, ValidityWarning, warn
 from highline.methods.base import Question
 from highline.methods.limit import Eigen
 from highline.methods.predict import by_equations, question_of, warn_about
-from highline.methods.runs import Tally, needing_runs
+from highline.methods.runs import UNSETTLED_SECONDS, Tally, needing_runs, seconds_of
 from highline.models.least_squares import LeastSquares
 from highline.models.logistic import Logistic
 from highline.problem.data import Data
@@ -33,6 +33,9 @@ METHODS = ("auto", "eigen", "runs")
 LEAST_RUNS, MOST_RUNS = 250, 4000
 # A shift of this share of the spread changes that share by less than 0.1%.
 NOTABLE_SHARE = 0.05
+# Past this size of the theory's small numbers, its next order may show. It then gives way to runs,
+# if this many are quick and their spread, which they tell to about 2%, differs by this share.
+DOUBTFUL, CHECKING_RUNS, LARGEST_GAP = 0.005, 1000, 0.08
 
 _latest: list[tuple[Any, Corrections]] = []
 
@@ -85,6 +88,8 @@ def fluctuations(
             failure = found.failure or found.roughness
             if method == "eigen" or not failure:
                 result = _from_theory(question, found)
+            if method == "auto" and result and found.smallness > DOUBTFUL:
+                result = _checked(question, result)
         except SolverError as error:
             failure, other = str(error), "ask for fewer steps"
             if method == "eigen":
@@ -113,6 +118,14 @@ def _from_theory(question: Question, found: Corrections) -> Fluctuations:
         matters = np.isfinite(rest) & (rest**2 > NOTABLE_SHARE**2 * found.of[name].variance)
         shifts[name] = shifts[name] + np.where(matters, rest, 0.0)
     return bands(curve, found, shifts, training.problem)
+
+
+def _checked(question: Question, theory: Fluctuations) -> Fluctuations:
+    if seconds_of(question, CHECKING_RUNS) > UNSETTLED_SECONDS:
+        return theory
+    measured = _from_runs(question)
+    spreads = [[each.spread[name] for name in theory.spread] for each in (theory, measured)]
+    return theory if np.allclose(spreads[0], spreads[1], LARGEST_GAP, atol=1e-9) else measured
 
 
 @np.errstate(all="ignore")

@@ -35,6 +35,8 @@ CASES = (
     ("Marchenko–Pastur", RANDOM, 256, hl.LineSearch(), 1, 2),
     ("logistic", SOFT, 1024, hl.AdaGradNorm(), 1, 2),
     ("logistic, hard labels", HARD, 256, hl.Constant(1), 4, 4),
+    ("two eigenvalues", TWO, 1024, hl.DoG(), 1, 8),
+    ("two eigenvalues, at a kink", CLEAN, 512, hl.DoG(0.3), 1, 8),
 )
 
 

@@ -9,13 +9,15 @@ terms. Without noise, for example, AdaGrad-Norm's last rate is almost the same i
 its earlier rates are not.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from highline.bands.spread.path import Path, path_at
 from highline.bands.spread.steps import Derivatives, differentiate, ratio
 from highline.bands.spread.sweep import Sweep, variance_of
 from highline.bands.spread.system import RATE, System
-from highline.base.arrays import Floats
+from highline.base.arrays import Floats, Integers
 
 # The rate, as a share of its largest, and its elasticities may be this far from straight.
 BEND = 0.01
@@ -26,6 +28,7 @@ TOLERANCE, LEAST_SPREAD = 0.08, 0.01
 MOST_BISECTIONS = 5
 
 Grid = tuple[Path, Derivatives]
+Table = TypeVar("Table", Path, Derivatives)
 
 
 def resolved(system: System, path: Path) -> Grid:
@@ -43,7 +46,7 @@ def resolved(system: System, path: Path) -> Grid:
         pieces = np.clip(pieces.round(), 1, MOST_PIECES).astype(int)
         if pieces.max() == 1:
             break
-        cuts = [np.linspace(*t[k : k + 2], pieces[k] + 1)[1:-1] for k in np.flatnonzero(pieces > 1)]
+        cuts = [t[k] + gaps[k] * np.arange(1, n) / n for k, n in enumerate(pieces) if n > 1]
         path, local = _with_points(system, (path, local), np.hstack(cuts))
     return path, local
 
@@ -74,7 +77,7 @@ def _errors_of(sweep: Sweep) -> Floats:
     """Half of the points give four times the error, so the two grids differ by three times it."""
     points = np.arange(len(sweep.path.t))
     kept = np.union1d(points[::2], points[-1])
-    path, local = Path(*(x[kept] for x in sweep.path)), Derivatives(*(x[kept] for x in sweep.local))
+    path, local = _rows(kept, sweep.path), _rows(kept, sweep.local)
     gaps = Sweep(sweep.system, path, local, kept[:0], whole=False).orders[0] - sweep.orders[0, kept]
     return np.array([np.interp(points, kept, gap / 3) for gap in gaps.T]).T
 
@@ -82,8 +85,9 @@ def _errors_of(sweep: Sweep) -> Floats:
 def _with_points(system: System, grid: Grid, t: Floats) -> Grid:
     added = path_at(system, np.r_[0.0, t])
     _, order = np.unique(np.r_[grid[0].t, added.t], return_index=True)
-    path, local = (
-        [np.concatenate(pair)[order] for pair in zip(old, new, strict=True)]
-        for old, new in zip(grid, (added, differentiate(system, added)), strict=True)
-    )
-    return Path(*path), Derivatives(*local)
+    return _rows(order, grid[0], added), _rows(order, grid[1], differentiate(system, added))
+
+
+def _rows(kept: Integers, *tables: Table) -> Table:
+    """Some rows of the `tables`, taken one after another."""
+    return type(tables[0])(*(np.concatenate(parts)[kept] for parts in zip(*tables, strict=True)))
