@@ -55,12 +55,13 @@ def extrapolated(sweep: Sweep) -> tuple[Floats, Floats, bool]:
     """The variances, the covariances between the anchors, and whether those hold."""
     system, path, anchors = sweep.system, sweep.path, sweep.anchors
     (plain, *rest), plain_between = sweep.orders, sweep.between
-    errors, between = _errors_of(sweep), plain_between
+    errors, between, largest = _errors_of(sweep), plain_between, np.inf
     leading, least = plain - errors, LEAST_SPREAD**2 * system.step_time
     for bisections in range(MOST_BISECTIONS + 1):
         variance = variance_of(np.array([leading, *rest]))
         holds = (np.abs(errors) <= TOLERANCE * variance + least)[anchors].all()
-        if holds or bisections == MOST_BISECTIONS:
+        earlier, largest = largest, np.abs(errors[anchors]).max()
+        if holds or largest > earlier or bisections == MOST_BISECTIONS:  # Only rounding grows.
             break
         t = sweep.path.t
         finer, local = _with_points(system, (sweep.path, sweep.local), (t[1:] + t[:-1]) / 2)
