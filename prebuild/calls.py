@@ -20,6 +20,7 @@ sgd = hl.optim.SGD(lr=0.05, momentum=0.9, weight_decay=1e-4, schedule=hl.Cosine(
 for optimiser in hl.optim.SGD(0.05), sgd, hl.optim.AdamW(1e-3):
     hl.predict(problem, optimiser, iterations=5000, batch_size=64)
     hl.simulate(problem, optimiser, iterations=100, batch_size=64, runs=2, seed=0)
+hl.predict(problem, hl.optim.AdamW(1e-3), iterations=50_000, batch_size=64)  # on the general path
 hl.tune(problem, hl.optim.SGD, bounds={"lr": (0.001, 1)}, iterations=5000, batch_size=64)
 hl.optimal_schedule(problem, iterations=5000, batch_size=64)
 
