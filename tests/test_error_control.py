@@ -229,3 +229,9 @@ def test_two_rules_do_not_confirm_what_both_miss_at_the_upper_edge():
     rule, options = hl.Clipped(hl.Polyak(), 1.99), {"statistics": {"gradient": np.square}}
     with pytest.raises(hl.SolverError, match="cannot reach rtol"):
         hl.predict(problem, rule, [7.52e4], method="discrete", **options)
+
+
+def test_a_first_risk_that_overflows_is_refused():
+    problem = hl.Problem(hl.Eigenvalues([1e-100, 1]), delta=3, signal_scale=1e100)
+    with pytest.raises(ValueError, match="overflows; rescale"):
+        hl.predict(problem, hl.AdaGradNorm(), 10)

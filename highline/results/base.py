@@ -26,7 +26,7 @@ class Result(Frozen):
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if type(value) is np.ndarray:
-                value.setflags(False)  # not writable
+                value.setflags(write=False)
 
     def _summary(self) -> text.Summary:
         """A few sentences and tables for a person to read."""

@@ -142,13 +142,20 @@ def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
 @np.errstate(over="ignore", invalid="ignore")
 def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -> Modes:
     """With X − `reference`·X* in place of X − X* in the measures."""
+    modes = unchecked_modes_of(request, resolution, reference)
+    if not cmath.isfinite(modes.weights.sum()):
+        problem = request.training.problem
+        raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
+    return modes
+
+
+def unchecked_modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -> Modes:
+    """The same, for a caller that looks out for overflow itself."""
     problem = request.training.problem
     modes = problem._modes(resolution, request.contour, reference, request.by_coordinate)
     if problem.mixture or not all(update._homogeneous for update in request.training.updates):
         _require_finite_travel(request, modes)
         modes = _with_null_space_node(modes, problem.spectrum._atom_at_zero())
-    if not cmath.isfinite(modes.weights.sum()):
-        raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
     if request.contour:
         # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
         modes = modes._replace(weights=modes.weights.copy())
