@@ -44,8 +44,8 @@ def with_sampling_error(
     if not is_sampled and not any(update._is_sampled for update in request.training.updates):
         return found
     loose = request._replace(rtol=max(request.rtol, RTOL), confirms=False, observes=False)
-    # A finer table of trial batches costs up to nine times as much.
-    finest = 0 if is_tabulated(request) and not request.is_last_resort else FINEST
+    # A finer table of trial batches costs up to nine times as much, so a second takes minutes.
+    finest = int(request.is_last_resort) if is_tabulated(request) else FINEST
     with muted():
         for fineness in range(finest + 1):
             if fineness:
