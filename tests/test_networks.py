@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import integrate, special
+from scipy import integrate, special, stats
 
 import highline as hl
 from highline.models.outputs.base import Exchange, Overlaps, Task
@@ -118,6 +118,13 @@ def test_a_ripple_on_a_large_unit_is_not_dropped():
     loss, b = hl.TwoLayer(1, [1], activation=lambda x: x + np.sin(x) ** 2), 1e4 + np.diag([0.25, 0])
     found = loss._model(Task(b[1:, 1:], 0.0, None)).averages(Overlaps(b, None, np.ones(1)))
     assert_allclose(found.excess_risk, (0.25 + (1 - math.exp(-0.5)) / 4) / 2, rtol=0.05)
+
+
+def test_runs_share_no_bias_where_the_series_begins_to_fail():
+    """Its 120 terms miss 2.5% of this risk. Unrelated phases give a risk of ½."""
+    problem = hl.Problem.from_arrays(np.ones(2), [[10], [0]], x0=[[0], [10]], loss=SINE)
+    risks = hl.simulate(problem, RULE, [0], runs=32, seed=0).risk[:, 0]
+    assert abs(risks.mean() - 0.5) < 4 * stats.sem(risks) < 0.0125
 
 
 def test_the_stated_error_covers_that_of_a_fast_sine():

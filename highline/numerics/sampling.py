@@ -9,6 +9,7 @@ class Sampling(NamedTuple):
     # A worse set serves only to show the error of a good one. It is one step coarser, and so it
     # must also enlarge any bias that the two would otherwise share.
     is_worse: bool = False
+    is_averaged: bool = False  # with many other sets, which removes their noise but not their bias
 
     @property
     def level(self) -> int:

@@ -118,7 +118,7 @@ class Run:
         self._values = self.layout.values[: self.layout.dimension]
         self._b22 = (self._fixed * self._values) @ self._fixed.T
         # Each run has points of its own, so that their error is part of the runs' spread.
-        sampling = Sampling(seed=int(seeds(2).generate_state(1)[0]))
+        sampling = Sampling(seed=int(seeds(2).generate_state(1)[0]), is_averaged=True)
         self._model = self._outputs._replace(exchangeable=False).model(self._b22, sampling)
 
     def source(self, query: Floats, now: Floats, seeds: Seeds) -> Source:

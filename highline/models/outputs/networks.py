@@ -24,6 +24,7 @@ LEAST_VARIANCE = 1e-10
 # Points take over from the series as the share of the risk that it misses grows between these.
 # That is for up to so many points. With more, they fall as the points' own error does.
 SERIES_ERRORS, USUAL_POINTS = np.array([0.02, 0.06]), 4096
+USUAL_SETS = 32  # of points in a mean of runs
 BEND_DIFFERENCE = 1e-3  # the step of a central difference for φ″
 # Rounding costs the risk a share of E x*², but where φ levels off, no more than this times φ².
 LARGEST_ROUNDING = 1e4
@@ -69,13 +70,15 @@ class SmoothNetwork(Network):
         self, units: int, teacher: Floats, task: Task, function: Function, points: int
     ) -> None:
         super().__init__(units, teacher, task, function)
-        (fineness, seed, is_worse), self._degree = task.sampling, largest_degree(points)
+        fineness, seed, is_worse, is_averaged = task.sampling
+        self._degree = largest_degree(points)
         normals = normal_points(units + len(teacher), points, task.sampling)
         along, self._rest = np.split(normals, [len(teacher)])
         along, self._chances = crowded(along, np.sqrt(np.abs(task.b22.diagonal())))
         self._targets = root(task.b22) @ along
         self._nodes, self._weights = hermite_rule(TERMS * 2 ** (1 + task.sampling.level))
-        self._series_errors = SERIES_ERRORS / 2**fineness / max(points / USUAL_POINTS, 1) ** 0.5
+        count = max(points, USUAL_POINTS) * 4**fineness * (USUAL_SETS if is_averaged else 1)
+        self._series_errors = SERIES_ERRORS * (USUAL_POINTS / count) ** 0.5
         # A worse series may miss just what a good one does, so it adds twice its error again. That
         # of the gradient takes each sign in turn, since one of them may undo that of the risk.
         self._distortions = 2 * is_worse * np.reshape([-1, (-1) ** seed, (-1) ** seed], (3, 1, 1))
