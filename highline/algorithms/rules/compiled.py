@@ -34,8 +34,6 @@ class CompiledRule(NamedTuple):
 # The addresses of a rule's three methods, and what they read. No value of its numbers matters here.
 _Code = tuple[list[int], Members]
 _built_in: dict[type, _Code] = {}
-# One call asks about its rule several times. A built-in one cannot have changed in between.
-_latest: tuple[Rule, CompiledRule, frozenset[str]] | None = None
 
 
 def checked_rule(rule: object, least_squares: bool, d: int | None = None) -> Rule:
@@ -69,18 +67,12 @@ def compile_rule(rule: Rule) -> CompiledRule:
 
 def compiled_with_reads(rule: Rule) -> tuple[CompiledRule, set[str]]:
     """Both of the above, for one look at a user's code."""
-    global _latest
-    core, latest = rule._core(), _latest
-    if latest and latest[0] is core:
-        return latest[1], set(latest[2])
+    core = rule._core()
     (rate, drift, watch), members = _code_of(core)
     memory = core.start() if type(core) in _built_in else first_memory(core)
     settings, start = members.settings(core), np.array([*memory.values()] or [0.0], float)
     compiled = CompiledRule(rate, drift, watch, settings, start, len(memory))
-    reads = members.words.intersection(Quantities._fields)
-    if type(core) in _built_in:
-        _latest = core, compiled, frozenset(reads)
-    return compiled, reads
+    return compiled, members.words.intersection(Quantities._fields)
 
 
 def invalid_rate(rule: Rule, rate: float, now: Floats) -> ValueError:
