@@ -218,7 +218,7 @@ def _held_to_the_promise(method: Method, question: Question, mean_of: MeanOf) ->
             failure.add_note(f"And {delay}; wait for them with method='runs'.")
             raise failure from None
     if doubt is None:
-        if not is_finite or seconds_of(question, CHECKING_RUNS) > CHECKING_SECONDS:
+        if not is_finite or seconds_of(question, CHECKING_RUNS, first=True) > CHECKING_SECONDS:
             return curve
         tally = Tally(question)
         return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve) else curve

@@ -65,9 +65,10 @@ class Runs(Method):
         return Answer(settled_mean(question))
 
 
-def seconds_of(question: Question, runs: int) -> float:
-    """About the processor time that this many runs take."""
-    return runs * cost_of(question.training).of(float(question.training.times.max()))
+def seconds_of(question: Question, runs: int, first: bool = False) -> float:
+    """About the processor time that this many runs take, perhaps as the `first` on a problem."""
+    cost = cost_of(question.training)
+    return first * cost.shared + runs * cost.of(float(question.training.times.max()))
 
 
 def settled_mean(question: Question) -> Prediction:

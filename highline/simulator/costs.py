@@ -18,6 +18,7 @@ RUN, STEP, SCHEDULE = 2e-4, 6e-8, 3e-7
 COORDINATE = 1e-9  # for each coordinate of each vector
 SAMPLE, ENTRY = 2e-8, 3e-10  # for each sample of a batch, and each entry of a real row
 FIT, DRAW, PRODUCT = 1e-3, 2e-8, 1e-10  # for each W, each of its entries, each product in WᵀCW
+ROTATION = 4e-11  # for each product that takes real rows to the eigenbasis
 LOGIT, SINGLE_PRODUCT = 5e-9, 2.5e-11  # for each logit of a classifier, and each product in it
 AVERAGES, QUADRATURE = 2e-6, 2e-4  # a loss's Gaussian averages, in closed form or not
 # With several outputs: a normal, and an entry of a column, in each sample. Then the Python in one
@@ -32,6 +33,7 @@ class Cost(NamedTuple):
     setup: float
     step: float
     dimension: int
+    shared: float = 0.0  # once, for all the runs on a problem
 
     def of(self, horizon: float) -> float:
         return self.setup + max(horizon * self.dimension, 1.0) * self.step
@@ -50,7 +52,10 @@ def cost_of(training: Training) -> Cost:
         return Cost(setup + len(training.times) * scored * per_row, step, d)
     if isinstance(instance, Data):
         setup += PRODUCT * 2 * len(training.times) * instance.x0.size * min(instance.features.shape)
-        return Cost(setup, step + (SAMPLE + ENTRY * instance.x0.size) * (rows + vectors), d)
+        step += (SAMPLE + ENTRY * instance.x0.size) * (rows + vectors)
+        return Cost(
+            setup, step, d, ROTATION * instance.features.size * min(instance.features.shape)
+        )
 
     if outputs := problem._outputs:
         k, p = outputs.units, outputs.units + outputs.fixed
