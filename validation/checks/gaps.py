@@ -1,11 +1,12 @@
 """Where the equations say in advance that they hold, no runs may check them. So this does.
 
-The calls are those of the campaign of finite calls. Most are doubted, and cost only a solve here.
+The calls are those of the campaign of finite calls, and longer ones that end in their noise. Most
+are doubted, and cost only a solve here.
 """
 
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,10 +18,21 @@ from validation.checks.finite import inputs, own
 from validation.checks.finite.calls import Call
 from validation.checks.harness import Check
 
-CALLS, SEED = 1500, 0
+CALLS, LONG_CALLS, SEED = 1500, 300, 0
 PROMISED_GAP, STANDARD_ERRORS = 0.05, 3.0
 # A risk below this share of its first value is rounding.
 NEGLIGIBLE = 1e-12
+# `u` is a rate as a share of about the largest useful one, and `lr` is the same for Adam.
+LONG_RULES = (
+    "hl.DoG({size})",
+    "hl.DAdaptation({size})",
+    "hl.Averaged(hl.DoG({size}))",
+    "hl.Momentum(hl.AdaGradNorm({u}), 3)",
+    "hl.RMSpropNorm({u})",
+    "hl.Polyak()",
+    "hl.Clipped(hl.Constant({u}), 10 * {size})",
+    "hl.optim.AdamW({lr}, schedule=hl.Cosine({steps}))",
+)
 
 
 def question(problem, rule, t=None, **options):
@@ -54,15 +66,33 @@ def largest_gap(asked, curve: hl.Prediction) -> float:
     return max(gaps)
 
 
-def run(calls: int = CALLS, seed: int = SEED) -> Iterator[Check]:
+def long_call(seed: int, index: int) -> str:
+    """Thousands of steps, often with a weak signal in a few directions."""
+    generator = np.random.default_rng([seed, index])
+    pick, u = generator.choice, 10 ** generator.uniform(-2, -0.2)
+    d, steps = pick([100, 300]), pick([1000, 5000])
+    settings = {"u": u, "lr": 30 * u / steps / d**0.5, "size": pick([0.01, 0.1]), "steps": steps}
+    return f"""j = np.arange(1.0, {d + 1})
+values, target = j ** -{pick([0, 0.5, 1, 1.5])}, j ** -{pick([0, 1])}
+values /= values.mean()
+target *= {pick([0.3, 1])} / np.sqrt(values @ target**2)
+problem = hl.Problem.from_arrays(values, target, noise_std={pick([0.03, 0.3, 2])})
+rule = {pick(LONG_RULES).format(**settings)}
+answer = hl.predict(problem, rule, iterations={steps}, batch_size={pick([1, 8, 64])})"""
+
+
+def worst_of(sources: Iterable[str], name: str) -> Check:
     gaps = []
-    for index in range(calls):
-        if "hl.predict" not in (source := Call(seed, index).source):
-            continue
+    for source in sources:
         with warnings.catch_warnings(action="ignore"):
-            if found := trusted(source):
+            if "hl.predict" in source and (found := trusted(source)):
                 gaps.append(largest_gap(*found))
                 if gaps[-1] > PROMISED_GAP:
-                    print(f"# Call {index} is off by {gaps[-1]:.1%}.\n{source}", flush=True)
-    title = f"the largest gap of the {len(gaps)} calls in {calls} that the equations vouch for"
-    yield Check(title, max(gaps), 0.0, PROMISED_GAP, relative=False)
+                    print(f"# This call is off by {gaps[-1]:.1%}.\n{source}", flush=True)
+    title = f"the largest gap of the {len(gaps)} in {name} that the equations vouch for"
+    return Check(title, max(gaps), 0.0, PROMISED_GAP, relative=False)
+
+
+def run(calls: int = CALLS, seed: int = SEED) -> Iterator[Check]:
+    yield worst_of((Call(seed, index).source for index in range(calls)), f"{calls} calls")
+    yield worst_of((long_call(seed, k) for k in range(LONG_CALLS)), f"{LONG_CALLS} long calls")
