@@ -291,6 +291,18 @@ def test_a_distance_that_underflows_is_not_negative():
     assert curve.squared_distance.min() == 0
 
 
+@pytest.mark.parametrize("t", [10.4, [10.4]])
+def test_a_rate_that_grows_back_from_its_rounding_is_refused(t):
+    """It falls from 27 to 5e-9, and is 1.5 at the end. Solves then scatter by about 1e-6."""
+    start = {"signal_scale": 0.299, "overlap": 0.162, "noise_std": 0.13}
+    problem = hl.Problem(hl.PowerLaw(-4.33), hl.PhaseRetrieval(), **start)
+    rule = hl.Momentum(hl.WeightDecay(hl.Polyak(), 0.951), 1.29, nesterov=True)
+    assert hl.predict(problem, rule, t, rtol=1e-4).learning_rate[-1] > 1
+    # Whether the solves happen to agree decides only which of these it is.
+    with pytest.raises((ValueError, hl.SolverError), match=r"grows again|cannot reach rtol"):
+        hl.predict(problem, rule, t, rtol=3e-6)
+
+
 def test_solves_that_differ_by_rounding_say_so():
     start = {"signal_scale": 1e6, "overlap": 0.4, "init_norm": 0.02}
     problem = hl.Problem(hl.PowerLaw(0.2), hl.Logistic(), **start)

@@ -26,6 +26,7 @@ from highline.models.two_layer import TwoLayer
 from highline.problem.outputs import FiniteOutputs
 from highline.problem.random_features import RandomFeatures
 from highline.solver.request import CROSS, EXCESS, RATE, STATISTICS, VARIANCE, Answer, Request
+from highline.solver.rounding import rate_may_cancel
 from highline.solver.setting import largest_share, setting_of
 from highline.training import Training
 
@@ -86,7 +87,10 @@ def probe_times(training: Training) -> Floats:
     """Times that resolve a whole run: its first steps, its end, and its schedule's phases."""
     horizon = float(training.times.max())
     if not (d := training.problem.dimension):
-        return np.array([0.0, horizon])
+        if not (horizon and rate_may_cancel(training)):
+            return np.array([0.0, horizon])
+        first = training.times[training.times > 0].min()
+        return np.r_[0.0, np.geomspace(first / PROBES**2, horizon, 4 * PROBES)]
     last = max(horizon * d, 1.0)
     breaks = np.array(training.timetable.breaks) * d
     steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES), np.ceil(breaks)]

@@ -4,9 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from highline.algorithms.rules.compiled import quantities_read
 from highline.base.arrays import EPSILON, Floats
+from highline.models.grids import EXCESS_FLOOR
+from highline.models.least_squares import is_least_squares
 from highline.models.preparation import rounding_caution
-from highline.solver.request import CROSS, EXCESS, VARIANCE, Request
+from highline.solver.request import CROSS, EXCESS, RATE, VARIANCE, Request
+from highline.training import Training
+
+
+def rate_may_cancel(training: Training) -> bool:
+    """Beyond least squares, ⟨X − X*, ∇R⟩ has terms of both signs."""
+    is_general = not is_least_squares(training.problem.loss)
+    return is_general and "alignment" in quantities_read(training.rule)
 
 
 def rounding_causes(
@@ -31,3 +41,13 @@ def rounding_causes(
             "X nears an optimum other than X*, such as −X*, where rounding can cost the learning "
             "rate its rtol; start on the side of X*, by changing the sign of the overlap"
         )
+    # A rate that grows back from nearly 0 keeps the relative error that it had there.
+    if rate_may_cancel(request.training):
+        rates = live[RATE, live[RATE] > 0]
+        largest = np.maximum.accumulate(rates)
+        kept = np.maximum.accumulate(EPSILON * largest / np.maximum(rates, EPSILON * largest))
+        if (kept * rates > share * request.rtol * rates + EXCESS_FLOOR * largest).any():
+            yield (
+                "the learning rate cancels almost to 0 and then grows again, along with its "
+                "rounding; loosen rtol, or end earlier"
+            )
