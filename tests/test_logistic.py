@@ -104,7 +104,7 @@ def test_a_signal_whose_rounding_matters_is_refused(engine):
 
     assert run(2e3).risk == pytest.approx(math.log(2), rel=1e-13)
     if engine is hl.predict:
-        with pytest.raises(ValueError, match=r"about \de-0[45]; loosen rtol"):
+        with pytest.raises(ValueError, match=r"about \de-0[45] or worse; loosen rtol"):
             run(1e6, overlap=0.5)
     with pytest.raises(ValueError, match=r"limit of 1e\+07"):
         run(2e7)
