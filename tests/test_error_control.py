@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import highline as hl
 from highline.methods.predict import by_equations, question_of
 from highline.methods.steps import Discrete
-from highline.solver import driver, refinement
+from highline.solver import driver, recursion, refinement
 from highline.training import checked_training
 
 LAW = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.1)
@@ -212,14 +212,17 @@ def test_steps_are_confirmed_where_modes_dephase_on_a_short_list():
     assert_allclose(curve.risk, tight.risk, rtol=1e-6, atol=1e-280)
 
 
-def test_the_covariance_does_not_come_from_a_rule_that_was_rejected():
+@pytest.mark.parametrize("rtol", [1e-8, 1e-4], ids=["confirmed", "a trial"])
+@pytest.mark.parametrize("core", [hl.Constant(0.0308), hl.AdaGradNorm()], ids=repr)
+def test_no_answer_comes_from_a_rule_whose_weights_cancel(monkeypatch, core, rtol):
     """As many features as variances give an infinite ‖X*‖, which defeats a single Gauss rule."""
+    monkeypatch.setattr(recursion, "agree", lambda *_: True)  # as they do on some processors
     powers = {"eigenvalue_exponent": 0.355, "target_exponent": 1.61}
     problem = hl.Problem.scaling_law(48, **powers, latent_dimension=48)
-    rule = hl.Momentum(hl.Constant(0.0308), 0.866)
-    curve = by_equations(checked_training(problem, rule, [0, 1.3]), rule, 1e-8, "discrete")
+    rule = hl.Momentum(core, 0.866)
+    curve = by_equations(checked_training(problem, rule, [0, 1.3]), rule, rtol, "discrete")
     signal = (np.arange(1, 49.0) ** -(0.355 + 2 * 1.61)).sum()
-    assert_allclose(curve.covariance[0], [[0, 0], [0, signal]], atol=1e-8)
+    assert_allclose(curve.covariance[0], [[0, 0], [0, signal]], atol=rtol)
 
 
 def test_two_rules_do_not_confirm_what_both_miss_at_the_upper_edge():

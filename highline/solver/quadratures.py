@@ -108,13 +108,16 @@ def is_above_rounding(request: Request, size: int, modes: Modes, table: Floats) 
     """Whether the risk stays far above the rounding in a Gauss rule of this `size`.
 
     Two such rules share that error, so their agreement cannot show it. It grows as √d, because an
-    eigenvalue with the share 1/d of the rule's measure may hold most of the risk.
+    eigenvalue with the share 1/d of the rule's measure may hold most of the risk. Where ‖X − X*‖ is
+    huge, the weights cancel, and leave so few digits that two rules may agree by chance.
     """
-    if not request.confirms or not 0 < size <= np.count_nonzero(modes.weights.any(axis=0)):
+    if not 0 < size <= np.count_nonzero(modes.weights.any(axis=0)):
         return True  # Panels have no such error, and a short list keeps its own atoms.
     rounding = ROUNDING * math.sqrt(request.training.problem.dimension or 1)
-    first = modes.weights[ERROR].sum().real
-    return bool(request.rtol * table[VARIANCE].min() >= rounding * first)
+    weights = modes.weights[ERROR].real
+    # A trial whose risk falls steeply is confirmed in any case.
+    least = table[VARIANCE].min() if request.confirms else weights.sum()
+    return bool(request.rtol * least >= rounding * np.abs(weights).sum())
 
 
 def _oscillation(request: Request, usual_rate: float, digits: float) -> float:

@@ -177,7 +177,9 @@ def _confirmed(
         if not request.confirms:
             trusted = solve_on(ladder[1], 0)
             if suffices_alone(request, trusted, report):
-                return trusted
+                if is_above_rounding(request, ladder[1].size, trusted.first_modes, trusted.table):
+                    return trusted
+                continue
         loose, tight = solve_on(ladder[0], 0), solve_on(ladder[1], 1)
         for rung in itertools.count(2):
             changes = race(request, loose, tight, request.rtol, report)
