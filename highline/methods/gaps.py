@@ -89,8 +89,9 @@ def probe_times(training: Training) -> Floats:
     if not (d := training.problem.dimension):
         if not (horizon and rate_may_cancel(training)):
             return np.array([0.0, horizon])
+        # The rate may pass through a trough long before any time that was asked for.
         first = training.times[training.times > 0].min()
-        return np.r_[0.0, np.geomspace(first / PROBES**2, horizon, 4 * PROBES)]
+        return np.append(0.0, np.geomspace(first / PROBES**2, horizon, 4 * PROBES))
     last = max(horizon * d, 1.0)
     breaks = np.array(training.timetable.breaks) * d
     steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES), np.ceil(breaks)]
