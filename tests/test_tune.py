@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import highline as hl
 from highline.analysis.search import Search
 from highline.methods.equations import Equations
+from validation.checks.finite import inputs
 
 WHITE = hl.Problem(hl.Isotropic())
 NOISY = hl.Problem(hl.PowerLaw(0.2), delta=1.3, noise_std=0.5)
@@ -139,6 +140,17 @@ def test_where_the_equations_give_no_value_real_runs_are_searched():
     assert best.prediction.method == "runs"
     assert best.value == pytest.approx(real(best.settings["lr"]), rel=0.1)
     assert best.value < min(real(best.settings["lr"] * factor) for factor in (0.5, 2))
+
+
+def test_a_winner_whose_own_runs_blow_up_gives_way_to_the_next_best():
+    """Phase retrieval's gradient is cubic, so at the equations' best rate a few runs diverge."""
+    arrays = inputs.gaussian(455935, np.resize([1, 0.265, 0.0299], 13), 0.612, 0.938, 0.2425)
+    problem = hl.Problem.from_arrays(**arrays, loss=hl.PhaseRetrieval(), noise_std=0.115)
+    options = {"iterations": [148, 297, 595], "batch_size": 2}
+    best = hl.tune(problem, hl.optim.SGD, bounds={"lr": (2.57e-5, 0.257)}, **options)
+    runs = hl.simulate(problem, best.rule, runs=400, seed=0, **options).excess_risk[:, -1]
+    assert best.iterations == 595
+    assert abs(best.value - runs.mean()) < 4 * runs.std() / 400**0.5 < 0.3 * best.value
 
 
 def test_a_sequence_of_times_tunes_the_stop():

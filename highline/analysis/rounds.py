@@ -38,6 +38,7 @@ MISLED = 1.01
 HOPELESS = 1.25
 
 TrialAt = Callable[[Settings], Trial]
+Contender = tuple[Settings, Verdict]  # with the mean that chose it
 
 
 class Rounds:
@@ -54,23 +55,24 @@ class Rounds:
         self._bar, self._effort = bar, effort
         self.record = self._record_of(FIRST._replace(settings=box.usual_trials))
 
-    def winner(self) -> tuple[Settings, Verdict] | None:
-        """The best settings, with the mean that chose them, unless everything diverged."""
-        costs = self.record.values
-        if not (winner := self._search(self.record, LATER)):
-            return None
+    def contenders(self) -> Iterator[Contender]:
+        """The settings that do not diverge, from the best. Later ones are run only on demand."""
+        costs, others = self.record.values, self._search(self.record, LATER)
+        if not (winner := next(others, None)):
+            return
         if (cost := costs[winner[0]]) > MISLED * np.nanmin(list(costs.values())):
             careful = self._record_of(CAREFUL)
             careful.values |= {x: other for x, other in costs.items() if other > HOPELESS * cost}
-            with contextlib.suppress(TooSlow):
-                winner = self._search(careful, LATER[-1:], winner[0]) or winner
+            with contextlib.suppress(TooSlow, StopIteration):
+                again = self._search(careful, LATER[-1:], winner[0])
+                winner, others = next(again), again
             costs |= careful.values
-        self.record(self._box.slices(winner[0]))  # They show how forgiving each setting is.
-        return winner
+        yield winner
+        yield from others
 
     def _search(
         self, record: Record, rounds: Sequence[Round], *holder: Settings
-    ) -> tuple[Settings, Verdict] | None:
+    ) -> Iterator[Contender]:
         """A `holder`, which won an earlier search, has a place in the later `rounds`."""
         self._box.least(record, rounds=True, by_grids=True)
         ranked = list(holder)
@@ -78,14 +80,15 @@ class Rounds:
             if not (ranked and np.isclose(settings, ranked, APART, 0).all(axis=1).any()):
                 ranked.append(settings)
         # More runs may show that all the best ones diverge, and then the next best get their turn.
-        for field in ranked, ranked[rounds[0].settings :]:
+        while field := ranked:
             for later in rounds:
-                outcomes = zip(field, self._verdicts(later, field[: later.settings]), strict=False)
+                entrants = field[: later.settings]
+                outcomes = zip(entrants, self._verdicts(later, entrants), strict=True)
                 verdicts = {x: each for x, each in outcomes if isinstance(each, Verdict)}
                 field = in_order({x: each.cautious_cost for x, each in verdicts.items()})
-            if field:
-                return field[0], verdicts[field[0]]
-        return None
+                ranked = [x for x in ranked if x in field or x not in entrants]
+            yield from ((x, verdicts[x]) for x in field)
+            ranked = [x for x in ranked if x not in field]
 
     def _record_of(self, which: Round) -> Record:
         verdicts = functools.partial(self._verdicts, which)

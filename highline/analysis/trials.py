@@ -68,7 +68,7 @@ class Verdict(NamedTuple):
     def bears_out(self, trial_value: float) -> bool:
         """Whether real runs reach the value that a trial gave."""
         gap = abs(self.value - trial_value) + self.error
-        return gap <= PROMISED_GAP * self.value + LEAST_VALUE
+        return gap <= PROMISED_GAP * self.value + LEAST_VALUE < math.inf
 
     def warn(self) -> None:
         for message in self.warnings:

@@ -30,6 +30,8 @@ BLOWN_UP = 100.0
 ROUNDING_LOSS = 0.02
 # At d of a few hundred, SGD loses stability at a rate about this much below that of its limit.
 FINITE_MARGIN = 0.01
+# If a winner's answer is this share worse than the runs that chose it, the next best get a turn.
+LETDOWN, MOST_ANSWERS = 0.1, 4
 
 
 @delegating
@@ -206,18 +208,29 @@ class Tuner:
         return bool(_losses(curve)[np.asarray(where)].max() > BLOWN_UP * _losses(self._start())[0])
 
     def _by_runs(self, effort: float) -> tuple[Settings, Verdict]:
+        """A contender's own answer has the most runs, so it may meet a rare one that spoils it."""
         rounds = Rounds(self._base, self._trial, self._box, self._bar, effort)
-        self._record = rounds.record
+        self._record, answers = rounds.record, dict[Settings, Verdict]()
         with needing_runs(f"the equations cannot tune {self._family} on this problem"):
-            best, verdict = rounds.winner() or self._refuse()
+            for settings, hoped in rounds.contenders():
+                answer = self._answer(settings, hoped)
+                if not self._is_blown_up(answer.curve, answer.stop) or (
+                    self._base.quantity in ACCURACIES and answer.cost < math.inf
+                ):
+                    answers[settings] = answer
+                least = min((each.cautious_cost for each in answers.values()), default=math.inf)
+                if least <= (1 + LETDOWN) * hoped.cautious_cost or len(answers) == MOST_ANSWERS:
+                    break
+            best = min(answers or self._refuse(), key=lambda x: answers[x].cautious_cost)
+            self._record(self._box.slices(best))  # They show how forgiving each setting is.
+        return best, answers[best]
+
+    def _answer(self, settings: Settings, hoped: Verdict) -> Verdict:
         try:
-            verdict = self._trial(best).verdict()
+            return self._trial(settings).verdict()
         except TooSlow as error:
-            remark = f"the best curve has only the {verdict.curve.runs} runs that chose it"
-            verdict = verdict._replace(warnings=[f"{remark}, since {error}"])
-        if self._is_blown_up(verdict.curve, verdict.stop) and self._base.quantity not in ACCURACIES:
-            self._refuse()
-        return best, verdict
+            remark = f"the best curve has only the {hoped.curve.runs} runs that chose it"
+            return hoped._replace(warnings=[f"{remark}, since {error}"])
 
     def _refuse(self) -> NoReturn:
         failures, count = list(self._record.failures.values()), len(self._record.values)
