@@ -66,6 +66,8 @@ def tune(best, problem, family, t=None, *, bounds, iterations=None, **options) -
         )
 
     curve, (training, stops) = best.prediction, run_with(best.settings)
+    if not np.isfinite(best.value):
+        yield Finding(WRONG, f"its best value is {best.value}")
     if best.iterations not in stops:
         yield Finding(WRONG, f"it stops after {best.iterations} steps, and not at {stops}")
     stop = np.flatnonzero(curve.iterations == best.iterations)[:1]
@@ -186,7 +188,14 @@ def fluctuations(bands, problem, rule, t=None, *, iterations=None, **options) ->
 
 
 def compute_optimal(frontier, family, rule, *, d, batch_size=1) -> Findings:
-    """The families have no label noise, so the frontier holds their whole risk."""
+    """The families have no label noise, so the frontier holds their whole risk.
+
+    A size may lack a curve only if its runs blow up.
+    """
+    for size in set(d) - set(frontier.curve_d):
+        blows_up = Claim("risk", np.array([100 * size]), np.array([np.inf]), PROMISED_GAP)
+        training = Training(family(size), rule, batch_size)
+        yield _about(f"d = {size} left out", weigh(training, [blows_up], MOST_WORK / 4))
     for best, compute, risk in zip(frontier.d, frontier.compute, frontier.risk, strict=True):
         for size in d:
             steps = np.array([round(compute / size / batch_size)])

@@ -17,6 +17,7 @@ from validation.checks.finite.evidence import PROMISED_ERROR, WRONG, worst
 REFUSED, FAILED = "refused", "failed"
 # Of processor time, with room for compiling and for a minute of runs on several cores.
 LIMIT_SECONDS = 300
+SIZES = 3  # of each frontier that is asked for
 
 
 class Outcome(NamedTuple):
@@ -63,7 +64,8 @@ def due_warnings(answer: Any, settled: bool) -> int:
     if isinstance(answer, hl.Sweep):  # Some of its means may not have settled.
         due += bool((answer.standard_error > 0.0125 * answer.values).any())
     if isinstance(answer, hl.Frontier):
-        due += (len(answer.d) < len(set(answer.curve_d))) + int(np.isnan(answer.risk_exponent))
+        solved = len(set(answer.curve_d))
+        due += (len(answer.d) < solved) + (solved < SIZES) + int(np.isnan(answer.risk_exponent))
         if answer.standard_error is not None:  # Each point that has not settled says so.
             due += int(np.sum(answer.standard_error > PROMISED_ERROR * answer.risk))
     return due

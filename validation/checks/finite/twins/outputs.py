@@ -9,8 +9,9 @@ from scipy import special, stats
 from validation.checks.finite.twins.losses import LeastSquares, Logistic
 from validation.checks.finite.twins.problems import Batch, row_means
 
-HALF = special.ndtri(stats.qmc.Sobol(6, bits=52, seed=1).random(1024))
-NORMALS = np.vstack([HALF, -HALF])
+# A small excess risk lies mostly in the tails, so the points are spread wider, and then weighted.
+WIDENING = 1.3
+NORMALS = WIDENING * special.ndtri(stats.qmc.Sobol(6, bits=52, seed=1).random(4096))
 # φ and φ′.
 ACTIVATIONS = {
     "erf": (lambda x: special.erf(x / 2**0.5), lambda x: np.exp(-x * x / 2) * (2 / np.pi) ** 0.5),
@@ -117,7 +118,9 @@ class Several:
         (own, layer), runs = self.split(weights), len(weights)
         columns = np.concatenate([own, np.tile(self.fixed.T, (runs, 1, 1))], axis=1)
         factors = np.linalg.qr((columns * np.sqrt(self.values)).mT, "r")
-        x, targets = np.split(NORMALS[:, : factors.shape[1]] @ factors, [self.k], axis=2)
+        points = NORMALS[:, : factors.shape[1]]
+        x, targets = np.split(points @ factors, [self.k], axis=2)
+        shares = special.softmax((WIDENING**-2 - 1) * np.vecdot(points, points) / 2)
         classes = [(np.zeros(self.fixed.shape[1]), None)]
         if mixture := self.mixture:
             classes = zip(mixture.means, mixture.labels, strict=True)
@@ -127,7 +130,7 @@ class Several:
             )[0]
             for e, y in classes
         ]
-        excess = row_means(np.average(risks, 0, mixture and mixture.chances))
+        excess = np.average(risks, 0, mixture and mixture.chances) @ shares[:, None]
         return dict.fromkeys(["excess_risk", "risk"], excess)
 
     def sampler(self, training, generator):

@@ -290,7 +290,9 @@ class Classes(Rows):
     def batch(self, error, picks):
         rows = self.features[picks]
         chances = special.softmax(self.outputs(rows, error + self.star), axis=2)
-        slopes = chances - self.labels[picks]
+        # A chance near 1 cancels against its label, and a normalised step would magnify that.
+        others = np.where(self.labels[picks], 0, chances)
+        slopes = others - self.labels[picks] * others.sum(axis=2, keepdims=True)
         gradient = (slopes.mT @ rows).reshape(error.shape) / picks.shape[1]
         return Batch(gradient, lambda: row_means(np.vecdot(slopes, slopes)), None)
 
