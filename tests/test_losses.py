@@ -211,6 +211,32 @@ def test_faults_in_a_loss_are_named():
         predict(Power(1000))
 
 
+class Across(hl.Loss):
+    """With a = E x² and c = E x·x*, the risk is (3a² − 2a + 1)/4 + a·E x*²/2 + c²."""
+
+    claimed: float = 0.0
+
+    def value(self, sample):
+        return (sample.x**2 - 1) ** 2 / 4 + (sample.x * sample.x_star) ** 2 / 2
+
+    def derivative(self, sample):
+        return (sample.x**2 - 1 + sample.x_star**2) * sample.x
+
+    def minimum(self, moments):
+        return self.claimed or None
+
+
+def test_a_least_risk_off_the_line_through_the_target():
+    def last_run(loss):
+        problem = hl.Problem(hl.Isotropic(), loss, signal_scale=0.5, init_norm=0.5)
+        return hl.simulate(problem, hl.Constant(0.1), [5], d=50, seed=0)
+
+    run = last_run(Across())
+    assert_allclose(run.risk - run.excess_risk, (1 - 0.75**2 / 3) / 4, rtol=1e-8)
+    with pytest.raises(ValueError, match=r"fell below 0\.25.*define minimum"):
+        last_run(Across(claimed=0.25))
+
+
 def test_an_edited_global_of_a_loss_is_seen():
     scope = {"hl": hl, "WEIGHT": 1.0}
     source = """

@@ -77,8 +77,8 @@ class Loss(Frozen, protocol=True):
     def minimum(self, moments: Moments) -> float | None:
         """Return the least risk over X, given the moments at X = X*.
 
-        The default, `None`, has the library search along the multiples of X*. Define this if the
-        least risk lies elsewhere, or is only approached as X grows.
+        The default, `None`, has the library descend from X*. Define this if the risk has a deeper
+        valley elsewhere, or only approaches its least value as X grows.
         """
         return None
 

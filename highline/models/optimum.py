@@ -2,43 +2,61 @@
 
 import math
 
+import numpy as np
+import scipy
+
 from highline.base import checks
 from highline.models.base import Loss
 from highline.models.compiled import Averages, CompiledLoss, moments_at
-from highline.models.evaluation import evaluate_averages
+from highline.models.evaluation import State, evaluate_averages
 
 NEAR_RADIUS = 2e-3
+# A run's averages are rough, so its risk may be below the minimum by this share.
+UNDERCUT = 1e-3
+_UNKNOWN = "so its minimum is unknown; define minimum(self, moments) on the loss"
 
 
+@np.errstate(all="ignore")  # A search for a bottom that is not there overflows.
 def least_risk(loss: Loss, compiled: CompiledLoss) -> float:
-    """The loss's own answer, or else the least risk along the multiples of X*."""
+    """The loss's own answer, or else the bottom of the valley that X* lies in."""
     own = loss.minimum(moments_at(compiled, 0.0, 0.0))
     if own is not None:
         return checks.number(f"the minimum of {loss!r}", own)
+    endless = ValueError(f"the risk of {loss!r} keeps falling as X grows, {_UNKNOWN}")
 
-    def at(offset: float) -> Averages:
-        return evaluate_averages(compiled, offset**2 * compiled.b22, offset * compiled.b22)
+    def at(offset: float, across: float = 0.0) -> Averages:
+        """At x = (1 + offset)·x*, plus an independent normal with the deviation `across`."""
+        cross = offset * compiled.b22
+        return evaluate_averages(compiled, offset * cross + across**2, cross)
 
     def slope(offset: float) -> float:
         averages = at(offset)
         return offset * averages.curvature + averages.mismatch
 
-    optimum = at(0.0)
+    best, offset = at(0.0), 0.0
     # Along a large X*, a loss that saturates is flatter than its curvature, by a factor of B₂₂.
-    negligible = 1e-9 * abs(optimum.curvature) / max(compiled.b22, 1.0)
-    if compiled.b22 == 0 or abs(optimum.mismatch) <= negligible:
-        return optimum.risk
-    near, far = 0.0, -math.copysign(0.125, optimum.mismatch)
-    while not slope(far) * optimum.mismatch < 0:
-        near, far = far, 2 * far
-        if abs(far) > 64:
-            raise ValueError(
-                f"the risk of {loss!r} keeps falling along the multiples of X*, so its excess "
-                "risk is unknown; define minimum(self, moments) on the loss"
-            )
-    from scipy.optimize import brentq
+    if compiled.b22 and abs(best.mismatch) > 1e-9 * abs(best.curvature) / max(compiled.b22, 1.0):
+        near, far = 0.0, -math.copysign(0.125, best.mismatch)
+        while not slope(far) * best.mismatch < 0:
+            near, far = far, 2 * far
+            if abs(far) > 64:
+                raise endless
+        best = at(offset := scipy.optimize.brentq(slope, near, far, xtol=1e-13))
+    if not best.curvature < 0:  # Otherwise the risk falls on leaving the line through X*.
+        return best.risk
+    found = scipy.optimize.minimize(
+        lambda point: at(*point).risk, [offset, 1.0], method="Powell", tol=1e-12
+    )
+    if not (found.success and math.isfinite(found.fun)):
+        raise endless
+    return min(best.risk, float(found.fun))
 
-    return at(brentq(slope, near, far, xtol=1e-13)).risk
+
+def require_above_minimum(loss: Loss, compiled: CompiledLoss, state: State) -> None:
+    """A run may find a deeper valley than `least_risk` did."""
+    least = compiled.minimum
+    if evaluate_averages(compiled, *state).risk < least - UNDERCUT * abs(least) - 1e-10:
+        raise ValueError(f"the risk of {loss!r} fell below {least:.9g} in a run, {_UNKNOWN}")
 
 
 def with_exact_fit(loss: CompiledLoss) -> CompiledLoss:

@@ -62,7 +62,7 @@ def warn_about_start(
 
 
 def rounding_caution(loss: Loss, variance: float, tolerance: float) -> str | None:
-    """A warning if the averages come from moments of this size, and so cannot meet `tolerance`."""
+    """Why averages from moments of this size cannot meet `tolerance`, if they cannot."""
     if not loss._unit or (error := EPSILON * variance / loss._unit**2) <= tolerance:
         return None
     return (

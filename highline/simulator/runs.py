@@ -12,10 +12,12 @@ from highline.base.arrays import Floats
 from highline.base.parallel import ONE_BLAS_THREAD, Report
 from highline.jit.addresses import in_memory
 from highline.jit.decorators import as_it_ran
+from highline.models.optimum import require_above_minimum
 from highline.numerics.memory import isolated
 from highline.results.curves import ACCURACIES
 from highline.simulator import loop, outputs, stacks
 from highline.simulator.gaussian import gaussian_sources
+from highline.simulator.observation import CROSS, EXCESS, VARIANCE
 from highline.simulator.planning import Plan, own_plan
 from highline.simulator.rows import row_source
 from highline.simulator.samplers import Seeds, Source
@@ -142,6 +144,10 @@ class _Runner:
         state, own = self._states[place], {name: values[place] for name, values in curves.items()}
         for name, values in own.items():
             values[state.clock["recorded"] :] = np.nan if name in ACCURACIES else np.inf
+        clamped = state.table[state.table[:, EXCESS] == 0]  # The loop records none below 0.
+        if len(clamped) and not state.loss.least_squares:
+            last = clamped[-1]
+            require_above_minimum(self._plan.loss, state.loss, (last[VARIANCE], last[CROSS]))
         ending = state.diverged_at(), state.loss.b22, state.loss.minimum
         return Outcome(state.table.copy(), *ending, own)
 
