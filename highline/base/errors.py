@@ -30,7 +30,7 @@ class DivergenceWarning(RuntimeWarning):
 
 
 class ValidityWarning(RuntimeWarning):
-    """A result was computed as asked, but it may not describe real SGD."""
+    """A result needs care, as when a forced method is out of its range or a part of it is NaN."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

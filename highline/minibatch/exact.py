@@ -75,8 +75,8 @@ def predict(
 
     Warns:
         DivergenceWarning: The error passes 1e300 by the last epoch.
-        ValidityWarning: The rate is so close to 1 that rounding matters, or an error is so small
-            that the rounding of x* spoils it.
+        ValidityWarning: The rate is so close to 1 that the stationary value is NaN, or an error is
+            so small that it is only the rounding of x*.
     """
     checks.instance("objective", objective, LeastSquares, "LeastSquares(features, labels)")
     checks.instance("method", method, Optimiser, "SGD(0.01)")
@@ -113,11 +113,10 @@ def predict(
                 values, overflow = _walk(steps, periods, len(x0), bar)
         rate, stationary = _long_run(limit)
     if abs(1 - rate) < NEUTRAL:
-        errors.warn(
-            f"the rate is within {NEUTRAL:g} of 1, so rounding may spoil the stationary value and "
-            "the error at late epochs",
-            errors.ValidityWarning,
-        )
+        cause, stationary = f"the rate is within {NEUTRAL:g} of 1, so rounding builds up", math.nan
+        if periods.max() > 1 / NEUTRAL:
+            raise ValueError(f"{cause}; ask for at most {1 / NEUTRAL:g} epochs")
+        errors.warn(f"{cause}, and the stationary value is NaN", errors.ValidityWarning)
     _warn_of_rounding(objective, limit, asked, values, stationary)
     diverged_at = overflow * period(order)
     if math.isfinite(diverged_at):

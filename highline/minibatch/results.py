@@ -81,7 +81,7 @@ class Prediction(Result):
     Attributes:
         epochs: The epochs asked for.
         squared_distance: E‖x − x*‖² at each.
-        stationary: Its limit; `inf` if `rate` is 1 or more.
+        stationary: Its limit; `inf` if `rate` is above 1, and NaN if it is within 1e-10 of 1.
         rate: The factor by which, in the long run, an epoch shrinks the root-mean-square gap
             between two runs that see the same batches. In the cyclic order it is the spectral
             radius of an epoch's map. For `SSA2` it is that of the limit β = 1.

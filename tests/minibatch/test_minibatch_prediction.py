@@ -73,9 +73,11 @@ def test_balanced_rates_and_the_edge_of_stability(timing, rate, edge):
     assert predict(edge).rate > 1 and predict(edge).stationary == np.inf
 
 
-def test_a_rate_within_rounding_of_one_is_flagged():
+def test_a_rate_within_rounding_of_one_gives_no_number_that_rounding_spoils():
     with pytest.warns(ValidityWarning, match="rounding"):
-        stationary(mb.SGD(1e-17), "replacement")
+        assert np.isnan(stationary(mb.SGD(1e-17), "replacement"))
+    with pytest.raises(ValueError, match="rounding builds up"):
+        mb.predict(mb.LeastSquares([[1], [2]], [1, 3]), mb.SGD(1e-17), [10**15], batch_size=1)
 
 
 def test_random_rates_have_closed_forms():

@@ -68,6 +68,15 @@ def test_an_end_that_is_no_power_is_refused_where_it_matters():
     assert initial_risk(1.9, 2e-4) == pytest.approx(0.5 / 0.1**2, rel=2e-4)
 
 
+@pytest.mark.parametrize("delta", [0.97, 0.99, 1.99])
+def test_a_finite_moment_that_the_end_hides_is_never_taken_for_infinite(delta):
+    problem = hl.Problem(hl.Density(lambda x: -math.log(x), (0, 1)), delta=delta)
+    laws = hl.asymptotics(problem, ADAGRAD)
+    assert laws.phase == "unknown" and "can be integrated only to" in laws.note
+    with pytest.raises((ValueError, hl.SolverError)):
+        hl.predict(problem, ADAGRAD, [0])
+
+
 @pytest.mark.parametrize(
     ("pdf", "support", "cause"),
     [

@@ -10,7 +10,7 @@ _GRADIENTS = 10.0 ** np.arange(-8, 9, 2)
 
 
 def averaging_caution(rule: Rule) -> str | None:
-    """A warning for a user's rule whose rate depends on G, or whose drift is not linear in it."""
+    """Why they cannot, if a user's rate depends on G, or their drift is not linear in it."""
     core = rule._core()
     if type(core).__module__.startswith("highline."):
         return None

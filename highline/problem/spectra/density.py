@@ -41,11 +41,15 @@ class ContinuousSpectrum(AtomicSpectrum):
     def _error(self, delta: float) -> float:
         fine, error = self._fine, self._fine.error / self._mass()
         # The risk and the distance may lean on the end panel, where the density is extrapolated.
-        for power in (1 - delta, -delta) if self._edges()[0] == 0 else ():
+        if self._edges()[0] > 0 or abs(drift := fine.lower.drift) <= ROUNDED_DRIFT:
+            return error
+        for power in 1 - delta, -delta:
             near, rise = self._moment_near_zero(power), fine.lower.power + 1 + power
-            if 0 < near < math.inf and abs(fine.lower.drift) > ROUNDED_DRIFT:
+            if 0 < near < math.inf:
                 whole = near + float(fine.nodes**power @ fine.masses)
-                error += near / whole * min(2 * abs(fine.lower.drift) / rise**2, 1.0)
+                error += near / whole * min(2 * abs(drift) / rise**2, 1.0)
+            elif near and rise + drift * math.log(fine.lower.width) > POWER_TOLERANCE:
+                error += 1.0  # Further down, the power may drift enough to make the moment finite.
         return error
 
     def _moment_near_zero(self, power: float) -> float:
