@@ -208,7 +208,10 @@ def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
     limits.require_memory(4 * matrix.nbytes, work)
     limits.require_time(EIGH_COST * len(matrix) ** 3, work)
     values, basis = np.linalg.eigh(matrix)
-    rounding = max(4 * math.sqrt(len(matrix)) * EPSILON * values[-1], -2 * values[0])
+    rounding = 4 * math.sqrt(len(matrix)) * EPSILON * values[-1]
+    # Rounding scatters a null space to both sides of 0. A crowd on one side is weak, but real.
+    if np.sum((values > rounding) & (values <= -2 * values[0])) <= 2 * np.sum(values < 0) + 4:
+        rounding = max(rounding, -2 * values[0])
     values[(values > 0) & (values <= rounding) & (values < values[-1])] = 0.0
     return values, basis
 

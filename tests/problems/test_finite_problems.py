@@ -65,6 +65,16 @@ def test_a_singular_float32_covariance_keeps_its_rank(wrap):
     assert_same_curves(actual, expected, rtol=1e-4)
 
 
+def test_a_half_precision_covariance_keeps_its_weak_directions():
+    basis = np.linalg.qr(np.random.default_rng(0).standard_normal((100, 100)))[0]
+    covariance = (basis * np.arange(1.0, 101) ** -3) @ basis.T
+    exact, rounded = (
+        hl.predict(hl.Problem.from_arrays(given, np.ones(100)), hl.Constant(20), [200]).risk
+        for given in (covariance, covariance.astype(np.float16))
+    )
+    assert rounded == pytest.approx(exact, rel=0.25)  # Without them, it is half as large.
+
+
 def test_float32_eigenvalues_may_be_negative_by_their_own_rounding():
     values = np.linalg.eigvalsh(wishart(200, 50, np.float32)[0])
     assert values.min() < -1e-9
