@@ -152,6 +152,14 @@ def test_a_large_table_is_refused_before_it_is_loaded(tmp_path, monkeypatch, kin
         read_vector(path)
 
 
+def test_repeated_text_in_parquet_counts_at_its_full_size(tmp_path, monkeypatch):
+    pd.DataFrame({"a": np.zeros(2000), "prompt": "x" * 2000}).to_parquet(tmp_path / "a.parquet")
+    monkeypatch.setenv("HIGHLINE_MAX_BYTES", "1e6")
+    monkeypatch.delattr(pd, "read_parquet")
+    with pytest.raises(ValueError, match="HIGHLINE_MAX_BYTES"):
+        read_vector(tmp_path / "a.parquet")
+
+
 @pytest.mark.parametrize(("engine", "kind"), [("openpyxl", "excel"), ("pyarrow", "parquet")])
 def test_a_missing_engine_is_named(tmp_path, monkeypatch, engine, kind):
     path = tmp_path / "frame.xlsx"

@@ -131,10 +131,14 @@ def _from_parquet(stream: Any) -> Any:
     with read_as("the Parquet file", needs="pyarrow"):
         import pyarrow.parquet
 
-        layout = pyarrow.parquet.read_metadata(stream)
-        groups = map(layout.row_group, range(layout.num_row_groups))
+        file = pyarrow.parquet.ParquetFile(stream)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
         cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
-        limits.require_memory(2 * BYTES_PER_CELL * cells, "loading it")
+        limits.require_memory(size := 2 * BYTES_PER_CELL * cells, "loading it")
+        # Text that repeats is stored once, so only unpacking it shows its size.
+        texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
+        for batch in file.iter_batches(1024, columns=texts) if texts else ():
+            limits.require_memory(size := size + 2 * batch.nbytes, "loading it")
         columns = []
         for name, column in pd.read_parquet(stream).reset_index(drop=True).items():
             if isinstance(column[0], np.ndarray) and column[0].dtype.kind in "biuf":
