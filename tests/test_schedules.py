@@ -5,6 +5,7 @@ import pytest
 from scipy.integrate import quad
 
 import highline as hl
+from highline.cli.specs import SCHEDULES
 
 TIMES = [0, 1, 2, 6, 9, 10, 11]
 SHAPES = [
@@ -94,7 +95,20 @@ def test_a_schedule_is_read_only_at_the_steps_taken(engine, optimiser):
     assert asked == set(range(50))
 
 
+def test_a_schedule_that_runs_out_names_the_step():
+    factors = iter([1.0] * 50)
+    with pytest.raises(ValueError, match="failed at step 50: StopIteration"):
+        hl.predict(ONE, hl.optim.SGD(schedule=lambda k: next(factors)), iterations=100)
+
+
+def test_a_formula_in_single_precision_is_smooth():
+    rule = hl.Schedule(lambda t: np.float32(1 - t / 3))
+    curve = hl.predict(hl.Problem(hl.Isotropic()), rule, [3], rtol=1e-6)
+    assert curve.risk[0] == pytest.approx(np.exp(-2) / 2, rel=1e-6)
+
+
 def test_an_empty_phase_is_allowed():
+    assert SCHEDULES["warm-up"](until=0)(0) == 1
     steps = np.arange(10.0)
     assert hl.WarmupStableDecay(10, warmup=0, cooldown=0)(steps).tolist() == [1] * 10
     assert hl.Cosine(10, warmup=10)(steps).tolist() == (steps / 10).tolist()

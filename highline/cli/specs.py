@@ -72,8 +72,8 @@ def _random_features(
 
 
 def _warm_up(until: float) -> Callable[[float], float]:
-    checks.number("until", until, above=0)
-    return lambda t: min(t / until, 1.0)
+    checks.number("until", until, at_least=0)
+    return lambda t: t / until if t < until else 1.0
 
 
 def _power(exponent: float) -> Callable[[float], float]:

@@ -16,7 +16,7 @@ from highline.base.arrays import Booleans, Floats
 ORDER = 8
 # A difference counts above the first share of the values beside it, plus the second of the largest
 # value, which allows for rounding where a formula such as 1 + cos(x) cancels.
-ROUGH, ROUNDING = 1e-9, 1e-12
+ROUGH, ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-12, 2.0 ** (ORDER - 23)
 # Each refinement cuts an interval into this many. Powers of 2 keep the arguments evenly spaced.
 ZOOM = 32
 MOST_SAMPLES = 2**22
@@ -60,6 +60,9 @@ def breaks_of_function(
             grids.append(fine * np.arange(FIRST_INTERVALS * ZOOM + 1))
     pending = [(grid[None], function(grid)[None]) for grid in grids]
     floor = ROUNDING * max(values.max() for _, values in pending)
+    even = pending[0][1]
+    if _rough_windows(even, floor).mean() > 0.1 and (even == even.astype(np.float32)).all():
+        floor *= SINGLE_ROUNDING / ROUNDING  # Its many small jumps are those of single precision.
     breaks, spent = [], 0
     while pending:
         points, values = pending.pop()

@@ -175,10 +175,11 @@ class _OfTime:
     def _call(self, arguments: Sequence[Any]) -> list[Any]:
         returned: list[Any] = []
         try:
-            returned.extend(map(self._function, arguments))
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            where = self._place(arguments[len(returned)])
-            raise ValueError(f"{self} failed at {where}: {error}") from error
+            for argument in arguments:  # `map` would take a StopIteration for the end of them.
+                returned.append(self._function(argument))
+        except (ArithmeticError, LookupError, StopIteration, TypeError, ValueError) as error:
+            cause = str(error) or type(error).__name__
+            raise ValueError(f"{self} failed at {self._place(argument)}: {cause}") from error
         return returned
 
     def _checked(self, value: Any, argument: float) -> float:
