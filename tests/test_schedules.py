@@ -102,9 +102,9 @@ def test_a_schedule_that_runs_out_names_the_step():
 
 
 def test_a_formula_in_single_precision_is_smooth():
-    rule = hl.Schedule(lambda t: np.float32(1 - t / 3))
-    curve = hl.predict(hl.Problem(hl.Isotropic()), rule, [3], rtol=1e-6)
-    assert curve.risk[0] == pytest.approx(np.exp(-2) / 2, rel=1e-6)
+    rule = hl.Schedule(lambda t: np.float32(np.sin(t) ** 2))
+    curve = hl.predict(hl.Problem(hl.Isotropic()), rule, [np.pi], rtol=1e-6)
+    assert curve.risk[0] == pytest.approx(np.exp(3 * np.pi / 8 - np.pi) / 2, rel=1e-6)
 
 
 def test_an_empty_phase_is_allowed():
