@@ -111,6 +111,23 @@ def test_sizes_that_diverge_are_left_out_with_one_warning():
     assert found.d.tolist() == SIZES[2:]
 
 
+@pytest.mark.parametrize(("lr", "batch_size"), [(0.5, 1), (1.101, 64)])
+def test_a_size_just_past_the_edge_is_said_to_diverge(lr, batch_size):
+    """Its risk grows too slowly to overflow, or the solver gives up before it does."""
+    family = functools.partial(features, a=1.3575, b=0.731)
+    assert lr > hl.largest_stable_lr(family(11), hl.optim.SGD(), batch_size=batch_size)
+    with pytest.raises(ValueError, match=r"no frontier.*d = 11.*edge of stability"):
+        hl.compute_optimal(family, hl.optim.SGD(lr), d=[11, 22], batch_size=batch_size)
+
+
+def test_a_size_whose_steps_only_raise_its_risk_is_left_out():
+    def family(d):
+        return features(d, noise_std=5.0 * (d == 30))
+
+    with pytest.warns(hl.DivergenceWarning, match="d = 30: .* its risk is up from"):
+        assert hl.compute_optimal(family, sgd, d=SIZES).d.tolist() == SIZES[1:]
+
+
 def test_a_size_that_is_never_the_best_is_left_out():
     def rule(problem):
         return hl.Constant(sgd(problem).gamma / (50 if problem.dimension == 100 else 1))

@@ -194,10 +194,13 @@ def real_loss(optimiser):
 
 
 def test_tune_finds_the_rate_that_real_runs_prefer(fit):
-    def family(lr):
-        return adamw(lr, hl.WarmupStableDecay(2 * N, warmup=200))
+    def sized(lr, iterations):
+        return adamw(lr, hl.WarmupStableDecay(iterations, warmup=200))
 
-    best = hl.tune(fit, family, bounds={"lr": (1e-5, 1e-1)}, iterations=2 * N)
+    def family(lr):
+        return sized(lr, 2 * N)
+
+    best = hl.tune(fit, sized, bounds={"lr": (1e-5, 1e-1)}, iterations=2 * N)
     assert best.rule == family(**best.settings) and best.iterations == 2 * N
     assert best == hl.tune(fit, family(1e-3), bounds={"lr": (1e-5, 1e-1)}, iterations=2 * N)
     assert best.value == pytest.approx(real_loss(best.rule), abs=3e-3)

@@ -118,6 +118,19 @@ def test_large_batches_come_near_the_greedy_steps():
     assert 1 <= best.value / (distance / 2) < 1.01
 
 
+def test_a_cap_that_real_runs_lower_is_the_one_reported(monkeypatch):
+    """One long row makes real runs unstable at far lower rates than Gaussian samples would."""
+    monkeypatch.setattr("highline.methods.runs.SETTLED_ERROR", 0.1)
+    generator = np.random.default_rng(0)
+    rows = generator.standard_normal((200, 5)) / np.sqrt(np.arange(1, 6))
+    rows[0] *= 10
+    labels = rows @ generator.standard_normal(5) + generator.standard_normal(200) / 2
+    problem = hl.Problem.from_data(rows[:100], labels[:100])
+    best = hl.optimal_schedule(problem, iterations=40)
+    assert best.settings["max_rate"] < hl.largest_stable_lr(problem, hl.Constant(1))
+    assert_allclose(best.rivals["cosine"].learning_rate.max(), best.settings["max_rate"], rtol=0.02)
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [

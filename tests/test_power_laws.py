@@ -50,6 +50,15 @@ def test_few_rows_give_the_exponents_of_their_law(n, d, a):
     assert abs(np.polyfit(np.log(fit.ranks), np.log(fit.eigenvalues), 1)[0] + a) > 0.2
 
 
+def test_a_few_repeated_rows_change_little():
+    rows = np.random.default_rng(0).standard_normal((60, 200)) * RANKS**-0.3
+    once, twice = (
+        hl.fit_power_law(hl.Problem.from_data(each, each @ RANKS**-0.5)).eigenvalue_exponent
+        for each in (rows, np.r_[rows, rows[:2]])
+    )
+    assert twice == pytest.approx(once, abs=0.02)
+
+
 def test_the_range_leaves_out_a_spike_and_a_cliff():
     values = np.where(RANKS == 1, 50, 1) / RANKS * np.where(RANKS > 150, 1e-3, 1)
     fit = hl.fit_power_law(hl.Problem.from_arrays(values, 1 / RANKS))

@@ -265,6 +265,7 @@ class Stepless(hl.Update):
         (lambda: hl.asymptotics(PROBLEM, SGD, batch_size=ramp), "whole number"),
         (lambda: hl.largest_stable_lr(PROBLEM, hl.optim.Adam()), "no largest stable rate"),
         (lambda: hl.largest_stable_lr(PROBLEM, hl.optim.SGD(1, CYCLE)), "no largest stable rate"),
+        (lambda: hl.largest_stable_lr(PROBLEM, hl.optim.DANA(kappa=0.3)), "one fixed momentum"),
         (lambda: hl.Problem(hl.Isotropic(), hl.MeanSquaredError()), "only in Problem.from_data"),
         (lambda: hl.Problem.from_data(**ROWS, loss=hl.Logistic()), "needs LeastSquares or"),
     ],

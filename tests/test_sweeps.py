@@ -87,6 +87,13 @@ def test_the_critical_batch_size_is_the_largest_that_reaches_the_target(tmp_path
     assert found.plot().axes[0].lines[0].get_xdata().tolist() == found.samples.tolist()
 
 
+def test_where_one_step_is_enough_the_critical_batch_takes_all_the_samples():
+    with pytest.warns(hl.ValidityWarning, match="batches of 1, the best lr.*lower bound"):
+        found = hl.critical_batch_size(PROBLEM, hl.optim.SGD, bounds={"lr": (0.07, 2)}, samples=100)
+    assert excess(RATES, 120, 1).min() < found.target
+    assert found.batch_size == 120
+
+
 def test_a_critical_batch_size_that_needs_too_many_runs_is_refused_at_once():
     problem = hl.Problem.from_data(np.eye(50), np.arange(50) % 5, loss=hl.CrossEntropy())
     with pytest.raises(ValueError, match=r"searches by real runs.*would take about .* s"):

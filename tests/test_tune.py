@@ -103,6 +103,9 @@ def test_the_winner_survives_rounding_and_a_finite_dimension():
     assert hl.predict(law, family(float(f"{gamma:.3g}")), [1e5]).risk[0] < 1.02 * best.value
     steps = hl.predict(law.at_dimension(1000), best.rule, 1e5)
     assert steps.risk.max() < 100 * steps.risk[0]
+    # The risk blows up on the way, and is down again by the only time that this call asks for.
+    stopped = hl.tune(law, family, [1e5], bounds={"gamma": (0.1, 20)})
+    assert_allclose(stopped.settings["gamma"], gamma, rtol=5e-4)
 
 
 def test_a_winner_at_the_edge_keeps_its_margin_and_the_best_of_the_other_setting():
@@ -140,6 +143,18 @@ def test_where_the_equations_give_no_value_real_runs_are_searched():
     assert best.prediction.method == "runs"
     assert best.value == pytest.approx(real(best.settings["lr"]), rel=0.1)
     assert best.value < min(real(best.settings["lr"] * factor) for factor in (0.5, 2))
+
+
+@pytest.mark.parametrize("at_zero", [hl.optim.SGD, lambda lr: hl.Clipped(hl.Constant(1), lr)])
+def test_settings_without_equations_are_run_whatever_the_lower_bound_gives(at_zero):
+    """That bound has equations, or is refused. One step of Lion moves each weight by `lr`."""
+
+    def family(lr):
+        return hl.optim.Lion(lr) if lr else at_zero(lr)
+
+    problem = hl.Problem.from_arrays([1.0], [0.3])
+    best = hl.tune(problem, family, iterations=1, bounds={"lr": (0, 1)})
+    assert best.settings["lr"] == pytest.approx(0.3, rel=0.01)
 
 
 def test_a_winner_whose_own_runs_blow_up_gives_way_to_the_next_best():

@@ -7,6 +7,7 @@ from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.compiled import checked_rule
 from highline.algorithms.rules.constant import Constant
 from highline.algorithms.rules.schedules import Scaled
+from highline.algorithms.updates import momentum
 from highline.algorithms.updates.base import updates_of
 from highline.algorithms.updates.optim import DANA, SGD, optimiser_in
 from highline.base import checks
@@ -84,8 +85,8 @@ def largest_stable_lr(problem: Problem, optimiser: Rule, *, batch_size: int = 1)
 
     Args:
         problem: A law, or a finite problem.
-        optimiser: `optim.SGD` or `optim.DANA`, in any wrappers, and the answer is then an `lr`. Its
-            own `lr` and `schedule` are left out. For a rule around `Constant`, the answer is γ.
+        optimiser: `optim.SGD` or DANA-constant, in any wrappers, and the answer is then an `lr`.
+            Its `lr` and `schedule` are left out. For a rule around `Constant`, the answer is γ.
         batch_size: How many samples each step averages.
 
     Raises:
@@ -95,7 +96,10 @@ def largest_stable_lr(problem: Problem, optimiser: Rule, *, batch_size: int = 1)
     core = optimiser._core()
     if isinstance(core, SGD | DANA) or type(core) is Constant:
         found = asymptotics(problem, _at_rest(optimiser), batch_size=batch_size)
-        if (gamma := found.stability_threshold) is not None:
+        # A momentum that fades can overflow the risk at rates far below its last threshold.
+        updates = updates_of(found.rule._at_dimension(problem.dimension))
+        fades = any(isinstance(u, momentum.DANA) and u.strength and u.decay for u in updates)
+        if (gamma := found.stability_threshold) is not None and not fades:
             inner = optimiser_in(optimiser)
             return inner._lr_for(gamma, problem.dimension or 1) if inner else gamma
     raise ValueError(

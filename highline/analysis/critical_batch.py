@@ -116,7 +116,9 @@ def critical_batch_size(
         while needed[batch] > 1 and (steps := least_steps(2 * batch, -(-needed[batch] // 2))):
             needed[batch := 2 * batch] = steps
         best = next((size for size in reversed(needed) if size > 1 and fits(size)), 1)
-        beyond = 2 * best
+        # Where one step is enough, the doubling above has ended early.
+        while fits(beyond := 2 * best):
+            best = beyond
         while beyond - best > max(ROUGH_TOLERANCE * best * by_runs, 1):
             middle = (best + beyond) // 2
             best, beyond = (middle, beyond) if fits(middle) else (best, middle)

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.arrays import Floats
-from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, warn
+from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, muted, warn
 from highline.base.frozen import UserCode
 from highline.base.parallel import Report, run_tasks
-from highline.methods.base import Question
+from highline.methods.base import PROMISED_GAP, Question
 from highline.methods.predict import answered, equations_for, question_of
 from highline.problem.data import Data
 from highline.problem.finite import Instance
@@ -23,10 +23,12 @@ from highline.problem.problem import Problem
 from highline.problem.scaling_law import LARGEST_DIMENSION
 from highline.results.frontier import Frontier
 from highline.results.times import LATEST
+from highline.theory.asymptotics import findings_on
 from highline.theory.frontiers import theory_of
 from highline.training import checked_training
 
 Caution = tuple[str, type[Warning]]
+Point = tuple[float, float, float]  # the compute, the risk and its standard error
 
 POINTS_PER_DECADE = 20
 # A size is first solved to this t, unless the pilot knows better.
@@ -70,16 +72,10 @@ class Curve(NamedTuple):
     compute: Floats
     risk: Floats
     spline: Any  # through those points
-    step_compute: int  # not a logarithm
+    start: float  # the risk before the first step, and not a logarithm
     has_settled: bool  # on its last plateau
     has_ended: bool  # at an underflow, or at the latest time
     is_doubted: bool  # whether the equations may be far from real runs
-
-    def point_near(self, log_compute: float) -> tuple[float, float]:
-        """The compute and the risk, not their logarithms, after the nearest whole step."""
-        first, last = self.compute[[0, -1]]
-        steps = round(math.exp(min(max(log_compute, first), last) - first))
-        return float(steps * self.step_compute), math.exp(self.spline(first + math.log(steps)))
 
 
 class Crossing(NamedTuple):
@@ -123,7 +119,7 @@ def compute_optimal(
         ValueError: No size ever overtakes a smaller one, so there is no frontier.
 
     Warns:
-        DivergenceWarning: Once, if sizes diverged. They are left out.
+        DivergenceWarning: Once, if sizes diverge or only raise their risk. They are left out.
         ValidityWarning: Once, if sizes are left out because they are never the best, or could not
             be solved. The warnings of `predict` for the frontier's points are shown too.
     """
@@ -137,8 +133,14 @@ def compute_optimal(
 
     race = _Race(sweep, executor, progress)
     race.foresee(sizes, near)
-    (winners, crossings), (_, local) = race.run([sizes, near])
+    points = None
+    while points is None:
+        (winners, crossings), (_, local) = race.run([sizes, near])
+        with muted() as said:
+            points = race.points(winners, crossings) if crossings else []
     race.report(sizes, winners)
+    for message in said:
+        warn(message, ValidityWarning)
     exponents = math.nan, math.nan
     if len(local) == 2 and winners[-1] == sizes[-1]:
         change = Crossing(*np.subtract(local[1], local[0]).tolist())
@@ -146,15 +148,7 @@ def compute_optimal(
     elif winners[-1] == sizes[-1]:
         warn(f"the exponents are NaN, since d = {near} do not take turns to lead", ValidityWarning)
 
-    best = zip(winners, _best_computes(winners, crossings), strict=True)
-    compute, risk = np.transpose([race.curves[size].point_near(x) for size, x in best]).copy()
-    errors = np.zeros(len(winners))
-    for k, size in enumerate(winners):
-        if race.curves[size].is_doubted or method == "runs":
-            steps = np.round(compute[[k]] / size / batch_size)
-            point = answered(sweep.question(size, steps, method))
-            risk[k] = point.excess_risk[0] + _approximation_error(point.problem)
-            errors[k] = point.standard_error["excess_risk"][0] if point.standard_error else 0.0
+    compute, risk, errors = np.transpose(points).copy()
     curves = {size: race.curves[size] for size in sizes if size in race.curves}
     theory = theory_of(largest, _problem_of(family, near[0]))
     return Frontier(
@@ -204,7 +198,7 @@ class _Race:
         while True:
             self._extend(sorted(self._pending, reverse=True), self._executor)
             self._pending = set()
-            envelopes = [self._envelope([d for d in g if d in self.curves]) for g in groups]
+            envelopes = [self._envelope([d for d in g if d not in self._failures]) for g in groups]
             if not self._pending:
                 return envelopes
 
@@ -260,6 +254,27 @@ class _Race:
             start = brentq(lambda x: ours(x) - theirs(x), x[last], x[last + 1])
         return Crossing(math.log(small * large) / 2, float(start), float(ours(start)))
 
+    def points(self, winners: list[int], crossings: list[Crossing]) -> list[Point] | None:
+        """`None` if a size must drop out, since its steps there only raise the risk."""
+        points = list(map(self._point, winners, _best_computes(winners, crossings)))
+        for d, (_, risk, _) in zip(winners, points, strict=True):
+            if risk > (1 + PROMISED_GAP) * (start := self.curves[d].start):
+                reason = f"where it would lead, its risk is up from {start:.3g} to {risk:.3g}"
+                self._failures[d] = reason, DivergenceWarning
+        return None if self._failures.keys() & winners else points
+
+    def _point(self, d: int, log_compute: float) -> Point:
+        """After the nearest whole step."""
+        sweep, curve = self._sweep, self.curves[d]
+        first, last = curve.compute[[0, -1]]
+        steps = round(math.exp(min(max(log_compute, first), last) - first))
+        compute = float(steps * sweep.batch_size * d)
+        if not curve.is_doubted and sweep.method != "runs":
+            return compute, math.exp(curve.spline(first + math.log(steps))), 0.0
+        answer = answered(sweep.question(d, np.array([float(steps)]), sweep.method))
+        error = answer.standard_error["excess_risk"][0] if answer.standard_error else 0.0
+        return compute, answer.excess_risk[0] + _approximation_error(answer.problem), error
+
     def report(self, sizes: list[int], winners: list[int]) -> None:
         """Warn once about each kind of trouble, or raise if it leaves no frontier."""
         cautions: dict[type[Warning], str] = {}
@@ -278,7 +293,7 @@ class _Race:
             )
         for category, message in cautions.items():
             warn(message, category)
-        if beaten := [d for d in sizes if d in self.curves and d not in winners]:
+        if beaten := [d for d in sizes if d not in failures and d not in winners]:
             warn(
                 f"the sizes d = {beaten} are left out, since none is the best at any time up to "
                 f"t = {LAST_HORIZON:g}",
@@ -292,17 +307,20 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
 
     count = math.ceil(POINTS_PER_DECADE * math.log10(horizon * d)) + 1
     steps = np.unique(np.geomspace(1, horizon * d, count).round())
-    question = sweep.question(d, steps, "auto" if sweep.method == "runs" else sweep.method)
+    method = "auto" if sweep.method == "runs" else sweep.method
+    question = sweep.question(d, np.append(0, steps), method)
     problem, rule = question.training.problem, question.rule
     try:
         curve, doubt = equations_for(question).solve(question._replace(heartbeat=lambda: report(0)))
     except SolverError as error:
-        return str(error), ValidityWarning
+        return _instability(question) or (str(error), ValidityWarning)
     report(1)
     if curve.diverged_at is not None:
         return f"{rule!r} diverges at t = {curve.diverged_at:.6g}", DivergenceWarning
+    if curve.risk[-1] > curve.risk[0] and (caution := _instability(question)):
+        return caution
 
-    values = curve.excess_risk + _approximation_error(problem)
+    start, values = np.split(curve.excess_risk + _approximation_error(problem), [1])
     if (count := int(np.argmin(np.append(values, 0) > LEAST_RISK))) < 2:
         return "its risk is 0 from the start", ValidityWarning
     compute, risk = np.log(steps[:count] * (sweep.batch_size * float(d))), np.log(values[:count])
@@ -311,7 +329,15 @@ def _solve(sweep: Sweep, d: int, horizon: float, report: Report) -> Curve | Caut
     has_settled = bool(is_flat and (relaxed or not curve.learning_rate[-1]))
     has_ended = count < len(steps) or horizon == LAST_HORIZON
     spline, is_doubted = CubicSpline(compute, risk), doubt is not None
-    return Curve(compute, risk, spline, sweep.batch_size * d, has_settled, has_ended, is_doubted)
+    return Curve(compute, risk, spline, start.item(), has_settled, has_ended, is_doubted)
+
+
+def _instability(question: Question) -> Caution | None:
+    """Just past the edge, the risk grows too slowly to become infinite within a horizon."""
+    training = question.training
+    laws = findings_on(training.problem, training.rule, training.batch_size).laws
+    reason = f"{question.rule!r} diverges, since it is past the edge of stability"
+    return (reason, DivergenceWarning) if laws.phase == "divergent" else None
 
 
 def _approximation_error(problem: Problem) -> float:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,17 @@ USUAL_TRIALS = 60
 BATCH_KNOTS = 9
 
 
+class _Design(NamedTuple):
+    verdict: Verdict  # on the default answer for the schedule
+    cap: float
+    rivals: dict[str, Prediction]
+    expected: Verdict  # by the equations
+
+    @property
+    def cost(self) -> float:
+        return self.verdict.cautious_cost
+
+
 @delegating
 def optimal_schedule(
     problem: Problem,
@@ -70,14 +81,14 @@ def optimal_schedule(
     The result is a `Tuning`, whose `.rule` is a `Schedule`, and whose `.value` is the excess risk
     that `predict` gives for it. In the limit of large d, that is within 1% of the true optimum. At
     a finite d, the schedule is polished on the real steps. If real runs do not bear it out, as on
-    rows of uneven length, its peak is lowered for as long as that helps them. A schedule with
+    rows of uneven length, its cap is lowered for as long as that helps them. A schedule with
     momentum, or with a batch that is chosen too, comes from that polish, and is a local optimum.
 
     Args:
         problem: A least-squares problem, with any spectrum, or a fit from `fit_logs`.
         t: The horizon.
         max_rate: The largest γ allowed. By default it is 0.9 of the rate at which SGD becomes
-            unstable, and `inf` lifts the cap.
+            unstable on Gaussian samples, and `inf` lifts the cap.
         batch_size: How many samples each step averages.
         iterations: In place of `t`, a number of steps.
         samples: In place of `t`, a budget. With `iterations` too, which then caps the steps, the
@@ -120,22 +131,13 @@ def optimal_schedule(
     elif max_rate != math.inf:
         max_rate = checks.number("max_rate", max_rate, above=0)
 
-    cap, rounds = max_rate, list[tuple[Verdict, dict[str, Prediction]]]()
     with bar, muted():
-        for _ in range(1 + MOST_HALVINGS):
-            trial, rivals = designer.best(cap)
-            expected, verdict = trial.by_equations(), trial.verdict()
-            rounds.append((verdict, rivals))
-            is_worse = len(rounds) > 1 and rounds[-2][0].cautious_cost < verdict.cautious_cost
-            if verdict.bears_out(expected.value) or (is_worse and verdict.value < math.inf):
-                break
-            cap = float(rates_of(expected.curve)[1].max()) / 2
-        verdict, rivals = min(rounds, key=lambda each: each[0].cautious_cost)
+        verdict, cap, rivals, _ = _borne_out(designer, max_rate)
         if verdict.curve.runs:  # The equations are in doubt for the rivals too.
             rivals = {k: base._replace(rule=x.rule).verdict().curve for k, x in rivals.items()}
     verdict.warn()
     return OptimalSchedule(
-        settings={"max_rate": max_rate} | ({"momentum": momentum} if momentum else {}),
+        settings={"max_rate": cap} | ({"momentum": momentum} if momentum else {}),
         rule=verdict.curve.rule,
         value=verdict.value,
         t=designer.horizon,
@@ -143,6 +145,20 @@ def optimal_schedule(
         prediction=verdict.curve,
         rivals=rivals,
     )
+
+
+def _borne_out(designer: "_Designer", max_rate: float) -> _Design:
+    """The first design if real runs bear it out, and otherwise the best under a lower cap."""
+    designs = [last := designer.best(max_rate)]
+    while len(designs) <= MOST_HALVINGS and not last.verdict.bears_out(last.expected.value):
+        before = last
+        designs.append(last := designer.best(float(rates_of(before.expected.curve)[1].max()) / 2))
+        if before.cost < last.cost < math.inf:
+            break
+    best = min(designs, key=lambda design: design.cost)
+    if best is not designs[0]:  # The risk falls steeply up to the cliff, so go halfway back.
+        best = min(best, designer.best(best.cap * math.sqrt(2)), key=lambda design: design.cost)
+    return best
 
 
 def _in_even_batches(base: Trial, budget: int) -> Trial:
@@ -184,7 +200,7 @@ class _Designer:
         friction = (self._base.problem.dimension or 1) * (1 - self._momentum)
         return Momentum(plain, friction) if self._momentum else plain
 
-    def best(self, cap: float) -> tuple[Trial, dict[str, Prediction]]:
+    def best(self, cap: float) -> _Design:
         """That schedule with no rate above `cap`, and the best named schedules."""
         start, horizon = self._start, self.horizon
         slowest, fastest = _mean_rates(start, self.threshold, cap)
@@ -209,7 +225,8 @@ class _Designer:
             spline, sizes = self._polished(guesses, cap)
             found.append((self._risk(Schedule(spline), sizes), spline, sizes))
         _, spline, sizes = min(found, key=lambda each: each[0])
-        return self._base._replace(rule=self._rule(Schedule(spline)), batch_size=sizes), rivals
+        trial = self._base._replace(rule=self._rule(Schedule(spline)), batch_size=sizes)
+        return _Design(trial.verdict(), cap, rivals, trial.by_equations())
 
     def _risk(self, plain: Rule, sizes: Any = None, rtol: float = TRIAL_RTOL) -> float:
         """The last excess risk. The `sizes` need not be whole."""
@@ -252,9 +269,8 @@ class _Designer:
             return 1 + (self._budget - count) * shares
 
         def cost(logs: Floats) -> float:
-            return min(
-                math.log(self._risk(Schedule(spline(logs)), sizes(logs), POLISH_RTOL)), WORST
-            )
+            risk = self._risk(Schedule(spline(logs)), sizes(logs), POLISH_RTOL)
+            return min(math.log(risk), WORST)
 
         # This rate empties the fastest mode in one step, but for the noise.
         emptying = d * batch / (batch + 1) / problem.spectrum._edges()[1]

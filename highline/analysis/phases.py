@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.compiled import checked_rule, compile_rule
 from highline.algorithms.rules.constant import Constant
+from highline.analysis.search import LEAST_VALUE
 from highline.base import checks, limits
 from highline.base.arrays import Floats
 from highline.base.errors import DivergenceWarning, ValidityWarning, muted, warn
@@ -44,8 +45,6 @@ DEFAULT_T_MAX = 1e12
 DEFAULT_RTOL = 1e-5
 # A slope is a one-sided difference of second order, over times this far apart in ln t.
 LOG_SPACING = 0.05
-# Below this, the solver does not promise relative accuracy.
-LEAST_MEASURED = 1e-280
 # Another loss's excess risk must be this many times its absolute error.
 ABOVE_FLOOR = 1e3
 # A batch repays the cost of sending it, and is still done soon after Ctrl-C.
@@ -54,8 +53,6 @@ BATCHES_PER_WORKER = 8
 CELL_SECONDS, OTHER_CELL_SECONDS, CELL_BYTES = 0.001, 0.02, 600
 # The part of a cell that holds the GIL: with one rule, a rule of its own, and a schedule.
 PYTHON_SECONDS, OWN_RULE_PYTHON_SECONDS, SCHEDULED_PYTHON_SECONDS = 5e-5, 3e-4, 4e-3
-
-_ANY_CELL = Problem(PowerLaw(0.0))
 
 
 class Sweep(NamedTuple):
@@ -123,10 +120,8 @@ def phase_diagram(
     deltas = checks.array("delta", delta, ndim=(0, 1), at_least=0).ravel()
     checks.number("beta", betas.max(), below=1)
     if problem is not None:
-        if (
-            checks.instance("problem", problem, Problem, "Problem(Isotropic())").dimension
-            or noise_std
-        ):
+        checks.instance("problem", problem, Problem, "Problem(Isotropic())")
+        if problem.dimension or noise_std:
             raise ValueError("problem must be a law, and then it also gives the noise_std")
         noise_std = problem.noise_std
     sweep = Sweep(
@@ -142,24 +137,22 @@ def phase_diagram(
     limits.require_time(count * (OTHER_CELL_SECONDS if problem else CELL_SECONDS), work)
     limits.require_memory(count * CELL_BYTES, work)
     # Compile the solver here, where Ctrl-C can stop it, and once for all local workers.
+    plain = Constant(1.0)
     if problem:  # This also refuses it, or warns of its start, once.
-        by_equations(
-            checked_training(sweep.problem_at(PowerLaw(0.0)), Constant(1.0), 0.0), Constant(1.0)
-        )
+        by_equations(checked_training(sweep.problem_at(PowerLaw(0.0)), plain, 0.0), plain)
     with contextlib.suppress(ValueError):  # Each cell reports its own failure.
-        first = sweep.rule if isinstance(sweep.rule, Rule) else Constant(1.0)
-        by_equations(checked_training(_ANY_CELL, first, 0.0), first)
+        first = sweep.rule if isinstance(sweep.rule, Rule) else plain
+        by_equations(checked_training(Problem(PowerLaw(0.0)), first, 0.0), first)
 
     points = np.stack(np.meshgrid(betas, deltas, indexing="ij"), axis=-1).reshape(count, 2)
     # An executor does not say how many workers it has, so allow for many.
     workers = core_count() if executor is None else max(core_count(), 16)
     batches = max(math.ceil(count / LARGEST_BATCH), min(count, BATCHES_PER_WORKER * workers))
     tasks = [functools.partial(_solve_batch, sweep, p) for p in np.array_split(points, batches)]
-    in_python = count * OWN_RULE_PYTHON_SECONDS
+    seconds = OWN_RULE_PYTHON_SECONDS
     if isinstance(sweep.rule, Rule):
-        in_python = count * (
-            SCHEDULED_PYTHON_SECONDS if sweep.rule._schedules() else PYTHON_SECONDS
-        )
+        seconds = SCHEDULED_PYTHON_SECONDS if sweep.rule._schedules() else PYTHON_SECONDS
+    in_python = count * seconds
     done = run_tasks(
         tasks, executor=executor, progress=progress, title="phase diagram", python_seconds=in_python
     )
@@ -232,7 +225,7 @@ def _solve_row(
     (tables, endings), most = solve(), most_steps(request.rtol)
     solutions = map(Solution, tables, *zip(*endings.tolist(), strict=True))
     return {
-        delta: _measured(laws, solution, LEAST_MEASURED)
+        delta: _measured(laws, solution, LEAST_VALUE)
         for delta, laws, solution in zip(deltas, theories, solutions, strict=True)
         if solution.status in (status.FINISHED, status.DIVERGED) and solution.steps <= most
     }
@@ -253,9 +246,8 @@ def _solve_cell(
         return Cell(INFINITE_RISK)
     problem, rule, laws = sweep.problem_at(law, delta), cast(Any, sweep.rule), NO_LAW
     try:
-        request = shared or _request(
-            sweep, problem, rule if isinstance(rule, Rule) else rule(problem)
-        )
+        rule = rule if isinstance(rule, Rule) else rule(problem)
+        request = shared or _request(sweep, problem, rule)
         laws = findings_on(problem, request.training.rule, sweep.batch_size).laws
         request = request._replace(training=request.training._replace(problem=problem))
         with muted():
@@ -263,7 +255,7 @@ def _solve_cell(
         if found.solution.status == status.FINISHED:
             found.solution.table[RATE] *= request.training.timetable.over(request.times)
         floor = found.model.floor if found.model else EXCESS_FLOOR
-        least = LEAST_MEASURED if is_least_squares(problem.loss) else ABOVE_FLOOR * floor
+        least = LEAST_VALUE if is_least_squares(problem.loss) else ABOVE_FLOOR * floor
         return _measured(laws, found.solution, least)
     except (TypeError, CancelledError):
         raise  # A fault of the program, or the end of the sweep: neither is this cell's.
@@ -275,10 +267,10 @@ def _measured(laws: Laws, solution: Solution, least: float) -> Cell:
     table, theory = solution.table.tolist(), laws.exponents()
     if solution.status == status.DIVERGED:
         return Cell(DIVERGED, f"the risk is infinite from t = {solution.time:.6g}", theory=theory)
-    slopes = risk, rate = _slope(table[EXCESS], least), _slope(table[RATE], LEAST_MEASURED)
+    slopes = risk, rate = _slope(table[EXCESS], least), _slope(table[RATE], LEAST_VALUE)
     if not math.isnan(risk + rate):
         return Cell(laws.phase, "", slopes, theory)
-    name, least = ("excess risk", least) if math.isnan(risk) else ("learning rate", LEAST_MEASURED)
+    name, least = ("excess risk", least) if math.isnan(risk) else ("learning rate", LEAST_VALUE)
     reason = f"the {name} is below {least:g} near t_max, so it has no slope"
     return Cell(FAILED, reason, slopes, theory)
 

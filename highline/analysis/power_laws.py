@@ -54,8 +54,8 @@ class _Sample(NamedTuple):
     @classmethod
     def of(cls, data: Data, values: Floats) -> "_Sample":
         n, rank = len(data.features), len(values)
-        # Rows that fill their space, but for centring, hide the rest of the law's d directions.
-        wide = rank >= n - 1
+        # Rows that fill their space, but for centring and repeats, hide the law's other directions.
+        wide = rank + 1 >= (n if rank == data.dimension else len(np.unique(data.features, axis=0)))
         n, d = (rank, data.dimension) if wide else (n, rank)
         edges = np.unique(np.geomspace(1, d + 1, GROUPS).round())
         noise = None if wide else data.residual_std**2 * n / (n - rank)

@@ -166,10 +166,8 @@ class _Table(NamedTuple):
             curve = attempt(lambda: curve_for(self._question(number, report), mean_of))
         if isinstance(curve, Exception):
             return Cell(math.nan, math.nan, "", str(curve))
-        verdict, remark = (
-            self.base.judged(curve),
-            "" if curve.settled or self.runs else curve._how(),
-        )
+        verdict = self.base.judged(curve)
+        remark = "" if curve.settled or self.runs else curve._how()
         error = math.nan if curve.runs == 1 else verdict.error
         return Cell(verdict.value, error, curve.method, next(iter(said), remark))
 

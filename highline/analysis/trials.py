@@ -180,15 +180,15 @@ class Family:
     """
 
     def __init__(self, family: Any, names: Collection[str], argument: str) -> None:
-        self._given = self.function = family
+        self._given = self._function = family
         if isinstance(family, Rule):
-            self.function = functools.partial(type(family), **family._fields())
+            self._function = functools.partial(type(family), **family._fields())
         elif not callable(family):
             raise TypeError(
                 "family must be a rule, a rule's class or a function from keywords to a rule, but "
                 f"got {reprlib.repr(family)}"
             )
-        signature = inspect.signature(self.function)
+        signature = inspect.signature(self._function)
         takes = signature.parameters
         # The batch size belongs to the run. A family may ask for it, and for the run's length.
         needed = (name for name in takes if takes[name].default is signature.empty)
@@ -214,9 +214,11 @@ class Family:
             if trial.iterations is None:
                 raise TypeError(f"{self} asks for iterations, so give iterations or samples, not t")
             known["iterations"] = int(np.max(checks.plain(trial.iterations)))
-        rule = self.function(**{name: known[name] for name in self._keywords})
-        checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
-        return trial._replace(rule=rule)
+        return trial._replace(rule=self.rule(known))
+
+    def rule(self, known: Mapping[str, Any]) -> Rule:
+        rule = self._function(**{name: x for name, x in known.items() if name in self._keywords})
+        return checks.instance("what `family` returns", rule, Rule, "AdaGradNorm()")
 
 
 def _checked_quantity(quantity: object, problem: Problem) -> str:

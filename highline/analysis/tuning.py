@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +13,10 @@ from highline.analysis.box import BATCH, Box, Record, in_order
 from highline.analysis.rounds import Rounds
 from highline.analysis.search import CLEAR_GAIN, LEAST_VALUE, Settings, Values
 from highline.analysis.trials import Family, Trial, Verdict, attempt
-from highline.base.arrays import Floats
 from highline.base.delegation import delegating
 from highline.base.errors import SolverError, ValidityWarning, muted, warn
 from highline.base.progress import Progress
+from highline.methods.base import Question
 from highline.methods.predict import RUNS, method_for
 from highline.methods.runs import TooSlow, needing_runs
 from highline.problem.problem import Problem
@@ -137,19 +137,23 @@ class Tuner:
             return None
         may_run = still.method == "auto" and not RUNS.obstacle(still)
         best, cost = self._sturdy_best()
+        # Only some settings may have equations, as RMSprop has without momentum.
+        if may_run and RUNS in map(method_for, self._questions(self._record.failures)):
+            return None
         if cost < math.inf:
             verdict = self._trial(best).verdict()
             holds = not may_run or verdict.bears_out(self._base.values_from(cost))
             return (best, verdict) if holds else None
-        # Runs gain nothing where the equations are exact, or where the question is refused.
-        question = attempt(lambda: self._trial(best).question())
-        if (
-            not may_run
-            or isinstance(question, Exception)
-            or method_for(question).is_exact(question)
-        ):
+        # Runs gain nothing where the equations are exact.
+        tried = self._questions(self._record.values)
+        if not may_run or all(method_for(question).is_exact(question) for question in tried):
             self._refuse()
         return None
+
+    def _questions(self, many: Iterable[Settings]) -> Iterator[Question]:
+        """For those settings that the family takes."""
+        asked = (attempt(lambda x: self._trial(x).question(), settings) for settings in many)
+        return (question for question in asked if isinstance(question, Question))
 
     def _sturdy_best(self) -> tuple[Settings, float]:
         """The best settings that survive being rounded, and on a law, being run at a finite d.
@@ -198,14 +202,21 @@ class Tuner:
     def _blows_up(self, settings: Settings, nudge: Settings) -> bool:
         """Whether the risk does so on its way, even if it comes down again before the stop."""
         nudged = tuple(np.multiply(settings, nudge).tolist())
-        verdict = attempt(lambda: self._trial(nudged).by_equations(whole=True))
-        if isinstance(verdict, Exception):
-            return False  # A nudge may leave the range that the family takes.
-        curve = verdict.curve
-        return self._is_blown_up(curve, curve.t <= curve.t[verdict.stop])
+        horizon: dict[str, Any] = {}
+        if not self._base.is_horizon:  # Stopping times alone would not show the way there.
+            best = self._trial(settings).by_equations()
+            horizon = {"t": float(best.curve.t[best.stop]), "iterations": None}
+        verdict = attempt(lambda: self._trial(nudged)._replace(**horizon).by_equations(whole=True))
+        # A nudge may leave the range that the family takes.
+        return isinstance(verdict, Verdict) and self._is_blown_up(verdict.curve, slice(None))
 
-    def _is_blown_up(self, curve: Prediction, where: ArrayLike) -> bool:
-        return bool(_losses(curve)[np.asarray(where)].max() > BLOWN_UP * _losses(self._start())[0])
+    def _is_blown_up(self, curve: Prediction, where: int | slice) -> bool:
+        """A start may fit the training rows exactly, and then only the test rows give a scale."""
+        losses, start = (
+            each.risk if each.test_risk is None else each.risk + each.test_risk
+            for each in (curve, self._start())
+        )
+        return bool(losses[where].max() > BLOWN_UP * start[0])
 
     def _by_runs(self, effort: float) -> tuple[Settings, Verdict]:
         """A contender's own answer has the most runs, so it may meet a rare one that spoils it."""
@@ -257,8 +268,3 @@ class Tuner:
                 unsolved = f"{spelled(self._box.named(settings))} could not be solved: {error}"
                 yield f"better settings may have been missed, since {unsolved}"
                 return
-
-
-def _losses(curve: Prediction) -> Floats:
-    """A start may fit the training rows exactly, and then only the test rows give a scale."""
-    return curve.risk if curve.test_risk is None else curve.risk + curve.test_risk

@@ -111,10 +111,13 @@ def tune(
     steps, box, best_fit = fit._steps(iterations, t, others), Box(bounds), fit._model(1)
     is_horizon = np.ndim(checks.plain(iterations)) == 0
     stops = steps[-1:] if is_horizon else steps[steps >= fit._support.first_step]
-    build = Family(family, box.ranges, "bounds").function
+    builder = Family(family, box.ranges, "bounds")
+
+    def rule_at(settings: Settings) -> Rule:
+        return builder.rule({"iterations": int(steps.max())} | box.named(settings))
 
     def loss(settings: Settings) -> float:
-        recipe = fit._recipe(build(**box.named(settings)), stops.max())
+        recipe = fit._recipe(rule_at(settings), stops.max())
         return float(best_fit.losses(strides(*recipe, stops)).min())
 
     record = Record(lambda many: [attempt(loss, settings) for settings in many])
@@ -124,7 +127,7 @@ def tune(
         warn(caution, ValidityWarning)
     if beside := [error for x, error in record.failures.items() if np.allclose(x, best, 0.02, 0)]:
         warn(f"better settings may lie just beyond the best, but {beside[0]}", ValidityWarning)
-    curve = fit._predict(build(**box.named(best)), iterations=steps)
+    curve = fit._predict(rule_at(best), iterations=steps)
     trials, losses = record.columns(box)
     stop = np.argmin(np.where(np.isin(steps, stops), curve.risk, math.inf))
     return LogTuning(
