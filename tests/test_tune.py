@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import highline as hl
 from highline.analysis.search import Search
+from highline.analysis.trials import Trial
 from highline.methods.equations import Equations
 from validation.checks.finite import inputs
 
@@ -166,6 +167,23 @@ def test_a_winner_whose_own_runs_blow_up_gives_way_to_the_next_best():
     runs = hl.simulate(problem, best.rule, runs=400, seed=0, **options).excess_risk[:, -1]
     assert best.iterations == 595
     assert abs(best.value - runs.mean()) < 4 * runs.std() / 400**0.5 < 0.3 * best.value
+
+
+def test_a_spoilt_winner_gives_way_to_settings_that_differ_in_more_than_an_idle_keyword(
+    monkeypatch,
+):
+    """Here a winner's own runs fail near the best rate, as rare ones do beside a cliff."""
+    verdict = Trial.verdict
+
+    def spoilt(trial):
+        harm, found = float(trial.rule.lr > 0.28), verdict(trial)
+        return found._replace(cost=found.cost + harm, value=found.value + harm)
+
+    monkeypatch.setattr(Trial, "verdict", spoilt)
+    problem, bounds = hl.Problem.from_arrays([1, 1], [3, 3]), {"lr": (0.01, 0.3), "idle": (1, 1e3)}
+    with warnings.catch_warnings(action="ignore", category=hl.ValidityWarning):  # of the bounds
+        best = hl.tune(problem, lambda lr, idle: hl.optim.Lion(lr), iterations=1, bounds=bounds)
+    assert 0.1 < best.settings["lr"] < 0.28
 
 
 def test_a_sequence_of_times_tunes_the_stop():

@@ -87,8 +87,12 @@ class Rounds:
                 verdicts = {x: each for x, each in outcomes if isinstance(each, Verdict)}
                 field = in_order({x: each.cautious_cost for x, each in verdicts.items()})
                 ranked = [x for x in ranked if x in field or x not in entrants]
-            yield from ((x, verdicts[x]) for x in field)
-            ranked = [x for x in ranked if x not in field]
+            while field:
+                yield (best := field[0]), verdicts[best]
+                # It let its caller down. Any keyword may be the cause, so next, change them all.
+                is_alike = {x: np.isclose(x, best, APART, 0).any() for x in ranked if x != best}
+                ranked = sorted(is_alike, key=is_alike.__getitem__)
+                field = [x for x in field[1:] if not is_alike[x]]
 
     def _record_of(self, which: Round) -> Record:
         verdicts = functools.partial(self._verdicts, which)
