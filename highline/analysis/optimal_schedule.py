@@ -128,7 +128,7 @@ def optimal_schedule(
         designer = _Designer(base.checked(), momentum, budget, bar)
     if max_rate is None:
         max_rate = DEFAULT_SHARE * designer.threshold
-    elif max_rate != math.inf:
+    elif (max_rate := checks.plain(max_rate)) != math.inf:
         max_rate = checks.number("max_rate", max_rate, above=0)
 
     with bar, muted():

@@ -80,6 +80,7 @@ def _ambiguity(kind: str, names: Iterable[str], where: str) -> ValueError:
 
 def _numbers(cells: Any, where: str) -> Any:
     """A Series of cells as floats, with NaN for the missing. Other text is refused."""
+    cells = cells.map(checks.plain) if cells.dtype == object else cells
     values = pd.to_numeric(cells, errors="coerce").astype(float)
     for cell in cells[values.isna() & cells.notna()].astype(str).unique():
         if not MISSING.match(cell.strip()):
