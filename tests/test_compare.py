@@ -242,3 +242,31 @@ def test_a_weak_agreement_says_that_it_is_weak():
     assert re.search(r"inconclusive: a factor of \S+ could have been missed", str(comparison))
     assert f"×{1 + comparison.deviation['risk']:.3g}" in str(comparison)
     assert "e-14" not in str(comparison)
+
+
+def test_the_exact_mean_is_not_rejected_at_the_edge_of_stability():
+    problem, rule, t = NOISY.at_dimension(100), hl.Constant(1.98), [0, 600]
+    curve = hl.predict(problem, rule, t)
+    assert all(hl.compare(curve, hl.simulate(problem, rule, t, runs=5, seed=s)) for s in range(13))
+
+
+@pytest.mark.filterwarnings("ignore::highline.DivergenceWarning")
+def test_infinite_values_claim_no_resolution_and_lie_above_finite_runs():
+    diverged = verdict(NOISY, hl.Constant(30), [20], d=100, runs=5)
+    assert (diverged.verdict, diverged.resolution) == ("inconclusive", np.inf)
+    stable = hl.simulate(NOISY, hl.Constant(1), [20], d=100, runs=5, seed=0)
+    comparison = hl.compare(diverged.prediction, stable)
+    assert (comparison.verdict, comparison.gap["risk"][0]) == ("disagrees", -1)
+    assert "intrinsic dimension" not in str(comparison)  # It is no fault of the exact mean.
+
+
+def test_runs_that_blow_up_have_no_exponent_even_before_they_overflow():
+    with pytest.warns(hl.ValidityWarning, match="diverge"):
+        assert np.isnan(hl.concentration(NOISY, hl.Constant(3), 9, d=[50, 99], seed=0).exponent)
+
+
+def test_each_dimension_may_have_times_of_its_own():
+    rule = hl.optim.SGD(0.003, schedule=hl.Cosine(2000, warmup=30))
+    result = hl.concentration(NOISY, rule, 5, d=[50, 200], runs=5, seed=0)
+    assert len({len(each.simulation.t) for each in result.comparisons}) == 2
+    assert np.isfinite(result.exponent)

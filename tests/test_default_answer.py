@@ -209,3 +209,28 @@ def test_a_mean_just_short_of_its_standard_error_takes_more_runs(monkeypatch):
 
     goal = 0.9999 * error_for(1.0)
     assert error_for(goal) <= goal
+
+
+def test_the_peak_of_a_rise_that_ends_in_a_drop_is_judged():
+    problem, steps = hl.Problem.from_data(ROWS, LABELS), np.arange(1000)
+    rule = hl.optim.SGD(0.3, schedule=0.001 + np.where(steps < 990, steps - 970, 0).clip(0) / 20)
+    with pytest.warns(hl.ValidityWarning, match="may be far off"):
+        hl.predict(problem, rule, iterations=[1000], method="discrete")
+
+
+def test_a_run_that_stopped_early_and_blew_up_spoils_the_later_times_too():
+    problem = hl.Problem.from_arrays([1], [1], [0.5], loss=hl.PhaseRetrieval())
+    rule = hl.Constant(0.05)
+    tally = runs_module.Tally(question_of(checked_training(problem, rule, [50, 60]), rule))
+    assert np.isfinite(tally.add(1).risk).all()
+    runs_module._add({tally: tally.order(1000, end=2)})
+    assert tally.prediction().diverged_at <= 50
+    assert np.isinf(tally.prediction().risk).all()
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"), [([500], "at least one blew up"), ([0, 500], "while it is finite")]
+)
+def test_an_infinite_mean_claims_no_standard_error(steps, words):
+    with pytest.warns(hl.DivergenceWarning):
+        assert words in str(hl.predict(FEW, hl.optim.SGD(50), iterations=steps, method="runs"))

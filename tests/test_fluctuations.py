@@ -229,3 +229,24 @@ def test_a_small_problem_whose_runs_refute_the_theory_gets_their_spread():
     real = hl.simulate(problem, rule, [2], batch_size=2, runs=2000, seed=0).learning_rate
     found = hl.fluctuations(problem, rule, [2], batch_size=2)
     assert_allclose(found.spread["learning_rate"], np.log(real).std(), rtol=0.08)
+
+
+@pytest.mark.parametrize(("noise", "gamma", "steps"), [(1, 1.97, 6000), (1e-3, 1.85, 4800)])
+def test_bands_hold_their_runs_where_the_real_steps_move_the_noise_floor(
+    noise, gamma, steps, monkeypatch
+):
+    """On K = I, a step needs only the sample's part along the error, and its length."""
+    monkeypatch.setattr("highline.bands.fluctuations.CHECKING_RUNS", 10**9)
+    monkeypatch.setattr("highline.bands.fluctuations.MOST_RUNS", 500)
+    monkeypatch.setattr("highline.methods.runs.MOST_FIRST", 8)
+    monkeypatch.setattr("highline.methods.runs.SETTLED_ERROR", 1.0)
+    d, generator, lengths = 100, np.random.default_rng(0), np.ones(400)
+    for _ in range(steps):
+        along, label_noise = generator.standard_normal((2, 400))
+        move = gamma / d * (along * lengths + noise * label_noise)
+        lengths = np.hypot(lengths - move * along, move * generator.chisquare(d - 1, 400) ** 0.5)
+    problem = hl.Problem(hl.Isotropic(), noise_std=noise)
+    found = hl.fluctuations(problem, hl.Constant(gamma), iterations=[steps], d=d)
+    (low,), (high,) = found.band("excess_risk")
+    assert np.mean((low < lengths**2 / 2) & (lengths**2 / 2 < high)) == pytest.approx(0.9, abs=0.08)
+    assert f"the mean of {found.prediction.runs} real runs" in str(found)

@@ -139,7 +139,7 @@ def _resolution(found: dict[str, Outcome], runs: int, tests: int, growth: float 
     for outcome in found.values():
         test = outcome.test
         test = test._replace(spread=test.spread / growth**0.5, slack=test.slack / growth)
-        errors.append(least_error(test, runs, tests) * ~(outcome.untestable | outcome.settled))
+        errors.append(least_error(test, runs, tests) * ~outcome.untestable)
     return float(np.max(errors))
 
 
@@ -147,6 +147,8 @@ def _remedy(found: dict[str, Outcome], simulation: Simulation, tests: int, rtol:
     """The number of runs, or the dimension, that would bring the resolution within `rtol`."""
     if runaway := divergence_of(simulation):
         return runaway
+    if all(outcome.untestable.all() for outcome in found.values()):
+        return "it needs other times, since none of these has a relative error to test"
     runs, d, options = simulation.runs, simulation.problem.dimension or 1, []
     ladder = [digit * 10**power for power in range(10) for digit in (1, 2, 3, 5, 7)]
     enough = (n for n in ladder if runs < n <= 1e6 and _resolution(found, n, tests) <= AIM * rtol)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from highline.algorithms.rules.base import Rule
 from highline.bands.compare import compare, curve_to_test
+from highline.bands.explanations import divergence_of
 from highline.bands.outcomes import LEAST_RUNS
 from highline.base import checks
 from highline.base.errors import ValidityWarning, warn
@@ -60,11 +61,13 @@ def concentration(
     comparisons = tuple(found[k] for k in sorted(found))
 
     with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.array([np.abs(c.simulation.risk - c.prediction.risk) for c in comparisons])
-        largest = np.where(np.isnan(gaps), np.inf, gaps).max(axis=2)
+        # A schedule that counts steps gives each d a grid of its own.
+        gaps = [np.abs(c.simulation.risk - c.prediction.risk).max(axis=1) for c in comparisons]
+        largest = np.where(np.isnan(gaps), np.inf, gaps)
         deviation, error = largest.mean(axis=1), largest.std(axis=1, ddof=1) / math.sqrt(runs)
+    diverges = np.isinf(deviation).any() or any(divergence_of(c.simulation) for c in comparisons)
     exponent = math.nan
-    if np.all((deviation > 1e-14 * comparisons[0].prediction.risk.min()) & np.isfinite(deviation)):
+    if not diverges and np.all(deviation > 1e-14 * comparisons[0].prediction.risk.min()):
         exponent = float(np.polyfit(np.log(sizes), np.log(deviation), 1)[0])
     else:
         warn("the runs diverge, or do not vary at all, so the exponent is NaN", ValidityWarning)

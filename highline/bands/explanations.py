@@ -104,7 +104,7 @@ def _causes(prediction: Prediction, simulation: Simulation) -> Iterator[str]:
             "rows as Gaussian. Rows of very unequal norm, clusters, residuals that depend on the "
             "row, and few rows for each dimension all open a gap that no number of runs will close."
         )
-    if prediction.method == "exact":
+    if prediction.method == "exact" or (prediction.method == "discrete" and prediction._is_exact):
         return
     if (intrinsic := intrinsic_dimension(problem)) <= SMALL_INTRINSIC_DIMENSION:
         yield (

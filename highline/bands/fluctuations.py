@@ -14,7 +14,6 @@ from highline.base import checks
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError, ValidityWarning, warn
 from highline.methods.base import Question
-from highline.methods.limit import Eigen
 from highline.methods.predict import by_equations, question_of, warn_about
 from highline.methods.runs import UNSETTLED_SECONDS, Tally, needing_runs, seconds_of
 from highline.models.least_squares import LeastSquares
@@ -26,6 +25,7 @@ from highline.results.batches import BatchSize
 from highline.results.curves import Prediction
 from highline.results.fluctuations import QUANTILE_LEVELS, Fluctuations
 from highline.results.times import last_steps
+from highline.solver.request import LEAST_CHECKED
 from highline.training import Training, at_dimension, checked_training
 
 METHODS = ("auto", "eigen", "runs")
@@ -36,6 +36,9 @@ NOTABLE_SHARE = 0.05
 # Past this size of the theory's small numbers, its next order may show. It then gives way to runs,
 # if this many are quick and their spread, which they tell to about 2%, differs by this share.
 DOUBTFUL, CHECKING_RUNS, LARGEST_GAP = 0.005, 1000, 0.08
+# Once a shift passes the first of these, the next order may show. Its share of the first order is
+# about the error that it leaves in the spread, and may be the second.
+LARGE_SHIFT, NEXT_SHARE = 0.1, 0.05
 
 _latest: list[tuple[Any, Corrections]] = []
 
@@ -105,19 +108,35 @@ def fluctuations(
 
 def _from_theory(question: Question, found: Corrections) -> Fluctuations:
     training = question.training
-    curve = Eigen().solve(question._replace(method="eigen", is_judged=False)).curve
+    curve = by_equations(training, question.rule, method="eigen")
     shifts = {name: correction.shift + correction.lag for name, correction in found.of.items()}
     lag = schedule_lag(training)
     shifts["learning_rate"] = shifts["learning_rate"] + np.where(np.isfinite(lag), lag, 0.0)
     # Large batches make the spread so small that the steps' terms of order 1/d² may pass it.
-    steps = by_equations(training, question.rule)
-    for name in "risk", "excess_risk", "squared_distance":
-        with np.errstate(all="ignore"):
-            exact = np.log(getattr(steps, name) / getattr(curve, name))
-        rest = exact - found.of[name].discrete_shift - found.of[name].lag
+    for name, rest in _next_order(training, curve, found).items():
         matters = np.isfinite(rest) & (rest**2 > NOTABLE_SHARE**2 * found.of[name].variance)
         shifts[name] = shifts[name] + np.where(matters, rest, 0.0)
     return bands(curve, found, shifts, training.problem)
+
+
+@np.errstate(all="ignore")
+def _next_order(training: Training, limit: Prediction, found: Corrections) -> dict[str, Floats]:
+    """The part of log(the equations of the real steps/their `limit`) that the theory leaves out."""
+    steps, rests = by_equations(training, training.rule), {}
+    for name in "risk", "excess_risk", "squared_distance":
+        whole = np.log(getattr(steps, name) / getattr(limit, name))
+        rests[name] = whole - found.of[name].discrete_shift - found.of[name].lag
+    return rests
+
+
+def _failure_of_linearising(training: Training, found: Corrections) -> str | None:
+    """A large shift is harmless in a steady decay, but not where it moves the noise floor."""
+    limit, known = by_equations(training, training.rule, method="eigen"), found.of["excess_risk"]
+    rest = _next_order(training, limit, found)["excess_risk"]
+    allowed = NEXT_SHARE * (LARGE_SHIFT + np.abs(known.discrete_shift)) + known.doubt_in_shift
+    if (is_off := (np.abs(rest) > allowed) & (limit.excess_risk > LEAST_CHECKED)).any():
+        return f"the real steps are too far from their limit by t = {limit.t[is_off].min():.3g}"
+    return None
 
 
 def _checked(question: Question, theory: Fluctuations) -> Fluctuations:
@@ -154,9 +173,8 @@ def theory_for(training: Training) -> tuple[Corrections | None, str | None]:
 
 def obstacle_to(training: Training) -> str | None:
     """Why the theory does not cover this training, if it does not."""
-    return next(
-        (f"the theory has no error bands for {each}" for each in _uncovered(training)), None
-    )
+    uncovered = next(_uncovered(training), None)
+    return uncovered and f"the theory has no error bands for {uncovered}"
 
 
 def _uncovered(training: Training) -> Iterator[str]:
@@ -194,6 +212,8 @@ def corrections_for(training: Training) -> Corrections:
             return found
     with np.errstate(all="ignore"):
         found = corrections(training.in_the_limit())
+    if not found.failure and found.largest_shift > LARGE_SHIFT:
+        found = found._replace(failure=_failure_of_linearising(training, found))
     _latest[:] = [(key, found)]
     return found
 

@@ -24,8 +24,8 @@ class Outcome(NamedTuple):
     shift: Floats  # the expected log(mean/prediction)
     gap: Floats
     within: Booleans
-    untestable: Booleans  # Part of a step changes the quantity by any factor.
-    settled: Booleans  # Both sides are 0 or infinite, so there is no relative error.
+    # Part of a step changes the quantity by any factor, or both sides are 0 or infinite.
+    untestable: Booleans
     too_wide: bool  # The runs contradict their predicted spread.
 
 
@@ -80,9 +80,10 @@ def outcome_of(
             settled |= (predicted == 0) & (test.tolerance(runs, tests) >= 1)
 
     within = test.within(runs, tests, tested & ~settled) & (finite | diverged)
-    gap = np.where(finite | diverged, np.expm1(np.minimum(log_gap, 700.0) * ~untestable), np.inf)
+    gap = np.expm1(np.minimum(log_gap, 700.0) * ~untestable)
+    gap = np.select([finite | diverged, np.isinf(predicted)], [gap, -1.0], np.inf)
     within &= predicted >= -floor
-    return Outcome(test, shift + lag, gap, within, untestable, settled, too_wide)
+    return Outcome(test, shift + lag, gap, within, untestable | settled, too_wide)
 
 
 def _own_spread(t: Floats, values: Floats, floor: float, is_rate: bool) -> Floats:

@@ -13,7 +13,7 @@ from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.base.progress import Progress
 from highline.methods.base import Answer, Method, Question
-from highline.methods.gaps import Gap, Path, doubt_of, of_samples, path_of, probe_times
+from highline.methods.gaps import Gap, Path, doubt_of, of_numerics, path_of, probe_times
 from highline.models.grids import EXCESS_FLOOR
 from highline.models.outputs.base import Overlaps
 from highline.problem.classes import NO_EQUATIONS, Classification
@@ -109,7 +109,7 @@ class Equations(Method):
         if not is_judged:
             return Answer(curve)
         path = path_of(question, request, found, places[len(asked) :])
-        return Answer(curve, doubt_of(path, itertools.chain(self.gaps(path), of_samples(found))))
+        return Answer(curve, doubt_of(path, itertools.chain(self.gaps(path), of_numerics(path))))
 
     def _prediction(
         self, question: Question, found: solver.Answer, table: Floats, is_exact: bool

@@ -93,12 +93,18 @@ def probe_times(training: Training) -> Floats:
         first = training.times[training.times > 0].min()
         return np.append(0.0, np.geomspace(first / PROBES**2, horizon, 4 * PROBES))
     last = max(horizon * d, 1.0)
-    breaks = np.array(training.timetable.breaks) * d
-    steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES), np.ceil(breaks)]
-    if len(breaks) > PROBES:  # Of a rough schedule's breaks, the highest matter.
-        highest = np.argsort(training.timetable.over(np.minimum(breaks / d, horizon)))[-PROBES:]
-        steps = np.r_[steps[: 2 * PROBES], np.ceil(breaks[highest])]
-    return np.unique(np.minimum(steps.round() / d, horizon))
+    steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES)].round()
+    if training.timetable.breaks:
+        breaks = np.ceil(np.array(training.timetable.breaks) * d * (1 - 1e-14))
+        earlier, before, after = (
+            training.timetable.over(np.clip((breaks - k) / d, 0, horizon)) for k in (2, 1, 0)
+        )
+        # A rise that ends in a drop has its peak just before the break.
+        is_peak = before > np.maximum(earlier, after)
+        breaks, heights = np.r_[breaks, breaks[is_peak] - 1], np.r_[after, before[is_peak]]
+        # Of a rough schedule's breaks, the highest matter.
+        steps = np.r_[steps, breaks[np.argsort(heights)[-PROBES:]]]
+    return np.unique(np.clip(steps / d, 0, horizon))
 
 
 @np.errstate(all="ignore")
@@ -152,10 +158,14 @@ def of_algorithm(path: Path) -> Iterator[Gap]:
             yield Gap(reason, size)
 
 
-def of_samples(found: Answer) -> Iterator[Gap]:
+def of_numerics(path: Path) -> Iterator[Gap]:
+    """Those of sampled averages, and of rounding wherever `rtol` is promised, and not only 5%."""
+    found, question = path.found, path.question
     if error := found.averages_error:
         cause = "the loss needs more points" if found.model else "their averages are sampled"
         yield Gap(f"{cause}, and other samples change the curves by {error:.0%}", error)
+    if found.rounding and (question.method != "auto" or not question.training.problem.dimension):
+        yield Gap(found.rounding, math.inf)
 
 
 def of_gaussian_samples(path: Path) -> Iterator[Gap]:
@@ -231,10 +241,8 @@ def _squared_secants(path: Path, setting: Setting) -> Floats:
         b22, overlap = path.found.b22, path.found.b22 + path.table[CROSS]
         length = b22 + 2 * path.table[CROSS] + path.table[VARIANCE]
         return np.where(length > 1e-15 * b22, length * b22 / overlap**2, 0.0)
-    k, (covariance, means, _) = (
-        outputs.units,
-        Overlaps.of(path.table[STATISTICS:].T, *outputs.solved_sizes),
-    )
+    k = outputs.units
+    covariance, means, _ = Overlaps.of(path.table[STATISTICS:].T, *outputs.solved_sizes)
     deviations = np.sqrt(np.abs(np.einsum("taa->ta", covariance)))[:, :, None] + 1e-150
     overlaps = setting.mean * means if outputs.mixture else covariance[:, :k, k:]
     cosines = overlaps / deviations[:, :k] / deviations[:, k:].swapaxes(1, 2)
@@ -364,9 +372,8 @@ def _highest_swing(path: Path, setting: Setting, scatter: Floats) -> Gap:
 def _random_features(path: Path, features: RandomFeatures) -> Gap:
     """Each draw of W moves an eigenvalue by about 1/√d of itself, and the least by more."""
     d, v = features.dimension, features._latent_dimension
-    load = np.maximum.accumulate(path.rates) / features._stability_threshold(
-        path.request.training.batch_size
-    )
+    threshold = features._stability_threshold(path.request.training.batch_size)
+    load = np.maximum.accumulate(path.rates) / threshold
     relaxed = np.minimum(path.elapsed * features._edges()[0], 1.0)
     edge = relaxed * (max(d, v) / max(abs(v - d), 1) / min(d, v)) ** (2 / 3)
     bulk = 0.4 * (1 + path.steepness) ** 2 / min(d, v) / np.maximum(1 - load, 0.1) ** 2

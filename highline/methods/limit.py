@@ -7,7 +7,6 @@ from highline.methods import gaps
 from highline.methods.base import Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import Gap, Path
-from highline.methods.rounding import rounding_gaps
 from highline.methods.rows import feedback_gap
 from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
@@ -51,7 +50,6 @@ class Eigen(Equations):
             yield feedback_gap(path, data, tolerated=1.0)
         if training.problem.dimension and training.is_plain:
             yield from _long_steps(path)
-        yield from rounding_gaps(path)
         if path.question.method == "auto":
             yield from gaps.of_gaussian_samples(path)
         else:  # The limit was asked for, and it is no fault that single runs scatter about it.

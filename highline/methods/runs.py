@@ -144,10 +144,8 @@ class Tally:
 
     def sample(self, least: int, most: int) -> dict[str, Floats]:
         """The curves of the first runs, at the times asked for: as many as take a moment."""
-        runs = min(
-            UNSETTLED_SECONDS / self._cost.of(self._times[-1]), LARGEST_ROUND / len(self._times)
-        )
-        runs = int(min(max(runs, least), most))
+        quick = UNSETTLED_SECONDS / self._cost.of(self._times[-1])
+        runs = int(np.clip(min(quick, LARGEST_ROUND / len(self._times)), least, most))
         self._require_time(runs, len(self._times))
         (done,) = _add({self: self.order(runs)})
         return {name: values[:, self._asked] for name, values in done._given().items()}
@@ -238,6 +236,8 @@ class Tally:
             means[..., :end], deviations[..., :end] = _merged(
                 before, means[..., :end], deviations[..., :end], values
             )
+            if np.isinf(done.risk[:, -1]).any():  # That run is infinite at the later times too.
+                means[..., end:] = deviations[..., end:] = means[..., end - 1, None]
         self._counts[:end] += runs
         self._seconds += runs * self._cost.of(self._times[end - 1])
         self._diverged_at = min(self._diverged_at, float(done.diverged_at.min()))
@@ -277,9 +277,8 @@ class Tally:
 def require_time(question: Question, runs: int) -> None:
     """Refuse this many runs, if they would take longer than the call may."""
     seconds, training = seconds_of(question, runs), question.training
-    work = (
-        f"{runs} real runs of {training.times.max() * (training.problem.dimension or 1):.3g} steps"
-    )
+    steps = training.times.max() * (training.problem.dimension or 1)
+    work = f"{runs} real runs of {steps:.3g} steps"
     if question.method == "auto" and seconds > DEFAULT_SECONDS * core_count():
         raise TooSlow(f"{work} would take about {seconds / core_count():.2g} s")
     limits.require_time(seconds, work)
@@ -326,9 +325,8 @@ def _merged(
     unit = np.maximum(np.abs(values).max(axis=0), np.maximum(np.abs(mean), deviation)) + 1e-300
     scaled, share = values / unit, len(values) / (count + len(values))
     jump = scaled.mean(axis=0) - mean / unit
-    variance = (1 - share) * ((deviation / unit) ** 2 + share * jump**2) + share * scaled.var(
-        axis=0
-    )
+    earlier = (deviation / unit) ** 2 + share * jump**2
+    variance = (1 - share) * earlier + share * scaled.var(axis=0)
     finite = np.isfinite(unit)
     return (
         np.where(finite, mean + share * jump * unit, unit),

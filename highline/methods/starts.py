@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from statistics import median_low
 
 import numpy as np
 
@@ -36,9 +37,7 @@ def median_of_starts(method: Equations, question: Question, count: int) -> Predi
         gaps = np.nan_to_num(np.abs(each["risk"] - medians["risk"]) / (medians["risk"] + 1e-300))
     # Units specialise in any order, so a median of their overlaps would describe no start.
     typical = curves[int(gaps.max(axis=1).argmin())]
-    end = sorted(math.inf if x.diverged_at is None else x.diverged_at for x in curves)[
-        (count - 1) // 2
-    ]
+    end = median_low(math.inf if x.diverged_at is None else x.diverged_at for x in curves)
     return dataclasses.replace(
         typical,
         **medians,  # type: ignore[arg-type]

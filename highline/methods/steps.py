@@ -7,7 +7,6 @@ from highline.methods import gaps
 from highline.methods.base import Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import KNOWN_IN_ADVANCE, Gap, Path
-from highline.methods.rounding import rounding_gaps
 from highline.methods.rows import feedback_gap
 from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
@@ -32,7 +31,6 @@ class Discrete(Equations):
     def gaps(self, path: Path) -> Iterator[Gap]:
         if isinstance(data := path.request.training.problem.spectrum, Data):
             yield feedback_gap(path, data, tolerated=1.0)
-        yield from rounding_gaps(path)
         yield from gaps.of_gaussian_samples(path)
 
 

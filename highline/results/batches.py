@@ -76,12 +76,8 @@ class Batches:
         while len(sizes) < steps and used < budget:
             if len(sizes) == LONGEST_TABLE or LONGEST_TABLE < steps < math.inf:
                 raise ValueError(f"a batch_size that varies serves up to {LONGEST_TABLE:g} steps")
-            step = len(sizes)
-            sizes.append(
-                checks.integer(
-                    f"the batch_size of step {step}", self._sizes(step), at_most=LARGEST_BATCH
-                )
-            )
+            name = f"the batch_size of step {len(sizes)}"
+            sizes.append(checks.integer(name, self._sizes(len(sizes)), at_most=LARGEST_BATCH))
             used = self._after(used, sizes[-1])
         return np.array(sizes)
 

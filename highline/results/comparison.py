@@ -160,7 +160,7 @@ class Concentration(Result):
 
     def _summary(self) -> Summary:
         runs = self.comparisons[0].simulation
-        trend = f"approach the prediction as d^({self.exponent:.3f})"
+        trend = f"stray from the prediction as d^({self.exponent:.3f})"
         if np.isnan(self.exponent):
             trend = "diverge, or do not vary, so they have no exponent"
         yield f"{runs.runs} runs of {runs.rule!r} at each d (seed {self.seed}) {trend}."

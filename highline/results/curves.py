@@ -241,6 +241,8 @@ class Prediction(Curves):
                 return f"{lead} the exact mean of real runs, {solved}."
             points = f", {solved}" * bool(self.averages_error)
             return f"{lead} equations that approximate the mean of real runs{points}."
+        if np.isinf(self.risk).all():
+            return f"{lead} the mean of {self.runs} real runs, of which at least one blew up."
         on_rows = isinstance(self.problem.spectrum, RealRows)
         with np.errstate(all="ignore"):
             shares = {
@@ -249,6 +251,7 @@ class Prediction(Curves):
                 if name in self.standard_error
             }
         worst = " and ".join(f"{share:.2%} in {name}" for name, share in shares.items())
+        worst += " while it is finite" * (self.diverged_at is not None)
         if self.settled:
             return f"{lead} the mean of {self.runs} real runs, to a standard error of {worst}."
         return (

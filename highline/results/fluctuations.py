@@ -72,6 +72,8 @@ class Fluctuations(InTime):
         yield columns
         how = "the quantiles of real runs" if self._quantiles else "theory, to first order in 1/d"
         yield f"The bands are from {how}."
+        if curve.runs:
+            yield curve._how()
 
     def _table(self) -> dict[str, Array]:
         columns = self.prediction._clock()

@@ -13,7 +13,7 @@ from highline.problem.modes import Resolution
 from highline.solver.driver import Accuracy, Solve
 from highline.solver.quadratures import STEEP_FALL, readouts
 from highline.solver.request import DISTANCE, LEAST_CHECKED, RATE, STATISTICS, VARIANCE, Request
-from highline.solver.rounding import rounding_causes
+from highline.solver.rounding import rounding_cause
 
 Report = Callable[[float], None]
 
@@ -107,11 +107,9 @@ def is_futile(loose: Solve, tight: Solve, finer: Solve, rung: int, spent: float)
 
 def rounding_in(solve: Solve) -> str | None:
     """How rounding may have kept a solve from agreeing with another, if it can have."""
-    request, loss = solve.assembly.request, solve.assembly.loss
-    if EPSILON * solve.cancellation > AMPLIFIED_ROUNDING * request.rtol:
+    if EPSILON * solve.cancellation > AMPLIFIED_ROUNDING * solve.assembly.request.rtol:
         return "the rule reads ‖∇R‖², whose terms cancel here; loosen rtol, or end earlier"
-    facts = loss.b22, loss.exact_fit_curvature, not solve.system.facts.reference
-    return next(rounding_causes(request, solve.table, *facts, AMPLIFIED_ROUNDING), None)
+    return rounding_cause(solve, AMPLIFIED_ROUNDING)
 
 
 def has_same_nodes(loose: Solve, tight: Solve) -> bool:

@@ -145,15 +145,6 @@ def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
 @np.errstate(over="ignore", invalid="ignore")
 def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -> Modes:
     """With X − `reference`·X* in place of X − X* in the measures."""
-    modes = unchecked_modes_of(request, resolution, reference)
-    if not cmath.isfinite(modes.weights.sum()):
-        problem = request.training.problem
-        raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
-    return modes
-
-
-def unchecked_modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -> Modes:
-    """The same, for a caller that looks out for overflow itself."""
     problem = request.training.problem
     modes = problem._modes(resolution, request.contour, reference, request.by_coordinate)
     if problem.mixture or not all(update._homogeneous for update in request.training.updates):
@@ -163,6 +154,8 @@ def unchecked_modes_of(request: Request, resolution: Resolution, reference: floa
         # Near the edge of stability, γm/2 = 1, the least error in m would be multiplied many times.
         modes = modes._replace(weights=modes.weights.copy())
         modes.weights[EIGEN] *= problem.spectrum._mean() / modes.weights[EIGEN].sum().real
+    if not cmath.isfinite(modes.weights.sum()):
+        raise ValueError(f"the initial risk of {problem!r} overflows; rescale the problem")
     return modes
 
 

@@ -35,6 +35,7 @@ from highline.solver.quadratures import (
 from highline.solver.recursion import can_recur, solve_by_recursion
 from highline.solver.refusal import refusal
 from highline.solver.request import CROSS, FINISHED, VARIANCE, Answer, Request
+from highline.solver.rounding import rounding_cause
 from highline.solver.sampling_error import with_sampling_error
 
 ALL_DIGITS = 16.0
@@ -95,8 +96,7 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
         solution, count = solve.solution(), np.count_nonzero(solve.modes.weights.any(axis=0))
         if loss.least_squares:  # It hardly read the first E x*², which no solve has confirmed.
             b22 = float(solve.first_modes.weights[modes.SIGNAL].sum().real)
-        facts = loss.minimum, loss.exact_fit_curvature, not reference
-        answer = Answer(solution, int(count), b22, *facts)
+        answer = Answer(solution, int(count), b22, loss.minimum, rounding_cause(solve))
         if loss.least_squares or solution.status != FINISHED:
             return answer
         visited = solution.table[[VARIANCE, CROSS], :: 1 + len(request.times) // 8].T.tolist()
@@ -123,7 +123,7 @@ def _with_several_outputs(request: Request, report: Report) -> Answer:
         modes_at = functools.partial(modes_of, request)
         solve = _confirmed(assembly, modes_at, 0.0, _ladders(request), report)
     count, model = int(np.count_nonzero(solve.modes.weights[0])), assembly.model(solve.modes)
-    return Answer(solve.solution(), count, 0.0, model.minimum, model=model)
+    return Answer(solve.solution(), count, 0.0, model.minimum, rounding_cause(solve), model=model)
 
 
 def _on_points(request: Request, rough: Modes, report: Report) -> Solve:

@@ -100,8 +100,7 @@ class Answer(NamedTuple):
     nodes: int
     b22: float
     minimum: float
-    exact_fit_curvature: float = 0.0
-    about_origin: bool = False  # whether the solve held the moments of X while that was small
+    rounding: str | None = None  # how that may have cost the result its rtol, with the remedy
     has_distance: bool = True
     model: Model | None = None  # With several outputs, the table ends with its `Overlaps`.
     averages_error: float = 0.0  # the relative range of the results over worse samples

@@ -43,6 +43,7 @@ class Corrections(NamedTuple):
     anchors: Integers  # the places of some times, at distinct steps and in order
     blow_up: float  # the time from which nothing is known, or `inf`
     smallness: float  # the largest of the numbers that must be small
+    largest_shift: float  # of the real steps from the limit, at any time up to the last
     failure: str | None  # the first of those that is too large
     roughness: str | None  # why they hold only within their doubts, which a test allows for
 
@@ -109,7 +110,8 @@ def corrections(training: Training) -> Corrections:
     overshoots = np.abs(found.shifts[places, OVERSHOOT]) / d
     is_flat = (overshoots > LARGEST_OVERSHOOT * np.sqrt(variance[places] / d) + 1 / d).any()
     roughness = "the rule's running maximum is set by noise on a plateau" if is_flat else None
-    return Corrections(of, anchors, blow_up, smallness, failure, roughness)
+    largest_shift = float(np.abs(found.shifts[:, DISCRETE]).max() / d)
+    return Corrections(of, anchors, blow_up, smallness, largest_shift, failure, roughness)
 
 
 def intrinsic_dimension(problem: Problem) -> float:
@@ -118,8 +120,7 @@ def intrinsic_dimension(problem: Problem) -> float:
 
 def _jumps(found: Sweep, d: int) -> Floats:
     """A jump in the rate takes effect at a whole step, up to half of one from where ν puts it."""
-    jumped = (np.abs(np.diff(np.log(found.steps.rates + 1e-300))) > JUMP) & (
-        d * found.path.t[:-1] >= 1
-    )
+    moves = np.abs(np.diff(np.log(found.steps.rates + 1e-300)))
+    jumped = (moves > JUMP) & (d * found.path.t[:-1] >= 1)
     changes = np.abs(np.diff(found.slopes, axis=0)) * jumped[:, None] / 2
     return np.cumsum(np.vstack([0 * changes[:1], changes]), axis=0)

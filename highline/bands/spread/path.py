@@ -49,16 +49,14 @@ def path_through(system: System, anchors: Floats) -> tuple[Path, bool]:
     first = fixed[1:].min(initial=np.interp(1.0, steps, ends))
     unit = max(EVEN_SHARE * first, system.step_time)
     logs = np.log1p(ends / unit)
-    needed = np.r_[
-        0, np.maximum(POINTS_A_STEP * np.diff(steps), np.diff(logs) / WIDEST_GAP)
-    ].cumsum()
+    counts = np.maximum(POINTS_A_STEP * np.diff(steps), np.diff(logs) / WIDEST_GAP)
+    needed = np.r_[0, counts].cumsum()
     marks = np.interp(np.log1p(fixed / unit), logs, needed)
     between = [np.linspace(a, b, round(b - a) + 1)[1:-1] for a, b in itertools.pairwise(marks)]
     free = unit * np.expm1(np.interp(np.hstack(between), needed, logs))
     growth = log_scale[-1] - log_scale[0]
-    blew_up = growth >= math.log(BLOWN_UP) or (
-        ends[-1] < system.horizon and growth > LAST_LOG_SCALE
-    )
+    stalled = ends[-1] < system.horizon and growth > LAST_LOG_SCALE
+    blew_up = stalled or growth >= math.log(BLOWN_UP)
     return path_at(system, np.union1d(fixed, free)), bool(blew_up)
 
 

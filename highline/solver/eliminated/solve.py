@@ -45,7 +45,7 @@ from highline.solver.eliminated.step import (
     newton,
     work_step,
 )
-from highline.solver.quadratures import agree, readouts, resolutions, true_value, unchecked_modes_of
+from highline.solver.quadratures import agree, modes_of, readouts, resolutions, true_value
 from highline.solver.request import DIVERGED, FINISHED, STALLED, Answer, Request, Solution
 
 # Along an exponential decay, an error left in the rate is multiplied by the e-folds to come.
@@ -96,21 +96,19 @@ def _tolerances(rtol: float) -> Tolerances:
     return Tolerances.of(min(rtol / 2, LOOSEST_STEP))
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def _on_agreeing_rules(request: Request) -> Answer | None:
     ladder = resolutions(request)
-    coarse = unchecked_modes_of(request, next(ladder))
+    coarse = modes_of(request, next(ladder))
     for resolution in ladder:
-        fine = unchecked_modes_of(request, resolution)
-        totals = fine.weights.sum(axis=1).real.tolist()
-        if not math.isfinite(sum(totals)):
-            break
+        fine = modes_of(request, resolution)
         is_exact = len(fine.nodes) == len(coarse.nodes) and np.array_equal(fine.nodes, coarse.nodes)
         tables, endings = prepare_cases(request, [fine] if is_exact else [fine, coarse], 1)()
         solution = Solution(tables[0], *endings.item())
         if solution.status in (FINISHED, DIVERGED):
             minimum = request.training.problem._noise_variance() / 2
-            return Answer(solution, len(fine.nodes), totals[SIGNAL], minimum)
+            return Answer(
+                solution, len(fine.nodes), fine.weights[SIGNAL].sum().item().real, minimum
+            )
         if solution.status == STALLED or is_exact:
             break
         coarse = fine
