@@ -12,7 +12,7 @@ from highline.methods import runs as runs_module
 from highline.methods.predict import question_of
 from highline.methods.rows import Rows
 from highline.training import checked_training
-from validation.checks.finite import own
+from validation.checks.finite import inputs, own
 
 LAW = hl.Problem(hl.Eigenvalues([1.5, 0.5]), noise_std=0.5)
 J = np.arange(1.0, 21)
@@ -209,6 +209,20 @@ def test_a_mean_just_short_of_its_standard_error_takes_more_runs(monkeypatch):
 
     goal = 0.9999 * error_for(1.0)
     assert error_for(goal) <= goal
+
+
+def test_a_standard_error_that_rests_on_one_far_run_takes_more_runs():
+    """One run in 25 is far out after 31 steps, and the first 128 runs show only a hint of that."""
+    problem = hl.Problem.from_arrays(
+        **inputs.columns(354967, inputs.powers(22, 1.59), 2, 2, 1.57, 0.607),
+        loss=hl.TwoLayer(2, activation="tanh", points=512, loss=hl.Logistic()),
+        mixture=hl.Mixture([[1, 0], [-1, 0], [0, 1]], [1, 1, 0]),
+    )
+    rule = hl.WeightDecay(hl.RMSprop(gamma=0.729, beta=0.99), 0.114)
+    mean = hl.predict(problem, rule, iterations=[31], batch_size=16)
+    runs = hl.simulate(problem, rule, iterations=[31], batch_size=16, runs=900, seed=0).risk
+    error = np.hypot(mean.standard_error["risk"], runs.std() / 900**0.5)
+    assert abs(mean.risk - runs.mean()) < 4 * error
 
 
 def test_the_peak_of_a_rise_that_ends_in_a_drop_is_judged():

@@ -30,6 +30,8 @@ PILOT_SECONDS = 0.5
 # A mean that needs more runs than this is carried by a small share of them. It still gets them if
 # they take no longer than the first of these times. If not, it is left after the second.
 MOST_RUNS, SPARE_SECONDS, UNSETTLED_SECONDS = 4096, 8.0, 2.0
+# If one run has this share of the variance, it shows a tail that the others have not sampled.
+LOPSIDED_SHARE = 0.2
 # The default refuses runs that would keep this machine's cores busy for longer.
 DEFAULT_SECONDS = 60.0
 # No round keeps more values of one quantity than this.
@@ -134,6 +136,7 @@ class Tally:
         self._counts, self._seconds = np.zeros(len(self._times)), 0.0
         self._means: dict[str, Floats] = {}
         self._deviations: dict[str, Floats] = {}
+        self._farthest: dict[str, Floats] = {}  # the largest gap of one run from the mean
         self._diverged_at = math.inf
         self.refusal: ValueError | None = None  # of the runs that it would take to settle
 
@@ -171,9 +174,11 @@ class Tally:
         return self.order(max(int(runs - self._counts[0]), 1))
 
     def _later_round(self) -> Order | None:
-        needed = self._needed()
+        needed, has_time = self._needed(), self._seconds <= UNSETTLED_SECONDS
+        if has_time:
+            needed = np.maximum(needed, 2 * self._counts * (self._is_lopsided() & (needed > 0)))
         is_short = needed > self._counts
-        if self._seconds > UNSETTLED_SECONDS:
+        if not has_time:
             steps = self._times * self._cost.dimension
             seconds = needed * (self._cost.setup + self._cost.step * steps)
             is_short &= (needed <= MOST_RUNS) | (seconds <= SPARE_SECONDS)
@@ -219,6 +224,15 @@ class Tally:
         is_asked = np.bincount(self._asked, minlength=len(needed)) > 0
         return np.asarray(np.ceil(needed) * (is_asked & (self._times >= question.settles_from)))
 
+    def _is_lopsided(self) -> Booleans:
+        """At each time, whether the standard error rests on one far run, and so may be too low."""
+        found = np.zeros(len(self._times), bool)
+        for name, farthest in self._farthest.items():
+            far = PROMISED_GAP * np.abs(self._means[name] - self.question.floor)
+            dominant = self._deviations[name] * np.sqrt(LOPSIDED_SHARE * self._counts)
+            found |= farthest > np.maximum(far, dominant)
+        return found & (self._counts < MOST_RUNS)
+
     def _require_time(self, runs: int, end: int) -> None:
         require_time(self.question.at(self._times[:end]), runs)
 
@@ -227,6 +241,7 @@ class Tally:
         first = int(self._counts[0])
         return Order(self._simulator, range(first, first + runs), end)
 
+    @np.errstate(invalid="ignore")
     def enter(self, done: Simulation) -> None:
         runs, end = done.runs, len(done.t)
         before = self._counts[:end]
@@ -236,6 +251,9 @@ class Tally:
             means[..., :end], deviations[..., :end] = _merged(
                 before, means[..., :end], deviations[..., :end], values
             )
+            if name in self.question.promised:
+                farthest = self._farthest.setdefault(name, np.zeros(len(self._times)))[:end]
+                np.fmax(farthest, np.abs(values - means[:end]).max(axis=0), out=farthest)
             if np.isinf(done.risk[:, -1]).any():  # That run is infinite at the later times too.
                 means[..., end:] = deviations[..., end:] = means[..., end - 1, None]
         self._counts[:end] += runs
