@@ -487,9 +487,9 @@ def test_on_the_plateau_the_default_is_no_single_curve():
 def test_compare_tests_when_drawn_starts_reach_each_risk():
     rule, times = hl.Constant(1.5), np.arange(0.0, 160, 4)
     runs = hl.simulate(SYMMETRIC, rule, times, d=100, starts=12, seed=0)
-    right, late = (
-        hl.predict(SYMMETRIC.at_dimension(d), rule, times, starts=12) for d in (100, 10**7)
-    )
+    with pytest.warns(hl.ValidityWarning, match="single runs scatter widely"):
+        right = hl.predict(SYMMETRIC.at_dimension(100), rule, times, starts=12)
+    late = hl.predict(SYMMETRIC.at_dimension(10**7), rule, times, starts=12)
     assert_allclose(runs.risk[:, 0], right.starts["risk"][:, 0])
     assert np.ptp(runs.risk[:, 0]) > 0.01
     low, high = right.band("risk")
@@ -515,6 +515,7 @@ def test_searches_and_phase_diagrams_take_several_outputs():
     assert_allclose(diagram.excess_risk_exponent, [[-0.8, -0.5]], atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*single runs scatter widely")  # The saved d is small.
 @pytest.mark.parametrize("name", ["network_prediction", "network_comparison", "mixture_simulation"])
 def test_saved_results_open_and_repeat(name):
     old = hl.load(SAVED / f"{name}.npz")

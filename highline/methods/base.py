@@ -28,6 +28,8 @@ class Question(NamedTuple):
     floor: float = 0.0  # The promised quantities are measured from this.
     settles_from: float = 0.0  # Before this time, a mean of runs may keep a larger error.
     is_judged: bool = True  # whether equations must say how far they can be trusted
+    # Drawn starts tell when each risk is reached, so a saddle or a long decay adds no gap.
+    draws_starts: bool = False
 
     def at(self, times: Floats) -> "Question":
         """The same question at other times, which must not pass its last."""

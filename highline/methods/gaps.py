@@ -188,11 +188,11 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
             setting = setting._replace(largest=setting.largest + lengths.max())
     if isinstance(loss, TwoLayer) and loss.second_layer_rate:
         yield _second_layer_noise(path, loss, setting)
-    scatter = _scatter(path, setting)
+    scatter, draws_starts = _scatter(path, setting), path.question.draws_starts
     if reads or not setting.least_squares or not training.is_plain:
         yield Gap(
             "few directions carry the risk, or the steps are long, so single runs scatter widely",
-            loss._roughness * scatter * (1 + _e_folds(path)),
+            loss._roughness * scatter * (1 if draws_starts else 1 + _e_folds(path)),
         )
     if not setting.least_squares:
         yield Gap(
@@ -208,7 +208,7 @@ def of_gaussian_samples(path: Path) -> Iterator[Gap]:
         yield _gaussian_rate_noise(path, setting)
     if "peak" in reads:
         yield _highest_swing(path, setting, scatter)
-    if not loss._is_convex:
+    if not (loss._is_convex or draws_starts):
         secants = _squared_secants(path, setting)
         advice = " (starts=20 gives a median and a band)" if training.problem._outputs else ""
         yield Gap(

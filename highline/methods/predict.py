@@ -10,7 +10,7 @@ from highline.algorithms.rules.base import Rule
 from highline.base import checks, limits
 from highline.base.delegation import delegating
 from highline.base.errors import DivergenceWarning, SolverError, ValidityWarning, muted, warn
-from highline.methods.base import Method, Question
+from highline.methods.base import Answer, Method, Question
 from highline.methods.equations import Equations
 from highline.methods.gaps import WARNED_GAP
 from highline.methods.limit import Contour, Eigen
@@ -100,7 +100,7 @@ def predict(
     Warns:
         DivergenceWarning: The risk blew up, and is `inf` from `.diverged_at` on.
         ValidityWarning: A few runs carry their mean, so that it does not settle. Or else a
-            condition fails of a method that was asked for by name.
+            condition fails of equations that were asked for, by `method` or by `starts`.
     """
     training = checked_training(problem, rule, t, iterations, batch_size, shuffle, samples)
     question = question_of(training, rule, rtol, method, statistics, progress)
@@ -109,7 +109,7 @@ def predict(
     count = checks.integer("starts", starts)
     if method == RUNS.name:
         raise ValueError("starts is for equations; simulate(…, starts=n) takes runs from them")
-    warn_about(curve := median_of_starts(equations_for(question), question, count))
+    warn_about(curve := _obeyed(median_of_starts(equations_for(question), question, count)))
     return curve
 
 
@@ -152,10 +152,15 @@ def curve_for(question: Question, mean_of: MeanOf = settled_mean) -> Prediction:
         for message in dict.fromkeys(said):
             warn(message, ValidityWarning)
     else:
-        curve, doubt = method.solve(question)
-        if doubt and doubt.gap > WARNED_GAP:
-            message = f"the prediction for {question.rule!r} may be far off: {doubt.reason}"
-            warn(message, ValidityWarning)
+        curve = _obeyed(method.solve(question))
+    return curve
+
+
+def _obeyed(answer: Answer) -> Prediction:
+    """The curves of equations that the user asked for, with a warning where they may not hold."""
+    curve, doubt = answer
+    if doubt and doubt.gap > WARNED_GAP:
+        warn(f"the prediction for {curve.rule!r} may be far off: {doubt.reason}", ValidityWarning)
     return curve
 
 
