@@ -27,6 +27,8 @@ Findings = Iterator[Finding]
 JUDGED_TIMES = 8
 # A winner is clearly beaten if both it and its rival would have to be off by more than is promised.
 BEATEN = 2 * PROMISED_GAP
+# A mean with this relative error is that of its one worst run.
+SPOILT_ERROR = 0.95
 RIVAL_WORK = MOST_WORK / 10
 # A band for 90% of the runs must hold a share in this range.
 COVERAGE = 0.8, 0.98
@@ -66,14 +68,14 @@ def tune(best, problem, family, t=None, *, bounds, iterations=None, **options) -
         )
 
     curve, (training, stops) = best.prediction, run_with(best.settings)
-    if not np.isfinite(best.value):
-        yield Finding(WRONG, f"its best value is {best.value}")
     if best.iterations not in stops:
         yield Finding(WRONG, f"it stops after {best.iterations} steps, and not at {stops}")
     stop = np.flatnonzero(curve.iterations == best.iterations)[:1]
     if not all(low <= best.settings[name] <= high for name, (low, high) in bounds.items()):
         yield Finding(WRONG, f"{best.settings} lie outside the bounds")
     claim = _claim(curve, training, quantity, stop)._replace(values=np.array([best.value]))
+    if not (np.isfinite(best.value) and np.all(claim.errors <= SPOILT_ERROR * best.value)):
+        yield Finding(WRONG, f"rare runs have spoilt its best value: {claim.said(0)}")
     yield from _is_settled(curve, training, claim)
     yield _about(best.settings, weigh(training, [claim]))
 
