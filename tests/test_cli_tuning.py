@@ -2,6 +2,7 @@
 
 import functools
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import highline as hl
+from highline.cli.flags import Arguments
+from highline.cli.rules import families_from
 
 NOISY, PROBLEM = "--spectrum isotropic --noise-std 0.5", hl.Problem(hl.Isotropic(), noise_std=0.5)
 POWERS = "eigenvalue_exponent=1.5,target_exponent=0.4"
@@ -34,6 +37,25 @@ def test_each_command_has_an_example(run, line, text):
 def test_tune_is_a_thin_layer(run):
     found = saved(run, f"tune {NOISY} --rule constant:gamma=1e-3..1.5 --t-max 10 --batch-size 2")
     assert found == hl.tune(PROBLEM, hl.Constant, 10, bounds={"gamma": (1e-3, 1.5)}, batch_size=2)
+
+
+def test_a_range_may_lie_within_a_list():
+    given = Arguments({"rule": ["adam:lr=0.1..1,betas=0.8,0.9..0.99"]}, {})
+    (family,) = families_from(given).values()
+    assert family.bounds == {"lr": (0.1, 1), "betas": (0.9, 0.99)}
+    assert family.build(lr=0.5, betas=0.95) == hl.optim.Adam(0.5, (0.8, 0.95))
+
+
+def test_ranges_whose_middles_clash_are_searched(run):
+    schedule = "warmup-stable-decay:until=10,warmup=0..10,cooldown=2..10"
+    found = saved(run, f"sweep {NOISY} --d 9 --rule sgd+{schedule} --iterations 10 --points 2")
+    assert_array_equal(np.isnan(found.values), [[False, False], [True, True]])
+
+
+def test_a_schedule_counts_the_steps_of_an_optimiser_in_wrappers(run):
+    Path("own.py").write_text("import highline as hl\nit = hl.Averaged(hl.optim.SGD(0.01))")
+    line = f"predict {NOISY} --d 10 --rule own.py:it --schedule linear:until=40 --iterations 20 40"
+    assert saved(run, line).learning_rate == pytest.approx([0.05, 0])
 
 
 def test_each_range_reaches_its_own_setting(run):

@@ -113,6 +113,24 @@ def test_noisy_training_losses_with_spikes_and_a_crash():
     assert 0.87 < real.loss.between(*forecast.band()).mean() < 0.95
 
 
+@pytest.mark.parametrize("end", [100, 3000])
+def test_a_run_whose_loss_turns_to_nan_speaks_against_its_rate(logs, end):
+    hot = log_of(cosine(4e-3, N))
+    hot["loss"] = hot.loss.where(hot.step <= end)
+    sparse = logs["cosine"].assign(loss=logs["cosine"].loss[5::20])
+    fit = hl.fit_logs(logs | {"hot": hot, "cosine": sparse}, weight_decay=DECAY)
+    assert [note for note in fit.notes if "blew" in note] == [
+        f"hot blew up, so it was cut off at step {end}."
+    ]
+    with pytest.raises(ValueError, match=r"a run at 0\.004 blew up"):
+        hl.predict(fit, cosine(4e-3), iterations=2 * N)
+
+
+def test_a_fit_cannot_tune_the_batch_size(fit):
+    with pytest.raises(TypeError, match="batch_size has no meaning"):
+        hl.tune(fit, cosine, bounds={"lr": (1e-3, 2e-3), "batch_size": (8, 64)}, iterations=N)
+
+
 def test_check_measures_each_run(fit):
     real = log_of(LONGER, 3 * N)
     rows = fit.check({"true": real, "off": real.assign(loss=real.loss + 0.1), "short": real[:5]})

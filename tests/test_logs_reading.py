@@ -68,6 +68,13 @@ def test_restarts_gaps_and_crashes():
     assert_reads(rows, [LOG.assign(loss=LOG.loss[3::7])])
 
 
+def test_a_branch_from_a_checkpoint_replaces_the_rest_of_its_trunk():
+    trunk, branch = LOGS["constant"], LOG[50:70]
+    whole = pd.concat([trunk[:50], branch])
+    assert_reads([(trunk, branch), pd.concat([trunk, branch])], [whole, whole])
+    assert_reads([(LOG[:30], LOG[60:], LOG[30:60]), (LOG[50:], LOG[:60])], [LOG, LOG])
+
+
 def export_chart(path, metrics, logs):
     """As Weights & Biases does: quoted cells, and three columns for each metric of each run."""
     table = {"train/global_step": LOG.step}
@@ -204,6 +211,7 @@ def test_rates_rise_from_0_to_an_early_first_row():
         (LOG.rename(columns={"step": "epoch"}), "name one of 'epoch', 'lr', 'loss' with step="),
         (LOG.astype(object).replace({LOG.loss[9]: "3.1x"}), "'loss' holds '3.1x'"),
         (LOG.assign(loss=LOG.loss - 4), "losses must be above 0"),
+        (LOG.assign(epoch=LOG.step // 2000, step=LOG.step % 2000), "starts again in each epoch"),
         (LOG.assign(lr=0.0), "no rate above 0"),
         (LOG.assign(loss=np.nan), "needs 12 losses"),
         (LOG[["step", "lr", "loss", "loss"]], "several columns named 'loss'"),
@@ -233,6 +241,9 @@ def test_the_command_goes_from_files_to_a_forecast_and_a_picture(capsys):
     for search in f"--rule adamw:lr=0.0005..0.004 {wsd}", "--optimal-schedule":
         assert main(f"{saved} {search} --out best.npz --plot best.pdf".split()) == 0
         assert hl.load("best.npz").value < real + 1e-3
+    Path("own.py").write_text("import highline as hl\nit = hl.optim.AdamW(weight_decay=0.08)")
+    assert main(f"{saved} --rule own.py:it --out own.npz".split()) == 0
+    assert hl.load("own.npz").rule.weight_decay == 0.08
     for flags, cause in [
         ("forecast", "holds no run"),
         (saved, "one of --rule and --optimal-schedule"),

@@ -316,6 +316,12 @@ def test_results_show_both_risks():
     assert "test_risk" in str(curve)
 
 
+def test_a_comparison_draws_no_prediction_without_its_runs():
+    runs = hl.simulate(PROBE, hl.Constant(0.3), iterations=20, runs=5, seed=0)
+    panel = hl.compare(solved(PROBE, runs.rule, iterations=20), runs).plot().axes[0]
+    assert [line.get_linestyle() for line in panel.lines if len(line.get_xdata())] == ["-", "--"]
+
+
 class Negative(hl.Rule):
     def rate(self, now, memory):
         return 0.1 - now.t

@@ -186,6 +186,15 @@ def test_a_spoilt_winner_gives_way_to_settings_that_differ_in_more_than_an_idle_
     assert 0.1 < best.settings["lr"] < 0.28
 
 
+def test_runs_that_blow_up_everywhere_are_refused_after_one_answer(monkeypatch):
+    verdict, asked = Trial.verdict, []
+    monkeypatch.setattr(Trial, "verdict", lambda trial: asked.append(trial) or verdict(trial))
+    problem = hl.Problem.from_arrays([1, 1], [3, 3])
+    with pytest.raises(ValueError, match="diverges everywhere"):
+        hl.tune(problem, hl.optim.Lion, iterations=1, bounds={"lr": (100, 1000)})
+    assert len(asked) == 1
+
+
 def test_a_sequence_of_times_tunes_the_stop():
     """The rate is too large after t = 3, so that is when to stop."""
 

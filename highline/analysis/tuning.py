@@ -224,17 +224,22 @@ class Tuner:
         self._record, answers = rounds.record, dict[Settings, Verdict]()
         with needing_runs(f"the equations cannot tune {self._family} on this problem"):
             for settings, hoped in rounds.contenders():
-                answer = self._answer(settings, hoped)
-                if not self._is_blown_up(answer.curve, answer.stop) or (
-                    self._base.quantity in ACCURACIES and answer.cost < math.inf
-                ):
+                if not self._is_spoilt(answer := self._answer(settings, hoped)):
                     answers[settings] = answer
+                elif self._is_spoilt(hoped):  # So it was no bad luck, and the rest are worse.
+                    break
                 least = min((each.cautious_cost for each in answers.values()), default=math.inf)
                 if least <= (1 + LETDOWN) * hoped.cautious_cost or len(answers) == MOST_ANSWERS:
                     break
             best = min(answers or self._refuse(), key=lambda x: answers[x].cautious_cost)
             self._record(self._box.slices(best))  # They show how forgiving each setting is.
         return best, answers[best]
+
+    def _is_spoilt(self, verdict: Verdict) -> bool:
+        """An accuracy does not mind how large the weights are."""
+        if self._base.quantity in ACCURACIES:
+            return verdict.cost == math.inf
+        return self._is_blown_up(verdict.curve, verdict.stop)
 
     def _answer(self, settings: Settings, hoped: Verdict) -> Verdict:
         try:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import highline as hl
-from highline.cli import output
+from highline.cli import output, specs
 from highline.cli.flags import NUMBERS, Arguments, Flag, command
 from highline.cli.problems import PROBLEM
 from highline.cli.rules import Family, families_from
@@ -46,10 +46,8 @@ def forecast(arguments: Arguments) -> None:
                 raise ValueError(f"--out {out} would overwrite an input; choose another name")
 
     columns = {kind: getattr(arguments, f"{kind}_column") for kind in COLUMNS}
-    columns["decimal"], settings = (
-        arguments.decimal,
-        arguments.among(["weight_decay", "first_step"]),
-    )
+    columns["decimal"] = arguments.decimal
+    settings = arguments.among(["weight_decay", "first_step"])
     if not any(path.lower().endswith(".npz") for path in paths):
         fit = hl.fit_logs([*paths, *map(tuple, runs)], **settings, **columns)
     elif len(paths + runs) > 1 or settings:
@@ -75,9 +73,12 @@ def forecast(arguments: Arguments) -> None:
 
 
 def _run_of(fit: hl.LogFit, text: str, family: Family, steps: Any) -> Any:
+    is_from_file = not specs.built_in(text.partition("+")[0], specs.RULES)
+    has_own_decay = is_from_file or "weight_decay" in text.replace("-", "_")
+
     def decayed(**settings: float) -> Any:
         rule: Any = family.build(**settings)
-        if "weight_decay" in text.replace("-", "_") or not hasattr(rule, "weight_decay"):
+        if has_own_decay or not hasattr(rule, "weight_decay"):
             return rule
         return dataclasses.replace(rule, weight_decay=fit.weight_decay)
 

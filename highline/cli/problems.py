@@ -88,11 +88,12 @@ def problems_from(arguments: Arguments, rules: Iterable[Rule]) -> list[Problem]:
     source = _problem(arguments, rules)
     # A command's default sizes are for laws, and not for a problem that has its own.
     sizes = arguments.given.get("d") if getattr(source, "dimension", None) else arguments.d
-    if isinstance(source, Problem) and not sizes:
-        return [source]
+    whole_sizes = [checks.integer("--d", d) for d in sizes or ()]
+    if isinstance(source, Problem):
+        return list(map(source.at_dimension, whole_sizes)) or [source]
     if not sizes:
         raise ValueError("this problem has no limit of large d, so give a size, as in --d 1000")
-    return [_family_of(source)(checks.integer("--d", d)) for d in sizes]
+    return list(map(source, whole_sizes))
 
 
 class Case(NamedTuple):
@@ -114,10 +115,7 @@ def cases_from(arguments: Arguments) -> list[Case]:
 
 def family_from(arguments: Arguments, rules: Iterable[Rule]) -> Callable[[int], Problem]:
     """The function from d to the problem."""
-    return _family_of(_problem(arguments, rules))
-
-
-def _family_of(source: Source) -> Callable[[int], Problem]:
+    source = _problem(arguments, rules)
     return source.at_dimension if isinstance(source, Problem) else source
 
 

@@ -1,11 +1,12 @@
 """The flags that describe a rule, or a family of rules."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from highline.algorithms.rules.base import Rule
+from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.schedules import Scaled
 from highline.algorithms.updates.optim import Optimiser
 from highline.base import checks
@@ -30,7 +31,7 @@ RULES = {
     ),
 }
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_RANGE = re.compile(rf"([\w-]+)\s*=\s*({_NUMBER})\.\.({_NUMBER})")
+_RANGE = re.compile(rf"(?<=[=,])\s*({_NUMBER})\.\.({_NUMBER})")
 
 
 class Family(NamedTuple):
@@ -38,6 +39,12 @@ class Family(NamedTuple):
 
     build: Callable[..., Rule]
     bounds: dict[str, tuple[float, float]]
+
+    def example(self) -> Rule:
+        try:
+            return self.build(**{key: sum(ends) / 2 for key, ends in self.bounds.items()})
+        except ValueError:  # Settings may clash, as a long warm-up does with a long cooldown.
+            return self.build(**{key: low for key, (low, _) in self.bounds.items()})
 
 
 def rules_from(arguments: Arguments) -> dict[str, Rule]:
@@ -57,13 +64,15 @@ def _texts(arguments: Arguments) -> dict[str, list[str]]:
 def _family_of(name: str, texts: list[str]) -> Family:
     """The texts are those of a rule and of its schedules. A second `strength` is `strength_2`."""
     bounds: dict[str, tuple[float, float]] = {}
-    for key, low, high in (found for text in texts for found in _RANGE.findall(text)):
-        key = key.replace("-", "_")
-        bounds[f"{key}_{len(bounds) + 1}" if key in bounds else key] = float(low), float(high)
+    for found in _RANGE.finditer(name):
+        up_to_key = name[: found.start()].rpartition("=")[0]
+        key = re.split("[:,]", up_to_key)[-1].strip().replace("-", "_")
+        low, high = map(float, found.groups())
+        bounds[f"{key}_{len(bounds) + 1}" if key in bounds else key] = low, high
 
     def build(**settings: float) -> Any:
         values = (settings[key] for key in bounds)
-        return _rule_of(*(_RANGE.sub(lambda m: f"{m[1]}={next(values)}", text) for text in texts))
+        return _rule_of(*(_RANGE.sub(lambda _: f"{next(values)}", text) for text in texts))
 
     build.__name__ = name
     return Family(build, bounds)
@@ -85,15 +94,18 @@ def _rule_of(text: str, *schedules: str) -> Any:
         raise ValueError(f"--rule {text} needs a rule to wrap, as in constant:gamma=1+{text}")
     in_our_units = specs.RULES_WITH_GAMMA if "gamma" in parts[0] else {}
     rule = specs.build("--rule", parts[0], {**specs.RULES, **in_our_units})
-    wrappers = [part for part in parts[1:] if not specs.built_in(part, specs.SCHEDULES)]
-    for part in [*(part for part in parts[1:] if part not in wrappers), *schedules]:
-        rule = _scheduled(rule, part)
-    for part in wrappers:
-        rule = specs.build("--rule", part, specs.WRAPPERS, rule)
-    return rule
+    for part in parts[1:]:
+        if specs.built_in(part, specs.SCHEDULES):
+            rule = _scheduled(rule, part)
+        else:
+            rule = specs.build("--rule", part, specs.WRAPPERS, rule)
+    return functools.reduce(_scheduled, schedules, rule)
 
 
 def _scheduled(rule: Rule, text: str) -> Rule:
+    """Inside any wrappers, since an optimiser there counts steps."""
+    if isinstance(rule, Wrapper) and not isinstance(rule, Scaled):
+        return dataclasses.replace(rule, rule=_scheduled(rule.rule, text))
     function = specs.build("--schedule", text, specs.SCHEDULES)
     if getattr(function, "__name__", "") == "<lambda>":
         function.__name__ = text

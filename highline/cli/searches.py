@@ -87,20 +87,19 @@ def sweep(arguments: Arguments) -> None:
 
 def _search(arguments: Arguments, search: Function, settings: dict[str, Any]) -> None:
     """For each rule and each problem. `--batch-size` may be a range too."""
-    families, sizes, examples = families_from(arguments), {}, []
+    families, sizes = families_from(arguments), {}
     if isinstance(arguments.batch_size, slice):
         sizes["batch_size"] = arguments.batch_size.start, settings.pop("batch_size").stop
-    for name, (build, bounds) in families.items():
-        if not bounds | sizes:
+    for name, family in families.items():
+        if not family.bounds | sizes:
             raise ValueError(f"--rule {name} has no range to search, as in {EXAMPLE}")
-        examples.append(build(**{key: (low + high) / 2 for key, (low, high) in bounds.items()}))
     is_table = arguments.out is not None and arguments.out.suffix.lower() == ".csv"
     if (is_table or arguments.plot) and len({tuple(f.bounds) for f in families.values()}) > 1:
         raise ValueError(
             "rules with different ranges cannot share a plot or a .csv; tune one at a time, or "
             "write a .npz"
         )
-    problems = problems_from(arguments, examples)
+    problems = problems_from(arguments, [family.example() for family in families.values()])
     entries: list[Entry] = [
         (
             {"rule": name, "d": each.dimension},

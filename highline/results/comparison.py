@@ -120,7 +120,8 @@ class Comparison(InTime):
         )
         colour, solid = axes[0].lines[-1].get_color(), {"color": "grey"}
         dashes = {"color": "black", "linestyle": "--", "linewidth": 1.0}
-        self.prediction._draw(canvas._replace(label=None, style=dashes | {"zorder": 3}))
+        over = canvas._replace(label=None, style=dashes | {"zorder": 3}, adds_test_rows=False)
+        self.prediction._draw(over)
         plotting.explain(axes[0], "prediction", dashes)
         if self.fluctuations is not None:
             for panel, values in zip(axes, curves.values(), strict=True):

@@ -71,9 +71,11 @@ class Curves(InTime):
         clocks = {"iterations": steps, "samples": samples, "t": self.t}
         return {name: values for name, values in clocks.items() if values is not None}
 
-    def _title(self) -> str:
+    def _title(self, kind: str) -> str:
+        if not self.rule:
+            return kind
         batches, order = in_batches_of(self.batch_size), ", shuffled" * self.shuffle
-        return f"{type(self).__name__} of {self.rule!r} on {self.problem!r}{batches}{order}"
+        return f"{kind} of {self.rule!r} on {self.problem!r}{batches}{order}"
 
     def _given(self, names: Sequence[str] = QUANTITIES) -> dict[str, Floats]:
         """Those of these fields that this result has."""
@@ -217,7 +219,7 @@ class Prediction(Curves):
         return low, high
 
     def _summary(self) -> Summary:
-        yield self._title() if self.rule else "Prediction"
+        yield self._title("Prediction")
         yield self._clock() | self._given()
         if self.diverged_at is not None:
             yield f"Diverged at t = {self.diverged_at:.6g}."
@@ -303,7 +305,7 @@ class Simulation(Curves):
     def _summary(self) -> Summary:
         with np.errstate(over="ignore"):
             means = {name: values.mean(axis=0) for name, values in self._given().items()}
-        yield self._title()
+        yield self._title("Simulation")
         yield f"The mean of {self.runs} run{'s' * (self.runs > 1)}, with seed {self.seed}:"
         yield self._clock() | means
         if diverged := np.isfinite(self.diverged_at).sum():

@@ -8,7 +8,6 @@ import numpy as np
 from highline.base import checks
 from highline.base.arrays import Array, Floats
 from highline.results import curve_plots, plotting
-from highline.results.batches import in_batches_of
 from highline.results.curves import Prediction
 from highline.results.plotting import Canvas
 from highline.results.text import Summary
@@ -67,8 +66,7 @@ class Fluctuations(InTime):
             columns[name] = getattr(curve, name)
             columns[f"{name}_spread"] = self.spread[name]
             columns[f"{name}_shift"] = self.shift[name]
-        about = f" of {curve.rule!r} on {curve.problem!r}" if curve.rule else ""
-        yield f"Fluctuations{about}{in_batches_of(curve.batch_size)}"
+        yield curve._title("Fluctuations")
         yield columns
         how = "the quantiles of real runs" if self._quantiles else "theory, to first order in 1/d"
         yield f"The bands are from {how}."

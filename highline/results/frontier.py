@@ -12,6 +12,7 @@ from highline.base.frozen import brief
 from highline.problem.problem import Problem
 from highline.results import plotting
 from highline.results.base import Result
+from highline.results.batches import in_batches_of
 from highline.results.plotting import Canvas
 from highline.results.text import Summary
 
@@ -68,7 +69,7 @@ class Frontier(Result):
         return np.asarray(np.round(self.compute / self.d / self.batch_size))
 
     def _summary(self) -> Summary:
-        batches = f", in batches of {self.batch_size}" * (self.batch_size > 1)
+        batches = in_batches_of(self.batch_size)
         yield f"Compute-optimal frontier of {brief(self.rule)} up to {self.problem!r}{batches}"
         yield self._table()
         slopes = {f"at d = {self.d[-1]:.6g}": (self.risk_exponent, self.dimension_exponent)}

@@ -74,7 +74,7 @@ class Tuning(Result):
         return f"t = {t:.6g}" + (f" ({whole_steps(np.array(t), d):.12g} steps)" if d else "")
 
     def _summary(self) -> Summary:
-        yield self.prediction._title().replace("Prediction", "Tuning", 1)
+        yield self.prediction._title("Tuning")
         best = f"{best_of(self.quantity)} {self._name}"
         yield f"The {best} is {self.value:.6g}, at {self._when(self.t)}."
         names, (low, high) = list(self.settings), np.transpose(list(self.bounds.values()))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.algorithms.rules.shapes import Cosine, Linear, WarmupStableDecay
 from highline.algorithms.updates.optim import AdamW
-from highline.analysis.box import Box, Record
+from highline.analysis.box import BATCH, Box, Record
 from highline.analysis.logs.equations import Strides, strides
 from highline.analysis.logs.forecast import BrokenLine, Forecast, name_axes
 from highline.analysis.search import Settings, least_between
@@ -108,7 +108,9 @@ def tune(
     iterations: ArrayLike | None = None,
     **others: object,
 ) -> LogTuning:
-    steps, box, best_fit = fit._steps(iterations, t, others), Box(bounds), fit._model(1)
+    if BATCH in (box := Box(bounds)).ranges:
+        others[BATCH] = box.ranges[BATCH]  # It is the run's, so it is refused with the rest.
+    steps, best_fit = fit._steps(iterations, t, others), fit._model(1)
     is_horizon = np.ndim(checks.plain(iterations)) == 0
     stops = steps[-1:] if is_horizon else steps[steps >= fit._support.first_step]
     builder = Family(family, box.ranges, "bounds")

@@ -1,5 +1,6 @@
 """From logs, as trainers and dashboards write them, to runs. Importing this imports pandas."""
 
+import itertools
 import json
 import os
 import re
@@ -14,7 +15,6 @@ import pandas as pd
 
 from highline.analysis.logs.runs import Run, checked_run
 from highline.base import checks, limits
-from highline.base.arrays import Floats
 from highline.tables.cells import MISSING
 from highline.tables.formats import read_table
 from highline.tables.source import opened, read_as
@@ -36,6 +36,8 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DOWNLOAD, _DOWNLOAD_NAME = ["Wall time", "Step", "Value"], re.compile(r"run[-_](.*)-tag-(.+)")
 # The files of one run may differ in such words, as cosine_lr.csv and cosine_val_loss.csv do.
 _METRIC_WORDS = re.compile(rf"(?:^|_){_PART}(?:loss|lr|learning_rate)(?=_|$)")
+# Rows whose steps go back more often than this, or than every fourth row, are merely out of order.
+MOST_RESTARTS = 100
 
 # Each metric is a pandas Series of cells, whose index is the step.
 Metrics = dict[str, Any]
@@ -98,23 +100,36 @@ def read_runs(logs: Any, options: Options) -> list[Run]:
     runs = []
     for name, metrics in _named_metrics(logs, options):
         rates, losses = (_metric(kind, name, metrics, options) for kind in ("lr", "loss"))
-        runs.append(checked_run(name, *rates, *losses))
+        runs.append(checked_run(name, rates, losses, metrics[losses.name].index))
     return runs
 
 
-def _metric(kind: str, name: str, metrics: Metrics, options: Options) -> tuple[Floats, Floats]:
-    """Increasing steps, and the last finite value that was logged for each."""
+def _metric(kind: str, name: str, metrics: Metrics, options: Options) -> Any:
+    """The last finite value that was logged for each step, in order, under its column's name."""
     found = {}
     for column in options.choose(kind, metrics, name):
-        values = _numbers(metrics[column], name)
-        values = values[np.isfinite(values) & np.isfinite(values.index)]
+        values = _numbers(metrics[column], name).rename(column)
+        values = _after_restarts(values[np.isfinite(values) & np.isfinite(values.index)])
         found[column] = values[~values.index.duplicated(keep="last")].sort_index()
     # A lone value is a summary, as is the `train_loss` that ends a Hugging Face log.
     curves = {column: values for column, values in found.items() if len(values) > 1} or found
     first, *others = curves.values()
     if not all(map(first.equals, others)):
         raise _ambiguity(kind, curves, name)
-    return first.index.to_numpy(float), first.to_numpy()
+    return first
+
+
+def _after_restarts(values: Any) -> Any:
+    """A restart from a checkpoint voids all that was logged past it, even if it ends sooner."""
+    steps, kept = values.index.to_numpy(), np.full(len(values), True)
+    starts = np.flatnonzero(np.diff(steps) < 0) + 1
+    if len(starts) > min(MOST_RESTARTS, len(steps) / 4):
+        return values
+    for start, end in itertools.pairwise([*starts, len(steps)]):
+        earlier, first, last = steps[:start], steps[start], steps[end - 1]
+        if steps[0] <= first and ((first < earlier) & (earlier <= last)).any():
+            kept[:start] &= earlier < first
+    return values[kept]
 
 
 def _named_metrics(logs: Any, options: Options) -> list[tuple[str, Metrics]]:
@@ -161,7 +176,7 @@ def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, M
     else:
         table, name = _table(path, options), str(path)
         key = str(path.parent / _METRIC_WORDS.sub("", _words(path.stem)).strip("_"))
-        columns = {_words(str(column)): column for column in table}
+        columns = _by_words(table)
         if columns.keys() >= set(map(_words, _DOWNLOAD)) and "tag" not in columns:
             named = _DOWNLOAD_NAME.fullmatch(path.stem)
             table, options = table[[columns["step"], columns["value"]]], options._replace(step=None)
@@ -223,7 +238,13 @@ def _by_step(table: Any, name: str, options: Options) -> Metrics:
     if not all(table[column].equals(table[found[0]]) for column in found):
         raise _ambiguity("step", found, name)
     table = table.set_axis(_numbers(table[found[0]], name).to_numpy())
-    tag, value = (next((c for c in table if _words(c) == word), None) for word in ("tag", "value"))
+    tag, value, epoch = map(_by_words(table).get, ("tag", "value", "epoch"))
+    epochs = pd.to_numeric(table[epoch], errors="coerce") if epoch else table.index
+    if ((np.diff(epochs) > 0) & (np.diff(table.index) < 0)).any():
+        raise ValueError(
+            f"in {name}, {found[0]!r} starts again in each epoch, but it must count the steps of "
+            "the whole run; add those of the earlier epochs to it"
+        )
     if tag and value:  # Each row holds one metric.
         return {str(metric): rows[value] for metric, rows in table.groupby(tag, sort=False)}
     clocks = re.compile("|".join(USUAL["step"]))
@@ -274,6 +295,10 @@ def _events(path: Path) -> Metrics:
 
 def _are_rows(value: object, kind: type = dict) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, kind) for row in value)
+
+
+def _by_words(table: Any) -> dict[str, Any]:
+    return {_words(str(column)): column for column in table}
 
 
 def _words(name: str) -> str:

@@ -11,6 +11,8 @@ from highline.base.arrays import Floats
 EARLY = 0.2
 # A run has blown up if it ends above its least loss by this share, and by this many scatters.
 BLOWN_UP, BLOWN_UP_SCATTERS = 0.1, 8
+# It has also blown up if it has this many rows with no finite loss, after two such were due.
+LEAST_NANS = 3
 # A fit averages neighbouring losses until a run has no more than this.
 MOST_LOSSES = 300
 # With less scatter than this, a mean would only blur the curve, so losses are skipped instead.
@@ -24,6 +26,7 @@ class Run(NamedTuple):
     rates: Floats
     steps: Floats
     losses: Floats
+    ends_in_nan: bool = False
     weight_decay: float = 0.0
 
     def where(self, kept: Any) -> "Run":
@@ -40,9 +43,10 @@ class Run(NamedTuple):
         return self._replace(steps=steps, losses=middle.mean(axis=1))
 
     def last_sound_step(self) -> float:
-        """The step of the least loss, if the run then blew up for good, and otherwise `inf`."""
+        """That of the least or the last loss, if the run then blew up for good, or else `inf`."""
+        end = float(self.steps.max(initial=0)) if self.ends_in_nan else math.inf
         if len(self.steps) < 6:
-            return math.inf
+            return end
         run = self.averaged()
         smooth = np.log(np.median(np.lib.stride_tricks.sliding_window_view(run.losses, 3), axis=1))
         least = run.steps[smooth.argmin() + 1]
@@ -50,7 +54,7 @@ class Run(NamedTuple):
         then, now = np.interp([least, run.steps[-1]], self.corners, self.rates)
         # A loss also rises when a rate that had fallen is raised again.
         is_raised = then < min(now, self.rates[self.corners <= least].max())
-        return math.inf if is_raised or smooth[-1] - smooth.min() < allowed else float(least)
+        return end if is_raised or smooth[-1] - smooth.min() < allowed else float(least)
 
 
 def scatter(curves: list[Floats]) -> float:
@@ -59,7 +63,10 @@ def scatter(curves: list[Floats]) -> float:
     return float(np.median(np.abs(bends))) / (MAD * math.sqrt(6))
 
 
-def checked_run(name: str, corners: Floats, rates: Floats, steps: Floats, losses: Floats) -> Run:
+def checked_run(name: str, logged_rates: Any, logged_losses: Any, rows: Any) -> Run:
+    """From two Series by step. The loss has a cell, finite or not, at each step in `rows`."""
+    corners, rates = logged_rates.index.to_numpy(float), logged_rates.to_numpy()
+    steps, losses = logged_losses.index.to_numpy(float), logged_losses.to_numpy()
     for kind, values, at in ("rate", rates, corners), ("loss", losses, steps):
         if (bad := (at < 0) | (values < 0 if kind == "rate" else values <= 0)).any():
             raise ValueError(
@@ -82,4 +89,6 @@ def checked_run(name: str, corners: Floats, rates: Floats, steps: Floats, losses
         )
     if corners[0] > 0:
         corners, rates = np.r_[0, corners], np.r_[0, rates]
-    return Run(name, corners, rates, steps, losses)
+    due = steps.max(initial=0) + 2 * np.diff(steps, prepend=0).max(initial=0)
+    ends_in_nan = np.count_nonzero((rows > due) & (rows <= corners[-1])) >= LEAST_NANS
+    return Run(name, corners, rates, steps, losses, bool(ends_in_nan))
