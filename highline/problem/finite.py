@@ -87,19 +87,11 @@ class FixedInstance(Instance, AtomicSpectrum):
         return top + secular_root(top - values, counts * values / total)
 
 
-class Finite(FixedInstance):
-    """Entry i is an eigenspace, or part of one, with two orthonormal directions in it.
-
-    Along the first, X* is `star[i]` and X₀ − X* is `error[i]`. Along the second, X* is 0 and
-    X₀ − X* is `aside[i]`. With a multiplicity of 1 there is no second, and `aside[i]` is 0.
-    """
+class Listed(FixedInstance):
+    """An instance that lists its eigenvalues."""
 
     values: Floats
     multiplicities: Integers
-    star: Floats
-    error: Floats
-    aside: Floats
-    diagonal: bool  # whether the eigenbasis is the basis that the user's coordinates are in
 
     def __post_init__(self) -> None:
         self._set(**self._fields())
@@ -115,18 +107,31 @@ class Finite(FixedInstance):
     def _edges(self) -> tuple[float, float]:
         return self._bounds
 
+    def _counted(self) -> tuple[Floats, Array]:
+        return self.values, self.multiplicities
+
+    def _positive_share(self) -> float:
+        return float(self.multiplicities[self.values > 0].sum() / self.dimension)
+
+
+class Finite(Listed):
+    """Entry i is an eigenspace, or part of one, with two orthonormal directions in it.
+
+    Along the first, X* is `star[i]` and X₀ − X* is `error[i]`. Along the second, X* is 0 and
+    X₀ − X* is `aside[i]`. With a multiplicity of 1 there is no second, and `aside[i]` is 0.
+    """
+
+    star: Floats
+    error: Floats
+    aside: Floats
+    diagonal: bool  # whether the eigenbasis is the basis that the user's coordinates are in
+
     @functools.cached_property
     def _distinct_count(self) -> int:
         return len(np.unique(self.values))
 
     def _finite(self) -> "Finite":
         return self
-
-    def _counted(self) -> tuple[Floats, Array]:
-        return self.values, self.multiplicities
-
-    def _positive_share(self) -> float:
-        return float(self.multiplicities[self.values > 0].sum() / self.dimension)
 
     def _masses(self) -> Floats:
         """The four measures of each entry."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from highline.base import checks, limits
-from highline.base.arrays import Array, Floats, Integers
+from highline.base.arrays import Floats, Integers
 from highline.models.cross_entropy import CrossEntropy
 from highline.models.mixture import Mixture
 from highline.models.outputs.base import Model, Overlaps, SeveralOutputs, Task
@@ -21,7 +21,6 @@ from highline.numerics.sampling import USUAL, Sampling
 from highline.problem import finite
 from highline.problem.cells import Cells
 from highline.problem.modes import Atoms, atoms_of
-from highline.problem.spectra.eigenvalues import positive_edges
 
 # After the four measures of one output, the weights have a row for each entry of the Gram matrix
 # of [X₀ | F], in the reading order of its upper triangle.
@@ -125,11 +124,9 @@ def checked_gram(name: str, value: object) -> Floats:
     return finite.checked_size(name, (matrix + matrix.T) / 2)
 
 
-class FiniteOutputs(finite.FixedInstance):
+class FiniteOutputs(finite.Listed):
     """X₀ and F in the eigenbasis of K. In each eigenspace they span at most k + q directions."""
 
-    values: Floats
-    multiplicities: Integers
     columns: Floats  # X₀'s and then F's, as rows, over those directions of one space after another
     units: int
     diagonal: bool  # whether the eigenbasis is the basis that the user's coordinates are in
@@ -138,20 +135,6 @@ class FiniteOutputs(finite.FixedInstance):
     overlap: Floats | None = None
     init_norm: float = 0.0
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        self._set(**self._fields())
-
-    __repr__ = finite.Finite.__repr__
-
-    def _edges(self) -> tuple[float, float]:
-        return positive_edges(self.values)
-
-    def _counted(self) -> tuple[Floats, Array]:
-        return self.values, self.multiplicities
-
-    def _positive_share(self) -> float:
-        return float(self.multiplicities[self.values > 0].sum() / self.dimension)
 
     def _make_atoms(self, delta: float) -> Atoms:
         places = _directions(self.multiplicities, len(self.columns))[1]
