@@ -1,5 +1,7 @@
 """The usual schedules, their time grid, and the units of `optim`."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -122,3 +124,14 @@ def test_strides_over_a_flat_stretch_follow_the_same_schedule_as_a_function(phas
         sgd = hl.optim.SGD(1e-5, schedule=schedule)
         risks.append(hl.predict(problem, sgd, iterations=[5e5, 9e5, 1e6]).risk)
     np.testing.assert_allclose(*risks, rtol=2e-8)
+
+
+@pytest.mark.parametrize("engine", [hl.predict, functools.partial(hl.simulate, seed=0)])
+@pytest.mark.parametrize("step", [1, 4, 27])
+def test_a_shape_jumps_at_its_very_step(engine, step):
+    assert step / 49 * 49 < step
+    problem = hl.Problem(hl.Isotropic()).at_dimension(49)
+    sgd = hl.optim.SGD(0.01, schedule=hl.WarmupStableDecay(step, cooldown=0))
+    before, at, after = engine(problem, sgd, iterations=[step - 1, step, step + 1]).risk.ravel()
+    assert before != pytest.approx(at, rel=1e-10)
+    assert after == pytest.approx(at, rel=1e-10)

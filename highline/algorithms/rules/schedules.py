@@ -63,4 +63,7 @@ class InSteps(Frozen):
     dimension: int
 
     def __call__(self, t: Any) -> Any:
-        return self.function(t * self.dimension)
+        # (k/d)·d may fall just short of k, which would make a jump one step late.
+        steps = t * self.dimension
+        whole = steps.round() if isinstance(steps, np.ndarray) else round(steps)
+        return self.function(steps + (whole / self.dimension == t) * (whole - steps))
