@@ -121,7 +121,10 @@ def test_no_unstable_limit_is_reported_for_an_adaptive_rule():
     assert hl.simulate(problem, rule, [1e4], runs=5, seed=0).risk.max() < 1e-50
     assert laws.excess_risk_limit == 0
     assert hl.asymptotics(small([1.0]), hl.LineSearch()).phase == "unknown"
-    assert hl.asymptotics(small([1, 0.1]), hl.Polyak()).phase == "unknown"
+    assert hl.asymptotics(small([1, 0.1]), hl.Polyak()).phase == "divergent"
+    assert radius(step_matrix(np.array([1, 0.1]), 1 / 0.55, 1)) > 1
+    # With noise, the rare runs that stray far take that rate too, and they carry the mean.
+    assert hl.asymptotics(small([1, 0.1], noise_std=1), hl.Polyak()).excess_risk_limit is None
 
 
 def test_an_implicit_step_is_stable_at_any_dimension():
@@ -169,7 +172,51 @@ def test_constants_are_given_only_where_real_runs_follow_them():
     few = hl.asymptotics(small(noise_std=1), rule)
     assert (few.phase, few.excess_risk_limit, few.learning_rate_limit) == ("plateau", None, None)
     assert "predict gives the mean of real runs" in few.note
+    assert "falls" not in str(few)
     problem = hl.Problem(hl.Eigenvalues([1, 0.5]), noise_std=1).at_dimension(2000)
     runs = hl.simulate(problem, rule, [40], runs=20, seed=0)
     limit = hl.asymptotics(problem, rule).excess_risk_limit
     assert limit == pytest.approx(runs.excess_risk.mean(), rel=0.05)
+
+
+def test_a_rate_that_a_large_batch_moves_is_left_out():
+    problem = hl.Problem(hl.Eigenvalues([0.5, 1, 2])).at_dimension(10**5)
+    limit = findings_on(problem, hl.LineSearch(), 10**4).limits[1]
+    real = hl.predict(problem, hl.LineSearch(), [0.01], batch_size=10**4, method="discrete")
+    assert limit < 0.95 * real.learning_rate[0]
+    assert hl.asymptotics(problem, hl.LineSearch(), batch_size=10**4).learning_rate_limit is None
+    assert hl.asymptotics(problem, hl.LineSearch()).learning_rate_limit > 0
+
+
+def test_no_decay_is_claimed_where_long_rows_blow_up():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((10, 60)) * np.r_[2.5, np.ones(9)][:, None]
+    problem, step = hl.Problem.from_data(rows, np.ones(10)), 10 / np.sum(rows**2)
+    for rule, phase in (hl.Polyak(), "divergent"), (hl.optim.SGD(step / 10, 0.9), "unknown"):
+        assert hl.simulate(problem, rule, iterations=[2000], seed=0).risk.min() > 1e6
+        assert hl.asymptotics(problem, rule).phase == phase
+
+
+@pytest.mark.parametrize("rule", [hl.Polyak(), hl.LineSearch()], ids=repr)
+def test_no_decay_is_claimed_where_the_first_steps_blow_up(rule):
+    powers = {"eigenvalue_exponent": 1.5, "target_exponent": 0.3}
+    problem = hl.Problem.scaling_law(300, **powers, noise_std=0.1)
+    runs = hl.simulate(problem, rule, iterations=[1000], batch_size=4, runs=8, seed=0)
+    assert runs.risk.mean() > 1e3
+    assert hl.asymptotics(problem, rule, batch_size=4).phase == "unknown"
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+def test_the_factor_of_an_average_on_real_rows_is_their_sandwich_or_is_left_out(is_even):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((1000, 5))
+    labels = rng.choice([-1.0, 1.0], 1000) * (1 if is_even else rows[:, 0])
+    residuals = labels - rows @ np.linalg.lstsq(rows, labels)[0]
+    sandwich = np.trace(np.linalg.solve(rows.T @ rows, rows.T * residuals**2 @ rows)) / (2 * 5)
+    laws = hl.asymptotics(hl.Problem.from_data(rows, labels), hl.Averaged(hl.Constant(0.03)))
+    if is_even:
+        assert laws.excess_risk(1e6) == pytest.approx(sandwich / 1e6, rel=0.05)
+    else:
+        assert sandwich > 1.2 * np.mean(residuals**2) / 2
+        with pytest.raises(ValueError, match="no law for the excess risk"):
+            laws.excess_risk(1e6)

@@ -208,6 +208,40 @@ def test_an_average_of_noisy_iterates_falls_as_one_over_t(beta, power):
     assert hl.asymptotics(law, rule).excess_risk(1e9) == pytest.approx(expected, rel=1e-9, abs=0)
 
 
+def test_an_average_s_factor_is_right_or_is_left_out():
+    law, rate = hl.Problem(hl.PowerLaw(0.2), delta=1.0), hl.Constant(3)
+    slow, moving = hl.ScheduleFree(rate, 0.995), hl.Averaged(rate, forgetting_rate=0.1)
+    risk = hl.predict(law, slow, [1e10], rtol=1e-4).risk[0]
+    assert hl.asymptotics(law, slow).excess_risk(1e10) == pytest.approx(risk, rel=1e-3, abs=0)
+    laws = hl.asymptotics(law, moving)
+    assert laws.excess_risk_exponent == pytest.approx(-0.8)
+    with pytest.raises(ValueError, match="factor before the power is not known"):
+        laws.excess_risk(1e10)
+
+
+def test_momentum_on_a_scaling_law_has_the_leading_exponent_and_the_true_limit():
+    rule, powers = hl.optim.SGD(1e-3, 0.9), {"eigenvalue_exponent": 1.5, "target_exponent": 0.9}
+    problem = hl.Problem.scaling_law(10**4, **powers)
+    risks = hl.predict(problem, rule, [1, 10], batch_size=32, rtol=1e-3).risk
+    exponent = hl.asymptotics(problem, rule, batch_size=32).excess_risk_exponent
+    assert exponent == pytest.approx(np.log10(risks[1] / risks[0]), abs=0.01)
+    powers["target_exponent"] = 0.3
+    features = hl.Problem.scaling_law(200, **powers, latent_dimension=800)
+    end = hl.predict(features, rule, [1e6], rtol=1e-3).excess_risk[0]
+    assert hl.asymptotics(features, rule).excess_risk_limit == pytest.approx(end, rel=1e-2)
+
+
+def test_dana_blows_up_with_label_noise_too_and_however_the_problem_is_given():
+    powers = {"eigenvalue_exponent": 1.4, "target_exponent": 0.3}
+    problem = hl.Problem.scaling_law(1000, **powers, noise_std=0.1)
+    rule = hl.optim.DANA(0.1, kappa=0.3)
+    assert hl.predict(problem, rule, iterations=[1e5], rtol=1e-2).risk[0] > 1e9
+    assert hl.asymptotics(problem, rule).phase == "divergent"
+    j = np.arange(1.0, 1001)
+    same = hl.Problem.from_arrays(j**-1.4, j**-0.3, noise_std=0.1)
+    assert hl.asymptotics(same, rule).excess_risk_limit is None
+
+
 def test_dana_steepens_a_scaling_law_unless_it_fades_too_slowly():
     d = 10**8
     problem = hl.Problem.scaling_law(d, eigenvalue_exponent=2, target_exponent=0.3)

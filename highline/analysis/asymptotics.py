@@ -3,9 +3,12 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from highline.algorithms.rules.base import Rule, Wrapper
 from highline.algorithms.rules.compiled import checked_rule
 from highline.algorithms.rules.constant import Constant
+from highline.algorithms.rules.polyak import Polyak
 from highline.algorithms.rules.schedules import Scaled
 from highline.algorithms.updates import momentum
 from highline.algorithms.updates.base import updates_of
@@ -17,10 +20,11 @@ from highline.methods.predict import equations_for, question_of
 from highline.models.least_squares import is_least_squares
 from highline.problem.data import Data
 from highline.problem.problem import Problem
+from highline.problem.spectra.base import CRITICAL
 from highline.results.asymptotics import Asymptotics
 from highline.results.terms import ONE
 from highline.theory.asymptotics import Findings, findings_on
-from highline.theory.laws import Laws
+from highline.theory.laws import Laws, unstable
 from highline.theory.rows import threshold_on_rows
 from highline.training import checked_training
 
@@ -29,6 +33,7 @@ from highline.training import checked_training
 RELAXATIONS, EARLIEST, LATEST = 20.0, 1e3, 1e12
 # In these phases, nothing at the end depends on the first steps.
 FORGETFUL = ("plateau", "noise-limited")
+BLOWS_UP = "the equations of the real steps blow up"
 
 
 def asymptotics(problem: Problem, rule: Rule, *, batch_size: int = 1) -> Asymptotics:
@@ -124,34 +129,41 @@ def _as_real_runs_follow(
     found: Findings, problem: Problem, rule: Rule, batch_size: int
 ) -> Findings:
     """The findings for a finite problem, less any number that real runs may not bear out."""
+    laws, (_, gamma), threshold, _ = found
     if isinstance(data := problem.spectrum, Data):
         threshold = None if updates_of(rule) else threshold_on_rows(data, batch_size)
         found = found._replace(threshold=threshold)
-        if type(rule) is Constant and threshold and rule.gamma >= threshold:
-            return Findings(Laws("divergent", rate=rule.gamma), (math.inf, rule.gamma), threshold)
-    laws = found.laws
-    has_constants = laws.phase not in ("unknown", "at rest")
-    if not (reason := has_constants and _doubt(found, problem, rule, batch_size)):
+    if laws.phase in ("unknown", "at rest"):
+        return found
+    # Polyak settles at a positive rate only without noise, and then that rate is constant.
+    rate = gamma if type(rule._core()) in (Constant, Polyak) and gamma else None
+    # Past the threshold of random features, at least half of their draws diverge.
+    if rate and threshold and (past := unstable(rate, threshold, CRITICAL)):
+        return found if past.phase == laws.phase else Findings(past, past.limits(), threshold)
+    if not (reason := _doubt(found, problem, rule, batch_size)):
         return found
     note = (
-        f"Real runs may not follow the constants of these laws, since {reason}. So they are left "
-        "out, and predict gives the mean of real runs."
+        f"Real runs may not follow these laws, since {reason}. So their constants are left out, "
+        "and predict gives the mean of real runs."
     )
-    rate = rule.gamma if type(rule) is Constant else None
-    if laws.phase == "divergent" and rate and not isinstance(data, Data):
-        return found  # Then so are at least half of all draws of random features.
-    if laws.phase in ("divergent", "marginal") or found.threshold is None:
-        return Findings(Laws("unknown", rate=rate, note=note), (None, rate), found.threshold)
+    if laws.phase in ("divergent", "marginal") or threshold is None or reason == BLOWS_UP:
+        return Findings(Laws("unknown", rate=rate, note=note), (None, rate), threshold)
     risk_limit, rate_limit = (0.0 if limit == 0 else None for limit in found.limits)
     laws = Laws(laws.phase, rate=rate, note=note, exponent=laws.exponents()[0])
-    return Findings(laws, (risk_limit, rate or rate_limit), found.threshold)
+    return Findings(laws, (risk_limit, rate or rate_limit), threshold)
 
 
 def _doubt(found: Findings, problem: Problem, rule: Rule, batch_size: int) -> str | None:
-    (risk_limit, rate_limit), least = found.limits, problem.spectrum._edges()[0]
-    pace = least * (rate_limit or problem._stability_threshold(batch_size))
+    """Why the equations of the real steps do not confirm the laws, if they do not."""
+    laws, (risk, rate), least = found.laws, found.limits, problem.spectrum._edges()[0]
+    pace = least * (rate or problem._stability_threshold(batch_size))
     late = min(max(RELAXATIONS / pace, EARLIEST), LATEST) if pace else LATEST
-    question = question_of(checked_training(problem, rule, [late], None, batch_size), rule, 1e-4)
+    times, weights = [late], [1.0]
+    if isinstance(problem.spectrum, Data) and laws.phase == "noise-limited" and rate:
+        # Uneven noise changes an average's C/t. These weights cancel the next term, in 1/t².
+        times, weights = [late / 2, late], [-0.5, 2.0]
+        risk = laws.risk[0].at(np.array(late)).item()
+    question = question_of(checked_training(problem, rule, times, None, batch_size), rule, 1e-4)
     try:
         if (method := equations_for(question)).is_exact(question):
             return None
@@ -159,10 +171,13 @@ def _doubt(found: Findings, problem: Problem, rule: Rule, batch_size: int) -> st
             curve, doubt = method.solve(question)
     except (SolverError, ValueError) as failure:
         return str(failure)
-    remembers = found.laws.phase not in FORGETFUL and type(rule._core()) is not Constant
-    if doubt and (doubt.until >= late or remembers or found.laws.exponential_rate):
+    if curve.diverged_at is not None and laws.phase != "divergent":
+        return BLOWS_UP
+    remembers = laws.phase not in FORGETFUL and type(rule._core()) is not Constant
+    if doubt and (doubt.until >= late or remembers or laws.phase == "exponential"):
         return doubt.reason
-    end = float(curve.excess_risk[0])
-    if risk_limit and late < LATEST and not math.isclose(end, risk_limit, rel_tol=PROMISED_GAP / 2):
-        return f"the equations of the real steps end at {end:.3g}, and not at {risk_limit:.3g}"
+    risk_end, rate_end = curve.excess_risk @ weights, curve.learning_rate[-1]
+    for name, law, end in ("excess risk", risk, risk_end), ("rate", rate, rate_end):
+        if law and late < LATEST and not math.isclose(end, law, rel_tol=PROMISED_GAP / 2):
+            return f"the equations of the real steps take the {name} to {end:.3g}, not {law:.3g}"
     return None

@@ -126,7 +126,7 @@ class Asymptotics(Result):
         risk = f"~ {_formula(self._risk)}" if self._risk else "is not known"
         if self.exponential_rate is not None:
             risk = f"falls as exp(-{self.exponential_rate:.6g}·t)"
-        elif not self._risk and self.excess_risk_exponent is not None:
+        elif not self._risk and self.excess_risk_exponent:
             risk = f"falls as t^({self.excess_risk_exponent:.6g})"
         elif not self._risk and self.excess_risk_limit is not None:
             risk = f"tends to {self.excess_risk_limit:.6g}"

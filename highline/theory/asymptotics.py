@@ -37,8 +37,8 @@ def findings_on(problem: Problem, rule: Rule, batch_size: int) -> Findings:
     land, updates, core = Landscape(problem, batch_size), updates_of(rule), rule._core()
     if updates and has_laws(updates):
         gamma = core.gamma if type(core) is Constant and not rule._schedules() else None
-        laws, threshold = laws_with_updates(land, gamma, updates)
-        return Findings(laws, laws.limits(), threshold)
+        laws, final, threshold = laws_with_updates(land, gamma, updates)
+        return Findings(laws, final.limits(), threshold)
 
     final = laws_of(land, rule)
     laws = window_of(land, rule, final)

@@ -21,10 +21,6 @@ from highline.problem.spectra.base import CRITICAL
 from highline.results.terms import LOG_TIME, ONE, TIME, PowerTerm
 from highline.theory.landscape import Landscape, is_critical, root_below
 
-_UNSTABLE_START = (
-    "Far from the optimum the rate is 1/m, which is not stable at this d, so rare runs may make "
-    "the mean risk diverge."
-)
 _UNKNOWN_END = (
     "The rest depends on how the spectrum meets 0, which is known only for PowerLaw and "
     "MarchenkoPastur."
@@ -93,11 +89,8 @@ def laws_of(land: Landscape, rule: Rule) -> Laws:
         return _rmsprop(land, rule.eta, rule.forgetting_rate)
     if type(rule) in (Polyak, LineSearch) and land.distance == 0:
         return _at_optimum(0.0)
-    if type(rule) is Polyak and not land.noise:
-        return _constant(land, 1 / land.mean)
     if type(rule) is Polyak:
-        laws = _noisy_polyak(land)
-        return laws.noting(_UNSTABLE_START) if land.threshold * land.mean <= 1 else laws
+        return _noisy_polyak(land) if land.noise else _constant(land, 1 / land.mean)
     if type(rule) is LineSearch:
         return _line_search(land)
     return NO_LAW
@@ -238,6 +231,8 @@ def _line_search(land: Landscape) -> Laws:
 
 def _noisy_polyak(land: Landscape) -> Laws:
     m = land.mean
+    if land.threshold * m <= 1:
+        return Laws("unknown", note="Far from X*, the rate is 1/m, which is unstable at this d.")
     if land.tails:
         scale, kappa = tail = land.tails[0]
         u = (4 * (1 + kappa) * scale * TIME / m / land.noise) ** (1 / (1 + kappa))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from highline.algorithms.rules.constant import Constant
 from highline.algorithms.updates.averaging import Averaged, ScheduleFree
 from highline.algorithms.updates.base import Update
 from highline.algorithms.updates.momentum import DANA, Momentum
@@ -18,6 +19,7 @@ from highline.results.terms import ONE, TIME, PowerTerm
 from highline.theory.landscape import Landscape, Tail
 from highline.theory.laws import NO_LAW, Laws, unstable
 from highline.theory.stability import NoiseLoop
+from highline.theory.window import window_of
 
 _KNOWN = Momentum, DANA, WeightDecay, Averaged, ScheduleFree
 
@@ -36,22 +38,26 @@ def has_laws(updates: Sequence[Update]) -> bool:
 
 def laws_with_updates(
     land: Landscape, gamma: float | None, updates: Sequence[Update]
-) -> tuple[Laws, float]:
-    """The laws of the rate γ, which is `None` unless it is constant, and the threshold."""
+) -> tuple[Laws, Laws, float]:
+    """The laws of any window, those as t → ∞, and the threshold. γ is `None` unless constant."""
     updates = [u for u in updates if not (isinstance(u, WeightDecay | DANA) and u.strength == 0)]
     loop = NoiseLoop(land, updates)
     threshold, decays = loop.threshold(), not all(update._homogeneous for update in updates)
+    window = None
     if gamma is None:
-        return NO_LAW, threshold
-    if gamma == 0 or (land.distance == 0 and not land.noise and not decays):
-        return Laws("at rest", rate=gamma, note="X never moves."), threshold
-    if laws := unstable(gamma, threshold, 100 * CRITICAL):
-        return laws, threshold
-    if decays:
+        final = NO_LAW
+    elif gamma == 0 or (land.distance == 0 and not land.noise and not decays):
+        final = Laws("at rest", rate=gamma, note="X never moves.")
+    elif past := unstable(gamma, threshold, 100 * CRITICAL):
+        final = past
+    elif decays:
         note = "Weight decay holds X away from X*. Use predict for the height of the plateau."
-        return Laws("plateau", rate=gamma, note=note), threshold
-    stable = _Stable(loop, gamma)
-    return stable.window() or (stable.noisy() if land.noise else stable.noiseless()), threshold
+        final = Laws("plateau", rate=gamma, note=note)
+    else:
+        stable = _Stable(loop, gamma)
+        final = stable.overflow() or (stable.noisy() if land.noise else stable.noiseless())
+        window = None if final.phase == "divergent" else stable.window()
+    return window or final, final, threshold
 
 
 class _Stable:
@@ -88,7 +94,8 @@ class _Stable:
             return NO_LAW
         if self.land.tails:
             decays = [self._decay(tail) for tail in self.land.tails]
-            if decays[0].term:
+            # A moving average smooths away an unknown part of SGD's own noise.
+            if decays[0].term and not self.moving:
                 terms = tuple(decay.term for decay in decays if decay.term)
                 return Laws("steady rate", terms, self.gamma)
             return self._exponent_only(decays[0].exponent)
@@ -100,26 +107,29 @@ class _Stable:
             return self._exponent_only(None)
         return Laws("exponential", rate=self.gamma, risk_limit=0.0, note="Its rate is not known.")
 
+    def overflow(self) -> Laws | None:
+        """DANA may blow up before it has faded. On a scaling law of finite trace, it then does."""
+        if not (self.dana and self.land.is_finite):
+            return None
+        times = np.geomspace(1 / self.gamma, 1 / (self.gamma * self.land.gap or 1e-30), 30).tolist()
+        if len(late := [t for t in times if self.loop.share(self.gamma, t) > 1]) <= 1:
+            return None
+        a = max(self.land.law.eigenvalue_exponent if self.land.law else 1, 1)
+        note = (
+            f"From t = {late[0]:.2g}, the momentum gives back more risk than it takes. "
+            f"Lower its strength, or raise its decay to {1 / a:.3g} or more."
+        )
+        return Laws("divergent" if a > 1 else "unknown", rate=self.gamma, note=note)
+
     def window(self) -> Laws | None:
-        """The exponent of a scaling law of finite trace, until its least eigenvalue relaxes."""
-        law = self.land.law
-        if not law or self.problem.noise_std or law.eigenvalue_exponent <= 1:
+        """What the updates make of the tail that leads plain SGD's risk on a scaling law."""
+        land, law = self.land, self.land.law
+        if not law or law.eigenvalue_exponent <= 1 or (self.dana and self.power is not None):
             return None
-        a, kappa = law.eigenvalue_exponent, law._kappa
-        if self.dana:
-            end = 1 / (self.gamma * self.land.gap or 1e-30)
-            times = np.geomspace(1 / self.gamma, end, 30).tolist()
-            late = [t for t in times if self.loop.share(self.gamma, t) > 1]
-            if len(late) > 1:
-                note = (
-                    f"From t = {late[0]:.2g}, the momentum gives back more risk than it takes. "
-                    f"Lower its strength, or raise its decay to {1 / a:.3g} or more."
-                )
-                return Laws("divergent", rate=self.gamma, note=note)
-        spills = law is not self.problem.spectrum and kappa >= 1
-        if kappa <= 0 or spills or (self.dana and self.power is not None):
+        plain = window_of(land, Constant(min(self.gamma, land.threshold / 2)), NO_LAW)
+        if not plain.dominant or (law is not self.problem.spectrum and law._kappa >= 1):
             return None
-        laws = self._exponent_only(self._decay(Tail(ONE, min(kappa, 2 - 1 / a))).exponent)
+        laws = self._exponent_only(self._decay(Tail(ONE, -plain.dominant.power)).exponent)
         return laws.noting("It holds until the smallest eigenvalue relaxes.")
 
     def _exponent_only(self, exponent: float | None) -> Laws:
@@ -150,17 +160,14 @@ class _Stable:
 
 
 def _averaging_factor(kappa: float, a: float, b: float) -> float:
-    """∫ z^(κ−1)·M(a, b, −z)² dz over the same for e^(−z). Kummer's M is a mode's average."""
-    from scipy.integrate import quad
-    from scipy.special import gamma, hyp1f1, rgamma
+    """∫ z^(κ−1)·M(a, b, −z)² dz over the same for e^(−z). Kummer's M is a mode's average.
 
-    def integrand(log_z: float) -> float:
-        return float(math.exp(kappa * log_z) * hyp1f1(a, b, -math.exp(log_z)) ** 2)
+    M cancels badly at a large a, so this is Parseval's integral of its Mellin transform.
+    """
+    from scipy.special import loggamma
 
-    # Outside these, M is 1 and then a power.
-    low, high = -25.0, math.log(1e8 * a * a)
-    ends = math.exp(kappa * low) / kappa
-    ends += (gamma(b) * rgamma(b - a) * math.exp((kappa / 2 - a) * high)) ** 2 / (2 * a - kappa)
-    points = np.arange(-10.0, 10.0)
-    middle = quad(integrand, low, high, points=points, epsabs=0, epsrel=1e-8, limit=500)[0]
-    return float((ends + middle) * 2**kappa / gamma(kappa))
+    log_y = np.arange(-60, math.log(100 * a), 0.05)
+    s = kappa / 2 + 1j * np.exp(log_y)
+    log_mellin = loggamma(s) + loggamma(a - s) - loggamma(a) + loggamma(b) - loggamma(b - s)
+    integral = np.trapezoid(np.exp(2 * log_mellin.real + log_y), log_y) / math.pi
+    return float(integral * 2**kappa / math.gamma(kappa))
