@@ -219,6 +219,14 @@ def test_an_average_s_factor_is_right_or_is_left_out():
         laws.excess_risk(1e10)
 
 
+def test_the_slow_modes_of_schedule_free_are_resolved():
+    """They oscillate, and two rules with too few nodes may agree by chance at one time."""
+    law, rule = hl.Problem(hl.PowerLaw(0.2), delta=1.0), hl.ScheduleFree(hl.Constant(3), 0.995)
+    expected = hl.asymptotics(law, rule).excess_risk(1e10)
+    curve = hl.predict(law, rule, [1e10], rtol=1e-3)
+    assert curve.risk[0] == pytest.approx(expected, rel=1e-3, abs=0)
+
+
 def test_momentum_on_a_scaling_law_has_the_leading_exponent_and_the_true_limit():
     rule, powers = hl.optim.SGD(1e-3, 0.9), {"eigenvalue_exponent": 1.5, "target_exponent": 0.9}
     problem = hl.Problem.scaling_law(10**4, **powers)

@@ -20,7 +20,7 @@ from highline.solver.request import LEAST_CHECKED, VARIANCE, Request, Solution
 # The first rule has this many digits beyond those of rtol, and each later one adds the second.
 SPARE_DIGITS, ADDED_DIGITS, RULES = 0.9, 3.0, 8
 # An oscillation in λ needs nodes in proportion to its periods, so there the resolution multiplies.
-GROWTH, MOST_DIGITS, MOST_OSCILLATION = 1.3, 1100.0, 150.0
+GROWTH, MOST_DIGITS, MOST_OSCILLATION, OSCILLATION_SAMPLES = 1.3, 1100.0, 150.0, 32
 # Where modes dephase, long steps erase the fastest oscillations, and the nodes must resolve the
 # rest, which takes about ten times the digits.
 DEPHASING_DIGITS = 45.0, 63.0, 90.0, 125.0, 180.0, 250.0, 400.0, 640.0, 1000.0
@@ -62,7 +62,11 @@ def resolutions(request: Request) -> Iterator[Resolution]:
         ladder = [rung for rung in DEPHASING_DIGITS if rung >= 10 * digits]
         yield from (Resolution(reach * 8.0**k, rung) for k, rung in enumerate(ladder))
     elif request.oscillates:
-        rung = Resolution(reach, digits, _oscillation(request, fastest / 4, digits))
+        values = np.geomspace(high, max(low, 1 / reach), OSCILLATION_SAMPLES)
+        turns = _oscillations(request, values, fastest / 4, digits)
+        # Under a weight that fades with time, slow modes turn most, so every panel needs more.
+        slow = (2 + min(max(turns), MOST_OSCILLATION / 2)) / (2 + turns[0])
+        rung = Resolution(reach, digits * max(slow, 1.0), turns[0])
         while rung.finest_digits < MOST_DIGITS:
             yield rung
             rung = Resolution(8 * rung.reach, GROWTH * rung.digits, GROWTH * rung.oscillation)
@@ -120,10 +124,11 @@ def is_above_rounding(request: Request, size: int, modes: Modes, table: Floats) 
     return bool(request.rtol * least >= rounding * np.abs(weights).sum())
 
 
-def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
-    """A guess for `Resolution`, from the mean step of the top mode."""
-    training, h, t = request.training, request.step_time, request.horizon
-    rate, top = usual_rate, training.problem.spectrum._edges()[1]
+def _oscillations(
+    request: Request, values: Floats, usual_rate: float, digits: float
+) -> list[float]:
+    """For each eigenvalue, a guess at the radians that its mean step turns in an e-fold."""
+    training, h, t, rate = request.training, request.step_time, request.horizon, usual_rate
     if not (request.reads or request.rule.memory_size):
         rate = training.rule._core().rate(None, None)  # type: ignore[arg-type]
     if training.timetable:
@@ -132,14 +137,15 @@ def _oscillation(request: Request, usual_rate: float, digits: float) -> float:
     momentum = training.timetable.rows_at(0.0)[MOMENTUM]
     now = Instant(t or 1.0, h, rate, training.batch_size, 1.0, momentum)
     slopes = step_matrix(training.updates, now)
-    operator = slopes[:, :-1] + top * np.outer(slopes[:, -1], stack_of(training.updates).query)
-    if not np.isfinite(operator).all():
-        return 0.0
-    rates = np.linalg.eigvals(operator).astype(complex)
+    coupling = np.outer(slopes[:, -1], stack_of(training.updates).query)
+    operators = slopes[:, :-1] + values[:, None, None] * coupling
+    if not np.isfinite(operators).all():
+        return [0.0]
+    rates = np.linalg.eigvals(operators).astype(complex)
     rates = np.log(1 + h * rates + 1e-300) / h if h else rates
     # An oscillation matters until it has lost the digits, or until the run ends.
     fading = np.maximum(-rates.real, digits * math.log(10) / 2 / (t or 1.0))
-    return min(float((np.abs(rates.imag) / fading).max()), MOST_OSCILLATION)
+    return [min(x, MOST_OSCILLATION) for x in (np.abs(rates.imag) / fading).max(axis=1).tolist()]
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -97,6 +97,7 @@ CHOICES = {
         "hl.Averaged({scalar}, power={size})",
         "hl.Averaged({scalar}, forgetting_rate={size})",
         "hl.ScheduleFree({scalar}, {share})  # +momentum -transform",
+        "hl.ScheduleFree(hl.Constant({rate}), 0.99)  # +momentum -transform",
     ],
     "shape": ["Cosine", "Linear", "WarmupStableDecay"],
     "factor": ["(1 + t) ** -{share}", "min(t / {size}, 1)", "(1 if t < {size} else 0.3)"],
