@@ -316,10 +316,14 @@ def test_polyaks_rate_is_kept_as_x_decays_into_a_saddle(overlap):
     start = {"signal_scale": 0.3, "overlap": overlap, "noise_std": 0.5}
     problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), **start)
     rule = hl.WeightDecay(hl.Polyak(), 1.5, decoupled=True)
-    curve = hl.predict(problem, rule, [40])
+    curve = hl.predict(problem, rule, [40, 1e8])
     assert_allclose(curve.learning_rate, (0.09 + 1.5) / (3 * 0.09**2 + 0.25), rtol=1e-8)
+    assert_allclose(curve.excess_risk, 3 * 0.09**2 / 4, rtol=1e-8)
+    with pytest.warns(hl.ValidityWarning, match="may be far off"):
+        steps = hl.predict(problem.at_dimension(50), rule, [20, 1e8], method="discrete")
+    assert steps.learning_rate[1] == pytest.approx(steps.learning_rate[0], rel=1e-8)
     with pytest.raises(hl.SolverError, match="into the saddle at 0"):
-        hl.predict(problem, rule, 1e8)
+        hl.predict(problem, hl.Scaled(rule, hl.Linear(1e8)), 1e8)
 
 
 @pytest.mark.parametrize("method", ["eigen", "discrete"])

@@ -123,7 +123,7 @@ class Assembly:
         """
         if self._homogeneous or not (self.loss.rests_at_origin and "squared_slope" in self._reads):
             return 0.0
-        return NEAR_ORIGIN * self.loss.b22 if reference else LEAST_SEEN
+        return NEAR_ORIGIN * self.loss.b22 if reference else math.sqrt(LEAST_SEEN)
 
     def recentre(self, y: Floats, modes: Modes, reference: float) -> None:
         """Turn the moments in `y` about 0 into those about X*, or back if `reference` is 0."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
-from highline.algorithms.rules.timetable import BATCH_SIZE
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR
 from highline.base import limits
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
@@ -25,7 +25,15 @@ from highline.solver.assembly import Assembly, Host
 from highline.solver.equations import GRADIENT, STATE, Record
 from highline.solver.integration import RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
-from highline.solver.request import DIVERGED, LEFT_ORIGIN, NEARED_ORIGIN, RUNNING, STALLED, Solution
+from highline.solver.request import (
+    DIVERGED,
+    LEAST_SEEN,
+    LEFT_ORIGIN,
+    NEARED_ORIGIN,
+    RUNNING,
+    STALLED,
+    Solution,
+)
 
 MOST_ATTEMPTS = 200_000
 # A rate that follows an oscillation may be chaotic, so it gets this many attempts times nodes.
@@ -115,6 +123,7 @@ class Solve:
             is_rough = any(update._is_rough for update in request.training.updates)
             self._plain_until = math.inf if is_rough else self._plain_steps
         self.has_collocated = self.is_exhausted = False
+        self._rate_in_saddle, self._is_at_rest = math.nan, False
         self.failure: Exception | None = None
 
     @property
@@ -256,6 +265,8 @@ class Solve:
 
     def _iterate(self, first: int, end: int) -> None:
         steps = self._request.training.timetable.rows_between(first, end + 1)
+        if self._is_at_rest:
+            steps = np.tile(self._state["timetable"][:, None], steps.shape[1])
         scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
         iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
 
@@ -285,7 +296,7 @@ class Solve:
                 raise server.errors[0]
         clock, state, is_map = self._clock, self._state, bool(self._request.step_time)
         if state["status"] == NEARED_ORIGIN and not self.system.facts.reference:
-            state["status"], self.failure = STALLED, self._stalled(*IN_THE_SADDLE)
+            self._go_on_in_the_saddle()
         elif state["status"] in (LEFT_ORIGIN, NEARED_ORIGIN):
             reference = 1 - self.system.facts.reference
             self.assembly.recentre(self._y, self.modes, reference)
@@ -302,6 +313,21 @@ class Solve:
             self.failure = self._stalled(f"it took over {self._most_attempts:.0f} steps")
         elif self.running and is_map:
             self._require_time(end)
+
+    def _go_on_in_the_saddle(self) -> None:
+        """No result can tell X from 0 any longer, but for a rate that is a ratio of its moments.
+
+        If that has not moved by the time that they near underflow, it never will. X then rests.
+        """
+        state, request, before = self._state, self._request, self._rate_in_saddle
+        rate = self._rate_in_saddle = float(state["rate"])
+        state["status"], self._clock["last_h"], self._work = RUNNING, 0.0, None
+        if math.isnan(before):
+            state["least_square"] = LEAST_SEEN
+        elif request.is_memoryless and math.isclose(before, rate, rel_tol=request.rtol / 2):
+            state["least_square"], state["timetable"][FACTOR], self._is_at_rest = 0.0, 0.0, True
+        else:
+            state["status"], self.failure = STALLED, self._stalled(*IN_THE_SADDLE)
 
     @functools.cached_property
     def _most_attempts(self) -> float:

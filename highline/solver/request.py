@@ -61,6 +61,13 @@ class Request(NamedTuple):
         return any(update._dephases for update in self.training.updates)
 
     @property
+    def is_memoryless(self) -> bool:
+        """Whether a step depends on X alone, and neither on the time nor on earlier steps."""
+        has_vectors = any(update._vectors() for update in self.training.updates)
+        is_timed = self.training.timetable or "t" in self.reads
+        return not (has_vectors or is_timed or self.rule.memory_size or self.rule.watch)
+
+    @property
     def by_coordinate(self) -> bool:
         """Whether each node must be a set of like coordinates, for an update's memory of them."""
         return bool(self.step_time) and self.remembers and self.setting.diagonal is None

@@ -238,7 +238,8 @@ def error_bands(curve, repeat) -> Iterator[Expectation]:
         with warnings.catch_warnings(record=True, action="always") as cautions:
             found = hl.fluctuations(problem, rule, t, batch_size=curve.batch_size, method="eigen")
     except ValueError as error:
-        if "no error bands" in str(error) or "at most d" in str(error) or not problem.dimension:
+        causes = "no error bands", "at most d", "must be below d"
+        if any(cause in str(error) for cause in causes) or not problem.dimension:
             return
         raise
     for name, spread in found.spread.items():
