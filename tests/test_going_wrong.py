@@ -303,6 +303,15 @@ def test_a_rate_that_grows_back_from_its_rounding_is_refused(t):
         hl.predict(problem, rule, t, rtol=3e-6)
 
 
+def test_a_start_along_a_large_signal_has_no_variance_across_it():
+    """Adam's first steps are noise, which adds to that variance, and so raises the risk at once."""
+    start = {"signal_scale": 6.54e5, "delta": 0.089, "overlap": 0.0663}
+    problem, rule = hl.Problem(hl.PowerLaw(-3.08), hl.Logistic(), **start), hl.Adam(gamma=0.0419)
+    loose, tight = (hl.predict(problem, rule, [0, 0.3], rtol=x).excess_risk for x in (1e-4, 1e-5))
+    assert tight[1] > (1 + 1e-4) * tight[0]
+    assert_allclose(loose, tight, rtol=1e-4)
+
+
 def test_solves_that_differ_by_rounding_say_so():
     start = {"signal_scale": 1e6, "overlap": 0.4, "init_norm": 0.02}
     problem = hl.Problem(hl.PowerLaw(0.2), hl.Logistic(), **start)

@@ -165,6 +165,16 @@ def modes_of(request: Request, resolution: Resolution, reference: float = 1.0) -
     return modes
 
 
+def with_signal(modes: Modes, b22: float) -> Modes:
+    """The same rule, with X₀ and X* scaled so that its E x*² is the loss's own.
+
+    The variance of x given x* is a difference of moments, so it would magnify any mismatch.
+    """
+    weights, total = modes.weights.copy(), modes.weights[SIGNAL].sum().real
+    weights[[ERROR, CROSS, SIGNAL]] *= b22 / total if total else 1.0
+    return modes._replace(weights=weights)
+
+
 def in_whole_packs(modes: Modes) -> Modes:
     """The same rule, with copies of its last node that have no weight."""
     if not (count := len(modes.nodes)) % LANES:

@@ -31,6 +31,7 @@ from highline.solver.quadratures import (
     is_above_rounding,
     modes_of,
     resolutions,
+    with_signal,
 )
 from highline.solver.recursion import can_recur, solve_by_recursion
 from highline.solver.refusal import refusal
@@ -77,11 +78,11 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
     """A loss's averages may need a finer grid, wherever X has been."""
     problem, ladders = request.training.problem, _ladders(request)
     first = next(ladders)
-    modes_at, rule = functools.cache(functools.partial(modes_of, request)), first[1]
+    rule_at, rule = functools.cache(functools.partial(modes_of, request)), first[1]
     # Both solves share the loss, so they could not show an error in its E x*².
     if not is_least_squares(problem.loss):
         rule = rule._replace(digits=max(rule.digits, ALL_DIGITS), size=0)
-    weights = modes_at(rule, 1.0).weights.sum(axis=1).real.tolist()
+    weights = rule_at(rule, 1.0).weights.sum(axis=1).real.tolist()
     b22, states = weights[modes.SIGNAL], [(weights[modes.ERROR], weights[modes.CROSS])]
     loss, reference = _prepared_loss(request, b22, states), 1.0
     if not loss.least_squares:
@@ -89,6 +90,10 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
         is_near_origin = abs(b22 + weights[modes.CROSS]) < NEAR_ORIGIN * b22
         if is_near_origin and not loss.residual_only and (loss.even or b22 > LARGE_SIGNAL):
             reference = 0.0
+
+    def modes_at(resolution: Resolution, reference: float) -> Modes:
+        found = rule_at(resolution, reference)
+        return found if loss.least_squares else with_signal(found, b22)
 
     while True:
         ladders = itertools.chain([first], ladders)
