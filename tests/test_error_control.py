@@ -238,3 +238,15 @@ def test_a_first_risk_that_overflows_is_refused():
     problem = hl.Problem(hl.Eigenvalues([1e-100, 1]), delta=3, signal_scale=1e100)
     with pytest.raises(ValueError, match="overflows; rescale"):
         hl.predict(problem, hl.AdaGradNorm(), 10)
+
+
+def test_a_short_list_is_tightened_for_as_long_as_it_takes():
+    """The risk falls by 69 decades, which needs more solves than there are rules of nodes."""
+    covariance = np.cov(np.random.default_rng(404502).standard_normal((60, 20)).T)
+    problem = hl.Problem.from_arrays(covariance, np.full(20, 1.16), loss=hl.Logistic())
+    rule = hl.DANA(hl.Constant(0.0433), 0.762, decay=0.768)
+    with pytest.warns(hl.ValidityWarning, match="limit of large d"):
+        tight, loose = (
+            hl.predict(problem, rule, 9.45e5, rtol=rtol, method="eigen") for rtol in (1e-8, 1e-5)
+        )
+    assert_allclose(loose.excess_risk, tight.excess_risk, rtol=1e-5)

@@ -92,8 +92,8 @@ def is_futile(loose: Solve, tight: Solve, finer: Solve, rung: int, spent: float)
 
     `spent` is the sum of `Solve.spent` over all the solves before `tight`.
     """
-    # It would only repeat the last one, and so agree with it.
-    if finer.accuracy.tolerance == tight.accuracy.tolerance and has_same_nodes(finer, tight):
+    # It would all but repeat the last one, and so agree with it.
+    if 1.5 * finer.accuracy.tolerance > tight.accuracy.tolerance and has_same_nodes(finer, tight):
         return True
     # Where both fail at about the same time, no quadrature is to blame.
     if loose.failure and tight.failure and tight.reached <= (1 + BLOW_UP_MARGIN) * loose.reached:

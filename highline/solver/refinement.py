@@ -19,7 +19,14 @@ from highline.models.preparation import prepare_loss, warn_about_start
 from highline.problem import modes
 from highline.problem.modes import Modes, Resolution
 from highline.solver import factors
-from highline.solver.agreement import Report, accuracy_on, is_futile, race, suffices_alone
+from highline.solver.agreement import (
+    Report,
+    accuracy_on,
+    has_same_nodes,
+    is_futile,
+    race,
+    suffices_alone,
+)
 from highline.solver.assembly import NEAR_ORIGIN, Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
 from highline.solver.driver import Solve
@@ -185,16 +192,17 @@ def _confirmed(
                 if is_above_rounding(request, ladder[1].size, trusted.first_modes, trusted.table):
                     return trusted
                 continue
-        loose, tight = solve_on(ladder[0], 0), solve_on(ladder[1], 1)
+        loose, tight = solve_on(ladder[0], 0), solve_on(resolution := ladder[1], 1)
         for rung in itertools.count(2):
             changes = race(request, loose, tight, request.rtol, report)
             spent, agrees = spent + loose.spent, changes.max() <= request.rtol
-            size = ladder[rung - 1].size
+            size = resolution.size
             if agrees and is_above_rounding(request, size, tight.first_modes, tight.table):
                 return tight
-            if agrees or rung == len(ladder):
+            # Where the nodes are the whole spectrum, tighter steps need no further rung.
+            if agrees or (rung >= len(ladder) and not has_same_nodes(loose, tight)):
                 break
-            finer = solve_on(ladder[rung], rung)
+            finer = solve_on(resolution := ladder[min(rung, len(ladder) - 1)], rung)
             if is_futile(loose, tight, finer, rung, spent):
                 raise refusal(loose, tight, changes, report)
             loose, tight = tight, finer
