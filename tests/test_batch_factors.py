@@ -112,6 +112,16 @@ def test_the_averages_on_the_logistic_loss(rule, step):
     assert_allclose((found[0], found[0] - found[1], found[2]), expected, rtol=2e-3)  # A, C and I
 
 
+def test_normalised_steps_see_a_slope_at_any_margin():
+    """One sample's step is ±a by its label alone, so X drifts along X* for ever."""
+    z = np.linspace(-9, 9, 2001)
+    drift = 2 * np.average(expit(z) * expit(-z), weights=np.exp(-z * z / 2))  # by Stein's lemma
+    problem, t = hl.Problem(hl.Isotropic(), hl.Logistic("hard")), 50.0
+    distance = (100 * drift * t - 1) ** 2 + 100**2 * t
+    runs = hl.simulate(problem, hl.Normalised(100), [t], d=200, runs=256, seed=0).squared_distance
+    assert abs(runs.mean() - distance) < 4 * runs.std() / 16 < 0.02 * distance
+
+
 def test_a_threshold_that_is_never_reached_changes_nothing():
     problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), overlap=0.3, init_norm=0.5)
     for each, more in (problem, {}), (HEAVY, {"batch_size": 4}), (S, {"batch_size": 4}):

@@ -69,6 +69,16 @@ def gap(inner, deviation):
     )
 
 
+@pytest.mark.parametrize("labels", ["soft", "hard"])
+@pytest.mark.parametrize(("x", "logit"), [(60, 50), (-60, -50), (50, 60), (2, -1), (1, 1 + 1e-9)])
+def test_a_logistic_sample_keeps_its_digits(labels, x, logit):
+    with mpmath.workdps(60):
+        label = mpmath.sigmoid(logit) if labels == "soft" else int(logit > 0)
+        exact = mpmath.log1p(mpmath.exp(x)) - x * label, mpmath.sigmoid(x) - label
+    loss, sample = hl.Logistic(labels), hl.Sample(x, logit, x - logit, 0.0, 0.5)
+    assert_allclose([loss.value(sample), loss.derivative(sample)], np.array(exact, float), 1e-13)
+
+
 def test_phase_retrieval_averages_are_the_expanded_polynomials():
     for law in (1.3, 0.4, 0.8, 0.3), (0.2, -0.3, 2.0, 0.0):
         assert_allclose(hl.PhaseRetrieval().averages(moments(*law)), twin.phase_retrieval(*law))

@@ -11,7 +11,9 @@ from highline.jit.decorators import inlined, jit, vectorised
 from highline.jit.packs import LANES
 from highline.models.base import Loss, Moments, Sample
 
-SMALL_GAP = 1e-3
+# Normalised steps see a slope however small it is. So past this margin m, e⁻ᵐ falls only as this
+# power of m, which keeps the slopes in order, and keeps their squares from underflowing.
+FAR_MARGIN, FAR_POWER = 100.0, 20.0
 GREGORY = 1 / np.arange(1.0, 40.0, 2.0)
 NORMAL_PEAK, TAN_PI_8 = 1 / math.sqrt(2 * math.pi), math.sqrt(2) - 1
 LARGEST_DEVIATION = 1e7  # of x*
@@ -62,14 +64,21 @@ class Logistic(Loss):
         return self.labels == "hard"
 
     def value(self, sample: Sample) -> float:
-        return _softplus(sample.x) - sample.x * _label(sample, self.hard)
+        x, logit = sample.x, sample.x_star + sample.noise
+        # The chance of the class that x speaks against, without a subtraction from 1.
+        against = _sigmoid(-logit if x > 0 else logit)
+        if self.hard:
+            against = 1.0 if (sample.uniform < _sigmoid(logit)) != (x > 0) else 0.0
+        return abs(x) * against + math.log1p(_decay(abs(x)))
 
     def derivative(self, sample: Sample) -> float:
+        logit = sample.x_star + sample.noise
+        if self.hard:
+            return slope_for_class(sample.x, sample.uniform < _sigmoid(logit))
+        # σ(x) − σ(logit) as a product, since the subtraction would lose a small slope.
         gap = sample.residual - sample.noise
-        if self.hard or abs(gap) > SMALL_GAP:
-            return _sigmoid(sample.x) - _label(sample, self.hard)
-        # σ(x) − σ(x − gap) without the subtraction, which would stall a run at a risk of 1e-32.
-        return -_sigmoid(sample.x) * _sigmoid(gap - sample.x) * math.expm1(-gap)
+        sign = math.copysign(1.0, gap)
+        return -sign * _sigmoid(sign * sample.x) * _sigmoid(-sign * logit) * math.expm1(-abs(gap))
 
     def averages(self, moments: Moments) -> tuple[float, float, float, float]:
         return self._averages(moments)[:4]
@@ -127,21 +136,22 @@ class Logistic(Loss):
 
 
 @jit
+def slope_for_class(x: float, is_one: bool) -> float:
+    """σ(x) − y for a label of 0 or 1. It keeps its digits at any margin."""
+    return -_sigmoid(-x) if is_one else _sigmoid(x)
+
+
+@jit
 def _sigmoid(x: float) -> float:
-    return 1 / (1 + math.exp(-x)) if x > -700 else 0.0
+    small = _decay(abs(x))
+    return (small if x < 0 else 1.0) / (1 + small)
 
 
 @jit
-def _softplus(x: float) -> float:
-    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
-
-
-@jit
-def _label(sample: Sample, hard: float) -> float:
-    mean = _sigmoid(sample.x_star + sample.noise)
-    if hard:
-        return 1.0 if sample.uniform < mean else 0.0
-    return mean
+def _decay(margin: float) -> float:
+    if margin > FAR_MARGIN:
+        margin = FAR_MARGIN + FAR_POWER * math.log(margin / FAR_MARGIN)
+    return math.exp(-margin)
 
 
 @jit

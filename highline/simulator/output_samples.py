@@ -12,6 +12,7 @@ from highline.base.arrays import Floats
 from highline.jit.callbacks import Callback, ask
 from highline.jit.decorators import inlined, jit, outlined, vectorised
 from highline.models.compiled import CompiledLoss
+from highline.models.logistic import slope_for_class
 from highline.models.outputs.activations import NAMED
 from highline.numerics.evaluation import on_array
 from highline.numerics.normals import Stream, take
@@ -139,7 +140,7 @@ def _network_slopes(head: Head, x: Floats, layer: Floats, label: float, out: Flo
     for i in range(k):
         out[k + i], out[i] = _activate(head.activation, x[i])
         output += layer[i] * out[k + i]
-    error = (1 / (1 + math.exp(-output)) if head.kind == LOGISTIC else output) - label
+    error = slope_for_class(output, label == 1) if head.kind == LOGISTIC else output - label
     for i in range(k):
         out[i] *= error * layer[i]
         out[k + i] *= error
@@ -171,7 +172,8 @@ def _softmax_slopes(head: Head, x: Floats, label: int, uniform: float, out: Floa
     if head.kind == SOFT_SOFTMAX:
         accumulate(out[:k], -1.0, out[k:])
     else:
-        out[label] -= 1.0
+        out[label] = 0.0  # Subtracting 1 would lose a small slope.
+        out[label] = -out[:k].sum()
 
 
 @jit

@@ -144,6 +144,11 @@ class PhaseRetrieval(LeastSquares):
         return 20 * target_variance
 
 
+def logistic_slope(x, label):
+    """σ(x) − y, in a form that keeps the tiny slopes which a normalised step still sees."""
+    return (1 - label) * special.expit(x) - label * special.expit(-x)
+
+
 @dataclass
 class Logistic(LeastSquares):
     """f = log(1 + eˣ) − xy, where y is σ(x* + ε), or a hard label with that mean."""
@@ -157,10 +162,11 @@ class Logistic(LeastSquares):
         return generator.random(chance.shape) < chance if self.labels == "hard" else chance
 
     def value(self, residual, target, label):
-        return np.logaddexp(0, residual + target) - (residual + target) * label
+        x = residual + target
+        return (1 - label) * np.logaddexp(0, x) + label * np.logaddexp(0, -x)
 
     def slope(self, residual, target, label):
-        return special.expit(residual + target) - label
+        return logistic_slope(residual + target, label)
 
     @staticmethod
     def _mean_derivative(variance):

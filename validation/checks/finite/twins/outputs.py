@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import special, stats
 
-from validation.checks.finite.twins.losses import LeastSquares, Logistic
+from validation.checks.finite.twins.losses import LeastSquares, Logistic, logistic_slope
 from validation.checks.finite.twins.problems import Batch, row_means
 
 # A small excess risk lies mostly in the tails, so the points are spread wider, and then weighted.
@@ -52,7 +52,7 @@ class TwoLayer:
         labels = self.function(targets) @ self.teacher if labels is None else labels
         if self.is_logistic:
             excess = np.logaddexp(0, outputs) - labels * outputs
-            errors = special.expit(outputs) - labels
+            errors = logistic_slope(outputs, labels)
         else:
             excess = (outputs - labels) ** 2 / 2
             errors = outputs - labels - noise * generator.standard_normal(outputs.shape)
