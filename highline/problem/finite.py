@@ -24,6 +24,9 @@ from highline.problem.spectra.eigenvalues import (
 SMALLEST_SCALE, LARGEST_SCALE = 1e-140, 1e100
 # For `eigh` on one core, in seconds over d³.
 EIGH_COST = 2e-10
+# An eigenvalue is known if it is this many times the rounding of its matrix.
+RESOLVED = 4.0
+HALF = np.finfo(np.float16)
 
 
 class Instance(Spectrum):
@@ -200,19 +203,50 @@ def from_arrays(covariance: ArrayLike, x_star: ArrayLike, x0: ArrayLike | None) 
         raise ValueError(
             f"covariance must be symmetric, but differs from its transpose by {asymmetry:.3g}"
         )
-    values, basis = eigenpairs((matrix + matrix.T) / 2)
+    matrix = (matrix + matrix.T) / 2
+    if precision >= float(HALF.eps):
+        matrix = _from_half_precision(matrix, precision)
+    values, basis = eigenpairs(matrix)
     values = checked_eigenvalues("covariance", values, precision)
     # A feature that is always 0 must get no gradient, or Adam would magnify its rounding.
     basis[np.ix_(matrix.diagonal() == 0, values > 0)] = 0.0
     return Dense(d, values, ones, star @ basis, error @ basis, zeros, False, basis)
 
 
-def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
-    """Like `eigh`, with the positive eigenvalues that are only rounding set to 0."""
+def _from_half_precision(matrix: Floats, precision: float) -> Floats:
+    """The matrix with an exact null space, if each eigenvalue is clearly 0 or clearly not.
+
+    Ordinary runs reach directions as weak as this rounding, so they cannot be guessed. It is
+    relative to each entry, so it is judged on the correlations.
+    """
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    units = np.outer(scales, scales)
+    weights = np.divide(1, units, out=np.zeros_like(units), where=units > 0)
+    values, basis = _diagonalised(matrix * weights)
+    subnormal = float(HALF.tiny) if precision == HALF.eps else 0.0
+    errors = precision * np.maximum(np.abs(matrix), subnormal) * weights
+    rounding = np.linalg.norm(errors, axis=1).max()
+    null, known = np.abs(values) <= rounding, np.abs(values) > RESOLVED * rounding
+    # Rounding scatters a null space evenly about 0, so weak directions show in its sum.
+    if not (null | known).all() or values[null].sum() > 2 * precision * math.sqrt(null.sum()):
+        raise ValueError(
+            f"covariance is in half precision, whose rounding hides {np.sum(~known)} of its "
+            f"{len(values)} eigenvalues, so the risk in their directions is unknown; compute it in "
+            "float32 or float64, or give the rows to Problem.from_data"
+        )
+    return np.where(units > 0, (basis * (values * known)) @ basis.T * units, matrix)
+
+
+def _diagonalised(matrix: Floats) -> tuple[Floats, Floats]:
     work = f"diagonalising a covariance with d = {len(matrix)}"
     limits.require_memory(4 * matrix.nbytes, work)
     limits.require_time(EIGH_COST * len(matrix) ** 3, work)
-    values, basis = np.linalg.eigh(matrix)
+    return np.linalg.eigh(matrix)
+
+
+def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
+    """Like `eigh`, with the positive eigenvalues that are only rounding set to 0."""
+    values, basis = _diagonalised(matrix)
     rounding = 4 * math.sqrt(len(matrix)) * EPSILON * values[-1]
     # Rounding scatters a null space to both sides of 0. A crowd on one side is weak, but real.
     if np.sum((values > rounding) & (values <= -2 * values[0])) <= 2 * np.sum(values < 0) + 4:

@@ -65,14 +65,29 @@ def test_a_singular_float32_covariance_keeps_its_rank(wrap):
     assert_same_curves(actual, expected, rtol=1e-4)
 
 
-def test_a_half_precision_covariance_keeps_its_weak_directions():
+def rotated(values, dtype):
     basis = np.linalg.qr(np.random.default_rng(0).standard_normal((100, 100)))[0]
-    covariance = (basis * np.arange(1.0, 101) ** -3) @ basis.T
-    exact, rounded = (
-        hl.predict(hl.Problem.from_arrays(given, np.ones(100)), hl.Constant(20), [200]).risk
-        for given in (covariance, covariance.astype(np.float16))
-    )
-    assert rounded == pytest.approx(exact, rel=0.25)  # Without them, it is half as large.
+    return hl.Problem.from_arrays(((basis * values) @ basis.T).astype(dtype), np.ones(100))
+
+
+def test_a_crowd_of_weak_directions_is_not_taken_for_a_null_space():
+    values = rotated(np.arange(1.0, 101) ** -5, np.float32).spectrum.values
+    assert np.count_nonzero(values) >= np.count_nonzero(values > 1e-8) + 20
+
+
+@pytest.mark.parametrize("values", [np.arange(1.0, 101) ** -3, [1] + [2e-5] * 99])
+def test_half_precision_that_hides_eigenvalues_is_refused(values):
+    with pytest.raises(ValueError, match=r"half precision, whose rounding hides \d+ of its 100"):
+        rotated(values, np.float16)
+
+
+@pytest.mark.parametrize(("rows", "decay"), [(30, 0), (500, 0), (30, 1), (500, 1)])
+def test_half_precision_serves_where_each_eigenvalue_is_clear(rows, decay):
+    features = np.random.default_rng(0).standard_normal((rows, 100)) / np.arange(1, 101) ** decay
+    covariance = features.T @ features / rows
+    found = hl.Problem.from_arrays(covariance.astype(np.float16), np.ones(100)).spectrum.values
+    exact = np.linalg.eigvalsh(covariance)
+    np.testing.assert_allclose(found, exact * (exact > 1e-12), rtol=0.01)
 
 
 def test_float32_eigenvalues_may_be_negative_by_their_own_rounding():
