@@ -82,7 +82,9 @@ def test_the_theory_balances_the_four_terms():
 
 def test_where_the_equations_are_far_off_a_point_is_a_mean_of_runs():
     rule = hl.AdaGradNorm(3, 0.01)
-    found = hl.compute_optimal(functools.partial(features, b=0.8), rule, d=[6, 12])
+    with pytest.warns(hl.ValidityWarning, match="exponents are NaN.* not hold at d = 12"):
+        found = hl.compute_optimal(functools.partial(features, b=0.8), rule, d=[6, 12])
+    assert np.isnan([found.risk_exponent, found.dimension_exponent]).all()
     problem, steps = features(6, b=0.8), found.iterations[:1]
     risks = hl.simulate(problem, rule, iterations=steps, runs=1000, seed=0).risk
     error = np.hypot(found.standard_error[0], risks.std() / 1000**0.5)

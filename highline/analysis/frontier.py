@@ -121,7 +121,8 @@ def compute_optimal(
     Warns:
         DivergenceWarning: Once, if sizes diverge or only raise their risk. They are left out.
         ValidityWarning: Once, if sizes are left out because they are never the best, or could not
-            be solved. The warnings of `predict` for the frontier's points are shown too.
+            be solved. Also if the exponents are NaN, as where the largest size needs real runs.
+            The warnings of `predict` for the frontier's points are shown too.
     """
     sizes = _checked_sizes(d)
     if isinstance(rule, UserCode | type) or not callable(rule):
@@ -141,14 +142,20 @@ def compute_optimal(
     race.report(sizes, winners)
     for message in said:
         warn(message, ValidityWarning)
+    compute, risk, errors = np.transpose(points).copy()
     exponents = math.nan, math.nan
-    if len(local) == 2 and winners[-1] == sizes[-1]:
+    if winners[-1] == sizes[-1] and errors[-1] and race.curves[sizes[-1]].is_doubted:
+        warn(
+            f"the exponents are NaN, since the equations may not hold at d = {sizes[-1]}; add a "
+            "larger size, or take their slopes anyway with method='discrete'",
+            ValidityWarning,
+        )
+    elif len(local) == 2 and winners[-1] == sizes[-1]:
         change = Crossing(*np.subtract(local[1], local[0]).tolist())
         exponents = change.risk / change.compute, change.d / change.compute
     elif winners[-1] == sizes[-1]:
         warn(f"the exponents are NaN, since d = {near} do not take turns to lead", ValidityWarning)
 
-    compute, risk, errors = np.transpose(points).copy()
     curves = {size: race.curves[size] for size in sizes if size in race.curves}
     theory = theory_of(largest, _problem_of(family, near[0]))
     return Frontier(

@@ -30,7 +30,7 @@ class Frontier(Result):
         d: The sizes, in increasing order.
         risk: The risk there, less that of the label noise. It includes what the model cannot fit.
         risk_exponent: The slope of the risk against the compute in log–log axes, at the largest d.
-            It is NaN if the sizes near that one do not overtake each other.
+            It is NaN if the sizes near that one do not overtake each other, or if it needs runs.
         dimension_exponent: The same for d.
         phase: The phase of SGD at a constant rate, whatever the rule was: `"Ia"`, `"Ib"`, `"Ic"`,
             `"II"`, `"III"`, `"IVa"` or `"IVb"`. It is `None` unless the family is a scaling law
@@ -44,7 +44,7 @@ class Frontier(Result):
         rule: The rule, or the function that gave each size's rule.
         batch_size: How many samples each step averages.
         standard_error: That of each `risk` that is a mean of real runs, and 0 for the others. It is
-            `None` if there are none. The curves and the exponents are always the equations'.
+            `None` if there are none. The curves are always the equations'.
     """
 
     compute: Floats
