@@ -56,6 +56,33 @@ def test_text_files_as_people_save_them():
     assert assert_reads(Path.cwd(), [LOG] * 2) == ["german.csv", "indexed.csv"]
 
 
+@pytest.mark.parametrize("names", [("1.1", "1.10"), ("seed 1 #1", "seed 1 #2")])
+def test_the_names_of_runs_stay_as_written(names):
+    pd.concat(LOG.assign(run=name) for name in names).to_csv("runs.csv", index=False)
+    assert assert_reads("runs.csv", [LOG] * 2) == [f"runs.csv: {name}" for name in names]
+
+
+def test_a_comma_in_another_column_does_not_make_the_losses_thousands():
+    log = LOG.round({"loss": 3})
+    log.assign(gpus="0,1").iloc[:, ::-1].to_csv("gpus.csv", index=False)
+    with pytest.raises(ValueError, match="both decimal marks"):
+        read_runs("gpus.csv", Options())
+    assert_reads("gpus.csv", [log], decimal="point")
+
+
+def test_a_tuple_does_not_join_several_runs():
+    for metric in "lr", "loss":
+        Path(metric).mkdir()
+        parts = {name: log[["step", metric]].assign(run=name) for name, log in LOGS.items()}
+        pd.concat(parts.values()).to_csv(f"{metric}.csv", index=False)
+        for name, part in parts.items():
+            part.drop(columns="run").to_csv(f"{metric}/{name}.csv", index=False)
+    for pair in ("lr.csv", "loss.csv"), ("lr", "loss"):
+        with pytest.raises(ValueError, match=r"holds both 'lr.*constant.*' and 'lr.*cosine"):
+            read_runs([pair], Options())
+    assert_reads(["lr.csv", "loss.csv"], LOGS.values())
+
+
 def test_restarts_gaps_and_crashes():
     before = LOG[:70].assign(loss=LOG.loss[:70] + (LOG.step[:70] >= 5000))
     crash = pd.DataFrame({"step": [7000, 7100], "lr": LOG.lr[70:72], "loss": [np.inf, np.nan]})

@@ -325,6 +325,19 @@ def test_headers_with_numbers_in_them(saved):
     assert "--header" in refusal(read_data, saved("0,1\n5,7\n3,2\n"), "1")
 
 
+@pytest.mark.parametrize("header", ["a,b,spam", "0,1,spam", "# a,b,spam", "spam\na,b,spam"])
+def test_a_class_with_the_name_of_its_column_loses_no_row(saved, header):
+    path = saved(f"{header}\n0.5,1,spam\n1.5,2,spam\n2.5,4,ham\n3.5,8,spam\n")
+    features, labels = read_data(path, "spam")
+    assert_same(features, [[0.5, 1], [1.5, 2], [2.5, 4], [3.5, 8]])
+    assert_same(labels, [1, 1, -1, 1])
+
+
+@pytest.mark.parametrize("row", ["0,1,", ",1,2"])
+def test_a_first_row_with_a_gap_is_not_taken_for_a_second_header(saved, row):
+    assert "missing" in refusal(read_data, saved(f"a,b,y\n{row}\n1,0,1\n1,1,0\n"), "y")
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
 def test_accents_far_down_a_file_keep_classes_apart(saved, encoding):
     text = "x,y\n" + "1.5,pomme\n" * 30_000 + "1,pêche\n3,péché\n3,péche\n"

@@ -38,8 +38,12 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
     if not values:
         raise ValueError("there is no row of real numbers near the start of the file")
     model, width = values[0], mode(len(row.cells) for row in values)
-    start = 0
+    start, is_named = 0, False
     for i, row in enumerate(rows[:-1]):
+        # Below the label's name, a row with a number is values, even if its class has that name.
+        if row in values and (is_named or source.asks_for(_commented(row, width))):
+            break
+        is_named |= source.asks_for(row.cells) and len(row.cells) >= max(width - 1, 2)
         is_text = source.asks_for(row.cells) or _is_words(row, rows[i + 1 :], model, width)
         if is_text or _is_numbered(row, rows[i + 1], model):
             start = i + 1
@@ -59,8 +63,7 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
     # Of several rows of names, such as names and units, the one with the label is the header.
     headers = [row for row in rows[:start] if fits(row)]
     header = max(reversed(headers), key=lambda row: source.asks_for(row.cells), default=None)
-    commented = re.split(r"\s*[,;\t|]\s*|\s+", first.comment.strip()) if first.comment else []
-    commented = commented if len(commented) == width and not numbered else []
+    commented = [] if numbered else _commented(first, width)
     if header and source.header is False:
         return rows.index(header), []  # The names are then bad values.
     if header:
@@ -79,6 +82,12 @@ def find_header(source: Source, rows: list[Row]) -> tuple[int, list[str]]:
             "cells; if this line is a title, start it with #"
         )
     return start, commented if source.asks_for(commented) else []
+
+
+def _commented(row: Row, width: int) -> list[str]:
+    """The comment above `row` as names, if it has one for each column."""
+    names = re.split(r"\s*[,;\t|]\s*|\s+", row.comment.strip()) if row.comment else []
+    return names if len(names) == width else []
 
 
 def _may_be_title(row: Row, below: list[Row]) -> bool:

@@ -31,6 +31,7 @@ class Source:
     decimal: str | None = None
     header: bool | None = None
     index: bool | None = None
+    stays_text: Callable[[str], bool] = lambda name: False  # whether a column holds only names
     suspicions: list[str] = field(default_factory=list)  # likely causes, should an error come
     notes: dict[str, None] = field(default_factory=dict)
 

@@ -35,6 +35,7 @@ _SKIPPED = re.compile(
     rf'\s*(?:(?!{SPREADSHEET_ERROR})#+|%+|//|```|"?sep=)(.*)|(?:[\s,;|]*+|(?:""[,;\t|])+"")\Z'
 )
 _TRAILING_COMMENT = re.compile(rf'(?<=[\d.])[ \t]+(?!{SPREADSHEET_ERROR})#[^"]*$')
+_NUMBERED_NAME = re.compile(r"[^\W\d]{2}[ .\d]* #\d")  # such as Lot 7 #2, which has no comment
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^\W\d][^"]*$')
 # One number or two cells: 1,5, also after a name or a date, and 1,234.5.
 _PAIR = re.compile(
@@ -74,7 +75,8 @@ def read_text(source: Source, separator: str | None = None) -> Any:
         start, names = find_header(source, rows)
         first = [*rows[start].written, *[""] * (len(names) - len(rows[start].written))]
         decimal = source.decimal or _decimal(stream, separator, rows[start:])
-        frame = _parse(source, _lines(stream, rows[start].line), separator, decimal, first)
+        texts = [i for i, name in enumerate(names) if source.stays_text(name)]
+        frame = _parse(source, _lines(stream, rows[start].line), separator, decimal, first, texts)
     if len(frame) == 1 and rows[start].text.endswith('""') and not names:
         raise ValueError(f"line {rows[start].line}: cell {len(first)} is missing")
     if source.label is None and not names and re.fullmatch(r'"\d+"[^"]+', rows[start].text):
@@ -102,7 +104,9 @@ def _lines(stream: io.TextIOWrapper, start: int = 1) -> Iterator[Row]:
                 text += " " + more.rstrip("\n")
                 if more.count('"') % 2:
                     break
-        yield Row(number, _TRAILING_COMMENT.sub("", text) if "#" in text else text, comment)
+        if "#" in text and not _NUMBERED_NAME.search(text):
+            text = _TRAILING_COMMENT.sub("", text)
+        yield Row(number, text, comment)
         comment = ""
 
 
@@ -182,10 +186,18 @@ def _decimal(stream: io.TextIOWrapper, separator: str, head: list[Row]) -> str:
 
 
 def _parse(
-    source: Source, lines: Iterator[Row], separator: str, decimal: str, first: list[str]
+    source: Source,
+    lines: Iterator[Row],
+    separator: str,
+    decimal: str,
+    first: list[str],
+    texts: list[int],
 ) -> Any:
-    """The rows as a frame whose index is their line numbers."""
+    """The rows as a frame whose index is their line numbers. The columns `texts` stay text."""
     numbers, width = array("q"), len(first)
+    thousands = "," if decimal == "point" else "."
+    # Numbers under the other mark: one that was left as text, and one that was read as thousands.
+    contrary: dict[bool, str] = {}
     # A row may leave out what follows the first row's last number, such as a remark.
     least = next((i for i in range(width, 0, -1) if is_number(first[i - 1])), 0)
 
@@ -208,10 +220,12 @@ def _parse(
     def converted(cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
-        value, thousands = parse(cell.strip(), decimal), "," if decimal == "point" else "."
+        value = parse(cell := cell.strip(), decimal)
         if value and thousands in cell:
             source.note(f"read {thousands!r} in numbers as a mark of thousands")
-        return cell.strip() if value is None else value
+        if thousands in cell and parse(cell, "comma" if decimal == "point" else "point"):
+            contrary.setdefault(value is None, cell)
+        return cell if value is None else value
 
     if decimal == "comma":
         source.note("read commas in numbers as decimal marks")
@@ -226,13 +240,19 @@ def _parse(
             sep=UNIT,
             decimal="," if decimal == "comma" else ".",
             names=range(width),
+            converters=dict.fromkeys(texts, str.strip),
             skip_blank_lines=False,
             na_filter=False,
             quoting=csv.QUOTE_NONE,
             **({"float_precision": "round_trip"} if _OLD_PANDAS else {}),
         )
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
+    for column in frame.select_dtypes(exclude=["number", "bool"]).columns.difference(texts):
         frame[column] = frame[column].astype(object).map(converted)
+    if len(contrary) == 2 and not source.decimal:
+        raise ValueError(
+            f"numbers have both decimal marks, so {quoted(contrary[False])} has two readings; name "
+            "the mark with --decimal point or --decimal comma"
+        )
     return frame.set_axis(pd.Index(np.asarray(numbers), name="line"))
 
 

@@ -30,7 +30,6 @@ USUAL = {
     "lr": [_PART + r"(?:lr|learning_?rate)", r"(?:.*_)?(?:lr|learning_?rate)(?:_.*)?"],
     "loss": [_PART + r"loss(?:_(?:train|val|valid|validation|eval|test|step|epoch))?", r".*loss.*"],
 }
-_RUN_COLUMNS = ("run", "run_name", "run_id")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # What TensorBoard's downloads hold (scalars_plugin.py), and how it names them.
 _DOWNLOAD, _DOWNLOAD_NAME = ["Wall time", "Step", "Value"], re.compile(r"run[-_](.*)-tag-(.+)")
@@ -163,7 +162,7 @@ def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, M
     elif _are_rows(log):
         yield from _split(pd.json_normalize(log, sep="/"), name, name, options)
     elif isinstance(log, tuple | list) and log:
-        pieces = [piece for part in log for piece in _pieces(part, name, options)]
+        pieces = [piece for part in log for piece in _of_one_run(part, name, options)]
         yield name, pieces[0][1], _joined(metrics for _, _, metrics in pieces)
     elif not isinstance(log, str | os.PathLike):
         raise TypeError(f"each log must be a path or a pandas table, but got {reprlib.repr(log)}")
@@ -183,6 +182,18 @@ def _pieces(log: Any, name: str, options: Options) -> Iterator[tuple[str, str, M
             table.columns = ["step", named[2] if named else path.stem]
             name = key = str(path.parent / named[1]) if named else key
         yield from _split(table, key, name, options)
+
+
+def _of_one_run(part: Any, name: str, options: Options) -> list[tuple[str, str, Metrics]]:
+    """The pieces of one entry of a tuple. Two that log the same metric are two runs."""
+    pieces = list(_pieces(part, name, options))
+    for (_, first, ours), (_, second, theirs) in itertools.combinations(pieces, 2):
+        if ours.keys() & theirs.keys():
+            raise ValueError(
+                f"a tuple joins the files of one run, but one of its entries holds both {first!r} "
+                f"and {second!r}; take that entry out of the tuple, or give each piece separately"
+            )
+    return pieces
 
 
 def _folder(path: Path, options: Options) -> Iterator[tuple[str, str, Metrics]]:
@@ -217,7 +228,7 @@ def _split(table: Any, key: str, name: str, options: Options) -> Iterator[tuple[
     table = table.loc[:, ~table.columns.str.contains(r"__MIN$|__MAX$|^$")]
     if twice := table.columns[table.columns.duplicated()].tolist():
         raise ValueError(f"{name} has several columns named {twice[0]!r}; rename all but one")
-    if by := next((column for column in table if _words(column) in _RUN_COLUMNS), None):
+    if by := next(filter(_names_runs, table), None):
         for run, rows in table.groupby(by, sort=False, dropna=False):
             yield f"{key}: {run}", f"{name}: {run}", _by_step(rows.drop(columns=by), name, options)
         return
@@ -254,6 +265,7 @@ def _by_step(table: Any, name: str, options: Options) -> Metrics:
 def _table(path: Path, options: Options) -> Any:
     if path.suffix.lower() not in _JSON_SUFFIXES:
         with opened(path, label=options.step or "step", decimal=options.decimal) as source:
+            source.stays_text = _names_runs  # The runs 1.1 and 1.10 differ.
             return read_table(source)
     limits.require_memory(20 * path.stat().st_size, f"reading {path}")
     data = path.read_bytes()
@@ -295,6 +307,10 @@ def _events(path: Path) -> Metrics:
 
 def _are_rows(value: object, kind: type = dict) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, kind) for row in value)
+
+
+def _names_runs(column: str) -> bool:
+    return _words(column) in ("run", "run_name", "run_id")
 
 
 def _by_words(table: Any) -> dict[str, Any]:
