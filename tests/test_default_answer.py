@@ -131,6 +131,21 @@ def test_a_mean_that_a_few_runs_carry_says_so(monkeypatch):
     assert not curve.settled
 
 
+def test_a_blow_up_makes_the_mean_infinite_unless_it_is_a_freak():
+    """At the lower rate, 245,760 runs of a NumPy loop give 0.1338 ± 0.0003, and none blows up."""
+    arrays = inputs.gaussian(806868, inputs.powers(11, 0.733), 0.804, 1.43, overlap=0.127)
+    problem = hl.Problem.from_arrays(**arrays, loss=hl.PhaseRetrieval(), noise_std=0.689)
+    with pytest.warns(hl.DivergenceWarning, match="leaves out 1 more that blew up"):
+        rare = hl.predict(problem, hl.optim.SGD(0.004266, weight_decay=2e-4), iterations=[250])
+    assert (rare.left_out, rare.diverged_at) == (1, None)
+    assert rare.runs >= 4096
+    assert abs(rare.squared_distance[0] - 0.1338) < 4 * rare.standard_error["squared_distance"][0]
+    with pytest.warns(hl.DivergenceWarning, match="diverges"):
+        common = hl.predict(problem, hl.optim.SGD(0.011), iterations=[250])
+    assert (common.left_out, common.risk[0]) == (0, np.inf)
+    assert common.runs < 4096
+
+
 def test_adam_on_real_rows_is_run():
     problem, options = hl.Problem.from_data(ROWS, LABELS), {"batch_size": 60, "shuffle": True}
     curve, x, v = hl.predict(problem, hl.optim.Adagrad(0.3), iterations=[9], **options), 0, 0

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from highline.algorithms.rules.base import Rule
 from highline.analysis.trials import Family, Trial, attempt
 from highline.base import checks, limits
-from highline.base.errors import ValidityWarning, muted, warn
+from highline.base.errors import DivergenceWarning, ValidityWarning, muted, warn
 from highline.base.parallel import Report, run_in_batches
 from highline.methods.base import Question
 from highline.methods.predict import RUNS, MeanOf, curve_for, method_for
@@ -31,6 +31,7 @@ class Cell(NamedTuple):
     error: float
     method: str
     remark: str  # why it is NaN or in doubt, if it is
+    left_out: int = 0
 
 
 def sweep(
@@ -99,6 +100,8 @@ def sweep(
         if not any(cell.method for cell in cells):
             raise ValueError(f"no cell of the sweep has an answer. {remark}")
         warn(f"{len(remarked)} of the {count} cells are NaN or in doubt. {remark}", ValidityWarning)
+    if freaks := [spelled(table.settings(k)) for k, cell in enumerate(cells) if cell.left_out]:
+        warn(f"a rare run blew up, and is left out, with {'; '.join(freaks)}", DivergenceWarning)
     values, errors, methods = (np.reshape([cell[i] for cell in cells], shape) for i in range(3))
     return Sweep(axes, values, errors, methods, base.quantity, problem, str(builder))
 
@@ -169,7 +172,7 @@ class _Table(NamedTuple):
         verdict = self.base.judged(curve)
         remark = "" if curve.settled or self.runs else curve._how()
         error = math.nan if curve.runs == 1 else verdict.error
-        return Cell(verdict.value, error, curve.method, next(iter(said), remark))
+        return Cell(verdict.value, error, curve.method, next(iter(said), remark), curve.left_out)
 
 
 def _unless_refused(mean: Prediction | ValueError, *_: object) -> Prediction:

@@ -98,7 +98,8 @@ def predict(
         SolverError: The solve could not reach `rtol`.
 
     Warns:
-        DivergenceWarning: The risk blew up, and is `inf` from `.diverged_at` on.
+        DivergenceWarning: The risk blew up, and is `inf` from `.diverged_at` on. Or else it did so
+            in a run that is `.left_out` of the mean.
         ValidityWarning: A few runs carry their mean, so that it does not settle. Or else a
             condition fails of equations that were asked for, by `method` or by `starts`.
     """
@@ -170,6 +171,8 @@ def warn_about(curve: Prediction) -> None:
         warn(message, DivergenceWarning)
     elif not curve.settled:
         warn(curve._how(), ValidityWarning)
+    elif curve.left_out:
+        warn(curve._how(), DivergenceWarning)
 
 
 def method_for(question: Question) -> Method:

@@ -30,6 +30,9 @@ PILOT_SECONDS = 0.5
 # A mean that needs more runs than this is carried by a small share of them. It still gets them if
 # they take no longer than the first of these times. If not, it is left after the second.
 MOST_RUNS, SPARE_SECONDS, UNSETTLED_SECONDS = 4096, 8.0, 2.0
+# With a loss such as phase retrieval, a run can blow up at any rate. The answer must not turn on
+# drawing such a freak, so blow-ups are counted apart if they are rarer than one in this many runs.
+FREAK_ODDS = 4096
 # If one run has this share of the variance, it shows a tail that the others have not sampled.
 LOPSIDED_SHARE = 0.2
 # The default refuses runs that would keep this machine's cores busy for longer.
@@ -137,7 +140,8 @@ class Tally:
         self._means: dict[str, Floats] = {}
         self._deviations: dict[str, Floats] = {}
         self._farthest: dict[str, Floats] = {}  # the largest gap of one run from the mean
-        self._diverged_at = math.inf
+        self._diverged_at, self._taken = math.inf, 0
+        self._freaks: list[tuple[dict[str, Floats], Floats]] = []  # each with when it blew up
         self.refusal: ValueError | None = None  # of the runs that it would take to settle
 
     def add(self, runs: int) -> Prediction:
@@ -221,6 +225,7 @@ class Tally:
             drawn = batches.used(steps_at(self._times, data.dimension))
             meetings = np.divide(5 * len(data.features), drawn, where=drawn > 0, out=0 * drawn)
             needed = np.maximum(needed, np.minimum(meetings, 1024))
+        needed[-1] = max(needed[-1], FREAK_ODDS * len(self._freaks))
         is_asked = np.bincount(self._asked, minlength=len(needed)) > 0
         return np.asarray(np.ceil(needed) * (is_asked & (self._times >= question.settles_from)))
 
@@ -238,14 +243,39 @@ class Tally:
 
     def order(self, runs: int, end: int | None = None) -> Order:
         """For more runs, which go as far as the first `end` times."""
-        first = int(self._counts[0])
-        return Order(self._simulator, range(first, first + runs), end)
+        return Order(self._simulator, range(self._taken, self._taken + runs), end)
+
+    def enter(self, done: Simulation) -> None:
+        curves, blown = _curves(done), np.flatnonzero(done.diverged_at < math.inf)
+        self._taken += done.runs
+        self._seconds += done.runs * self._cost.of(done.t[-1])
+        if not len(blown):
+            self._merge(curves, done.diverged_at)
+        elif len(blown) < done.runs and self._may_be_freaks(len(self._freaks) + len(blown)):
+            for run in blown:
+                own = {name: values[[run]] for name, values in curves.items()}
+                self._freaks.append((own, done.diverged_at[[run]]))
+            rest = {name: np.delete(values, blown, axis=0) for name, values in curves.items()}
+            self._merge(rest, np.delete(done.diverged_at, blown))
+        else:
+            self._merge(curves, done.diverged_at)
+            self._merge_freaks()
+
+    def _may_be_freaks(self, count: int) -> bool:
+        """Whether this many blow-ups may yet prove to be that rare, and finding out is quick."""
+        seconds = FREAK_ODDS * count * self._cost.of(self._times[-1])
+        is_rare = self._diverged_at == math.inf and FREAK_ODDS * (count - 1) <= self._taken
+        return is_rare and seconds <= SPARE_SECONDS
+
+    def _merge_freaks(self) -> None:
+        while self._freaks:
+            self._merge(*self._freaks.pop())
 
     @np.errstate(invalid="ignore")
-    def enter(self, done: Simulation) -> None:
-        runs, end = done.runs, len(done.t)
+    def _merge(self, curves: dict[str, Floats], diverged_at: Floats) -> None:
+        runs, end = curves["risk"].shape
         before = self._counts[:end]
-        for name, values in _curves(done).items():
+        for name, values in curves.items():
             means = self._means.setdefault(name, np.zeros((*values.shape[1:-1], len(self._times))))
             deviations = self._deviations.setdefault(name, means.copy())
             means[..., :end], deviations[..., :end] = _merged(
@@ -254,14 +284,15 @@ class Tally:
             if name in self.question.promised:
                 farthest = self._farthest.setdefault(name, np.zeros(len(self._times)))[:end]
                 np.fmax(farthest, np.abs(values - means[:end]).max(axis=0), out=farthest)
-            if np.isinf(done.risk[:, -1]).any():  # That run is infinite at the later times too.
+            if np.isinf(curves["risk"][:, -1]).any():  # That run is infinite at later times too.
                 means[..., end:] = deviations[..., end:] = means[..., end - 1, None]
         self._counts[:end] += runs
-        self._seconds += runs * self._cost.of(self._times[end - 1])
-        self._diverged_at = min(self._diverged_at, float(done.diverged_at.min()))
+        self._diverged_at = min(self._diverged_at, float(diverged_at.min()))
 
     @np.errstate(invalid="ignore")  # One run has no standard error.
     def prediction(self) -> Prediction:
+        if self._counts[-1] < FREAK_ODDS * len(self._freaks):
+            self._merge_freaks()
         question, training, asked = self.question, self.question.training, self._asked
         means: dict[str, Any] = dict.fromkeys(QUANTITIES + ARRAYS)
         for name, values in self._means.items():
@@ -287,6 +318,7 @@ class Tally:
             steps=int(steps_at(self._times[-1:], training.problem.dimension or 1)[0]),
             nodes=0,
             runs=int(self._counts[0]),
+            left_out=len(self._freaks),
             standard_error=errors,
             settled=bool((self._needed() <= self._counts).all()),
         )

@@ -150,6 +150,8 @@ class Prediction(Curves):
         nodes: How many nodes stood for the spectrum.
         runs: For a mean of real runs, how many were taken. The later ones stop at the last time at
             which the mean had not yet settled. It is `None` for equations.
+        left_out: How many further runs blew up, if that is under one for every 4096 of these. More
+            would make the mean `inf`.
         standard_error: For such a mean, that of each quantity by name, at each time.
         settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
         averages_error: Where averages are sampled, the largest relative range of the curves over
@@ -165,6 +167,7 @@ class Prediction(Curves):
     nodes: int
     _: dataclasses.KW_ONLY
     runs: int | None = None
+    left_out: int = 0
     standard_error: dict[str, Floats] | None = None
     settled: bool = True
     averages_error: float = 0.0
@@ -254,11 +257,13 @@ class Prediction(Curves):
             }
         worst = " and ".join(f"{share:.2%} in {name}" for name, share in shares.items())
         worst += " while it is finite" * (self.diverged_at is not None)
+        mean = f"{lead} the mean of {self.runs} real runs"
+        rest = f" It leaves out {self.left_out} more that blew up." * bool(self.left_out)
         if self.settled:
-            return f"{lead} the mean of {self.runs} real runs, to a standard error of {worst}."
+            return f"{mean}, to a standard error of {worst}.{rest}"
         return (
-            f"{lead} the mean of {self.runs} real runs has not settled, since a few of them carry "
-            f"it. Its standard error reaches {worst}, and rarer runs may raise it further."
+            f"{mean} has not settled, since a few of them carry it. Its standard error reaches "
+            f"{worst}, and rarer runs may raise it further.{rest}"
         )
 
     def _table(self) -> dict[str, Array]:
