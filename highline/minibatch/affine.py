@@ -17,7 +17,6 @@ from highline.minibatch.implicit import Implicit
 from highline.minibatch.loop import Run, new_run
 from highline.minibatch.objectives import LeastSquares
 from highline.minibatch.optimisers import Balanced, Optimiser
-from highline.minibatch.oracle import mean_gradient
 
 # One random draw's equally likely maps. Calling it yields them, in stacks of a bounded size.
 Draw: TypeAlias = Callable[[], Iterator[Floats]]
@@ -111,10 +110,22 @@ class AffineSteps:
         return self._matrix(lambda run: type(self._method)._visit(run, i, count))
 
     def _implicit_step(self, i: int) -> Floats:
-        """The inverse of the explicit step that runs time backwards."""
-        backwards = np.zeros_like(self._identity)
-        mean_gradient(self, *batch(self._batches, i), self._identity[:-1], backwards[:-1])
-        return np.asarray(np.linalg.inv(self._identity + self._method.step * backwards))
+        """y minimises ‖y − x‖²/2 + h·f_i(y). At a long step, 1 + h·∇²f_i would lose its 1."""
+        from scipy.linalg import lstsq
+
+        assert self._minimiser is not None
+        objective, (rows, weight) = self._objective, batch(self._batches, i)
+        features, h = objective.features[rows], self._method.step * weight
+        share, damping = math.sqrt(h / len(rows)), math.sqrt(1 + h * objective.ridge)
+        left = np.vstack([share * features, damping * self._identity[:-1, :-1]])
+        right = np.vstack([np.zeros((len(rows), len(self._identity))), self._identity[:-1]])
+        residuals = features @ self._minimiser - objective.labels[rows]
+        right[:, -1] = -np.append(share * residuals, h * objective.ridge * self._minimiser)
+        right[len(rows) :] /= damping
+        # Pivoted QR keeps the small rows' digits if the large rows come first.
+        order = np.argsort(-np.abs(left).max(axis=1), kind="stable")
+        solved = lstsq(left[order], right[order], 0.0, check_finite=False, lapack_driver="gelsy")
+        return np.vstack([solved[0], self._identity[-1]])
 
     def _matrix(self, update: Callable[[Run], object]) -> Floats:
         matrix = self._identity.copy()

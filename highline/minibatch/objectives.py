@@ -77,6 +77,11 @@ class LinearModel(Frozen):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (type(self).gradient, type(self).loss) != (LinearModel.gradient, LinearModel.loss):
+            raise TypeError(
+                f"compiled code would ignore the gradient and loss of {type(self).__name__}; "
+                "give your own functions to Objective"
+            )
         if len(self.labels) != self.size:
             raise ValueError(
                 f"labels must have one entry for each of the {self.size} rows of features, but "

@@ -161,6 +161,33 @@ def test_implicit_substep_solves_a_steep_loss(x0, step):
     assert last_x(objective, mb.Implicit(step), 1, x0=x0) == pytest.approx(exact, rel=1e-12)
 
 
+def test_implicit_substep_moves_an_intercept_beside_a_huge_column():
+    sizes, labels = np.array([1, 1e8]), np.array([3.0, 1.0])
+    objective = mb.LeastSquares(np.array([[1, 1], [1, -1.3]]) * sizes, labels)
+    scaled = objective.features / sizes
+    exact = np.linalg.solve(2 * np.diag(sizes**-2) + scaled.T @ scaled, labels @ scaled) / sizes
+    np.testing.assert_allclose(last_x(objective, mb.Implicit(1), 1, 2), exact, rtol=1e-6)
+
+
+def test_implicit_substep_at_a_kink_is_solved_or_refused():
+    def prox(gradient):
+        return last_x(mb.Objective(gradient, size=1, dimension=2), mb.Implicit(1), 1, x0=[0.3, 2])
+
+    row = np.array([3.0, 4.0])  # For |⟨row, x⟩|, it is the projection.
+    np.testing.assert_allclose(prox(lambda x, _: np.sign(row @ x) * row), [-0.768, 0.576])
+    with pytest.raises(SolverError, match="smooth"):
+        prox(lambda x, _: np.sign(x))
+
+
+def test_a_subclass_whose_gradient_would_be_ignored_is_refused():
+    class Clipped(mb.LeastSquares):
+        def gradient(self, x, rows):
+            return np.clip(super().gradient(x, rows), -1, 1)
+
+    with pytest.raises(TypeError, match="ignore the gradient and loss of Clipped"):
+        Clipped([[1.0]], [1.0])
+
+
 def test_an_unsolved_implicit_substep_is_an_error():
     rng = np.random.default_rng(0)
     features = rng.standard_normal((40, 30)) * np.geomspace(1, 1e-5, 30)

@@ -194,3 +194,11 @@ def test_the_rounding_of_large_residuals_counts_where_the_minimiser_is_zero():
     with pytest.warns(ValidityWarning, match="stationary value"):
         mb.predict(objective, mb.SGD(0.5), 0, batch_size=4, x0=[1])
         mb.predict(objective, mb.SGD(1e-7), 0, batch_size=1, order="symmetric")
+
+
+def test_a_very_long_implicit_step_is_kaczmarzs_projection():
+    objective, x = regression(ridge=0), np.zeros(3)
+    for row, label in zip(objective.features, objective.labels, strict=True):
+        x -= row * (row @ x - label) / (row @ row)
+    found = mb.predict(objective, mb.Implicit(1e16), [1], batch_size=1, order="cyclic")
+    assert found.squared_distance[0] == pytest.approx(np.sum((x - objective.minimiser) ** 2))
