@@ -185,6 +185,16 @@ def test_least_squares_on_a_mixture_scales_with_its_labels(scale):
     assert_allclose(risks(scale), risks(1), rtol=1e-4)
 
 
+def test_a_linear_unit_on_a_mixture_sees_only_its_output():
+    def risk(v):
+        loss = hl.TwoLayer(1, activation="linear", second_layer=v, loss=hl.Logistic())
+        at = Overlaps(np.diag([9 / v**2, 1]), np.array([[1 / v]]), np.array([v]))
+        return loss._model(Task(np.eye(1), 0.0, TWO_CLASSES)).averages(at).excess_risk
+
+    exact = integrate.quad(lambda x: np.logaddexp(0, -x) * stats.norm.pdf(x, 1, 3), -30, 30)[0]
+    assert_allclose([risk(1.0), risk(-30.0)], exact, rtol=1e-9)
+
+
 def test_relu_on_a_mixture_grows_alike_from_any_small_start():
     """While its output is near 0, the equations are homogeneous in X and v."""
 

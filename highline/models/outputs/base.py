@@ -9,6 +9,7 @@ import numpy as np
 
 from highline.base.arrays import Array, Floats, Integers
 from highline.jit.callbacks import Server
+from highline.jit.plugins import methods_of
 from highline.models.base import Loss
 from highline.models.mixture import Mixture
 from highline.numerics.sampling import USUAL, Sampling
@@ -185,6 +186,14 @@ class SeveralOutputs(Loss):
     """A loss of k outputs Xᵀa. It has a `Model` in place of the methods of one output."""
 
     points: int  # how many stand for an average that has no closed form
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if methods := methods_of(self, Loss, ("value", "derivative", "averages", "minimum")):
+            raise TypeError(
+                f"{type(self).__name__} has several outputs, so its {' and '.join(methods)} would "
+                "be ignored; a loss of your own has one output, and derives from Loss"
+            )
 
     def _sizes(self, mixture: Mixture | None) -> tuple[int, int]:
         """k and q. It raises `ValueError` if the loss does not go with this mixture, or none."""

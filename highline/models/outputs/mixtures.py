@@ -45,7 +45,7 @@ class MixtureModel(Model):
     def _variances(self, at: Overlaps) -> Floats:
         return at.covariance.diagonal()[: self.units]
 
-    def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
+    def _spread(self, covariance: Floats, layer: Floats) -> tuple[Floats, Floats]:
         """The points about a class's mean, and their weights."""
         return root(covariance) @ self._points, self._weights
 
@@ -66,7 +66,7 @@ class MixtureModel(Model):
 
     def averages(self, at: Overlaps, wants_all: bool = True) -> Averages:
         k = self.units
-        spread, weights = self._spread(self._covariance(at))
+        spread, weights = self._spread(self._covariance(at), at.second_layer)
         if not wants_all:
             risks = (
                 p * weights @ self._losses(at, m + spread, y) for m, y, p, _ in self._classes(at)
@@ -82,7 +82,7 @@ class MixtureModel(Model):
         return Averages(risk, np.hstack([hessian, np.zeros((k, self.fixed))]), *rest)
 
     def accuracy(self, at: Overlaps) -> float:
-        spread, weights = self._spread(at.covariance[: self.units, : self.units])
+        spread, weights = self._spread(at.covariance[: self.units, : self.units], at.second_layer)
         return float(
             sum(
                 chance * weights @ (self._guesses(at, mean + spread) == label)
@@ -138,11 +138,11 @@ class NetworkMixture(MixtureModel):
         means = ((at.means @ self._mixture.means.T) ** 2).max(axis=1)
         return np.asarray(covariance + np.diag(JITTER * (covariance.diagonal() + means) + 1e-200))
 
-    def _spread(self, covariance: Floats) -> tuple[Floats, Floats]:
+    def _spread(self, covariance: Floats, layer: Floats) -> tuple[Floats, Floats]:
         if self.uses_points:
-            return super()._spread(covariance)
+            return super()._spread(covariance, layer)
         deviation = math.sqrt(max(covariance.item(), 0.0))
-        step = STEP / math.hypot(1.0, deviation * self.has_accuracy)
+        step = STEP / math.hypot(1.0, layer.item() * deviation * self.has_accuracy)
         z, weights = trapezoid_rule(max(step, LEAST_STEP))
         return (deviation if step >= LEAST_STEP else math.nan) * z[None], weights
 
