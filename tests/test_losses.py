@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from user_losses import Huber, Logit, Power, Squares
 
 import highline as hl
+from highline.models.compilation import _is_additive
 from highline.numerics.kinks import find_kinks
 from validation.references import general as twin
 
@@ -145,6 +146,40 @@ def test_kinks_are_found(function, kinks):
     assert_allclose(find_kinks(function), kinks, rtol=1e-6)  # An average's error is its square.
 
 
+class Dip(hl.Loss):
+    """Welsch's loss, on a parabola."""
+
+    width: float
+    floor: float
+
+    def value(self, sample):
+        error = sample.residual - sample.noise
+        return self.floor * error**2 / 2 - math.exp(-((error / self.width) ** 2) / 2)
+
+    def derivative(self, sample):
+        error = sample.residual - sample.noise
+        return error * (self.floor + math.exp(-((error / self.width) ** 2) / 2) / self.width**2)
+
+
+@pytest.mark.parametrize("floor", [0, 1])
+@pytest.mark.parametrize("width", [1e-2, 1e-5])
+def test_a_narrow_loss_is_resolved(width, floor):
+    curve = hl.predict(hl.Problem(hl.Isotropic(), Dip(width, floor)), hl.Constant(1), [0])
+    assert curve.risk[0] == pytest.approx(floor / 2 - width / math.hypot(width, 1), rel=1e-8)
+
+
+def test_a_loss_may_treat_the_tails_of_the_noise_apart():
+    class Outliers(hl.Loss):
+        def value(self, sample):
+            return self.derivative(sample) ** 2 / 2
+
+        def derivative(self, sample):
+            return sample.residual - min(max(sample.noise, -2.5), 2.5)
+
+    assert _is_additive(Huber(), 1.0)
+    assert not _is_additive(Outliers(), 1.0)
+
+
 def test_a_kink_across_both_outputs_is_refused_with_the_rtol_that_works():
     class Hinge(hl.Loss):
         def value(self, sample):
@@ -208,6 +243,13 @@ def test_faults_in_a_loss_are_named():
     class Inherited(hl.Logistic):
         def derivative(self, sample):
             return 2 * sample.x
+
+    class Smoothed(hl.CrossEntropy):
+        def derivative(self, sample):
+            return sample.x
+
+    with pytest.raises(TypeError, match="its derivative would be ignored"):
+        Smoothed(3)
 
     def predict(loss):
         return hl.predict(hl.Problem(SPECTRUM, loss), hl.Constant(0.1), 1)

@@ -16,7 +16,10 @@ from highline.models.compiled import CompiledLoss
 from highline.models.evaluation import evaluate_slopes
 from highline.models.grids import COARSEST_GRID
 from highline.models.least_squares import is_least_squares
-from highline.numerics.kinks import find_kinks
+from highline.numerics.kinks import find_core, find_kinks
+
+# A `unit` below this means that f′ keeps the digits of a small residual.
+EXACT_UNIT = 1e-12
 
 
 def compile_loss(loss: Loss, b22: float, noise_variance: float) -> CompiledLoss:
@@ -65,9 +68,12 @@ def _compile(loss: Loss, noise_variance: float) -> CompiledLoss:
         )
     residual_only = "residual" in members.words and not members.words & {"x", "x_star"}
     additive = residual_only and _is_additive(loss, noise_variance)
-    kinks = find_kinks(functools.partial(_slopes, compiled)) if additive else np.zeros(0)
-    grid = COARSEST_GRID._replace(unit=_unit(compiled), kinks=len(kinks))
-    template = templates.piecewise_template if len(kinks) else templates.quadrature_template
+    slopes = functools.partial(_slopes, compiled)
+    kinks, core = (find_kinks(slopes), find_core(slopes)) if additive else (np.zeros(0), math.inf)
+    grid = COARSEST_GRID._replace(unit=_unit(compiled), core=core, kinks=len(kinks))
+    # Even nodes may all miss a narrow core. But only their rule allows for rounding in f′.
+    has_panels = len(kinks) or (core < math.inf and grid.unit < EXACT_UNIT)
+    template = templates.piecewise_template if has_panels else templates.quadrature_template
     code = {"VALUE": methods["value"], "DERIVATIVE": methods["derivative"]}
     return compiled._replace(
         averages=plugins.compile_plugin(template, members, code),
@@ -100,8 +106,11 @@ def _methods(loss: Loss) -> dict[str, Any]:
 
 def _is_additive(loss: Loss, noise_variance: float) -> bool:
     """Whether the noise only shifts the residual, which takes a dimension off the averages."""
-    draws = np.random.default_rng(0).standard_normal((64, 2)) * math.sqrt(noise_variance)
-    draws[:, 0] *= np.geomspace(0.01, 100, len(draws))
+    generator, count = np.random.default_rng(0), 64
+    residuals = generator.standard_normal(count) * np.geomspace(0.01, 100, count)
+    # A loss may treat only the tails apart, as outliers, so these span all that an average sees.
+    noises = generator.permutation(np.linspace(-1, 1, count)) * COARSEST_GRID.radius
+    draws = np.c_[residuals, noises] * math.sqrt(noise_variance)
     try:
         return all(
             math.isclose(

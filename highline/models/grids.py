@@ -7,9 +7,9 @@ import numpy as np
 
 from highline.models.compiled import Averages, CompiledLoss
 from highline.models.evaluation import State, evaluate_averages
-from highline.models.templates import LEAST_DEVIATION, Grid
+from highline.models.templates import COARSEST_STEP, LEAST_DEVIATION, Grid
 
-COARSEST_GRID = Grid(step=0.7, sharpness=0.0, radius=9.0, unit=0.0)
+COARSEST_GRID = Grid(step=COARSEST_STEP, sharpness=0.0, radius=9.0, unit=0.0)
 # A grid is not refined past this many nodes: a solve needs thousands of averages.
 MOST_REFINED_NODES = 6e5
 # Accuracy is relative, except that the excess risk may be off by this much.

@@ -31,7 +31,7 @@ class PhaseRetrieval(Loss):
         return risk, 3 * a - b, 2 * c, squared_slope + noise * a
 
     def minimum(self, moments: Moments) -> float:
-        return moments.noise_variance / 4
+        return self.averages(moments)[0]
 
     def _caution(self, start: Moments, dimension: int | None) -> str | None:
         if start.b22 == 0 or start.b12**2 > 1e-24 * start.b22**2:

@@ -17,9 +17,11 @@ LEAST_SQUARED_SLOPE = 1e-290
 # Stein's lemma divides by a deviation, so the curvature is found at no less than this one,
 # relative to the scale of x. Its square is the error.
 LEAST_DEVIATION = 1e-5
-# Between kinks: Gauss–Legendre on (0, 1), in panels that are this many of the grid's steps wide.
-PANEL_STEPS = 3.0
-# A kink at 0 may be a fractional power, so panels shrink toward it by this factor, to this width.
+# Between kinks: Gauss–Legendre on (0, 1), in panels that are at most this many deviations wide. A
+# grid whose step is finer than the coarsest splits each of them, however narrow it is.
+PANEL_WIDTH, COARSEST_STEP = 2.1, 0.7
+# Panels shrink toward the core by this factor, but no further than this width. They go all the way
+# for a kink at 0, which may be a fractional power.
 GRADING, FINEST = 3.0, 1e-10
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 PANEL_NODES, PANEL_WEIGHTS = (1 + _NODES) / 2, _WEIGHTS / 2
@@ -35,6 +37,7 @@ class Grid(NamedTuple):
     sharpness: float  # the step is also kept below step / (sharpness·deviation)
     radius: float
     unit: float  # x is rounded as if it were at least this large, as a sigmoid does near 0
+    core: float = math.inf  # f′ is like a polynomial in x − x* up to this distance from 0
     kinks: float = 0.0  # how many of them follow this in its array, as values of x − x*
 
 
@@ -128,16 +131,15 @@ def quadrature_template(
 
 
 def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: float) -> float:
-    """The same for a loss of x − x* − ε alone, which has kinks."""
+    """The same for a loss of x − x* − ε alone, which may have kinks or a narrow core."""
     loss, rule, result = read(SELF, settings), read(GRID, grid), carray(out, 4, np.float64)
     variance = read(MOMENTS, moments).residual_variance
-    deviation = max(math.sqrt(variance), 1e-140)
-    width = PANEL_STEPS * _axis(rule, deviation)[0]
-    if not 2 * rule.radius / width * len(PANEL_NODES) <= MOST_NODES:
+    if not variance < math.inf:
         result[:] = math.nan
         return math.inf
+    deviation, parts = max(math.sqrt(variance), 1e-140), round(COARSEST_STEP / rule.step)
     kinks = carray(grid, len(rule) + int(rule.kinks), np.float64)[len(rule) :]
-    graded = 0.0 in kinks
+    core = FINEST if 0.0 in kinks else max(rule.core / deviation, FINEST)
     nodes = risk = squared_slope = stein = 0.0
     left, k = -rule.radius, 0
     while left < rule.radius:
@@ -145,12 +147,13 @@ def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: floa
         if kink <= left:
             k += 1
             continue
-        right = min(left + width, kink, rule.radius)
-        if graded:
-            right = min(right, left / GRADING if left < -FINEST else max(left * GRADING, FINEST))
-        for j in range(len(PANEL_NODES)):
-            z = left + (right - left) * PANEL_NODES[j]
-            weight = (right - left) * PANEL_WEIGHTS[j] * math.exp(-z * z / 2)
+        graded = left / GRADING if left < -core else max(left * GRADING, core)
+        right = min(left + PANEL_WIDTH, graded, kink, rule.radius)
+        width, count = (right - left) / parts, parts * len(PANEL_NODES)
+        for node in range(count):
+            part, j = divmod(node, len(PANEL_NODES))
+            z = left + width * (part + PANEL_NODES[j])
+            weight = width * PANEL_WEIGHTS[j] * math.exp(-z * z / 2)
             sample = Sample(deviation * z, 0.0, deviation * z, 0.0, 0.5)
             try:
                 value, slope = VALUE(loss, sample), DERIVATIVE(loss, sample)
@@ -159,7 +162,7 @@ def piecewise_template(settings: Any, moments: Any, grid: Any, out: Any, _: floa
             risk += weight * value
             squared_slope += weight * slope * slope
             stein += weight * slope * z
-        left, nodes = right, nodes + len(PANEL_NODES)
+        left, nodes = right, nodes + count
     mass = math.sqrt(2 * math.pi)
     result[0], result[1] = risk / mass, stein / mass / deviation
     result[2], result[3] = 0.0, squared_slope / mass

@@ -18,6 +18,21 @@ ROUGHNESS = 1e-11
 # A smooth function is resolved within this many splits, and a jump never is.
 LEAST_DEPTH, MOST_DEPTH = 5, 100
 MOST_PANELS = 200
+CORES = 2.0 ** np.arange(-50, 29)
+
+
+def find_core(function: Callable[[Floats], Floats]) -> float:
+    """About the distance from 0 up to which one polynomial fits `function`. It may be infinite."""
+    values = _values_at(function, np.outer(CORES, 2 * POINTS - 1))
+    rough = np.abs(values @ TAIL).max(axis=1) > ROUGHNESS * np.abs(values).max(axis=1)
+    return float(CORES[rough].min(initial=np.inf)) / 2
+
+
+def _values_at(function: Callable[[Floats], Floats], points: Floats) -> Floats:
+    """Each row is a panel, and one that overflows counts as flat."""
+    values = function(points.ravel()).reshape(points.shape)
+    values[~(np.abs(values) < 1e300).all(axis=1)] = 0.0
+    return values
 
 
 def find_kinks(function: Callable[[Floats], Floats]) -> Floats:
@@ -29,9 +44,7 @@ def find_kinks(function: Callable[[Floats], Floats]) -> Floats:
     left, right = EDGES[:-1], EDGES[1:]
     kinks, scale = [np.zeros(0)], np.zeros(0)
     for depth in range(MOST_DEPTH + 1):
-        points = left[:, None] + np.outer(right - left, POINTS)
-        values = function(points.ravel()).reshape(points.shape)
-        values[~(np.abs(values) < 1e300).all(axis=1)] = 0.0
+        values = _values_at(function, left[:, None] + np.outer(right - left, POINTS))
         scale = scale if depth else np.abs(values).max(axis=1)
         rough = np.abs(values @ TAIL).max(axis=1) > ROUGHNESS * scale
         rough &= (right - left > 4e-15 * np.abs(left)) & (depth < MOST_DEPTH)

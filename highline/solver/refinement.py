@@ -160,12 +160,16 @@ def _ladders(request: Request) -> Iterator[list[Resolution]]:
 
 def _prepared_loss(request: Request, b22: float, states: list[State]) -> CompiledLoss:
     problem, tolerance = request.training.problem, AVERAGES_SHARE * request.rtol
-    loss, error = prepare_loss(problem.loss, b22, problem._noise_variance(), states, tolerance)
+    prepare = functools.partial(prepare_loss, problem.loss, b22, problem._noise_variance(), states)
+    loss, error = prepare(tolerance)
     if not error <= tolerance:
+        # The least risk needs all its digits at any rtol, so a looser one may not help.
+        helps = 2 * error < AVERAGES_SHARE and prepare(2 * error)[1] <= 2 * error
+        looser = f"use rtol ≥ {2 * error / AVERAGES_SHARE:.0e}, " if helps else ""
         raise SolverError(
             f"the Gaussian averages of {problem.loss!r} converge too slowly for rtol = "
-            f"{request.rtol:g}, as they do at a kink; use rtol ≥ {2 * error / AVERAGES_SHARE:.0e}, "
-            "or define its averages in closed form"
+            f"{request.rtol:g}, as they do at a kink; {looser}write it as a function of "
+            "sample.residual - sample.noise if it is one, or define its averages in closed form"
         )
     return loss
 
