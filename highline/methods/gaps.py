@@ -15,6 +15,7 @@ import numpy as np
 
 from highline.algorithms.rules.averaging import averaging_caution
 from highline.algorithms.rules.base import Quantities, Rule
+from highline.algorithms.rules.timetable import first_steps
 from highline.algorithms.updates.base import Course, Setting, factor_among
 from highline.algorithms.updates.own import OwnUpdate
 from highline.base.arrays import Floats, Integers
@@ -95,7 +96,7 @@ def probe_times(training: Training) -> Floats:
     last = max(horizon * d, 1.0)
     steps = np.r_[np.linspace(0, last, PROBES), np.geomspace(1, last, PROBES)].round()
     if training.timetable.breaks:
-        breaks = np.ceil(np.array(training.timetable.breaks) * d * (1 - 1e-14))
+        breaks = np.array(first_steps(training.timetable.breaks, d))
         earlier, before, after = (
             training.timetable.over(np.clip((breaks - k) / d, 0, horizon)) for k in (2, 1, 0)
         )

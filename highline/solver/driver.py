@@ -11,7 +11,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
-from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR, first_steps
 from highline.base import limits
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
@@ -123,7 +123,7 @@ class Solve:
             is_rough = any(update._is_rough for update in request.training.updates)
             self._plain_until = math.inf if is_rough else self._plain_steps
         self.has_collocated = self.is_exhausted = False
-        self._rate_in_saddle, self._is_at_rest = math.nan, False
+        self._rate_in_saddle = math.nan
         self.failure: Exception | None = None
 
     @property
@@ -234,11 +234,7 @@ class Solve:
     def _breaks(self) -> list[float]:
         """In the units of the request's times."""
         breaks, d = self._request.training.timetable.breaks, self.system.dimension
-        return (
-            [float(math.ceil(t * d * (1 - 1e-14))) for t in breaks]
-            if self._request.step_time
-            else breaks
-        )
+        return first_steps(breaks, d) if self._request.step_time else breaks
 
     def _next_stop(self, t: float, end: float) -> float:
         place = bisect.bisect(self._breaks, t)
@@ -265,8 +261,8 @@ class Solve:
 
     def _iterate(self, first: int, end: int) -> None:
         steps = self._request.training.timetable.rows_between(first, end + 1)
-        if self._is_at_rest:
-            steps = np.tile(self._state["timetable"][:, None], steps.shape[1])
+        if not self._request.training.timetable:  # The factor is 1, or 0 once X rests.
+            steps[FACTOR] = self._state["timetable"][FACTOR]
         scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
         iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
 
@@ -325,7 +321,7 @@ class Solve:
         if math.isnan(before):
             state["least_square"] = LEAST_SEEN
         elif request.is_memoryless and math.isclose(before, rate, rel_tol=request.rtol / 2):
-            state["least_square"], state["timetable"][FACTOR], self._is_at_rest = 0.0, 0.0, True
+            state["least_square"] = state["timetable"][FACTOR] = 0.0
         else:
             state["status"], self.failure = STALLED, self._stalled(*IN_THE_SADDLE)
 

@@ -124,6 +124,11 @@ def declared_breaks(rule: Rule) -> list[float]:
     return sorted({*phases_of(rule), *listed, *(t for u in rule._updates() for t in u._breaks)})
 
 
+def first_steps(breaks: Sequence[float], d: float) -> list[float]:
+    """The first real step from each break on. One that is past a step by rounding is at it."""
+    return [float(math.ceil(t * d * (1 - 1e-14))) for t in breaks]
+
+
 def _phases_of(function: object) -> Sequence[float] | None:
     """The breaks of one of our own schedules, or `None` for a user's function."""
     if isinstance(function, InSteps) and isinstance(function.function, Shape):
@@ -256,7 +261,7 @@ class _OfStep(_OfTime):
         return self._table.item(step) if self.has_table else self._evaluated(np.r_[step]).item()
 
     def breaks(self, declared: Sequence[float]) -> Floats:
-        known = [float(math.ceil(t * self._d * (1 - 1e-14))) for t in declared]
+        known = first_steps(declared, self._d)
         if self.has_table:
             steps = breaks_of_table(self._table)
         else:
