@@ -23,6 +23,9 @@ MASTER_ORDER = 26
 # What that order keeps, a little rounded down.
 MASTER_DIGITS = 19.5
 LONGEST_SORTED = 4096
+# Wide gaps can leave a compressed list so short that two Gauss rules resolve it, and agree on its
+# error. So a rule shares that list only if it has this many times the rule's nodes.
+LEAST_SURPLUS = 2
 # The least mean position of a measure in the first panel, as a share of the panel.
 LEAST_SPREAD = 1e-4
 # In digits, for the constants in front of a contour's geometric convergence.
@@ -133,6 +136,9 @@ class Atoms:
         The top eigenvalue keeps its own node, since it is the first to become unstable. A long
         list is first compressed to this `order`.
         """
+        is_shared = order == MASTER_ORDER and len(self.exact.nodes) > LONGEST_SORTED
+        if is_shared and len(self._sorted.nodes) < LEAST_SURPLUS * size:
+            order += size
         source = self._sorted if order == MASTER_ORDER else self._sorted_to(order)
         nodes, weights, frozen = source
         if len(nodes) <= size:
