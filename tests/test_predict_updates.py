@@ -349,11 +349,11 @@ def test_a_refusal_names_a_time_that_can_be_reached_even_if_only_the_end_was_ask
 
 def test_amplified_errors_are_not_passed_off_as_within_rtol():
     with pytest.raises(hl.SolverError, match=r"amplifies.*rtol=\S+ can be had") as caught:
-        chaotic(3, 1e-8)
+        chaotic(3, 1e-10)
     rtol, good = rtol_named_by(caught.value), caught.value.time
     assert 0 < good < 3
     # Both pieces of advice work, and they agree where they meet.
-    early, whole = chaotic([good], 1e-8), chaotic([good, 3], rtol)
+    early, whole = chaotic([good], 1e-10), chaotic([good, 3], rtol)
     assert whole.risk[0] == pytest.approx(early.risk[0], rel=rtol)
     # A single solve would be far off here, even at rtol=1e-8.
     assert chaotic([3], 1e-5).risk[0] == pytest.approx(whole.risk[1], rel=1e-5)
