@@ -77,6 +77,43 @@ def test_fast_oscillations_are_not_lost_in_a_compressed_spectrum(lr):
     assert_allclose(*(curve.risk for curve in curves), rtol=1e-10)
 
 
+def plain_recursion(values, error, lr, momentum, batch_size, steps):
+    """The risk after each step of PyTorch's SGD, from every coordinate's own moments."""
+    square, cross, moving, risks = error**2, 0.0, 0.0, []
+    for _ in range(steps):
+        noise = values * (values @ square + values * square) / batch_size
+        moving = momentum**2 * moving + 2 * momentum * values * cross + values**2 * square + noise
+        mixed = momentum * cross + values * square
+        square, cross = square - 2 * lr * mixed + lr**2 * moving, mixed - lr * moving
+        risks.append(values @ square / 2)
+    return np.array(risks)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.99])
+def test_two_rules_do_not_share_the_error_of_a_list_with_a_wide_gap(momentum):
+    """It compresses to fewer nodes than a Gauss rule has."""
+    values = np.r_[1e-22, np.linspace(0.51, 1, 5000)]
+    problem = hl.Problem.from_arrays(values, star := np.full(len(values), 0.01))
+    run = {"iterations": np.arange(1, 301), "batch_size": 10**7, "rtol": 1e-10}
+    curve = hl.predict(problem, hl.optim.SGD(0.2, momentum), **run)
+    assert_allclose(curve.risk, plain_recursion(values, star, 0.2, momentum, 10**7, 300), 1e-10)
+
+
+@pytest.mark.parametrize("step", [293, 357, 445])
+def test_two_rules_do_not_agree_by_chance_at_a_lone_step(step):
+    values, star = np.linspace(0.01, 1, 300), np.full(300, 0.1)
+    problem, rule = hl.Problem.from_arrays(values, star), hl.optim.SGD(0.1, 0.99)
+    curve = hl.predict(problem, rule, iterations=[step], batch_size=1000, rtol=1e-3)
+    assert_allclose(curve.risk, plain_recursion(values, star, 0.1, 0.99, 1000, step)[-1], 1e-3)
+
+
+def test_a_statistic_that_lies_between_the_nodes_is_not_taken_for_0():
+    with pytest.raises(hl.SolverError, match=r"'band'.*not smooth"):
+        hl.predict(LAW, hl.Constant(1), [1], statistics={"band": lambda x: abs(x - 0.6) < 0.005})
+    curve = hl.predict(LAW, hl.Constant(1), [1], statistics={"outside": lambda x: x > 2})
+    assert curve.statistics["outside"] == 0
+
+
 def test_the_recursion_diverges_at_the_same_step():
     with pytest.warns(hl.DivergenceWarning):
         short, general = (

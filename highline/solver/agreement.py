@@ -29,6 +29,23 @@ BLOW_UP_MARGIN = 0.1
 CANCELLED = 1e-13
 # Solves that differ up to this rung are put down to any rounding above this share of rtol.
 ROUNDING_RUNG, AMPLIFIED_ROUNDING = 4, 0.01
+# Solves are also compared at these shares of a lone time. They are uneven, so no period fits them.
+NEIGHBOURS = 1 - 0.4 * np.linspace(1, 0, 7, endpoint=False) ** 1.5
+# This many times, as in a default grid, need no more.
+MANY_TIMES = 100
+
+
+def times_to_compare(request: Request) -> Floats:
+    """The times asked for, and a few more before each that stands alone.
+
+    A quadrature's error changes sign as time goes on, so at one time two may agree by chance. That
+    matters where one gains few digits on the other: on an oscillation, or with single Gauss rules.
+    """
+    times, is_map = request.times, bool(request.step_time)
+    if len(times) >= MANY_TIMES or not (request.confirms and (is_map or request.oscillates)):
+        return times
+    added = np.outer(times[np.append(0.0, times[:-1]) < NEIGHBOURS[0] * times], NEIGHBOURS)
+    return np.sort(np.append(times, np.floor(added) if is_map else added))
 
 
 def accuracy_on(request: Request, resolution: Resolution, rung: int) -> Accuracy:

@@ -9,6 +9,7 @@ import numpy as np
 from highline.algorithms.rules.timetable import MOMENTUM
 from highline.algorithms.updates.base import Instant, stack_of, step_matrix
 from highline.base.arrays import Array, Floats
+from highline.base.errors import SolverError
 from highline.jit.decorators import jit
 from highline.jit.packs import LANES
 from highline.numerics.evaluation import on_array
@@ -35,7 +36,7 @@ LARGEST_FIRST_GAUSS, MOST_SINGLE_STEPS = 80, 40_000
 # One Gauss rule has an absolute error, so a risk that falls by this much must be confirmed.
 STEEP_FALL = 1e-6
 ROUNDING = 2.0**-53
-STATISTIC_REACH = 1e6
+STATISTIC_REACH, PROBING_DIGITS = 1e6, 400.0
 # A stored sum below this is within the error that steps are allowed, and is reported as 0.
 UNRESOLVED = 1e-6 * TINY
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
@@ -244,6 +245,18 @@ def agree(solution: Solution, other: Solution, b22: float, rtol: float) -> bool:
     sizes[solver.CROSS] += b22 + table[solver.VARIANCE]
     is_close = np.abs(table - other.table) - rtol * sizes <= LEAST_CHECKED
     return bool((is_close | (table == other.table)).all())
+
+
+def require_seen(request: Request, table: Floats) -> None:
+    """Rules that have no node within a statistic's narrow band agree that it is 0."""
+    for row, (name, q) in enumerate(request.statistics.items(), solver.STATISTICS):
+        if request.contour or table[row, table[row] < math.inf].any():
+            continue
+        title, first = f"statistics[{name!r}]", next(resolutions(request))
+        rules = first, Resolution(first.reach, PROBING_DIGITS)
+        coarse, fine = (on_array(title, q, modes_of(request, rule).nodes).any() for rule in rules)
+        if fine and not coarse:
+            raise SolverError(f"{title} is too narrow for the nodes, or is not smooth", 0.0)
 
 
 def _require_analytic(request: Request, reach: float) -> None:

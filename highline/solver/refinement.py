@@ -26,6 +26,7 @@ from highline.solver.agreement import (
     is_futile,
     race,
     suffices_alone,
+    times_to_compare,
 )
 from highline.solver.assembly import NEAR_ORIGIN, Assembly
 from highline.solver.dense import in_fixed_basis, needs_rescaling
@@ -37,6 +38,7 @@ from highline.solver.quadratures import (
     in_whole_packs,
     is_above_rounding,
     modes_of,
+    require_seen,
     resolutions,
     with_signal,
 )
@@ -58,7 +60,12 @@ POINTS_RTOL, POINTS_STEP = 1e-4, 1e-5
 
 def solve_to_tolerance(request: Request, report: Report = lambda _: None) -> Answer:
     """`report` is told the times that are reached, and may raise to end the solve."""
-    found = _solve(request, report)
+    if (times := times_to_compare(request)) is request.times:
+        found = _solve(request, report)
+    else:
+        found = _solve(request._replace(times=times), report)
+        found = found._replace(solution=found.solution.at(np.searchsorted(times, request.times)))
+    require_seen(request, found.solution.table)
     if request.confirms and (request.known_setting or found.model):
         return with_sampling_error(found, request, lambda other: _solve(other, report))
     return found
@@ -111,7 +118,7 @@ def _with_any_loss(request: Request, report: Report) -> Answer:
         answer = Answer(solution, int(count), b22, loss.minimum, rounding_cause(solve))
         if loss.least_squares or solution.status != FINISHED:
             return answer
-        visited = solution.table[[VARIANCE, CROSS], :: 1 + len(request.times) // 8].T.tolist()
+        visited = solution.table[[VARIANCE, CROSS], :: -1 - len(request.times) // 8].T.tolist()
         states += [solution.widest, *map(tuple, visited)]
         loss, earlier, ladders = _prepared_loss(request, b22, states), loss, _ladders(request)
         if np.array_equal(loss.grid, earlier.grid):

@@ -7,8 +7,8 @@ import numpy as np
 
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
-from highline.solver.agreement import BLOW_UP_MARGIN, Report, race, rounding_in
-from highline.solver.driver import Solve
+from highline.solver.agreement import BLOW_UP_MARGIN, Report, race, rounding_in, times_to_compare
+from highline.solver.driver import SLIGHT_WORK, Solve
 from highline.solver.request import LOOSEST_RTOL, Request
 
 # The end of a solve is far if it is this many times the time reached.
@@ -35,15 +35,25 @@ def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exce
 
 
 def _last_good_time(loose: Solve, tight: Solve, changes: Floats, report: Report) -> float:
-    """If the times asked for are too sparse to tell, the pair runs again on denser ones."""
-    request = tight.assembly.request
+    """If the times asked for are too sparse to tell, the pair runs again on others."""
+    request, rtol = tight.assembly.request, tight.assembly.request.rtol
+
+    def run_on(times: Floats) -> tuple[Request, Solve, Solve, Floats]:
+        other = copy.copy(tight.assembly)
+        other.request = request._replace(times=times)
+        first, second = (Solve(other, each.first_modes, *each.settings) for each in (loose, tight))
+        return other.request, first, second, race(other.request, first, second, rtol, report)
+
     good, bad = _bracket(request, loose, tight, changes)
     if bad > 2 * good:
-        denser = copy.copy(tight.assembly)
-        denser.request = request._replace(times=_times_between(request, good, bad))
-        loose, tight = (Solve(denser, each.first_modes, *each.settings) for each in (loose, tight))
-        changes = race(denser.request, loose, tight, request.rtol, report)
-        good = max(good, _bracket(denser.request, loose, tight, changes)[0])
+        good = max(good, _bracket(*run_on(_times_between(request, good, bad)))[0])
+    # A call for this time alone is also compared just before it, where a burst of error may lie.
+    is_cheap = tight.solution().steps * len(tight.modes.nodes) < SLIGHT_WORK
+    while is_cheap and FAR_END * good > bad:
+        times = times_to_compare(request._replace(times=np.array([good])))
+        if times[0] == good or run_on(times)[-1].max() <= rtol:
+            break
+        good = times[0]
     return request.time_of(good)
 
 

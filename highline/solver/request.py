@@ -7,7 +7,7 @@ import numpy as np
 
 from highline.algorithms.rules.compiled import CompiledRule
 from highline.algorithms.updates.base import Setting
-from highline.base.arrays import Floats
+from highline.base.arrays import Floats, Integers
 from highline.models.outputs.base import Model
 from highline.numerics.sampling import USUAL, Sampling
 from highline.training import Training
@@ -98,6 +98,11 @@ class Solution(NamedTuple):
     # (times, quantities + memory): the rule's `Quantities`, which are NaN where the solve did not
     # form their sums, and then its memory. It has no rows unless the request `observes`.
     observed: Floats = np.zeros((0, 0))
+
+    def at(self, columns: Integers) -> "Solution":
+        """The same, at only some of its times."""
+        observed = self.observed[columns] if len(self.observed) else self.observed
+        return self._replace(table=self.table.take(columns, axis=1), observed=observed)
 
 
 class Answer(NamedTuple):
