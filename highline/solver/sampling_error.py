@@ -65,7 +65,9 @@ def with_sampling_error(
                     break
             if not is_worth_more:
                 break
-    return found._replace(averages_error=error)
+    # Rounding matters only if it shows at the accuracy that is left.
+    rounding = worse.rounding if error > loose.rtol else found.rounding
+    return found._replace(averages_error=error, rounding=rounding)
 
 
 def _sampled(request: Request, sampling: Sampling) -> Request:

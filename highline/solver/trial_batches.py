@@ -49,6 +49,11 @@ class TrialBatches:
         # Two normals may share a quantile. Their terms must not cancel exactly, since rounding
         # would then choose the sign of a normalised step.
         points[SECOND] *= 1 + 1e-6
+        # If f′ is odd in x, the second mirror only repeats the first, unless lengths vary.
+        if loss.even and not request.setting.spread:
+            plus, minus = (self._tried(points, x, x, 1.0)[0] for x in (self.star, -self.star))
+            if np.abs(plus + minus).max() < 1e-12 * np.abs(plus).max():
+                mirrors.pop()
         for row in mirrors:
             points = np.tile(points, 2)
             points[row, points.shape[1] // 2 :] *= -1
@@ -61,12 +66,7 @@ class TrialBatches:
         then E z·(ψ/s − f′)/√I for z₁ and z₂. They change slowly with the state, and a constant
         factor gets them exactly.
         """
-        setting, points = self._request.setting, self._points
-        slopes = np.empty(points.shape[1]).reshape(-1, self._factor.samples.table.shape[1])
-        factors, place = np.empty(len(slopes)), (along, across, self.star)
-        sizes = length * setting.mean, math.sqrt(setting.spread), float(setting.batch_size)
-        found, pull = _try_batches(self._loss, self._factor, points, place, sizes, slopes, factors)
-        own = Averages(*found)
+        slopes, factors, own, pull = self._tried(points := self._points, along, across, length)
         if not 0 < (unit := math.sqrt(own.squared_slope)) < math.inf or not slopes.any():
             return np.full(5, 0.0 if unit < math.inf else math.nan)
         slopes /= unit * math.sqrt(slopes.size)
@@ -81,6 +81,17 @@ class TrialBatches:
         )
         extra = (tail / scale - 1) / unit * np.array([pull, across * own.curvature]) + rest / scale
         return np.append(np.log([scale, max(factors.mean(), TINY), unit / across]), extra)
+
+    def _tried(
+        self, points: Floats, along: float, across: float, length: float
+    ) -> tuple[Floats, Floats, Averages, float]:
+        """Each batch's slopes and its factor, and then the loss's own averages and its E z₁f′."""
+        setting = self._request.setting
+        slopes = np.empty(points.shape[1]).reshape(-1, self._factor.samples.table.shape[1])
+        factors, place = np.empty(len(slopes)), (along, across, self.star)
+        sizes = length * setting.mean, math.sqrt(setting.spread), float(setting.batch_size)
+        own, pull = _try_batches(self._loss, self._factor, points, place, sizes, slopes, factors)
+        return slopes, factors, Averages(*own), pull
 
     def _require_finite_variance(self, plain: Floats, scaled: Floats) -> None:
         if scaled.max() > (LARGEST_SHARE + plain.max() / plain.sum()) * scaled.sum():
