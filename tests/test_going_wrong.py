@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
 import highline as hl
 
@@ -333,6 +334,36 @@ def test_polyaks_rate_is_kept_as_x_decays_into_a_saddle(overlap):
     assert steps.learning_rate[1] == pytest.approx(steps.learning_rate[0], rel=1e-8)
     with pytest.raises(hl.SolverError, match="into the saddle at 0"):
         hl.predict(problem, hl.Scaled(rule, hl.Linear(1e8)), 1e8)
+
+
+def test_polyaks_rate_is_followed_long_after_x_underflows():
+    """Against SciPy, on each direction's moments of X with X and with X*, over E x² = e^ℓ."""
+    values, star, w = np.array([1.0, 0.3]), np.array([0.05, 0.1]), 2.0
+    signals = values * star**2
+    b, times = signals.sum(), [0.012, 0.016, 1.0]
+
+    def rate_and_slopes(y):
+        squares, crosses, size, cross = y[:2], y[2:4], np.exp(y[4]), y[2:4].sum()
+        curvature = 3 * size - b
+        noise = 15 * size**2 - 6 * size * b + 3 * b * b + 12 * size * cross**2 * (b - 2 * size)
+        rate = (curvature * (1 - cross) - 2 * cross * (size * cross - b)) / noise / values.mean()
+        pull, coupling = rate * (w + values * curvature), 2 * rate * values * cross
+        kicks = (rate * values) ** 2 * noise / 2
+        grown = 2 * (coupling * crosses * size - pull * squares) + kicks
+        slopes = np.r_[grown, coupling * signals - pull * crosses]
+        return rate, np.append(slopes - (speed := grown.sum() / squares.sum()) * y[:4], speed)
+
+    start = np.r_[signals / b, 2 * signals / b, np.log(b / 4)]
+    path = solve_ivp(
+        lambda _, y: rate_and_slopes(y)[1], (0, 1), start, "LSODA", times, rtol=1e-12, atol=1e-12
+    ).y.T
+    rates = [rate_and_slopes(y)[0] for y in path]
+    assert path[0, 4] < np.log(1e-200)
+    assert abs(rates[0] / rates[-1] - 1) > 1e-5  # It is still moving, by far more than rtol.
+    problem = hl.Problem.from_arrays(values, star, star / 2, loss=hl.PhaseRetrieval())
+    with pytest.warns(hl.ValidityWarning, match="may be far off"):
+        curve = hl.predict(problem, hl.WeightDecay(hl.Polyak(), w), times, method="eigen")
+    assert_allclose(curve.learning_rate, rates, rtol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["eigen", "discrete"])

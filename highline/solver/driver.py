@@ -11,9 +11,9 @@ import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
-from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR, first_steps
+from highline.algorithms.rules.timetable import BATCH_SIZE, first_steps
 from highline.base import limits
-from highline.base.arrays import Floats
+from highline.base.arrays import EPSILON, Floats
 from highline.base.errors import SolverError
 from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.numerics.ode.control import CLOCK
@@ -22,7 +22,7 @@ from highline.numerics.ode.tableau import SHORTEST_STRIDE
 from highline.problem.modes import Modes
 from highline.solver import factors
 from highline.solver.assembly import Assembly, Host
-from highline.solver.equations import GRADIENT, STATE, Record
+from highline.solver.equations import CROSS, GRADIENT, STATE, VARIANCE, Record
 from highline.solver.integration import RECORDS_PER_TURN, collocate, iterate
 from highline.solver.quadratures import recentred
 from highline.solver.request import (
@@ -123,7 +123,7 @@ class Solve:
             is_rough = any(update._is_rough for update in request.training.updates)
             self._plain_until = math.inf if is_rough else self._plain_steps
         self.has_collocated = self.is_exhausted = False
-        self._rate_in_saddle = math.nan
+        self._entered_saddle: tuple[float, float] | None = None  # the time and the rate
         self.failure: Exception | None = None
 
     @property
@@ -150,10 +150,12 @@ class Solve:
         reads = "squared_risk_gradient" in self._request.reads
         if not reads or self.assembly.loss.least_squares or self.system.steering.speed:
             return 1.0
-        place, now = self.system.places[GRADIENT], self.now
-        row = self.shape.sums[place]
-        term = now.curvature**2 * float(row @ self._y[self.shape.offsets[place] :][: len(row)])
-        return term / now.squared_risk_gradient if now.squared_risk_gradient else math.inf
+        term, whole = self.now.curvature**2 * self._sum(GRADIENT), self.now.squared_risk_gradient
+        return term / whole if whole else math.inf
+
+    def _sum(self, which: int) -> float:
+        row = self.shape.sums[place := self.system.places[which]]
+        return float(row @ self._y[self.shape.offsets[place] :][: len(row)])
 
     @property
     def attempts(self) -> int:
@@ -261,8 +263,6 @@ class Solve:
 
     def _iterate(self, first: int, end: int) -> None:
         steps = self._request.training.timetable.rows_between(first, end + 1)
-        if not self._request.training.timetable:  # The factor is 1, or 0 once X rests.
-            steps[FACTOR] = self._state["timetable"][FACTOR]
         scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
         iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
 
@@ -313,15 +313,22 @@ class Solve:
     def _go_on_in_the_saddle(self) -> None:
         """No result can tell X from 0 any longer, but for a rate that is a ratio of its moments.
 
-        If that has not moved by the time that they near underflow, it never will. X then rests.
+        So before they underflow, a feedback starts to hold them up, all by the same factor. That
+        changes no ratio, as long as (E x·x*)² is negligible and X does not come back.
         """
-        state, request, before = self._state, self._request, self._rate_in_saddle
-        rate = self._rate_in_saddle = float(state["rate"])
+        state, request, t = self._state, self._request, self.reached
         state["status"], self._clock["last_h"], self._work = RUNNING, 0.0, None
-        if math.isnan(before):
-            state["least_square"] = LEAST_SEEN
-        elif request.is_memoryless and math.isclose(before, rate, rel_tol=request.rtol / 2):
-            state["least_square"] = state["timetable"][FACTOR] = 0.0
+        if not self._entered_saddle:
+            state["least_square"], self._entered_saddle = LEAST_SEEN, (t, float(state["rate"]))
+            return
+        since, rate = self._entered_saddle
+        # A rate that depended on their size would have changed far more over so many decades.
+        is_ratio = request.is_memoryless and 0.5 * rate <= state["rate"] <= 2 * rate
+        is_noise = self._sum(CROSS) ** 2 <= EPSILON * self._sum(VARIANCE) * self.assembly.loss.b22
+        if is_ratio and is_noise and not state["lift_speed"]:
+            speed = -math.log(LEAST_SEEN) / 2 / (t - since)
+            state["least_square"] = LEAST_SEEN**1.4
+            state["lift_speed"] = min(speed, 1.0) if request.step_time else speed
         else:
             state["status"], self.failure = STALLED, self._stalled(*IN_THE_SADDLE)
 

@@ -35,6 +35,7 @@ from highline.numerics.ode.rows import clear
 from highline.solver.gains import Coordinatewise, advance_memory, set_gains
 from highline.solver.moments import Moments, add_changes, set_step
 from highline.solver.quantities import Facts, Sums, in_batches, quantities_of
+from highline.solver.request import LEAST_SEEN
 
 # The stepper's values are the sums, ℓ, the rule's memory, and then these probes.
 RATE, EXCESS, WATCHED = range(-3, 0)
@@ -61,7 +62,9 @@ STATE = np.dtype(
         ("regime", np.int64),
         ("batch_varies", np.bool_),
         ("least_square", float),  # The kernel stops if E x² falls below this.
+        ("lift_speed", float),  # If it is not 0, X is held up in a saddle.
         # At the last evaluation:
+        ("lift", float),  # the rate at which that makes all the moments grow
         ("timetable", float, 3),  # its rows
         ("risk", float),
         ("excess", float),
@@ -155,6 +158,10 @@ class Equations(NamedTuple):
     def block_slopes(self, y: Floats, out: Floats) -> None:
         clear(out[: unknowns_in_blocks(self)])
         add_block_changes(self, y, out)
+        lift, is_map = self.states[0].lift, self.facts.step_time > 0
+        if lift:
+            for i in range(unknowns_in_blocks(self)):
+                out[i] += lift * (y[i] + is_map * out[i])
 
     @jit
     def adjust_scales(self, values: Floats, sizes: Floats, nudges: Floats) -> None:
@@ -280,6 +287,8 @@ def prepare_step(
         speed = h * speed / (1 + h * speed) if h else speed
         out[0] = speed * math.log(values[0] / system.steering.first_variance)
         _rescale(system, values[len(system.terms)], out[0])
+    if state.lift_speed:
+        state.lift = state.lift_speed * max(math.log(LEAST_SEEN / values[0]), 0.0)
     pull = averages.curvature, averages.mismatch / root
     slopes, positions = system.coefficients.slopes, system.vectors.positions
     sizes = len(slopes), len(positions), system.moments.matrices.shape[2]

@@ -32,6 +32,7 @@ from highline.solver.request import (
     DIVERGED,
     EXCESS,
     FINISHED,
+    LEAST_SEEN,
     LEFT_ORIGIN,
     NEARED_ORIGIN,
     RATE,
@@ -75,6 +76,8 @@ def iterate(
         if not _is_sound(system, values):
             break
         add_block_changes(system, y, y)
+        for i in range(unknowns_in_blocks(system) if state.lift else 0):
+            y[i] *= 1 + state.lift
         for i in range(shape.scalars):
             scalars[i] += changes[i]
         # A stride goes on in the last step's regime, since a change would start a fast transient.
@@ -237,7 +240,8 @@ def _review(system: Equations, values: Floats) -> None:
     variance = true_value(values[0], 2.0, values[len(system.terms)])
     cross = true_value(values[place], 1.0, values[len(system.terms)])
     square = variance + system.facts.reference * (2 * cross + signal)
-    if 0 < square < state.least_square and state.status == RUNNING:
+    is_rising = state.lift_speed and square > math.sqrt(LEAST_SEEN)
+    if (0 < square < state.least_square or is_rising) and state.status == RUNNING:
         state.status = NEARED_ORIGIN
     if not system.facts.reference:
         if cross > signal / 2 and state.status == RUNNING:
