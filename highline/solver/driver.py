@@ -323,7 +323,7 @@ class Solve:
             return
         since, rate = self._entered_saddle
         # A rate that depended on their size would have changed far more over so many decades.
-        is_ratio = request.is_memoryless and 0.5 * rate <= state["rate"] <= 2 * rate
+        is_ratio = request.is_memoryless and t > since and 0.5 * rate <= state["rate"] <= 2 * rate
         is_noise = self._sum(CROSS) ** 2 <= EPSILON * self._sum(VARIANCE) * self.assembly.loss.b22
         if is_ratio and is_noise and not state["lift_speed"]:
             speed = -math.log(LEAST_SEEN) / 2 / (t - since)
