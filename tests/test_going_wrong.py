@@ -336,6 +336,16 @@ def test_polyaks_rate_is_kept_as_x_decays_into_a_saddle(overlap):
         hl.predict(problem, hl.Scaled(rule, hl.Linear(1e8)), 1e8)
 
 
+def test_a_capped_polyak_rate_stays_at_its_cap_in_the_saddle():
+    class Capped(hl.Rule):
+        def rate(self, now, memory):
+            return min(now.alignment / now.squared_slope, 0.5)
+
+    problem = hl.Problem(hl.Isotropic(), hl.PhaseRetrieval(), signal_scale=0.3, overlap=0.5)
+    curve = hl.predict(problem, hl.WeightDecay(Capped(), 1.5), [1e8])
+    assert_allclose([curve.learning_rate[0], curve.excess_risk[0]], [0.5, 3 * 0.09**2 / 4])
+
+
 def test_polyaks_rate_is_followed_long_after_x_underflows():
     """Against SciPy, on each direction's moments of X with X and with X*, over E x² = e^ℓ."""
     values, star, w = np.array([1.0, 0.3]), np.array([0.05, 0.1]), 2.0

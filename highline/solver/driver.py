@@ -11,7 +11,7 @@ import numpy as np
 
 from highline.algorithms.rules.base import Quantities
 from highline.algorithms.rules.compiled import QUANTITY_COUNT, invalid_rate
-from highline.algorithms.rules.timetable import BATCH_SIZE, first_steps
+from highline.algorithms.rules.timetable import BATCH_SIZE, FACTOR, first_steps
 from highline.base import limits
 from highline.base.arrays import EPSILON, Floats
 from highline.base.errors import SolverError
@@ -263,6 +263,8 @@ class Solve:
 
     def _iterate(self, first: int, end: int) -> None:
         steps = self._request.training.timetable.rows_between(first, end + 1)
+        if not self._request.training.timetable:  # The factor is 1, or 0 once X rests.
+            steps[FACTOR] = self._state["timetable"][FACTOR]
         scratch = np.zeros((2, len(self.shape.sums) + self.shape.scalars))
         iterate(self.system, self.shape, self._y, scratch, self._clocks, steps)
 
@@ -313,19 +315,22 @@ class Solve:
     def _go_on_in_the_saddle(self) -> None:
         """No result can tell X from 0 any longer, but for a rate that is a ratio of its moments.
 
-        So before they underflow, a feedback starts to hold them up, all by the same factor. That
-        changes no ratio, as long as (E x·x*)² is negligible and X does not come back.
+        If that has not moved by the time that they near underflow, X rests. If it has, a feedback
+        holds them up, all by the same factor. That changes no ratio, as long as (E x·x*)² is
+        negligible and X does not come back.
         """
         state, request, t = self._state, self._request, self.reached
         state["status"], self._clock["last_h"], self._work = RUNNING, 0.0, None
         if not self._entered_saddle:
             state["least_square"], self._entered_saddle = LEAST_SEEN, (t, float(state["rate"]))
             return
-        since, rate = self._entered_saddle
-        # A rate that depended on their size would have changed far more over so many decades.
-        is_ratio = request.is_memoryless and t > since and 0.5 * rate <= state["rate"] <= 2 * rate
+        (since, before), rate = self._entered_saddle, float(state["rate"])
+        may_go_on = request.is_memoryless and t > since and not state["lift_speed"]
         is_noise = self._sum(CROSS) ** 2 <= EPSILON * self._sum(VARIANCE) * self.assembly.loss.b22
-        if is_ratio and is_noise and not state["lift_speed"]:
+        if may_go_on and rate == before:
+            state["least_square"] = state["timetable"][FACTOR] = 0.0
+        # A rate that depended on their size would have changed far more over so many decades.
+        elif may_go_on and is_noise and 0.5 * before <= rate <= 2 * before:
             speed = -math.log(LEAST_SEEN) / 2 / (t - since)
             state["least_square"] = LEAST_SEEN**1.4
             state["lift_speed"] = min(speed, 1.0) if request.step_time else speed

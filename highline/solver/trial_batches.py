@@ -66,7 +66,7 @@ class TrialBatches:
         then E z·(ψ/s − f′)/√I for z₁ and z₂. They change slowly with the state, and a constant
         factor gets them exactly.
         """
-        slopes, factors, own, pull = self._tried(points := self._points, along, across, length)
+        slopes, factors, own, pull = self._tried(self._points, along, across, length)
         if not 0 < (unit := math.sqrt(own.squared_slope)) < math.inf or not slopes.any():
             return np.full(5, 0.0 if unit < math.inf else math.nan)
         slopes /= unit * math.sqrt(slopes.size)
@@ -76,9 +76,8 @@ class TrialBatches:
         # What the points miss of the loss's own averages lies in the tails, and gets their factor.
         tail = np.average(factors, weights=np.square(np.square(plain / plain.max())))
         scale = math.sqrt(max(scaled.sum() + tail**2 * (1 - plain.sum()), TINY))
-        rest = (
-            points[:NOISE] @ ((factors - tail)[:, None] * slopes).ravel() / math.sqrt(slopes.size)
-        )
+        excess = ((factors - tail)[:, None] * slopes).ravel()
+        rest = self._points[:NOISE] @ excess / math.sqrt(slopes.size)
         extra = (tail / scale - 1) / unit * np.array([pull, across * own.curvature]) + rest / scale
         return np.append(np.log([scale, max(factors.mean(), TINY), unit / across]), extra)
 
