@@ -140,6 +140,8 @@ def test_a_blow_up_makes_the_mean_infinite_unless_it_is_a_freak():
     assert (rare.left_out, rare.diverged_at) == (1, None)
     assert rare.runs >= 4096
     assert abs(rare.squared_distance[0] - 0.1338) < 4 * rare.standard_error["squared_distance"][0]
+    with pytest.warns(hl.DivergenceWarning, match="leaves out 1 more that blew up"):
+        assert hl.fluctuations(problem, rare.rule, iterations=[250]).spread["risk"][0] < 1
     with pytest.warns(hl.DivergenceWarning, match="diverges"):
         common = hl.predict(problem, hl.optim.SGD(0.011), iterations=[250])
     assert (common.left_out, common.risk[0]) == (0, np.inf)

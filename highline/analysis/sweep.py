@@ -68,6 +68,7 @@ def sweep(
 
     Warns:
         ValidityWarning: Some cells were refused, and are NaN, or `predict` warned about them.
+        DivergenceWarning: The mean of a cell leaves out a rare run that blew up.
     """
     base = Trial(problem, t, iterations, samples, batch_size, shuffle, quantity, rtol, method)
     base, axes = base.checked(), _checked_grid(grid)

@@ -155,10 +155,12 @@ def _from_runs(question: Question) -> Fluctuations:
         name: np.quantile(values, QUANTILE_LEVELS, axis=0, method="inverted_cdf")
         for name, values in curves.items()
     }
-    logs = {name: np.log(np.maximum(values, 1e-300)) for name, values in curves.items()}
+    mean = tally.settle()
+    kept = np.isfinite(curves["risk"]).all(axis=1) if mean.left_out else slice(None)
+    logs = {name: np.log(np.maximum(values[kept], 1e-300)) for name, values in curves.items()}
     spread = {name: np.nan_to_num(x.std(axis=0), nan=np.inf) for name, x in logs.items()}
     shift = dict.fromkeys(curves, np.zeros(len(question.training.times)))
-    return Fluctuations(tally.settle(), spread, shift, d, quantiles)
+    return Fluctuations(mean, spread, shift, d, quantiles)
 
 
 def theory_for(training: Training) -> tuple[Corrections | None, str | None]:

@@ -228,8 +228,8 @@ def _held_to_the_promise(method: Method, question: Question, mean_of: MeanOf) ->
     if doubt is None:
         if not is_finite or seconds_of(question, CHECKING_RUNS, first=True) > CHECKING_SECONDS:
             return curve
-        tally = Tally(question)
-        return tally.settle() if refutes(tally.add(CHECKING_RUNS), curve) else curve
+        is_refuted = refutes(Tally(question).add(CHECKING_RUNS), curve)
+        return settled_mean(question) if is_refuted else curve
 
     lead = f"the equations of {question.rule!r} may be far off here, since {doubt.reason}"
     if not is_finite:

@@ -137,7 +137,7 @@ class Logistic(Loss):
 
 @jit
 def slope_for_class(x: float, is_one: bool) -> float:
-    """σ(x) − y for a label of 0 or 1. It keeps its digits at any margin."""
+    """σ(x) − y for a label of 0 or 1. It keeps its digits as it nears 0."""
     sign = -1.0 if is_one else 1.0
     return sign * _sigmoid(sign * x)
 

@@ -150,8 +150,8 @@ class Prediction(Curves):
         nodes: How many nodes stood for the spectrum.
         runs: For a mean of real runs, how many were taken. The later ones stop at the last time at
             which the mean had not yet settled. It is `None` for equations.
-        left_out: How many further runs blew up, if that is under one for every 4096 of these. More
-            would make the mean `inf`.
+        left_out: How many more runs blew up, and are not in the mean. If more than one run in 4096
+            blows up, none is left out, and the mean is `inf`.
         standard_error: For such a mean, that of each quantity by name, at each time.
         settled: It is false if a few runs carry the mean, so that its error stays above 1.25%.
         averages_error: Where averages are sampled, the largest relative range of the curves over
