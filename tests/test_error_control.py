@@ -287,3 +287,17 @@ def test_a_short_list_is_tightened_for_as_long_as_it_takes():
             hl.predict(problem, rule, 9.45e5, rtol=rtol, method="eigen") for rtol in (1e-8, 1e-5)
         )
     assert_allclose(loose.excess_risk, tight.excess_risk, rtol=1e-5)
+
+
+def test_a_rate_that_swings_for_ever_is_refused_with_a_time_that_can_be_had(monkeypatch):
+    monkeypatch.setattr(driver, "MOST_ATTEMPTS", 2000)
+    start = {"signal_scale": 0.377, "overlap": 0.262}
+    problem = hl.Problem(
+        hl.Eigenvalues([0, 0.204], multiplicities=[0.153, 1]), hl.PhaseRetrieval(), **start
+    )
+    rule = hl.RMSpropNorm(0.675, 0.59, 0.882)
+    with pytest.raises(hl.SolverError, match="keeps swinging") as refusal:
+        hl.predict(problem, rule, [3.67e5])
+    assert refusal.value.time > 100
+    rates = hl.predict(problem, rule, refusal.value.time).learning_rate[-20:]
+    assert rates.max() > 10 * rates.min()

@@ -20,13 +20,13 @@ MANY_ATTEMPTS = 2000
 def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exception:
     """For the last pair of solves, with the `changes` that their race gave."""
     request = tight.assembly.request
-    if tight.failure and not (tight.is_exhausted and request.oscillates):
+    if tight.failure and not tight.is_exhausted:
         return tight.failure
     good = _last_good_time(loose, tight, changes, report)
     lead = f"the solver cannot reach rtol = {request.rtol:g} beyond t = {good:.6g}"
     if rounding := rounding_in(tight):
         return SolverError(f"{lead}: {rounding}", good)
-    message = f"{lead}: {_cause(request)}"
+    message = f"{lead}: {_cause(tight)}"
     # An oscillation or a noisy rate costs steps in proportion to t, so a far end is not awaited.
     is_costly = request.oscillates or tight.attempts > MANY_ATTEMPTS
     if not is_costly or request.times[-1] <= FAR_END * tight.reached:
@@ -71,7 +71,13 @@ def _times_between(request: Request, low: float, high: float) -> Floats:
     return np.unique(times.astype(int)).astype(float) if request.step_time else times
 
 
-def _cause(request: Request) -> str:
+def _cause(solve: Solve) -> str:
+    request = solve.assembly.request
+    if solve.is_exhausted and not request.oscillates:
+        return (
+            f"it took over {solve.attempts - 1} steps, as where the rate keeps swinging about the "
+            "edge of stability, or a rule or a schedule is rough, so end earlier"
+        )
     if request.contour:
         return (
             "the integral cancels when the risk falls far below the contour's terms, as it does if "
