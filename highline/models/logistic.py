@@ -11,6 +11,7 @@ from highline.jit.decorators import inlined, jit, vectorised
 from highline.jit.packs import LANES
 from highline.models.base import Loss, Moments, Sample
 
+SMALL_GAP = 1e-3
 # Normalised steps see a slope however small it is. So past this margin m, e⁻ᵐ falls only as this
 # power of m, which keeps the slopes in order, and keeps their squares from underflowing.
 FAR_MARGIN, FAR_POWER = 100.0, 20.0
@@ -69,16 +70,19 @@ class Logistic(Loss):
         against = _sigmoid(-logit if x > 0 else logit)
         if self.hard:
             against = 1.0 if (sample.uniform < _sigmoid(logit)) != (x > 0) else 0.0
-        return abs(x) * against + math.log1p(_decay(abs(x)))
+        small = _decay(abs(x))  # log is far quicker than log1p.
+        return abs(x) * against + (math.log(1 + small) if small > 0.01 else math.log1p(small))
 
     def derivative(self, sample: Sample) -> float:
         logit = sample.x_star + sample.noise
         if self.hard:
             return slope_for_class(sample.x, sample.uniform < _sigmoid(logit))
-        # σ(x) − σ(logit) as a product, since the subtraction would lose a small slope.
         gap = sample.residual - sample.noise
-        sign = math.copysign(1.0, gap)
-        return -sign * _sigmoid(sign * sample.x) * _sigmoid(-sign * logit) * math.expm1(-abs(gap))
+        if abs(gap) > SMALL_GAP:
+            side = -math.copysign(1.0, logit)  # on which σ is small, and so has all its digits
+            return side * (_sigmoid(side * sample.x) - _sigmoid(side * logit))
+        # σ(x) − σ(logit) as a product, since the subtraction would lose a small slope.
+        return -_sigmoid(sample.x) * _sigmoid(-logit) * math.expm1(-gap)
 
     def averages(self, moments: Moments) -> tuple[float, float, float, float]:
         return self._averages(moments)[:4]

@@ -104,7 +104,8 @@ class Tabulated:
         coarseness = 1.5**-request.sampling.level
         stretch = (setting.batch_size + 1) * setting.spread / setting.mean**2
         self._stretch = stretch if request.step_time and stretch > LEAST_STRETCH else 0.0
-        batches = TrialBatches(update, request, loss)
+        lengths = sorted({1.0, 1 + self._stretch})
+        batches = TrialBatches(update, request, loss, len(lengths))
         star, unit = batches.star, min(math.sqrt(loss.b22), 1.0) or 1.0
         settled = SETTLED * update._scale_free * min(unit, math.sqrt(loss.noise_variance) or unit)
         self._star, self._nearest = star, max(settled * coarseness, NEAREST * unit)
@@ -113,7 +114,6 @@ class Tabulated:
         # The table is of X − X*, which keeps its digits as X nears X*.
         foci = (0.0, -star, -2 * star) if loss.even else (0.0, -star)
         spacing = max(SPACING / setting.batch_size**0.125, LEAST_SPACING)
-        lengths = sorted({1.0, 1 + self._stretch})
         self._table = HalfPlaneTable(
             lambda x, y: np.concatenate([batches.at(star + x, y, length) for length in lengths]),
             coarseness * spacing,

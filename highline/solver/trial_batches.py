@@ -31,7 +31,10 @@ class TrialBatches:
         star: The deviation of x*, or 0 if the loss sees only x − x*.
     """
 
-    def __init__(self, update: BatchFactor, request: Request, loss: CompiledLoss) -> None:
+    def __init__(
+        self, update: BatchFactor, request: Request, loss: CompiledLoss, lengths: int
+    ) -> None:
+        """The samples are shared among this many `lengths`, which each state is tried with."""
         from scipy.special import ndtr
 
         problem, self._loss, self._request = request.training.problem, loss, request
@@ -40,7 +43,8 @@ class TrialBatches:
         self.star = 0.0 if loss.least_squares or loss.residual_only else math.sqrt(loss.b22)
         # Each batch also comes mirrored, so that the averages keep the loss's symmetries exactly.
         mirrors = [SECOND, FIRST][: 1 + loss.even]
-        count = request.sampling.count(SAMPLES) >> len(mirrors)
+        count = request.sampling.count(SAMPLES // lengths) >> len(mirrors)
+        count = max(count, 2 ** math.ceil(math.log2(size)))
         points = _normals(count, size, request.sampling.seed).copy()
         points[NOISE] = _noises(
             points, loss.noise_variance, problem.noise_std**2, problem.noise_dof
