@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 
 import highline as hl
 
@@ -62,3 +63,36 @@ def test_a_stride_finds_the_very_step_of_a_summit():
         curve = hl.predict(problem, Wave(phase, 0.0), iterations=steps[-1:], rtol=1e-10)
         highest = 1 + 0.1 * np.sin(steps / 300 + phase).max()
         assert curve.learning_rate[0] == pytest.approx(highest, rel=1e-10)
+
+
+def test_a_short_way_from_zero_keeps_its_digits_beside_a_long_target_under_weight_decay():
+    """‖X*‖² is 1e8, and the rule reads ‖X‖² from 1e-6 on. The twin follows the moments of X."""
+    eigenvalues, target = np.array([1.0, 1e-8]), np.array([1.0, 1e4])
+    radius, b, decay, t = 1e-3, 0.5, 0.4, np.linspace(2, 30, 15)
+
+    def rate_of(y):
+        travel, total, squared_steps = y[2:4].sum(axis=0), y[4], y[5]
+        bound = (travel - squared_steps) / (2 * np.sqrt(travel + 1e-300))
+        return np.maximum(bound, radius) / np.sqrt(total), bound
+
+    def slopes(_, y):
+        mean, square, rate = y[:2], y[2:4], rate_of(y)[0]
+        twice_risk = eigenvalues @ (square - 2 * mean * target + target**2)
+        pull, gradient = eigenvalues + decay, eigenvalues.mean() * twice_risk
+        drift = 2 * rate * (eigenvalues * target * mean - pull * square)
+        return [
+            *(rate * (eigenvalues * target - pull * mean)),
+            *(drift + rate**2 * eigenvalues * twice_risk / 2),
+            gradient,
+            rate**2 * gradient,
+        ]
+
+    start = [0, 0, 0, 0, b**2, 0]
+    twin = solve_ivp(slopes, (0, t[-1]), start, "DOP853", t, rtol=1e-13, atol=1e-24)
+    expected, bound = rate_of(twin.y)
+    assert np.all(np.diff(bound) > 0) and bound[-1] > 10 * radius  # so the bound is its own maximum
+
+    problem = hl.Problem.from_arrays(eigenvalues, target, np.zeros(2))
+    rule = hl.WeightDecay(hl.DAdaptation(radius, b), decay, decoupled=True)
+    curve = hl.predict(problem, rule, t, method="eigen", rtol=1e-10)
+    assert_allclose(curve.learning_rate, expected, rtol=1e-10)

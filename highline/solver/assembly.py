@@ -15,12 +15,13 @@ from highline.algorithms.updates.base import (
     stack_of_groups,
 )
 from highline.algorithms.updates.compiled import compile_chain
-from highline.base.arrays import Array, Floats, Integers
+from highline.base.arrays import EPSILON, Array, Floats, Integers
 from highline.jit.callbacks import NO_CALLBACK, Server
 from highline.models.compiled import CompiledLoss
 from highline.models.grids import EXCESS_FLOOR
 from highline.numerics.ode.control import Tolerances
 from highline.numerics.ode.system import Shape, Work, allocate
+from highline.problem.modes import CROSS as OVERLAP
 from highline.problem.modes import EIGEN, ERROR, SIGNAL, Modes
 from highline.problem.outputs import places_in_triangle
 from highline.solver.equations import PROBES, TERM, Equations, Record, Steering, Vectors
@@ -145,6 +146,8 @@ class Assembly:
             steering = Steering(speed, variance, min(least, 0.0))
         if self._homogeneous:
             vectors = vectors._replace(positions=0 * vectors.positions)
+        elif vectors.travel:
+            vectors = vectors._replace(starts_at_zero=_starts_at_zero(weights))
 
         shape, terms = self._sums(layout, modes, reference, bool(steering.speed))
         gained = np.zeros(len(layout.query), bool)
@@ -320,6 +323,12 @@ def layout_of(
         np.array(outputs),
         inputs,
     )
+
+
+def _starts_at_zero(weights: Array) -> bool:
+    """Whether X₀ − X* is −X* at every node, as far as doubles can tell."""
+    gaps = weights[ERROR] - weights[SIGNAL], weights[OVERLAP] + weights[SIGNAL]
+    return bool(np.all(np.abs(gaps) <= 8 * EPSILON * np.abs(weights[SIGNAL])))
 
 
 def _stretches(rows: Floats) -> tuple[Floats, Integers]:

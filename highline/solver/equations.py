@@ -100,6 +100,7 @@ class Vectors(NamedTuple):
     stores_query: bool  # whether Y is stored in place of X
     travel: int  # the place of Y − X₀, or 0 if the rule does not read it
     average: int  # If Y has a share of this vector X̄, then X̄ − X comes just before Y − X₀.
+    starts_at_zero: bool = False  # If so, Y − X₀ is a second copy of Y, which is held less nothing.
 
 
 class Steering(NamedTuple):
@@ -408,6 +409,17 @@ def set_slopes(system: Equations, now: Instant) -> None:
             slopes[0, c] *= query[0]
             for a in range(1, k):
                 slopes[0, c] += query[a] * slopes[a, c]
+    if travel and vectors.starts_at_zero:
+        # Weight decay reads Y as (Y − X*) + X*, which cancels where Y has hardly moved. Y − X₀ is
+        # far too small to bear that, so it reads itself instead.
+        for a in range(k):
+            if not vectors.positions[a]:
+                decay = 0.0
+                for c in range(k):
+                    decay += slopes[a, c] * vectors.positions[c]
+                for c in range(k):
+                    slopes[a, c] -= decay * system.moments.query[c]
+                slopes[a, travel] += decay
 
 
 @inlined
