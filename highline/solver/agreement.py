@@ -72,11 +72,19 @@ def suffices_alone(request: Request, solve: Solve, report: Report) -> bool:
     return not solve.failure and solve.table[VARIANCE].min() >= STEEP_FALL * first
 
 
-def race(request: Request, loose: Solve, tight: Solve, allowed: float, report: Report) -> Floats:
+def race(
+    request: Request,
+    loose: Solve,
+    tight: Solve,
+    allowed: float,
+    report: Report,
+    most_attempts: float = math.inf,
+) -> Floats:
     """Run two solves side by side, until they end or differ by more than is `allowed`.
 
     Returns:
-        The largest relative change at each time, which is infinite past a failure.
+        The largest relative change at each time, which is infinite past a failure. So is the last
+        one, if the tight solve is given up after `most_attempts`.
     """
     times, compared, same_nodes = request.times, 0, has_same_nodes(loose, tight)
     changes = np.zeros(len(times))
@@ -84,7 +92,8 @@ def race(request: Request, loose: Solve, tight: Solve, allowed: float, report: R
         if same_nodes and not (tight.running or tight.has_collocated or tight.failure):
             return changes  # Every step was taken, so the loose solve would be the same.
         failed_at = min(s.reached if s.failure else math.inf for s in (loose, tight))
-        if tight.failure or tight.reached > (1 + BLOW_UP_MARGIN) * failed_at:
+        has_stopped = tight.failure or (tight.running and tight.attempts > most_attempts)
+        if has_stopped or tight.reached > (1 + BLOW_UP_MARGIN) * failed_at:
             changes[min(np.searchsorted(times, failed_at), len(times) - 1) :] = math.inf
             return changes
 

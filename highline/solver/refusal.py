@@ -8,7 +8,7 @@ import numpy as np
 from highline.base.arrays import Floats
 from highline.base.errors import SolverError
 from highline.solver.agreement import BLOW_UP_MARGIN, Report, race, rounding_in, times_to_compare
-from highline.solver.driver import SLIGHT_WORK, Solve
+from highline.solver.driver import MOST_ADAPTIVE_WORK, SLIGHT_WORK, Solve
 from highline.solver.request import LOOSEST_RTOL, Request
 
 # The end of a solve is far if it is this many times the time reached.
@@ -30,7 +30,9 @@ def refusal(loose: Solve, tight: Solve, changes: Floats, report: Report) -> Exce
     # An oscillation or a noisy rate costs steps in proportion to t, so a far end is not awaited.
     is_costly = request.oscillates or tight.attempts > MANY_ATTEMPTS
     if not is_costly or request.times[-1] <= FAR_END * tight.reached:
-        message += _attainable(race(request, loose, tight, LOOSEST_RTOL, report).max())
+        # Steps that chase rounding could make this advice cost many times what the call has.
+        most = max(FAR_END * tight.attempts, MOST_ADAPTIVE_WORK / len(tight.modes.nodes))
+        message += _attainable(race(request, loose, tight, LOOSEST_RTOL, report, most).max())
     return SolverError(message, good)
 
 
