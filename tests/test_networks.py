@@ -279,6 +279,22 @@ def test_exchangeable_classes_match_points(b12):
     assert_allclose(one, whole, atol=1.5e-3)
 
 
+@pytest.mark.parametrize("classes", [3, 50_000, 10**6])
+def test_the_entropy_of_a_whole_vocabulary_keeps_its_digits(classes):
+    """Frullani's integral gives L(σ) = E log Σ exp(σz), and the entropy is L − σL′."""
+    z, y, deviation = np.arange(-1300, 1301) / 100, np.arange(-1400, 1800)[:, None] / 10, 10.0
+    weights = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
+    rates = np.exp(deviation * z - y)
+    passing = np.minimum(-np.expm1(-rates) @ weights, 1 - 1e-16)
+    others = np.exp((classes - 1) * np.log1p(-passing))
+    log_total = (np.exp(-np.exp(-y[:, 0])) - others * (1 - passing)).sum() / 10
+    slope = classes * others @ (rates * np.exp(-rates) * z) @ weights / 10
+    model = hl.CrossEntropy(classes)._model(
+        Task(np.array([[deviation**2]]), 0.0, None, exchangeable=True)
+    )
+    assert model.minimum == pytest.approx(log_total - deviation * slope, abs=model.floor, rel=0)
+
+
 @pytest.mark.parametrize("labels", ["hard", "soft"])
 def test_two_classes_are_logistic_regression(labels):
     """The difference of the logits has twice the variance, and moves at twice the rate."""

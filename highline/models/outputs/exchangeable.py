@@ -53,10 +53,11 @@ class Exchangeable(Model):
 
     def _marginal(self, deviation: float) -> _Marginal:
         k = self.copies + 1
+        radius = math.sqrt(RADIUS**2 + 2 * math.log(k))  # The largest of k lies farther out.
         low = -4 - RADIUS * deviation / math.sqrt(k)
-        high = math.log(k) + 32 + deviation * min(deviation / 2, RADIUS)
+        high = math.log(k) + 32 + deviation * min(deviation / 2, radius)
         levels: Any = STEP * np.arange(math.floor(low / STEP), math.ceil(high / STEP))
-        z, weights = trapezoid_rule(_normal_step(deviation))
+        z, weights = trapezoid_rule(_normal_step(deviation), radius)
         rates, passing, density = _gumbel(-levels, deviation * z)
         others = k * STEP * self._none_passes(passing := passing @ weights)
         log_total = (others * levels) @ density @ weights - np.euler_gamma

@@ -62,9 +62,9 @@ def crowded(normals: Floats, deviations: Floats) -> tuple[Floats, Floats]:
     return points, weights / weights.sum()
 
 
-def trapezoid_rule(step: float) -> tuple[Floats, Floats]:
+def trapezoid_rule(step: float, radius: float = RADIUS) -> tuple[Floats, Floats]:
     """Nodes and weights for one standard normal."""
-    z = step * np.arange(-(count := int(RADIUS / step)), count + 1.0)
+    z = step * np.arange(-(count := int(radius / step)), count + 1.0)
     weights = np.exp(-z * z / 2)
     return np.asarray(z), weights / weights.sum()
 
