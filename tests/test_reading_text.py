@@ -457,6 +457,27 @@ def test_only_a_list_is_called_one(saved):
     assert "whole list" not in refusal(read_data, saved("x,y\n1.5,2\n(70.25),3\n"), "y")
 
 
+@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("name", ["#", "%", "#1", "#ff0000", "//a"])
+def test_a_class_that_starts_as_a_comment_does_is_not_dropped(saved, name, separator, place):
+    def table(cell):
+        rows = ["a,0.5,1.5", "b,2.5,3.5", "a,4.5,5.5"]
+        rows.insert(place, f"{cell},6.5,7.5")
+        return saved("\n".join(["kind,u,v", *rows]).replace(",", separator))
+
+    message = refusal(read_data, table(name), "kind")
+    assert f"line {place + 2}:" in message
+    assert "a comment or a row" in message
+    assert_same(read_data(table(f'"{name}"'), "kind")[0][place], [6.5, 7.5])
+    assert len(read_data(table("# " + name), "kind")[0]) == 3
+
+
+def test_a_row_of_numbers_can_be_commented_out(saved):
+    assert_same(read_data(saved("y,x\n1,2.5\n#3,4.5\n5,6.5\n%7,8.5\n"), "y")[1], [1, 5])
+    assert "a comment or a row" in refusal(read_data, saved("y,x\n1,2.5\n5,6.5\n#,8.5\n"), "y")
+
+
 def test_what_is_set_aside_is_reported(saved):
     notes = []
     path = saved("My results\nvalue\n2.5\n\n#1.75\n1.5\n\n")

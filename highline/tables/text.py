@@ -34,6 +34,7 @@ UNIT = "\x1f"
 _SKIPPED = re.compile(
     rf'\s*(?:(?!{SPREADSHEET_ERROR})#+|%+|//|```|"?sep=)(.*)|(?:[\s,;|]*+|(?:""[,;\t|])+"")\Z'
 )
+_BARE_MARK = re.compile(rf" *(?!{SPREADSHEET_ERROR})(?:#++|%++|//)(?! )")
 _TRAILING_COMMENT = re.compile(rf'(?<=[\d.])[ \t]+(?!{SPREADSHEET_ERROR})#[^"]*$')
 _NUMBERED_NAME = re.compile(r"[^\W\d]{2}[ .\d]* #\d")  # such as Lot 7 #2, which has no comment
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^\W\d][^"]*$')
@@ -74,6 +75,7 @@ def read_text(source: Source, separator: str | None = None) -> Any:
         rows = [row._replace(written=tuple(_split(row.text, separator))) for row in head]
         start, names = find_header(source, rows)
         first = [*rows[start].written, *[""] * (len(names) - len(rows[start].written))]
+        _require_no_row_in_a_comment(stream, separator, first)
         decimal = source.decimal or _decimal(stream, separator, rows[start:])
         texts = [i for i, name in enumerate(names) if source.stays_text(name)]
         frame = _parse(source, _lines(stream, rows[start].line), separator, decimal, first, texts)
@@ -108,6 +110,23 @@ def _lines(stream: io.TextIOWrapper, start: int = 1) -> Iterator[Row]:
             text = _TRAILING_COMMENT.sub("", text)
         yield Row(number, text, comment)
         comment = ""
+
+
+def _require_no_row_in_a_comment(
+    stream: io.TextIOWrapper, separator: str, first: list[str]
+) -> None:
+    """A class or a run may have a name such as `%` or `#1`, and must not vanish for that."""
+    stream.seek(0)
+    pattern = [*map(is_number, first[1:])]
+    for number, text in enumerate(stream if any(pattern) else (), 1):
+        if mark := _BARE_MARK.match(text):
+            name, *others = _split(text := text.rstrip("\n"), separator)
+            is_commented_out = is_number(first[0]) and is_number(name[len(mark[0].strip()) :])
+            if [*map(is_number, others)] == pattern and not is_commented_out:
+                raise ValueError(
+                    f"line {number}: {quoted(text)} could be a comment or a row; put a space after "
+                    "the mark if it is a comment, or put its first cell in double quotes"
+                )
 
 
 def _split(text: str, separator: str) -> list[str]:
