@@ -473,6 +473,21 @@ def test_a_class_that_starts_as_a_comment_does_is_not_dropped(saved, name, separ
     assert len(read_data(table("# " + name), "kind")[0]) == 3
 
 
+@pytest.mark.parametrize(("label", "drop"), [("kind", []), ("v", ["kind"])])
+@pytest.mark.parametrize("kinds", ["ab", "01"])
+def test_a_total_is_no_example_whatever_column_names_it(saved, label, drop, kinds):
+    rows = "".join(f"{kind},{i}.5,{2 * i}.25\n" for i, kind in enumerate(3 * kinds))
+    for text in f"{rows}Total,18,31.5", f"{rows}Mean,3,5.25\nSD,1.9,3.7", f"Sum,18,31.5\n{rows}":
+        assert "to be a total" in refusal(read_data, saved(f"kind,u,v\n{text}"), label, drop=drop)
+
+
+def test_a_class_or_a_word_may_have_the_name_of_a_total(saved):
+    grades = "kind,u\naverage,0.5\ngood,1.5\naverage,2.5\n"
+    assert_same(read_data(saved(grades), "kind")[1], [-1, 1, -1])
+    words = "word,u,v\n" + "".join(f"{w},0.5,{i}.5\n" for i, w in enumerate(["a", "sum", *"bcd"]))
+    assert_same(read_data(saved(words), "v", drop=["word"])[1], np.arange(5) + 0.5)
+
+
 def test_a_row_of_numbers_can_be_commented_out(saved):
     assert_same(read_data(saved("y,x\n1,2.5\n#3,4.5\n5,6.5\n%7,8.5\n"), "y")[1], [1, 5])
     assert "a comment or a row" in refusal(read_data, saved("y,x\n1,2.5\n5,6.5\n#,8.5\n"), "y")

@@ -122,8 +122,7 @@ def select(
         source.note(f"line {frame.index[0]}: took as the header the numbers 0, 1, …")
     for i in indexes:
         source.note(f"set aside column {i + 1} ({quoted(chosen.names[i])}) as an index")
-        for word in filter(_TOTAL.match, chosen.words(i)):
-            raise ValueError(f"the row {quoted(word)} seems to be a total; delete or rename it")
+    _require_no_total(chosen, indexes)
     columns = [i for i in range(width) if i not in indexes]
     dropped = (chosen.find(name) or [chosen.column(name, columns, columns)] for name in source.drop)
     if not (kept := sorted(set(columns).difference(*dropped))):
@@ -131,6 +130,15 @@ def select(
     if table.first_row and len(kept) > 1 and len(frame) > 2 and _counts(chosen.floats(kept[:1])):
         source.note(f"kept column {kept[0] + 1}, although it counts the rows")
     return chosen, columns, kept
+
+
+def _require_no_total(table: Table, indexes: list[int]) -> None:
+    """Outside an index, `average` may be a class, so it must also stand alone and at an end."""
+    for i in (i for i, kind in enumerate(table.frame.dtypes) if kind.kind not in "biuf"):
+        words = [cell.strip() for cell in table.frame.iloc[:, i] if isinstance(cell, str)]
+        ends = [word for word in words[:1] + words[-3:] if words.count(word) == 1]
+        for word in filter(_TOTAL.match, words if i in indexes else ends):
+            raise ValueError(f"the row {quoted(word)} seems to be a total; delete or rename it")
 
 
 def _headers(source: Source, table: Table) -> list[Table]:
