@@ -293,6 +293,9 @@ def test_the_entropy_of_a_whole_vocabulary_keeps_its_digits(classes):
         Task(np.array([[deviation**2]]), 0.0, None, exchangeable=True)
     )
     assert model.minimum == pytest.approx(log_total - deviation * slope, abs=model.floor, rel=0)
+    # At the teacher, E ‖p − y‖² = 1 − E ‖p‖², which is L′/σ by Stein's lemma.
+    noise = model.averages(Overlaps(np.full((2, 2), deviation**2), None, None)).noise
+    assert (classes - 1) * noise == pytest.approx(slope / deviation, abs=model.floor, rel=0)
 
 
 @pytest.mark.parametrize("labels", ["hard", "soft"])

@@ -40,6 +40,7 @@ class Exchangeable(Model):
                 f"the teacher's logits have a standard deviation of {self._star:.3g}, past the "
                 f"limit of {LARGEST_DEVIATION / 2:g}; scale the signal down"
             )
+        self._radius = math.sqrt(RADIUS**2 + 2 * math.log(classes))  # It holds the largest logit.
         self._teacher, self._reach = self._marginal(self._star), LARGEST_DEVIATION
         self._slope = 1 - self._teacher.squared_chances  # (k − 1)·C
         self.minimum = self._teacher.log_total - self._slope * self._star**2
@@ -53,11 +54,10 @@ class Exchangeable(Model):
 
     def _marginal(self, deviation: float) -> _Marginal:
         k = self.copies + 1
-        radius = math.sqrt(RADIUS**2 + 2 * math.log(k))  # The largest of k lies farther out.
         low = -4 - RADIUS * deviation / math.sqrt(k)
-        high = math.log(k) + 32 + deviation * min(deviation / 2, radius)
+        high = math.log(k) + 32 + deviation * min(deviation / 2, self._radius)
         levels: Any = STEP * np.arange(math.floor(low / STEP), math.ceil(high / STEP))
-        z, weights = trapezoid_rule(_normal_step(deviation), radius)
+        z, weights = trapezoid_rule(_normal_step(deviation), self._radius)
         rates, passing, density = _gumbel(-levels, deviation * z)
         others = k * STEP * self._none_passes(passing := passing @ weights)
         log_total = (others * levels) @ density @ weights - np.euler_gamma
@@ -71,7 +71,7 @@ class Exchangeable(Model):
         excess = own.log_total - self._slope * b12 - self.minimum
         if wants_all:
             step = _normal_step(max(star, abs(along)))
-            z, weights, passing, density = _given_normal(along, across, step, own.levels)
+            z, weights, passing, density = self._given_normal(along, across, step, own.levels)
             _, star_passing, star_density = _gumbel(star * z, -teacher.levels)
             either = own.passing[:, None] + teacher.passing - (passing * weights) @ star_passing
             both = (density * weights) @ star_density
@@ -90,12 +90,35 @@ class Exchangeable(Model):
         along = b12 / math.sqrt(b11) if b11 > 0 else 0.0
         across = math.sqrt(max(self._star**2 - along * along, 0.0))
         step = min(_normal_step(abs(along)) / 2, 0.1)
-        z, weights, passing, density = _given_normal(along, across, step, self._teacher.levels)
+        z, weights, passing, density = self._given_normal(along, across, step, self._teacher.levels)
         # An integral up to each node, by way of the sinc series.
         ripples = sici(math.pi * np.arange(len(z)))[0] / math.pi
         either = ndtr(-z) + (passing * weights) @ (0.5 + toeplitz(-ripples, ripples))
         total = ((density * self._none_passes(either)) @ weights).sum()
         return float((self.copies + 1) * STEP * total)
+
+    def _given_normal(
+        self, along: float, across: float, step: float, levels: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """For x = along·z + across·z′: nodes z, weights, and the means over z′ of two tables.
+
+        These are the chance of passing and the density, and their means depend on along·z − y
+        alone. The step of z is shortened, so that few values occur.
+        """
+        stride = math.ceil(STEP / max(abs(along) * step, 1e-9))
+        if stride < len(trapezoid_rule(step, self._radius)[0]):
+            step = STEP / stride / abs(along)
+        z, weights = trapezoid_rule(step, self._radius)
+        rising = np.arange(len(z))[:: 1 if along > 0 else -1]
+        places = rising + min(stride, len(z)) * np.arange(len(levels))[::-1, None]
+        shifts = np.empty(places.max() + 1)
+        shifts[places] = along * z - levels[:, None]
+        inner, inner_weights = trapezoid_rule(_normal_step(across), self._radius)
+        parts = np.array_split(shifts, 1 + len(shifts) * len(inner) // CACHED)
+        passing, density = np.hstack(
+            [_gumbel(x, across * inner)[1:] @ inner_weights for x in parts]
+        )
+        return z, weights, passing[places], density[places]
 
 
 def _normal_step(deviation: float) -> float:
@@ -110,24 +133,3 @@ def _gumbel(rows: Floats, columns: Floats) -> Floats:
     np.multiply(np.add(1.0, passing, out=density), rates, out=density)
     np.negative(passing, out=passing)
     return tables
-
-
-def _given_normal(
-    along: float, across: float, step: float, levels: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """For x = along·z + across·z′: nodes z, weights, and the means over z′ of the last two above.
-
-    Those means depend on along·z − y alone. The step of z is shortened, so that few values occur.
-    """
-    stride = math.ceil(STEP / max(abs(along) * step, 1e-9))
-    if stride < len(trapezoid_rule(step)[0]):
-        step = STEP / stride / abs(along)
-    z, weights = trapezoid_rule(step)
-    rising = np.arange(len(z))[:: 1 if along > 0 else -1]
-    places = rising + min(stride, len(z)) * np.arange(len(levels))[::-1, None]
-    shifts = np.empty(places.max() + 1)
-    shifts[places] = along * z - levels[:, None]
-    inner, inner_weights = trapezoid_rule(_normal_step(across))
-    parts = np.array_split(shifts, 1 + len(shifts) * len(inner) // CACHED)
-    passing, density = np.hstack([_gumbel(x, across * inner)[1:] @ inner_weights for x in parts])
-    return z, weights, passing[places], density[places]
